@@ -1,0 +1,1 @@
+"""Shapewright: networks in a few lines, with solved shapes and native code."""

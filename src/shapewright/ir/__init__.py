@@ -1,0 +1,1 @@
+"""The tensor IR: nodes, verifier, intervals, text, interpreter, simplifier and gradients."""

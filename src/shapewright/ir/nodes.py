@@ -1,0 +1,159 @@
+"""The IR's one node type, its ops and its dtypes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from enum import Enum
+from typing import Any
+
+from shapewright.dims import Size
+
+Shape = tuple[Size, ...]
+
+
+class DType(Enum):
+    """Element types. Those after `VOID` belong to the extended format."""
+
+    BOOL = "bool"
+    I8 = "i8"
+    I32 = "i32"
+    F32 = "f32"
+    VOID = "void"
+    I64 = "i64"
+    F64 = "f64"
+    F16 = "f16"  # storage only: moved and cast, like i8
+    BF16 = "bf16"  # storage only
+
+    @property
+    def is_float(self) -> bool:
+        return self in (DType.F32, DType.F64, DType.F16, DType.BF16)
+
+    @property
+    def itemsize(self) -> int:
+        """Bytes that one element takes in memory."""
+        return _ITEM_SIZES[self.value]
+
+
+_ITEM_SIZES = {"bool": 1, "i8": 1, "f16": 2, "bf16": 2, "i32": 4, "f32": 4, "i64": 8, "f64": 8}
+
+
+class Op(Enum):
+    """Every op, by its spelling. Comments give `operands; attributes`."""
+
+    CONST = "const"  # ; value (a scalar)
+
+    ADD = "add"
+    MUL = "mul"
+    MAX = "max"
+    CMPLT = "cmplt"
+    XOR = "xor"
+    SHL = "shl"
+    DIV = "div"
+    MOD = "mod"
+    RECIP = "recip"
+    WHERE = "where"
+    CAST = "cast"
+    BITCAST = "bitcast"
+    DETACH = "detach"
+    EXP2 = "exp2"
+    LOG2 = "log2"
+    SQRT = "sqrt"
+    SIN = "sin"
+
+    RESHAPE = "reshape"
+    PERMUTE = "permute"  # x; order
+    PAD = "pad"  # x; pads (a (before, after) pair per axis), value (non-zero only if extended)
+    SHRINK = "shrink"  # x, one scalar offset per axis
+    EXPAND = "expand"
+    STACK = "stack"
+    INDEX = "index"  # x, scalar indices
+    REDUCE = "reduce"  # x; op (ADD, MUL or MAX), pop
+    STAGE = "stage"
+
+    PARAM = "param"  # ; slot, limits
+    CALL = "call"  # body, arguments
+    ASSERT = "assert"
+
+    BUFFER = "buffer"  # ; slot
+    ALLOC = "alloc"
+    VIEW = "view"  # memory, offset: a `shrink` of memory
+    LOAD = "load"
+    STORE = "store"
+    AFTER = "after"
+    RANGE = "range"  # bound; axis
+    END = "end"  # effects, range
+    MMA = "mma"  # c, a, b; lda, ldb, ldc
+
+    # The extended format.
+    INPUT = "input"  # ; name. Supplied with each call
+    WEIGHT = "weight"  # ; name. Supplied once, at load, so what follows from it can be folded
+    SIZE = "size"  # ; size. A symbolic size as an i64 scalar
+    IOTA = "iota"  # 0, 1, 2, ... as a vector of i64
+    WINDOW = "window"  # x; axis, size, stride, dilation. Positions stay on `axis`; taps come last
+    FLIP = "flip"  # x; axis
+    CONCAT = "concat"  # parts; axis
+    GATHER = "gather"  # table, indices. `table[indices]`, checked at run time unless proved
+    STEP = "step"  # ; length. The i64 position in one scan; each binding is distinct
+    CARRY = "carry"  # initial, step. A scan's state at the start of a step; each is distinct
+    SCAN = "scan"  # step, emitted, then (carry, next) pairs. Stacks `emitted`; scans do not nest
+    DIVF = "divf"  # These are accurate to a few ulp, and named as in C.
+    SQRTF = "sqrtf"
+    EXPF = "expf"
+    EXPM1F = "expm1f"
+    LOGF = "logf"
+    LOG1PF = "log1pf"
+    SINF = "sinf"
+    COSF = "cosf"
+    TANHF = "tanhf"
+    ERFF = "erff"
+    COMPOSITE = "composite"  # operands; name, and the composite's own attributes
+
+
+class Node:
+    """An immutable value or effect. Equal nodes are one object, so `is` compares graphs.
+
+    Make nodes with `shapewright.ir.build`, which checks and shares them.
+    """
+
+    __slots__ = ("__weakref__", "attrs", "dtype", "op", "operands", "shape")
+
+    def __init__(
+        self,
+        op: Op,
+        operands: tuple[Node, ...],
+        dtype: DType,
+        shape: Shape,
+        attrs: Mapping[str, Any],
+    ) -> None:
+        self.op = op
+        self.operands = operands
+        self.dtype = dtype
+        self.shape = shape
+        self.attrs = attrs
+
+    def __repr__(self) -> str:
+        return f"<{self.op.value} {self.dtype.value}{list(self.shape)}>"
+
+
+def post_order(
+    roots: Iterable[Node], operands: Callable[[Node], Iterable[Node]] = lambda node: node.operands
+) -> list[Node]:
+    """List each node under `roots` once, after its operands, left to right, without recursion."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    for root in roots:
+        if root in seen:
+            continue
+        seen.add(root)
+        stack = [(root, iter(operands(root)))]
+        while stack:
+            node, remaining = stack[-1]
+            for operand in remaining:
+                if operand not in seen:
+                    seen.add(operand)
+                    stack.append((operand, iter(operands(operand))))
+                    break
+            else:
+                order.append(node)
+                stack.pop()
+    return order

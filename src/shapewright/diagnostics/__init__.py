@@ -1,5 +1,24 @@
 """Errors with a code, source spans, notes and a fix."""
 
-from shapewright.diagnostics.errors import Note, ShapewrightError, Source, Span
+from shapewright.diagnostics.codes import CODES
+from shapewright.diagnostics.errors import Note, ShapewrightError, combine
+from shapewright.diagnostics.files import decode_source, read_source
+from shapewright.diagnostics.spans import Edit, Expansion, Source, Span
+from shapewright.diagnostics.wording import closest, counted, listed, ordinal
 
-__all__ = ["Note", "ShapewrightError", "Source", "Span"]
+__all__ = [
+    "CODES",
+    "Edit",
+    "Expansion",
+    "Note",
+    "ShapewrightError",
+    "Source",
+    "Span",
+    "closest",
+    "combine",
+    "counted",
+    "decode_source",
+    "listed",
+    "ordinal",
+    "read_source",
+]

@@ -1,0 +1,43 @@
+"""Every error code, with its entry in the manual."""
+
+from __future__ import annotations
+
+CODES: dict[str, str] = {
+    "E_SYNTAX": "The text is outside the language, calls an unknown operator, or is not UTF-8.",
+    "E_IMPORT": "An imported file or name is missing, lies outside the importing file's folder, "
+    "or imports itself through a cycle.",
+    "E_NAME": "A variable is undefined, a node id is malformed or taken, or a macro is defined "
+    "twice.",
+    "E_BINDING": "A tensor input is missing or given twice, a node or input is never used, a "
+    "constant is set twice, a tie names an unknown node, or a model is called with the wrong "
+    "inputs.",
+    "E_CURRENT": "A call needs the current tensor, but the call before it returned several. Pass "
+    "the one you mean.",
+    "E_OUTPUT": "A declared output is not bound to exactly one tensor.",
+    "E_OUTPUT_ARITY": "The names on the left of `=` or in a `for` do not match the number of "
+    "values.",
+    "E_ARGUMENT": "An argument, operand or option is unknown, missing, given twice, of the wrong "
+    "type or out of range.",
+    "E_POLICY_CONFLICT": "The operator has no such policy, or an argument contradicts it.",
+    "E_DTYPE": "A tensor's dtype is not the one its port takes. `cast` converts it.",
+    "E_CONSTRAINT": "No sizes satisfy the network: ranks or extents conflict, a division is not "
+    "exact, or a symbol is forced to one value.",
+    "E_RESHAPE": "A reshape would change the number of elements.",
+    "E_AMBIGUOUS": "Several sizes fit. Give an argument, an annotation or the output shape.",
+    "E_UNRESOLVED": "All shapes are known, but they do not determine an omitted argument.",
+    "E_SCHEMA": "A shape, dtype, port name, tie, sidecar, saved plan, device or seed is malformed.",
+    "E_RESOURCE": "A limit is exceeded, or `limits` is malformed. The message names the limit.",
+    "E_INITIALIZATION": "`init=` has a bad value, or names no parameter of the node.",
+    "E_TRAINABILITY": "`trainable=` has a bad value, or names no parameter of the node.",
+    "E_CAPTURE": "A port is given something that is not a tensor, or a `Symbol` is used as a "
+    "Python value or outside the function that made it.",
+    "E_OPERATOR": "`ops` or a registry has no operator of that name.",
+    "E_REGISTRY": "An operator's declaration is invalid, or its name is taken.",
+    "E_STATE_VERSION": "A saved plan has a format version or an operator that this release does "
+    "not know.",
+    "E_INTEGRITY": "A saved plan does not match its digests or its own shapes.",
+    "E_PRETRAINED": "A `pretrained` model cannot be found, loaded or read out as asked.",
+    "E_UNSUPPORTED": "The request is valid, but this back end or operator cannot do it.",
+    "E_RUNTIME": "A call breaks the model's shape, dtype or device contract.",
+    "E_FILE": "A file cannot be read or written.",
+}

@@ -119,7 +119,8 @@ class _Printer:
         ]
         for number, line in changed[:MAX_EDITED_LINES]:
             text = _printable(_window(line, first.column - 1)[0])
-            yield f"{self.paint(f'{number:>{self.gutter}}', _FRAME)} {self.paint('+ ' + text, _FIX)}"
+            margin = self.paint(f"{number:>{self.gutter}}", _FRAME)
+            yield margin + self.paint(f" + {text}", _FIX)
 
     def row(self, text: str, number: int | None = None) -> str:
         frame = self.paint(f"{number or '':>{self.gutter}} |", _FRAME)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
-from typing import Any
+from typing import Any, NamedTuple
 
 from shapewright.dims import Size
 
 Shape = tuple[Size, ...]
+Scalar = bool | int | float
 
 
 class DType(Enum):
@@ -23,6 +24,12 @@ class DType(Enum):
     F64 = "f64"
     F16 = "f16"  # storage only: moved and cast, like i8
     BF16 = "bf16"  # storage only
+
+    __hash__ = object.__hash__  # Enum's own is written in Python, and every node needs one.
+
+    @property
+    def is_integer(self) -> bool:
+        return self in (DType.I32, DType.I64, DType.I8)
 
     @property
     def is_float(self) -> bool:
@@ -39,6 +46,8 @@ _ITEM_SIZES = {"bool": 1, "i8": 1, "f16": 2, "bf16": 2, "i32": 4, "f32": 4, "i64
 
 class Op(Enum):
     """Every op, by its spelling. Comments give `operands; attributes`."""
+
+    __hash__ = object.__hash__
 
     CONST = "const"  # ; value (a scalar)
 
@@ -74,7 +83,7 @@ class Op(Enum):
     CALL = "call"  # body, arguments
     ASSERT = "assert"
 
-    BUFFER = "buffer"  # ; slot
+    BUFFER = "buffer"  # ; slot, data (an array or None), file (url and sha256, or None)
     ALLOC = "alloc"
     VIEW = "view"  # memory, offset: a `shrink` of memory
     LOAD = "load"
@@ -109,13 +118,40 @@ class Op(Enum):
     COMPOSITE = "composite"  # operands; name, and the composite's own attributes
 
 
+ACCURATE_MATH = frozenset(
+    {Op.SQRTF, Op.EXPF, Op.EXPM1F, Op.LOGF, Op.LOG1PF, Op.SINF, Op.COSF, Op.TANHF, Op.ERFF}
+)
+RECIPE_MATH = frozenset({Op.EXP2, Op.LOG2, Op.SQRT, Op.SIN})
+BINARY = frozenset({Op.ADD, Op.MUL, Op.MAX, Op.CMPLT, Op.XOR, Op.SHL, Op.DIV, Op.MOD, Op.DIVF})
+ELEMENTWISE = (
+    BINARY | ACCURATE_MATH | RECIPE_MATH | {Op.RECIP, Op.WHERE, Op.CAST, Op.BITCAST, Op.DETACH}
+)
+MEMORY = frozenset({Op.BUFFER, Op.ALLOC, Op.VIEW, Op.AFTER})
+EFFECTS = frozenset({Op.STORE, Op.MMA, Op.END})
+
+
+class Interval(NamedTuple):
+    """An inclusive range of integers. In the extended format its ends may be symbolic."""
+
+    low: Size
+    high: Size
+
+    def __str__(self) -> str:
+        return f"[{self.low}, {self.high}]"
+
+
 class Node:
     """An immutable value or effect. Equal nodes are one object, so `is` compares graphs.
 
-    Make nodes with `shapewright.ir.build`, which checks and shares them.
+    Make nodes with `shapewright.ir.build`, which checks and shares them, and fills in two facts.
+    `free` holds the params, ranges and steps that the node depends on and that no call, end or scan
+    on the way has closed. `interval` holds every value of an integer or bool node.
     """
 
-    __slots__ = ("__weakref__", "attrs", "dtype", "op", "operands", "shape")
+    __slots__ = ("__weakref__", "attrs", "dtype", "free", "interval", "op", "operands", "shape")
+
+    free: frozenset[Node]
+    interval: Interval
 
     def __init__(
         self,
@@ -157,3 +193,8 @@ def post_order(
                 order.append(node)
                 stack.pop()
     return order
+
+
+def format_shape(shape: Iterable[Size]) -> str:
+    """A shape as the text format writes it, such as `[2 3]`."""
+    return "[" + " ".join(str(size).replace(" ", "") for size in shape) + "]"

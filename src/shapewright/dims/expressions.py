@@ -300,7 +300,7 @@ def _polynomial(terms: Iterable[tuple[Monomial, int]], constant: int) -> Size:
 
 
 def _split(size: Expr, divisor: int) -> tuple[Size, Size]:
-    """`(whole, rest)` for which `size == whole * divisor + rest`, with `rest` as plain as can be."""
+    """`(whole, rest)` for which `size == whole * divisor + rest`, with a plain `rest`."""
     whole = {m: c // divisor for m, c in size.terms.items() if c % divisor == 0}
     rest = {m: c for m, c in size.terms.items() if c % divisor}
     carry, constant = divmod(size.constant, divisor)

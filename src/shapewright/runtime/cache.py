@@ -1,0 +1,96 @@
+"""The user's disk cache of compiled images. It only ever saves time: any fault means a rebuild."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from shapewright.runtime.image import Image
+from shapewright.runtime.machine import host_identity
+
+MAX_CACHE_BYTES = 256 * 2**20
+_SUFFIX = ".image"
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+
+def cached_image(key: str, build: Callable[[], Image]) -> Image:
+    """The image stored under `key` for this machine and this compiler, built if there is none."""
+    folder = _private_folder()
+    if folder is None:
+        return build()
+    name = hashlib.sha256(f"{_source_digest()} {host_identity()} {key}".encode()).hexdigest()
+    path = folder / f"{name}{_SUFFIX}"
+    image = _read(path)
+    if image is None:
+        image = build()
+        with contextlib.suppress(OSError):
+            _write(path, image)
+            _evict(folder)
+    return image
+
+
+def _private_folder() -> Path | None:
+    """The cache's folder, unless caching is off or another user could plant code there."""
+    setting = os.environ.get("SHAPEWRIGHT_CACHE")
+    if setting == "off":
+        return None
+    try:
+        caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        folder = Path(setting or caches / "shapewright") / "images"
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = folder.stat()
+    except (OSError, RuntimeError):
+        return None
+    if hasattr(os, "getuid") and (status.st_uid != os.getuid() or status.st_mode & 0o022):
+        return None
+    return folder
+
+
+@functools.cache
+def _source_digest() -> str:
+    """Identifies this copy of the package, so that editing it also retires old entries."""
+    files = sorted(Path(__file__).parent.parent.rglob("*.py"))
+    stamps = [(str(file), (status := file.stat()).st_size, status.st_mtime_ns) for file in files]
+    return hashlib.sha256(repr(stamps).encode()).hexdigest()
+
+
+def _checksum(path: Path, payload: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + payload).digest()
+
+
+def _read(path: Path) -> Image | None:
+    try:
+        data = path.read_bytes()
+    except OSError:
+        return None
+    checksum, payload = data[:_CHECKSUM_BYTES], data[_CHECKSUM_BYTES:]
+    if checksum != _checksum(path, payload):
+        return None
+    with contextlib.suppress(OSError):
+        path.touch()  # Eviction goes by last use.
+    return Image.from_bytes(payload)
+
+
+def _write(path: Path, image: Image) -> None:
+    payload = image.to_bytes()
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, suffix=f".partial{_SUFFIX}")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(_checksum(path, payload) + payload)
+        Path(temporary).replace(path)
+    finally:
+        Path(temporary).unlink(missing_ok=True)
+
+
+def _evict(folder: Path) -> None:
+    entries = [(path.stat(), path) for path in folder.glob(f"*{_SUFFIX}")]
+    kept_bytes = 0
+    for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
+        kept_bytes += status.st_size
+        if kept_bytes > MAX_CACHE_BYTES:
+            path.unlink(missing_ok=True)

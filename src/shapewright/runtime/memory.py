@@ -1,0 +1,38 @@
+"""Aligned blocks of memory, and the addresses of arrays."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shapewright.diagnostics import ShapewrightError
+
+_PAGE = 4096
+_HUGE_PAGE = 2 * 2**20
+
+
+def allocate(size: int) -> NDArray[np.uint8]:
+    """`size` zeroed bytes that start on a page."""
+    # NumPy asks for huge pages from 4 MiB on. They cut TLB misses and stop L2 sets colliding.
+    alignment = _HUGE_PAGE if size >= _HUGE_PAGE // 4 else _PAGE
+    try:
+        block = np.zeros(-(-size // alignment) * alignment + alignment, np.uint8)
+    except (MemoryError, ValueError):
+        raise ShapewrightError(
+            "E_RESOURCE",
+            f"this program needs {size / 2**30:,.1f} GiB of memory, which is not available",
+            fix="use a smaller batch or smaller sizes",
+        ) from None
+    start = -address(block) % alignment
+    return block[start : start + size]
+
+
+def address(array: NDArray[Any]) -> int:
+    """Where a contiguous array starts."""
+    try:  # Three times as quick as `array.ctypes`, which matters to a small model's call.
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    except (TypeError, ValueError):  # read-only or empty
+        return array.ctypes.data

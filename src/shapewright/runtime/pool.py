@@ -1,0 +1,111 @@
+"""Worker threads, which spin in `driver.ll` while calls come and sleep in Python when they stop."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from shapewright.runtime.machine import Library, assemble, host_features
+from shapewright.runtime.memory import address, allocate
+
+# Waking a thread takes half as long as a small model's call, so workers wait this long for the next.
+SPIN_SECONDS = 1e-3
+_CALIBRATION_SPINS = 1000
+_LINE_BYTES = 128
+_HEADER_LINES = 4
+_THREADS, _PATIENCE, _YIELD = range(3)
+
+
+class Driver(NamedTuple):
+    """The entry points of `driver.ll`. Both release the interpreter's lock."""
+
+    library: Library
+    run: Callable[[int], None]
+    serve: Callable[[int, int], None]
+
+
+@functools.cache
+def driver() -> Driver:
+    on_x86 = "sse2" in host_features()
+    pause = "@llvm.x86.sse2.pause()" if on_x86 else "@llvm.aarch64.isb(i32 15)"
+    text = Path(__file__).with_name("driver.ll").read_text(encoding="utf-8")
+    library = Library(assemble(text.replace("$PAUSE", f"call void {pause}")), ["run", "serve"])
+    return Driver(
+        library,
+        ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.address("run")),
+        ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library.address("serve")),
+    )
+
+
+class Pool:
+    """`threads - 1` workers, which start at the first `wake`. The caller is the last thread."""
+
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
+        self._state = allocate((_HEADER_LINES + threads) * _LINE_BYTES).view(np.int64)
+        self.address = address(self._state)
+        self._state[_THREADS] = threads
+        self._state[_YIELD] = _yield_function()
+        self._state[_PATIENCE] = self._calibrate()
+        self._reset()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._reset)
+
+    def wake(self) -> None:
+        """Rouse every sleeping worker, without waiting for it."""
+        while self._sleepers:
+            try:
+                rouse = self._sleepers.pop()
+            except IndexError:  # Another thread took the last.
+                return
+            rouse()
+
+    def _reset(self) -> None:
+        self._state[_LINE_BYTES // self._state.itemsize :] = 0
+        self._sleepers: list[Callable[[], None]] = [
+            threading.Thread(
+                target=self._work, args=(number,), name=f"shapewright-{number}", daemon=True
+            ).start
+            for number in range(1, self._threads)
+        ]
+
+    def _work(self, number: int) -> None:
+        serve, alarm = driver().serve, threading.Lock()
+        alarm.acquire()
+        while True:
+            serve(self.address, number)
+            self._sleepers.append(alarm.release)
+            alarm.acquire()
+
+    def _calibrate(self) -> int:
+        """The spins in `SPIN_SECONDS`: a pause takes from 10 to 150 cycles, depending on the CPU."""
+        serve, timings = driver().serve, []
+        self._state[_PATIENCE] = _CALIBRATION_SPINS
+        for _ in range(3):
+            start = time.perf_counter()
+            serve(self.address, 0)
+            timings.append(time.perf_counter() - start)
+        return int(_CALIBRATION_SPINS * SPIN_SECONDS / min(timings))
+
+
+@functools.cache
+def shared_pool(threads: int) -> Pool:
+    """The pool of that size, which all models in this process share."""
+    return Pool(threads)
+
+
+def _yield_function() -> int:
+    if sys.platform == "win32":
+        function = ctypes.windll.kernel32.SwitchToThread
+    else:
+        function = ctypes.CDLL(None).sched_yield
+    return ctypes.cast(function, ctypes.c_void_p).value or 0

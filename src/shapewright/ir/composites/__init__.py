@@ -1,0 +1,41 @@
+"""Named ops, each with one decomposition into primitives and its spelling in PyTorch."""
+
+from shapewright.ir.composites import (
+    activations,
+    arithmetic,
+    attention,
+    convolution,
+    normalization,
+    pooling,
+    products,
+    resampling,
+    selection,
+)
+from shapewright.ir.composites.declaration import (
+    COMPOSITES,
+    Composite,
+    apply,
+    arguments,
+    composite,
+    decompose,
+    require,
+)
+
+__all__ = [
+    "COMPOSITES",
+    "Composite",
+    "activations",
+    "apply",
+    "arguments",
+    "arithmetic",
+    "attention",
+    "composite",
+    "convolution",
+    "decompose",
+    "normalization",
+    "pooling",
+    "products",
+    "require",
+    "resampling",
+    "selection",
+]

@@ -1,0 +1,134 @@
+"""Activations, softmax and the regularisers. Gradients at kinks are PyTorch's."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+
+from shapewright.ir.composites.arithmetic import clamp
+from shapewright.ir.composites.declaration import composite, require
+from shapewright.ir.nodes import DType
+from shapewright.ir.tensor import Tensor, where
+
+
+@composite(torch="F.relu({x})")
+def relu(x: Tensor) -> Tensor:
+    """`max(x, 0)`."""
+    # Comparing with the least positive float keeps NaN and gives gradient 0 at 0.
+    return where(x < (2.0**-149 if x.dtype is DType.F32 else math.ulp(0)), 0, x)
+
+
+@composite(torch="F.leaky_relu({x}, {slope})")
+def leaky_relu(x: Tensor, *, slope: float) -> Tensor:
+    """`x`, times `slope` where it is negative."""
+    return where(x > 0, x, x * slope)
+
+
+@composite(torch="F.elu({x}, {alpha})")
+def elu(x: Tensor, *, alpha: float) -> Tensor:
+    """`x` where it is positive, else `alpha * (exp(x) - 1)`."""
+    return where(x > 0, x, clamp(x, low=-math.inf, high=0).expm1() * alpha)
+
+
+@composite(torch="torch.sigmoid({x})")
+def sigmoid(x: Tensor) -> Tensor:
+    """The logistic function."""
+    return 1 / ((-x).exp() + 1)
+
+
+@composite(torch="F.silu({x})")
+def silu(x: Tensor) -> Tensor:
+    """`x * sigmoid(x)`."""
+    return x / ((-x).exp() + 1)
+
+
+@composite(torch="F.gelu({x})")
+def gelu(x: Tensor) -> Tensor:
+    """`x` times the normal distribution's cumulative probability at `x`."""
+    return x * ((x * math.sqrt(0.5)).erf() * 0.5 + 0.5)
+
+
+@composite(torch="F.gelu({x}, approximate='tanh')")
+def gelu_tanh(x: Tensor) -> Tensor:
+    """The tanh approximation of `gelu`."""
+    # (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and does not cancel for negative x.
+    factor = -2 * math.sqrt(2 / math.pi)
+    return x / ((x * (x * x * (0.044715 * factor) + factor)).exp() + 1)
+
+
+def quick_gelu(x: Tensor) -> Tensor:
+    """The sigmoid approximation of `gelu`."""
+    return x * sigmoid(x * 1.702)
+
+
+@composite(torch="F.hardsigmoid({x})")
+def hardsigmoid(x: Tensor) -> Tensor:
+    """0 up to -3, 1 from 3 on, and a straight line between."""
+    return relu(6 - relu(3 - x)) / 6
+
+
+@composite(torch="F.hardswish({x})")
+def hardswish(x: Tensor) -> Tensor:
+    """`x * hardsigmoid(x)`."""
+    return x * hardsigmoid(x)
+
+
+@composite(torch="F.softplus({x}, {beta}, {threshold})")
+def softplus(x: Tensor, *, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """`log(1 + exp(beta * x)) / beta`, or plain `x` where `beta * x` is above `threshold`."""
+    scaled = x if beta == 1 else x * beta
+    curved = clamp(scaled, low=-math.inf, high=threshold).exp().log1p()
+    return where(scaled > threshold, x, curved if beta == 1 else curved / beta)
+
+
+@composite(torch="F.mish({x})")
+def mish(x: Tensor) -> Tensor:
+    """`x * tanh(softplus(x))`."""
+    return x * softplus(x).tanh()
+
+
+@composite(torch="F.softmax({x}, {axis})")
+def softmax(x: Tensor, *, axis: int) -> Tensor:
+    """`exp(x)`, scaled to add up to 1 along `axis`."""
+    weights = (x - x.max(axis, keepdim=True).detach()).exp()
+    return weights * (1 / weights.sum(axis, keepdim=True))
+
+
+@composite(torch="F.log_softmax({x}, {axis})")
+def log_softmax(x: Tensor, *, axis: int) -> Tensor:
+    """The logarithm of `softmax`."""
+    shifted = x - x.max(axis, keepdim=True).detach()
+    return shifted - shifted.exp().sum(axis, keepdim=True).log()
+
+
+@composite(torch="F.dropout({x}, {p}, self.training)")
+def dropout(x: Tensor, *, p: float) -> Tensor:
+    """In training, zero each element with probability `p` and scale up the others."""
+    require(0 <= p <= 1, "p must be a probability")
+    return x
+
+
+@composite(
+    torch="drop_path({x}, {p}, {scale_by_keep}, self.training)",
+    torch_helper="""
+def drop_path(x, p, scale_by_keep, training):
+    if not training or p == 0:
+        return x
+    kept = x.new_empty([x.shape[0]] + [1] * (x.dim() - 1)).bernoulli_(1 - p)
+    return x * (kept / (1 - p) if scale_by_keep and p < 1 else kept)
+""",
+)
+def drop_path(x: Tensor, *, p: float, scale_by_keep: bool = True) -> Tensor:
+    """In training, zero each sample with probability `p`."""
+    require(0 <= p <= 1, "p must be a probability")
+    return x
+
+
+ACTIVATIONS: Mapping[str, Callable[[Tensor], Tensor]] = {
+    function.__name__: function
+    for function in (
+        *(relu, sigmoid, silu, gelu, gelu_tanh, quick_gelu, hardsigmoid, hardswish, mish),
+        Tensor.tanh,
+    )
+}
+"""The activations without arguments, by name."""

@@ -1,0 +1,110 @@
+"""Elementwise maths, conversions and constants that the primitives lack."""
+
+from __future__ import annotations
+
+import math
+
+from shapewright.ir.composites.declaration import composite, require
+from shapewright.ir.nodes import DType
+from shapewright.ir.tensor import Tensor, full, scalar, stack, where
+
+DTYPES = {
+    "float32": DType.F32,
+    "float16": DType.F16,
+    "bfloat16": DType.BF16,
+    "int64": DType.I64,
+    "int32": DType.I32,
+    "bool": DType.BOOL,
+}
+"""The dtypes of a network's edges, by the names that the language and PyTorch share."""
+
+_ALL_WHOLE = 2.0**52  # Floats from here on have no fraction.
+
+
+def _is_number(x: Tensor) -> Tensor:
+    return (x < math.inf) | (x > -math.inf)
+
+
+@composite(torch="{a} <= {b}")
+def less_equal(a: Tensor, b: Tensor) -> Tensor:
+    """`a <= b` for floats: false with a NaN."""
+    return ~(b < a) & _is_number(a) & _is_number(b)
+
+
+@composite(torch="{a} == {b}")
+def equal(a: Tensor, b: Tensor) -> Tensor:
+    """`a == b`: false with a NaN."""
+    return (a <= b) & ~(a < b)
+
+
+@composite(torch="{x}.abs()")
+def absolute(x: Tensor) -> Tensor:
+    """`|x|`, with gradient 0 at 0."""
+    return where(x < 0, -x, where(x > 0, x, x * 0 + 0))
+
+
+@composite(torch="{x} ** {exponent}")
+def power(x: Tensor, *, exponent: float) -> Tensor:
+    """`x` to a constant power."""
+    require(x.dtype.is_float and math.isfinite(exponent), "needs floats and a finite exponent")
+    if exponent < 0:
+        return 1 / x**-exponent
+    if exponent == 0.5:
+        return x.sqrt()
+    if not exponent.is_integer():
+        return (x.log() * exponent).exp()
+    if exponent == 0:
+        return full(x.shape, 1, x.dtype)
+    result = x
+    for digit in f"{int(exponent):b}"[1:]:
+        result = result * result * x if digit == "1" else result * result
+    return result
+
+
+@composite(torch="{x}.clamp({low}, {high})")
+def clamp(x: Tensor, *, low: float, high: float) -> Tensor:
+    """`x` limited to `low..high`. NaN stays, and the gradient passes at both ends."""
+    require(x.dtype.is_float and low <= high, "needs floats, and low <= high")
+    capped = where(x > high, high, x) if high < math.inf else x
+    return where(x < low, low, capped) if low > -math.inf else capped
+
+
+@composite(torch="{x}.floor()")
+def floor(x: Tensor) -> Tensor:
+    """The greatest whole number that is not above `x`."""
+    require(x.dtype.is_float, "needs floats")
+    whole = x.cast(DType.I64).cast(x.dtype)
+    return where(abs(x) < _ALL_WHOLE, where(x < whole, whole - 1, whole), x).detach()
+
+
+@composite(torch="{x}.round()")
+def round_even(x: Tensor) -> Tensor:
+    """The nearest whole number; the even one at a tie."""
+    below = floor(x)
+    fraction, is_odd = x - below, floor(below * 0.5) * 2 < below
+    return where((fraction > 0.5) | (is_odd & ~(fraction < 0.5)), below + 1, below)
+
+
+@composite(torch="{x}.mean({axes}, keepdim={keepdim})")
+def mean(x: Tensor, *, axes: tuple[int, ...], keepdim: bool = False) -> Tensor:
+    """The average along `axes`."""
+    folded = {x.axis(axis) for axis in axes}
+    require(axes and len(folded) == len(axes), "needs distinct axes")
+    return x.sum(axes, keepdim) / math.prod(x.shape[axis] for axis in folded)
+
+
+@composite(torch="torch.tensor({values}, dtype=torch.float32, device={device})")
+def table(*, values: tuple[float, ...]) -> Tensor:
+    """A short vector of constants."""
+    return stack([scalar(value) for value in values])
+
+
+def _convert_in_torch(x: Tensor, *, to: str) -> str:
+    return "{x}.to({dtype})" if to == "compute" else f"{{x}}.to(torch.{to})"
+
+
+@composite(torch=_convert_in_torch)
+def convert(x: Tensor, *, to: str) -> Tensor:
+    """`x` as the dtype named, or as the network's own for `compute`."""
+    require(to == "compute" or to in DTYPES, f"there is no dtype named {to}")
+    return x.cast(DTYPES.get(to, DType.F32))

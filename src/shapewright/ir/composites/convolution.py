@@ -1,0 +1,193 @@
+"""Convolutions and transposed convolutions over one to three axes."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import Any, NamedTuple
+
+from shapewright.dims import Size, bounds
+from shapewright.ir.composites.declaration import composite, require
+from shapewright.ir.composites.spatial import pairs_by_axis, per_channel, spatial_axes
+from shapewright.ir.tensor import Tensor, contract, full, stack
+
+
+def _conv_in_torch(
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, *, padding: tuple[Size, ...], **rest: Any
+) -> str | Tensor:
+    if padding[::2] != padding[1::2] or not all(isinstance(amount, int) for amount in padding):
+        padded = x.pad(pairs_by_axis(x, padding))
+        return conv(padded, weight, bias, padding=(0,) * len(padding), **rest)
+    fields = f"{{x}}, {{weight}}, {{bias}}, {{stride}}, {padding[::2]}, {{dilation}}, {{groups}}"
+    return f"F.conv{x.rank - 2}d({fields})"
+
+
+@composite(torch=_conv_in_torch)
+def conv(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    stride: tuple[int, ...],
+    padding: tuple[Size, ...],
+    dilation: tuple[int, ...],
+    groups: int = 1,
+) -> Tensor:
+    """Cross-correlate `x` with `weight` `[out, in / groups, *kernel]`, reading zeros outside."""
+    axes = spatial_axes(x, stride=stride, dilation=dilation)
+    require(
+        weight.rank == x.rank and weight.shape[1] * groups == x.shape[1],
+        f"the weight {weight} does not fit {x} in {groups} group(s)",
+    )
+    batch, (out_channels, group_width, *kernel) = x.shape[0], weight.shape
+    windows = x.pad(pairs_by_axis(x, padding))
+    for axis, size, step, spacing in zip(axes, kernel, stride, dilation, strict=True):
+        windows = windows.window(axis, size, step, spacing)
+    positions = windows.shape[2 : x.rank]
+    grouped = (groups,) if groups > 1 else ()
+    windows = windows.unflatten(1, (*grouped, 1, group_width))
+    filters = weight.unflatten(0, (*grouped, -1))
+    filters = filters.reshape(1, *filters.shape[: -len(axes)], *(1,) * len(axes), *kernel)
+    product = contract(windows, filters, [2 + len(grouped), *range(-len(axes), 0)])
+    result = product.reshape(batch, out_channels, *positions)
+    return result if bias is None else result + per_channel(bias, result)
+
+
+class _Phase(NamedTuple):
+    """What one axis of a transposed convolution reads for its outputs `r, r + stride, ...`."""
+
+    taps: range
+    first_input: int
+    spacing: int
+
+    @property
+    def reach(self) -> int:
+        return (len(self.taps) - 1) * self.spacing
+
+
+def _phases(size: Size, stride: int, dilation: int, cropped: int) -> list[_Phase | None]:
+    """Input `i` and tap `j` meet at output `i*stride + j*dilation - cropped`. None has no taps."""
+    assert isinstance(size, int)
+    common = math.gcd(stride, dilation)
+    phases: list[_Phase | None] = []
+    for target in range(cropped, cropped + stride):
+        first = next((j for j in range(size) if (j * dilation - target) % stride == 0), size)
+        taps = range(first, size, stride // common)
+        start = (target - taps[-1] * dilation) // stride if taps else 0
+        phases.append(_Phase(taps, start, dilation // common) if taps else None)
+    return phases
+
+
+def _transposed_extents(
+    x: Tensor,
+    weight: Tensor,
+    *,
+    stride: tuple[int, ...],
+    padding: tuple[int, ...],
+    output_padding: tuple[int, ...],
+    dilation: tuple[int, ...],
+    groups: int,
+) -> list[Size]:
+    return [
+        (extent - 1) * stride[k]
+        + (weight.shape[k + 2] - 1) * dilation[k]
+        + (1 + output_padding[k] - padding[2 * k] - padding[2 * k + 1])
+        for k, extent in enumerate(x.shape[2:])
+    ]
+
+
+def _conv_transpose_in_torch(
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, **options: Any
+) -> str | Tensor | None:
+    before, after = options["padding"][::2], options["padding"][1::2]
+    limits = list(map(max, options["stride"], options["dilation"]))
+    tails = [extra - cut for extra, cut in zip(options["output_padding"], after, strict=True)]
+    extras = tuple(cut + tail for cut, tail in zip(before, tails, strict=True))
+    if all(0 <= extra < limit for extra, limit in zip(extras, limits, strict=True)):
+        fields = f"{{stride}}, {before}, {extras}, {{groups}}, {{dilation}}"
+        return f"F.conv_transpose{x.rank - 2}d({{x}}, {{weight}}, {{bias}}, {fields})"
+    if any(tail >= limit for tail, limit in zip(tails, limits, strict=True)):
+        return None
+    uncropped = {
+        **options,
+        "padding": (0, 0) * len(tails),
+        "output_padding": [max(t, 0) for t in tails],
+    }
+    result = conv_transpose(x, weight, bias, **uncropped)
+    for axis, extent in enumerate(_transposed_extents(x, weight, **options), start=2):
+        result = result.slice(axis, before[axis - 2], extent)
+    return result
+
+
+@composite(
+    torch=_conv_transpose_in_torch,
+    multiply_adds=lambda x, weight, *_, **__: math.prod((*x.shape, *weight.shape[1:])),
+)
+def conv_transpose(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    stride: tuple[int, ...],
+    padding: tuple[int, ...],
+    output_padding: tuple[int, ...],
+    dilation: tuple[int, ...],
+    groups: int = 1,
+) -> Tensor:
+    """The transpose of `conv`, with `weight` `[in, out / groups, *kernel]`. `padding` crops.
+
+    Outputs that lie a stride apart use the same taps, so each such phase is a dense convolution
+    of stride 1, and no product with an inserted zero is ever formed.
+    """
+    axes = spatial_axes(x, stride=stride, dilation=dilation)
+    cropped = pairs_by_axis(x, padding)
+    require(len(output_padding) == len(axes), "output_padding needs one amount per spatial axis")
+    require(min(padding[::2]) >= 0 and groups > 0, "padding or groups is out of range")
+    require(
+        weight.rank == x.rank
+        and weight.shape[0] == x.shape[1]
+        and all(isinstance(size, int) for size in weight.shape),
+        f"the weight {weight} does not fit {x}",
+    )
+    options: dict[str, Any] = {"stride": stride, "dilation": dilation, "groups": groups}
+    extents = _transposed_extents(
+        x, weight, padding=padding, output_padding=output_padding, **options
+    )
+    counts = [(extent + step - 1) // step for extent, step in zip(extents, stride, strict=True)]
+    phases = [
+        _phases(weight.shape[axis], stride[k], dilation[k], cropped[axis][0])
+        for k, axis in enumerate(axes)
+    ]
+    halo = {axis: _halo(phases[k], counts[k] - x.shape[axis]) for k, axis in enumerate(axes)}
+    padded = x.pad(halo)
+    filters = weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)
+    blank = full((x.shape[0], filters.shape[0], *counts), 0, x.dtype)
+
+    def compute(combination: tuple[_Phase | None, ...]) -> Tensor:
+        source, taps, spacings = padded, filters, []
+        for axis, count, phase in zip(axes, counts, combination, strict=True):
+            if phase is None:
+                return blank if bias is None else per_channel(bias, blank).expand(blank.shape)
+            source = source.slice(axis, halo[axis][0] + phase.first_input, count + phase.reach)
+            chosen = slice(phase.taps.start, None, phase.taps.step)
+            taps = taps[(*[slice(None)] * axis, chosen)].flip(axis)
+            spacings.append(phase.spacing)
+        dense = {**options, "stride": (1,) * len(axes), "dilation": spacings}
+        return conv(source, taps, bias, padding=(0, 0) * len(axes), **dense)
+
+    parts = stack([compute(each) for each in itertools.product(*phases)]).unflatten(0, stride)
+    rank = len(axes)
+    interleaved = parts.permute(rank, rank + 1, *((rank + 2 + k, k) for k in range(rank)))
+    covered = [count * step for count, step in zip(counts, stride, strict=True)]
+    result = interleaved.reshape(*blank.shape[:2], *covered)
+    for axis, extent in zip(axes, extents, strict=True):
+        result = result.slice(axis, 0, extent)
+    return result
+
+
+def _halo(phases: list[_Phase | None], growth: Size) -> tuple[int, int]:
+    """The zeros around the input that cover what every phase reads."""
+    reading = [phase for phase in phases if phase is not None]
+    before = [-phase.first_input for phase in reading]
+    after = [phase.first_input + phase.reach + bounds(growth)[1] for phase in reading]
+    return max([0, *before]), max([0, *after])

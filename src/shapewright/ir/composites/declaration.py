@@ -1,0 +1,189 @@
+"""What a composite is, and how one is declared, applied and decomposed."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import types
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ParamSpec
+
+from shapewright.dims import Expr, Size
+from shapewright.ir import build
+from shapewright.ir.errors import InvalidProgramError, type_error
+from shapewright.ir.nodes import DType, Node, Shape
+from shapewright.ir.tensor import Tensor, placeholder
+
+P = ParamSpec("P")
+
+TorchSpelling = str | Callable[..., str | Tensor | None] | None
+_Type = tuple[DType, Shape]
+
+
+@dataclass(frozen=True)
+class Composite:
+    """A named op. Its decomposition is its meaning, and gives its result's dtype and shape.
+
+    The decomposition's positional parameters are the operands, and its keyword-only ones are the
+    attributes.
+    """
+
+    name: str
+    decomposition: Callable[..., Tensor]
+    torch: TorchSpelling
+    torch_helper: str | None
+    multiply_adds: Callable[..., Size] | None
+
+    @functools.cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.decomposition)
+
+    @functools.cached_property
+    def attribute_types(self) -> dict[str, Any]:
+        hints = typing.get_type_hints(self.decomposition)
+        parameters = self.signature.parameters.values()
+        return {
+            each.name: hints[each.name] for each in parameters if each.kind is each.KEYWORD_ONLY
+        }
+
+    def bind(self, *operands: Any, **attributes: Any) -> inspect.BoundArguments:
+        """Match arguments to parameters, with the defaults filled in."""
+        try:
+            bound = self.signature.bind(*operands, **attributes)
+        except TypeError as error:
+            raise type_error(f"{self.name}: {error}") from None
+        bound.apply_defaults()
+        return bound
+
+
+COMPOSITES: dict[str, Composite] = {}
+
+
+def composite(
+    *,
+    torch: TorchSpelling = None,
+    torch_helper: str | None = None,
+    multiply_adds: Callable[..., Size] | None = None,
+) -> Callable[[Callable[P, Tensor]], Callable[P, Tensor]]:
+    """Declare a composite by its decomposition. Calling the result adds one named node.
+
+    `torch` is how PyTorch spells it: a template whose fields are the parameters, or a function of
+    the same parameters that gives a template, a tensor to translate instead, or None for the
+    decomposition. `torch_helper` is the source of one function that the template calls.
+    `multiply_adds` replaces the count that would be read off the decomposition.
+    """
+
+    def declare(decomposition: Callable[P, Tensor]) -> Callable[P, Tensor]:
+        name = decomposition.__name__
+        if name in COMPOSITES:
+            raise InvalidProgramError("E_REGISTRY", f"there already is a composite named {name}")
+        declared = Composite(name, decomposition, torch, torch_helper, multiply_adds)
+        COMPOSITES[name] = declared
+
+        @functools.wraps(decomposition)
+        def call(*operands: P.args, **attributes: P.kwargs) -> Tensor:
+            return Tensor(_node(declared, declared.bind(*operands, **attributes)))
+
+        return call
+
+    return declare
+
+
+def require(condition: object, message: str) -> None:
+    """Refuse a composite's arguments unless `condition` holds."""
+    if not condition:
+        raise type_error(message)
+
+
+def apply(name: str, operands: Sequence[Node], attrs: Mapping[str, Any]) -> Node:
+    """The checked node for the composite `name`. `attrs` are as such a node holds them."""
+    if name not in COMPOSITES:
+        raise type_error(f"there is no composite named {name}")
+    tensors, attributes = _decode(operands, attrs)
+    return _node(COMPOSITES[name], COMPOSITES[name].bind(*tensors, **attributes))
+
+
+def arguments(node: Node) -> tuple[list[Tensor | None], dict[str, Any]]:
+    """The operands and attributes that a composite node was made from."""
+    return _decode(node.operands, node.attrs)
+
+
+def decompose(node: Node) -> Node:
+    """What a composite node stands for, which may hold other composites."""
+    tensors, attributes = arguments(node)
+    result = COMPOSITES[node.attrs["name"]].decomposition(*tensors, **attributes)
+    return result.reshape(node.shape).node
+
+
+def _decode(
+    operands: Sequence[Node], attrs: Mapping[str, Any]
+) -> tuple[list[Tensor | None], dict[str, Any]]:
+    tensors: list[Tensor | None] = [Tensor(operand) for operand in operands]
+    for position in _checked("omitted", attrs.get("omitted", ()), tuple[int, ...]):
+        require(0 <= position < len(tensors), f"operand {position} can't be omitted")
+        tensors.insert(position, None)
+    return tensors, {key: value for key, value in attrs.items() if key not in ("name", "omitted")}
+
+
+def _node(declared: Composite, bound: inspect.BoundArguments) -> Node:
+    tensors = list(bound.args)
+    while tensors and tensors[-1] is None:
+        tensors.pop()
+    try:
+        _check_operands(bound)
+        attributes = {
+            key: _checked(key, bound.arguments[key], kind)
+            for key, kind in declared.attribute_types.items()
+        }
+        operand_types = tuple(
+            None if each is None else (each.dtype, each.shape) for each in tensors
+        )
+        dtype, shape = _result_type(declared, operand_types, tuple(attributes.items()))
+    except InvalidProgramError as error:
+        raise error.replace(message=f"{declared.name}: {error.message}") from None
+    attrs = {key: value for key, value in attributes.items() if value is not None}
+    if omitted := tuple(position for position, each in enumerate(tensors) if each is None):
+        attrs["omitted"] = omitted
+    operands = [each.node for each in tensors if each is not None]
+    return build.composite(declared.name, operands, attrs, dtype, shape)
+
+
+def _check_operands(bound: inspect.BoundArguments) -> None:
+    for name, parameter in bound.signature.parameters.items():
+        value = bound.arguments[name]
+        if parameter.kind is parameter.KEYWORD_ONLY or (value is None is parameter.default):
+            continue
+        for each in value if parameter.kind is parameter.VAR_POSITIONAL else (value,):
+            require(isinstance(each, Tensor), f"{name} must be a tensor, not {each!r}")
+
+
+@functools.lru_cache(maxsize=4096)
+def _result_type(
+    declared: Composite,
+    operand_types: tuple[_Type | None, ...],
+    attributes: tuple[tuple[str, Any], ...],
+) -> _Type:
+    tensors = [
+        None if each is None else placeholder(f"operand{position}", each[1], each[0])
+        for position, each in enumerate(operand_types)
+    ]
+    result = declared.decomposition(*tensors, **dict(attributes))
+    return result.dtype, result.shape
+
+
+def _checked(name: str, value: Any, kind: Any) -> Any:
+    """`value` in the one form that an attribute of type `kind` has."""
+    if typing.get_origin(kind) is tuple and isinstance(value, Sequence):
+        return tuple(_checked(name, each, typing.get_args(kind)[0]) for each in value)
+    options = typing.get_args(kind) if isinstance(kind, types.UnionType) else (kind,)
+    if type(value) in options and (not isinstance(value, str) or value.isidentifier()):
+        return value
+    if float in options and isinstance(value, int | float) and not isinstance(value, bool):
+        return float(value)
+    for option in options:
+        if typing.get_origin(option) is tuple and isinstance(value, Sequence):
+            return _checked(name, value, option)
+    expected = "a size" if Expr in options else getattr(kind, "__name__", kind)
+    raise type_error(f"{name} must be {expected}, not {value!r}")

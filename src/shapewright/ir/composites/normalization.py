@@ -1,0 +1,123 @@
+"""Normalisations. Variances are biased, and taken about the mean so that large values are safe."""
+
+from __future__ import annotations
+
+from shapewright.ir.composites.declaration import composite, require
+from shapewright.ir.composites.products import linear
+from shapewright.ir.composites.spatial import per_channel, spatial_axes
+from shapewright.ir.tensor import Axes, Tensor, maximum
+
+
+def _rescale(x: Tensor, axes: Axes, eps: float) -> Tensor:
+    return x * (1 / ((x * x).mean(axes, keepdim=True) + eps).sqrt())
+
+
+def _standardize(x: Tensor, axes: Axes, eps: float) -> Tensor:
+    return _rescale(x - x.mean(axes, keepdim=True), axes, eps)
+
+
+def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None, axis: int) -> Tensor:
+    def aligned(vector: Tensor) -> Tensor:
+        require(vector.shape == (x.shape[axis],), f"{vector} does not match axis {axis} of {x}")
+        return per_channel(vector, x) if axis == 1 else vector
+
+    scaled = x if weight is None else x * aligned(weight)
+    return scaled if bias is None else scaled + aligned(bias)
+
+
+def _layer_norm_in_torch(x: Tensor, *_: Tensor | None, eps: float) -> str | None:
+    width = x.shape[-1]
+    call = f"F.layer_norm({{x}}, ({width},), {{weight}}, {{bias}}, {{eps}})"
+    return call if isinstance(width, int) else None
+
+
+@composite(torch=_layer_norm_in_torch)
+def layer_norm(
+    x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, *, eps: float
+) -> Tensor:
+    """Mean 0 and variance 1 along the last axis."""
+    return _affine(_standardize(x, -1, eps), weight, bias, -1)
+
+
+def _rms_norm_in_torch(x: Tensor, *_: Tensor | None, eps: float) -> str | None:
+    width = x.shape[-1]
+    return f"F.rms_norm({{x}}, ({width},), {{weight}}, {{eps}})" if isinstance(width, int) else None
+
+
+@composite(torch=_rms_norm_in_torch)
+def rms_norm(x: Tensor, weight: Tensor | None = None, *, eps: float) -> Tensor:
+    """Mean square 1 along the last axis."""
+    return _affine(_rescale(x, -1, eps), weight, None, -1)
+
+
+@composite(torch="F.normalize({x}, dim={axis}, eps={eps})")
+def l2_normalize(x: Tensor, *, axis: int, eps: float) -> Tensor:
+    """`x` over its length along `axis`, or over `eps` if that is greater."""
+    return x / maximum((x * x).sum(axis, keepdim=True).sqrt(), eps)
+
+
+@composite(torch="F.group_norm({x}, {groups}, {weight}, {bias}, {eps})")
+def group_norm(
+    x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, *, groups: int, eps: float
+) -> Tensor:
+    """Mean 0 and variance 1 within each sample's `groups` blocks of channels."""
+    require(groups > 0, "groups must be positive")
+    grouped = x.unflatten(1, (groups, -1))
+    normalized = _standardize(grouped, range(2, grouped.rank), eps)
+    return _affine(normalized.reshape(x.shape), weight, bias, 1)
+
+
+@composite(torch="F.instance_norm({x}, weight={weight}, bias={bias}, eps={eps})")
+def instance_norm(
+    x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, *, eps: float
+) -> Tensor:
+    """Mean 0 and variance 1 within each sample's channels."""
+    return _affine(_standardize(x, spatial_axes(x), eps), weight, bias, 1)
+
+
+def _batch_norm_in_torch(x: Tensor, mean: Tensor | None = None, *_: object, eps: float) -> str:
+    fields = f"{{x}}, {{mean}}, {{variance}}, {{weight}}, {{bias}}, {mean is None}"
+    return f"F.batch_norm({fields}, eps={{eps}})"
+
+
+@composite(torch=_batch_norm_in_torch)
+def batch_norm(
+    x: Tensor,
+    mean: Tensor | None = None,
+    variance: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    eps: float,
+) -> Tensor:
+    """Normalise each channel by the given statistics, or by the batch's own if there are none."""
+    require(x.rank >= 2, f"{x} has no channels")
+    if mean is None or variance is None:
+        require(mean is variance, "needs both statistics or neither")
+        return _affine(_standardize(x, [0, *range(2, x.rank)], eps), weight, bias, 1)
+    scale = (1 if weight is None else weight) / (variance + eps).sqrt()
+    shift = -(mean * scale) if bias is None else bias - mean * scale
+    return _affine(x, scale, shift, 1)
+
+
+@composite(
+    torch="spectral_normalize({weight}, {left}, {right}, {axis}, self.training)",
+    torch_helper="""
+def spectral_normalize(weight, left, right, axis, training):
+    matrix = weight.transpose(0, axis).flatten(1)
+    if training:
+        with torch.no_grad():
+            left.copy_(F.normalize(torch.mv(matrix, right), dim=0))
+            right.copy_(F.normalize(torch.mv(matrix.t(), left), dim=0))
+    # The next call overwrites the vectors, perhaps before this one's backward pass.
+    return weight / (left.clone() * torch.mv(matrix, right.clone())).sum()
+""",
+    multiply_adds=lambda *_, **__: 0,
+)
+def spectral_normalize(weight: Tensor, left: Tensor, right: Tensor, *, axis: int) -> Tensor:
+    """`weight` over its largest singular value, as a matrix with one row per entry of `axis`.
+
+    `left` and `right` estimate the singular vectors. Training refines them before each use.
+    """
+    matrix = weight.transpose(0, axis).flatten(1)
+    return weight / (left * linear(right, matrix)).sum()

@@ -1,0 +1,84 @@
+"""Functions that make tensors, or combine several."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from shapewright.dims import Size
+from shapewright.ir import build
+from shapewright.ir.errors import type_error
+from shapewright.ir.nodes import DType, Op
+from shapewright.ir.tensor.core import Operand, Tensor, elementwise
+
+ScanBody = Callable[[list[Tensor], list[Tensor], Tensor], tuple[Sequence[Tensor], Tensor]]
+
+
+def placeholder(name: str, shape: Sequence[Size], dtype: DType = DType.F32) -> Tensor:
+    """An input of the graph."""
+    return Tensor(build.input(name, dtype, shape))
+
+
+def arange(length: Size, dtype: DType = DType.I64) -> Tensor:
+    """0, 1, ..., length - 1."""
+    return Tensor(build.iota(length)).cast(dtype)
+
+
+def where(condition: Tensor, chosen: Operand, otherwise: Operand) -> Tensor:
+    """`chosen` where `condition` holds, else `otherwise`."""
+    return elementwise(Op.WHERE, condition, chosen, otherwise)
+
+
+def maximum(a: Operand, b: Operand) -> Tensor:
+    """The greater of each pair. NaN wins."""
+    return elementwise(Op.MAX, a, b)
+
+
+def minimum(a: Operand, b: Operand) -> Tensor:
+    """The lesser of each pair. NaN wins."""
+    return -maximum(-a, -b)
+
+
+def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
+    """Join along an existing axis."""
+    if not parts:
+        raise type_error("there is nothing to join")
+    axis = parts[0].axis(axis)
+    return parts[0] if len(parts) == 1 else Tensor(build.concat([p.node for p in parts], axis))
+
+
+def stack(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
+    """Join along a new axis."""
+    if axis == 0:
+        return Tensor(build.stack([part.node for part in parts]))
+    return concat([part.unsqueeze(axis) for part in parts], axis)
+
+
+def contract(a: Tensor, b: Tensor, axes: Sequence[int]) -> Tensor:
+    """`(a * b).sum(axes)` for operands of one rank, with the sum directly over the product."""
+    folded = [a.axis(axis) for axis in axes]
+    order = [*folded, *(axis for axis in range(a.rank) if axis not in folded)]
+    return (a.permute(order) * b.permute(order)).sum(range(len(folded)))
+
+
+def scan(
+    body: ScanBody,
+    carries: Sequence[Tensor],
+    sequences: Sequence[Tensor] = (),
+    length: Size | None = None,
+) -> Tensor:
+    """Run `body(carries, items, position) -> (new carries, emitted)` and stack what it emits.
+
+    `items` are the `sequences` at `position` on axis 0. `length` defaults to the first one's.
+    """
+    if length is None:
+        if not sequences:
+            raise type_error("a scan needs a sequence or a length")
+        length = sequences[0].shape[0]
+    position = Tensor(build.step(length))
+    states = [build.carry(initial.node, position.node) for initial in carries]
+    items = [sequence[position] for sequence in sequences]
+    following, emitted = body([Tensor(state) for state in states], items, position)
+    if len(following) != len(states):
+        raise type_error(f"a scan with {len(states)} carries got {len(following)} new ones")
+    updates = zip(states, (each.node for each in following), strict=True)
+    return Tensor(build.scan(position.node, emitted.node, updates))

@@ -1,0 +1,40 @@
+"""Counts the arithmetic of a trace."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from shapewright.dims import Size
+from shapewright.ir.composites import COMPOSITES, arguments, decompose
+from shapewright.ir.nodes import Node, Op, post_order
+
+
+def count_flops(outputs: Iterable[Node]) -> Size:
+    """Two for each multiply-add of a contraction. Elementwise work is not counted."""
+    return 2 * _multiply_adds(outputs, frozenset())
+
+
+def _multiply_adds(roots: Iterable[Node], given: frozenset[Node]) -> Size:
+    total: Size = 0
+    for node in post_order(roots, lambda node: () if node in given else node.operands):
+        if node not in given:
+            # Inside a composite, its caller accounts for the steps that its operands depend on.
+            steps = node.free.difference(*(each.free for each in given))
+            total += _own(node) * math.prod(step.attrs["length"] for step in steps)
+    return total
+
+
+def _own(node: Node) -> Size:
+    if node.op is Op.COMPOSITE:
+        if count := COMPOSITES[node.attrs["name"]].multiply_adds:
+            tensors, attributes = arguments(node)
+            return count(*tensors, **attributes)
+        return _multiply_adds([decompose(node)], frozenset(node.operands))
+    if node.op is not Op.REDUCE or node.attrs["op"] is not Op.ADD:
+        return 0
+    product = node.operands[0]
+    if product.op is Op.PERMUTE:
+        product = product.operands[0]
+    is_contraction = product.op is Op.MUL and product.operands[0] is not product.operands[1]
+    return math.prod(product.shape) if is_contraction else 0

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 CODES: dict[str, str] = {
-    "E_SYNTAX": "The text is outside the language, calls an unknown operator, or is not UTF-8.",
-    "E_IMPORT": "An imported file or name is missing, lies outside the importing file's folder, "
-    "or imports itself through a cycle.",
+    "E_SYNTAX": "The text is outside the language, calls an unknown operator, is not UTF-8, or "
+    "imports a file that is missing, out of reach or part of a cycle.",
     "E_NAME": "A variable is undefined, a node id is malformed or taken, or a macro is defined "
     "twice.",
     "E_BINDING": "A tensor input is missing or given twice, a node or input is never used, a "
@@ -39,5 +38,15 @@ CODES: dict[str, str] = {
     "E_PRETRAINED": "A `pretrained` model cannot be found, loaded or read out as asked.",
     "E_UNSUPPORTED": "The request is valid, but this back end or operator cannot do it.",
     "E_RUNTIME": "A call breaks the model's shape, dtype or device contract.",
+    "E_UIR_TYPE": "A `.uir` op is given operands or attributes that it does not take.",
+    "E_UIR_BOUNDS": "The interval of a `.uir` offset, index or argument does not prove it in "
+    "range.",
+    "E_UIR_CALL": "A `.uir` call does not fit its params, or a param is used outside a call.",
+    "E_UIR_MEMORY": "The versions of a `.uir` buffer do not form one chain, or a slot is taken.",
+    "E_UIR_LOOP": "A `.uir` range or scan is not closed once, or is used or nested where it may "
+    "not be.",
+    "E_UIR_RACE": "The iterations of a parallel `.uir` loop are not proved to keep apart.",
+    "E_UIR_GRADIENT": "A gradient passes through an op that has none.",
+    "E_UIR_ASSERT": "A `.uir` assert does not hold.",
     "E_FILE": "A file cannot be read or written.",
 }

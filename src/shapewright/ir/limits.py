@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from shapewright.ir.errors import InvalidProgramError
 
-MAX_RANK = 32
+MAX_RANK = 64
 MAX_NESTING = 64
+"""Of brackets, of views and of loops."""
 MAX_FREE_VARIABLES = 1024
 
 
@@ -27,7 +28,7 @@ class Limits:
         allowed = getattr(self, name)
         if needed > allowed:
             raise InvalidProgramError(
-                "E_LIMIT",
+                "E_RESOURCE",
                 f"{what} needs {needed:,} and the limit {name} is {allowed:,}",
                 fix=f"raise it with Limits({name}=...) or --max-{name.replace('_', '-')}",
             )

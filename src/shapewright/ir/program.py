@@ -38,6 +38,8 @@ class Program:
     body: Block = ()
     asserts: Mapping[str, Node] = field(default_factory=dict)
     origins: Mapping[Node, Span] = field(default_factory=dict, compare=False, repr=False)
+    bindings: Mapping[str, Node] = field(default_factory=dict, compare=False, repr=False)
+    """Every name of the text that this was parsed from. Passes do not keep them."""
 
     @property
     def roots(self) -> list[Node]:

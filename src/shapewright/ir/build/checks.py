@@ -58,7 +58,8 @@ def require_alike(op: Op, first: Node, *others: Node) -> None:
     for other in others:
         if other.dtype is not first.dtype or other.shape != first.shape:
             raise type_error(
-                f"{op.value} needs one dtype and shape, not {describe(first)} and {describe(other)}",
+                f"{op.value} needs one dtype and shape,"
+                f" not {describe(first)} and {describe(other)}",
                 "nothing converts or broadcasts by itself: use "
                 + ("expand" if other.dtype is first.dtype else "cast"),
             )

@@ -14,7 +14,7 @@ from shapewright.ir.build.checks import (
 )
 from shapewright.ir.build.scalars import as_offset
 from shapewright.ir.build.sharing import distinct, shared
-from shapewright.ir.errors import InvalidProgramError, type_error
+from shapewright.ir.errors import type_error
 from shapewright.ir.nodes import EFFECTS, MEMORY, DType, Node, Op
 
 TILE = 16
@@ -35,7 +35,7 @@ LARGEST_BOUND = {
 def buffer(
     length: int, dtype: DType, slot: int, data: Any = None, file: tuple[str, str] | None = None
 ) -> Node:
-    """Memory that is both input and output. `data` is its first contents, read from `file` if any."""
+    """Memory that is both input and output. It starts as `data`, which `file` may have held."""
     if slot < 0:
         raise type_error(f"a slot can't be negative, as {slot} is")
     if data is not None and len(data) != length:
@@ -102,12 +102,6 @@ def end(effects: Sequence[Node], counter: Node) -> Node:
         raise type_error("end takes one or more effects, then the range that it closes")
     for effect in effects:
         _require_effect("end", effect)
-    if not any(counter in effect.free for effect in effects):
-        raise InvalidProgramError(
-            "E_UIR_LOOP",
-            "none of these effects depends on the range",
-            related={counter: "the range is opened here"},
-        )
     return shared(Op.END, (*effects, counter), DType.VOID, ())
 
 

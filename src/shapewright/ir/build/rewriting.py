@@ -7,6 +7,7 @@ from typing import Any
 
 from shapewright.dims import Expr, Size
 from shapewright.ir.build import functions, memory, scalars, tensors
+from shapewright.ir.build.sharing import distinct
 from shapewright.ir.nodes import ELEMENTWISE, Node, Op, Shape, post_order
 
 
@@ -70,6 +71,9 @@ def _construct(
             return scalars.size(attrs["size"])
         case Op.IOTA:
             return tensors.iota(shape[0])
+        case Op.LOAD:
+            # Loads that have become equal may have been placed apart, so they must not merge.
+            return distinct(Op.LOAD, tuple(operands), node.dtype, shape)
         case Op.END:
             return memory.end(operands[:-1], operands[-1])
         case Op.SCAN:
@@ -100,7 +104,6 @@ _PLAIN: dict[Op, Callable[..., Node]] = {
     Op.ASSERT: functions.assertion,
     Op.STEP: functions.step,
     Op.CARRY: functions.carry,
-    Op.LOAD: memory.load,
     Op.STORE: memory.store,
     Op.AFTER: memory.after,
     Op.RANGE: memory.loop_range,

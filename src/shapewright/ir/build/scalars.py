@@ -33,7 +33,7 @@ _OPERAND_DTYPES: dict[Op, tuple[DType, ...]] = {
 
 
 def scalar_of(value: Scalar, dtype: DType) -> Scalar:
-    """`value` as the Python scalar that stands for it in `dtype`. Floats round; integers must fit."""
+    """The Python scalar that stands for `value` in `dtype`. Floats round; integers must fit."""
     if dtype is DType.BOOL:
         return bool(value)
     if dtype.is_integer:

@@ -11,7 +11,7 @@ from typing import Any
 from shapewright.ir.errors import InvalidProgramError
 from shapewright.ir.intervals import WHOLE_RANGE, derive_interval
 from shapewright.ir.limits import MAX_FREE_VARIABLES, MAX_RANK
-from shapewright.ir.nodes import DType, Node, Op, Shape
+from shapewright.ir.nodes import MEMORY, DType, Node, Op, Shape
 
 _NO_ATTRIBUTES: Mapping[str, Any] = MappingProxyType({})
 _CLOSED: frozenset[Node] = frozenset()
@@ -36,15 +36,17 @@ def distinct(
 ) -> Node:
     """A node that equals no other."""
     if len(shape) > MAX_RANK:
-        raise InvalidProgramError("E_LIMIT", f"rank {len(shape)} is above the limit of {MAX_RANK}")
+        raise InvalidProgramError("E_RESOURCE", f"rank {len(shape)} is above the limit, {MAX_RANK}")
     node = Node(op, operands, dtype, shape, MappingProxyType(attrs) if attrs else _NO_ATTRIBUTES)
     node.free = _free_variables(node)
     if dtype in WHOLE_RANGE:
         node.interval = derive_interval(node)
+    if op in MEMORY:
+        node.storage = operands[0].storage if operands else node
     return node
 
 
-def _key(value: Any) -> Hashable:
+def _key(value: Any) -> tuple[Any, ...]:
     """Python calls 0.0, -0.0, 0 and False equal, and NaN unequal to itself; the format does not."""
     if isinstance(value, tuple):
         return tuple(map(_key, value))
@@ -61,6 +63,6 @@ def _free_variables(node: Node) -> frozenset[Node]:
         return free - {node.operands[-1 if op is Op.END else 0]}
     if len(free) > MAX_FREE_VARIABLES:
         raise InvalidProgramError(
-            "E_LIMIT", f"a value may depend on at most {MAX_FREE_VARIABLES} params and ranges"
+            "E_RESOURCE", f"a value may depend on at most {MAX_FREE_VARIABLES} params and ranges"
         )
     return free

@@ -1,0 +1,90 @@
+"""The NumPy side of a program's interface: dtypes, first contents and the caller's arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from shapewright.diagnostics import ShapewrightError
+from shapewright.dims import bounds, coefficient, evaluate, symbols_of
+from shapewright.ir.accesses import length_of
+from shapewright.ir.nodes import DType, Node, format_shape
+
+Array = NDArray[Any]
+
+NUMPY_DTYPES: dict[DType, np.dtype[Any]] = {
+    DType.BOOL: np.dtype(np.bool_),
+    DType.I8: np.dtype(np.int8),
+    DType.I32: np.dtype(np.int32),
+    DType.I64: np.dtype(np.int64),
+    DType.F16: np.dtype(np.float16),
+    DType.BF16: np.dtype(np.uint16),  # NumPy has no bfloat16, so these are its bits.
+    DType.F32: np.dtype(np.float32),
+    DType.F64: np.dtype(np.float64),
+}
+
+
+def first_contents(storage: Node) -> Array:
+    """A new array that holds what a buffer or alloc starts with."""
+    data = storage.attrs.get("data")
+    dtype = NUMPY_DTYPES[storage.dtype]
+    return np.zeros(length_of(storage), dtype) if data is None else np.array(data, dtype)
+
+
+def checked_array(given: ArrayLike, dtype: DType, what: str) -> Array:
+    """`given` as an array of `dtype`. A NumPy array is never converted, and a list never loses."""
+    wanted = NUMPY_DTYPES[dtype]
+    try:
+        array = np.asarray(given)
+    except ValueError as error:
+        raise ShapewrightError("E_RUNTIME", f"{what} is not an array: {error}") from None
+    if not hasattr(given, "dtype") and np.can_cast(array.dtype, wanted, "same_kind"):
+        with np.errstate(over="ignore"):
+            converted = array.astype(wanted)
+        if dtype.is_float or np.array_equal(converted, array):
+            return converted
+    if array.dtype != wanted:
+        raise ShapewrightError(
+            "E_RUNTIME",
+            f"{what} must be {wanted.name}, not {array.dtype.name}",
+            fix=f"convert it with .astype(numpy.{wanted.name})",
+        )
+    return array
+
+
+def checked_arguments(
+    declared: Mapping[str, Node], given: Mapping[str, ArrayLike]
+) -> tuple[dict[str, Array], dict[str, int]]:
+    """The array for each declared input or weight, and the symbols that their shapes determine."""
+    if missing := [name for name in declared if name not in given]:
+        raise ShapewrightError("E_BINDING", f"no array was given for {', '.join(missing)}")
+    arrays = {name: checked_array(given[name], node.dtype, name) for name, node in declared.items()}
+    sizes: dict[str, int] = {}
+    solved = -1
+    while solved < len(sizes):
+        solved = len(sizes)
+        for name, node in declared.items():
+            _solve_axes(node, arrays[name], sizes)
+    for name, node in declared.items():
+        expected = tuple(evaluate(size, sizes) for size in node.shape)
+        if expected != arrays[name].shape:
+            raise ShapewrightError(
+                "E_RUNTIME",
+                f"{name} must have shape {format_shape(expected)},"
+                f" not {format_shape(arrays[name].shape)}",
+            )
+    return arrays, sizes
+
+
+def _solve_axes(node: Node, array: Array, sizes: dict[str, int]) -> None:
+    """Learn from each axis that is linear in one unknown symbol."""
+    for size, extent in zip(node.shape, array.shape, strict=False):
+        size = evaluate(size, sizes)
+        if len(symbols_of(size)) == 1:
+            (unknown,) = symbols_of(size)
+            if slope := coefficient(size, unknown):
+                intercept = bounds(evaluate(size, {unknown.name: 0}))[0]
+                sizes[unknown.name] = (extent - intercept) // slope

@@ -78,7 +78,7 @@ def _draw(init: Init, shape: tuple[int, ...], generator: Generator) -> Array:
         case "truncated_normal":
             low, high = ((init[end] - init["mean"]) / init["std"] for end in "ab")
             draws = _truncated(low, high, math.prod(shape), generator).reshape(shape)
-            return np.clip(draws * init["std"] + init["mean"], init["a"], init["b"])
+            return np.asarray(draws * init["std"] + init["mean"]).clip(init["a"], init["b"])
         case "orthogonal":
             matrix = generator.standard_normal((shape[0], math.prod(shape[1:])))
             is_wide = matrix.shape[0] < matrix.shape[1]

@@ -63,8 +63,7 @@ class Layer(ABC):
                 return result
             with rooted_at(self._located):
                 trace_module(type(self).__name__, lambda given: self.forward(given["x"]), {"x": x})
-        types = [(result.dtype, result.shape)]
-        return call_module(self._located, [x], types, is_stock=self._is_stock)[0]
+        return call_module(self._located, [x], [(result.dtype, result.shape)])[0]
 
     def _parameter(self, name: str, shape: Sequence[Size], start: Init) -> Tensor:
         return self._noted(name, parameter(join_path(self._path, name), shape, start))

@@ -20,8 +20,8 @@ from shapewright.tensor.init import Init
 Result = TypeVar("Result", bound=Tensor | Sequence[Tensor])
 
 # Composites of these names occur only in traces that keep their modules.
-CALL = "module.call"  # operands; path, is_stock
-ITEM = "tuple.item"  # a node that stands for a Python tuple; index
+CALL = "module.call"  # operands; path
+ITEM = "tuple.item"  # a node that stands for a Python tuple, perhaps a step; else index
 
 _PATH = re.compile(r"\w+(\.\w+)*", re.ASCII)
 
@@ -231,10 +231,10 @@ def trace_module(
 
 
 def call_module(
-    path: str, inputs: Sequence[Tensor], types: Sequence[tuple[DType, Shape]], **attrs: Any
+    path: str, inputs: Sequence[Tensor], types: Sequence[tuple[DType, Shape]]
 ) -> list[Tensor]:
     """The results, of the given types, of calling the module at `path`."""
-    call = build.composite(CALL, [each.node for each in inputs], {"path": path, **attrs}, *types[0])
+    call = build.composite(CALL, [each.node for each in inputs], {"path": path}, *types[0])
     if len(types) == 1:
         return [Tensor(call)]
     return [

@@ -1,0 +1,1 @@
+"""Random changes that act only in training."""

@@ -1,0 +1,1 @@
+"""Operators on the spatial axes of signals, images and volumes."""

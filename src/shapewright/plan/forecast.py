@@ -1,0 +1,33 @@
+"""What the start of a graph says about its shapes, before the rest is known."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from shapewright.dims import Symbol
+from shapewright.plan.graph import Annotation, Graph, Input, Measure, Node, Ref, Stated
+from shapewright.plan.network import Network, Statement
+from shapewright.solver import deduce
+
+
+class Forecast(Network):
+    """A network that grows. It passes over faults, and applies no default that could be undone."""
+
+    def __init__(self, inputs: Mapping[str, Input]) -> None:
+        super().__init__(Graph((), inputs, {}), {}, explain=True)
+
+    def add(self, node: Node) -> None:
+        self._add(node)
+
+    def annotate(self, annotation: Annotation) -> None:
+        ref, shape, _, span = annotation
+        self._state(Statement("annotation", str(ref), ref, shape, span))
+
+    def measure(self, symbol: Symbol, measure: Measure) -> None:
+        self.problem.named[symbol] = self.system.unknown(symbol.name)
+        self.system.run(self._measure, symbol, measure)
+
+    def shape(self, ref: Ref) -> Stated | None:
+        """The extents known so far; None if not even the rank is."""
+        deduce(self.system)
+        return self.stated(ref)

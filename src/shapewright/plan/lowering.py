@@ -1,0 +1,53 @@
+"""Turns a plan into one program of tensor IR."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from shapewright.diagnostics import Span
+from shapewright.ir.nodes import Node, post_order
+from shapewright.ir.program import Program
+from shapewright.plan.graph import Ref
+from shapewright.plan.state import state_key
+from shapewright.plan.tracing import apply, traced_dtype
+from shapewright.tensor import Tensor, placeholder, trace
+
+if TYPE_CHECKING:
+    from shapewright.plan.plan import Plan
+
+
+def lower(plan: Plan) -> Program:
+    """The network in eval mode. Tied tensors are one weight, named by the key of their owner."""
+    state = plan.state
+
+    def weight_name(node: str, path: str) -> str:
+        key = state_key(node, path)
+        return state[key].tied_to or key
+
+    tensors = {
+        port.ref: placeholder(name, port.sizes, traced_dtype(port.dtype, plan.dtype))
+        for name, port in plan.inputs.items()
+    }
+    seen = {tensor.node for tensor in tensors.values()}
+    origins: dict[Node, Span] = {}
+
+    def unseen_operands(node: Node) -> Iterable[Node]:
+        return (operand for operand in node.operands if operand not in seen)
+
+    for node in plan.nodes:
+        inputs = {port: tensors[ref] for port, ref in node.refs.items()}
+        forward = partial(apply, node, inputs, plan.conditions)
+        results = trace(forward, state_key=partial(weight_name, node.id)).outputs
+        for port, result in zip(node.outputs, results, strict=True):
+            tensors[Ref(node.id, port)] = Tensor(result)
+        made = post_order((result for result in results if result not in seen), unseen_operands)
+        seen.update(made)
+        if node.span is not None:
+            origins.update(dict.fromkeys(made, node.span))
+    return Program(
+        inputs={name: tensors[port.ref].node for name, port in plan.inputs.items()},
+        outputs={name: tensors[port.ref].node for name, port in plan.outputs.items()},
+        origins=origins,
+    )

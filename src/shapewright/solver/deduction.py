@@ -1,0 +1,121 @@
+"""Draws conclusions from undecided conditions taken together. It proves; it never guesses."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from shapewright.dims import Size, Symbol, substitute, symbols_of
+from shapewright.solver.equations import eliminate
+from shapewright.solver.facts import Claim, Condition, Unknown
+from shapewright.solver.ranges import tighten
+from shapewright.solver.requirements import UnsatisfiableError, analyse
+from shapewright.solver.search import Solutions, search
+from shapewright.solver.system import System, Task
+
+# With few enough solutions to list, what they agree on is known even though the rest is not.
+LISTED_SOLUTIONS = 8
+
+
+def deduce(system: System) -> None:
+    """Bind every unknown that has only one possible value, and refute what has none."""
+    system.propagate()
+    while system.changed:
+        tasks, system.changed = system.changed, []
+        seen: set[Task] = set()
+        for task in tasks:
+            if task.waiting and task not in seen and isinstance(task.work, Condition):
+                group = _connected(system, system.unknowns_in(task.work.size))
+                seen.update(group)
+                _decide(system, group)
+                system.propagate()
+
+
+def solutions_for(system: System, unknown: Unknown, count: int) -> list[dict[Unknown, int]]:
+    """A few values for an unbound unknown, each with values for those that it is coupled to."""
+    conditions = _conditions(_connected(system, [unknown]))
+    symbol = unknown.symbol
+    found = search(_instances(system, conditions), count, {symbol: (symbol.low, symbol.high)}).found
+    return [{system.unknowns[symbol]: value for symbol, value in each.items()} for each in found]
+
+
+def _connected(system: System, unknowns: list[Unknown]) -> list[Task]:
+    """The undecided conditions that share unknowns with these, directly or not."""
+    tasks: dict[Task, None] = {}
+    reached = {unknown.index for unknown in unknowns}
+    for unknown in unknowns:
+        for task in unknown.watchers:
+            if task.waiting and task not in tasks and isinstance(task.work, Condition):
+                tasks[task] = None
+                fresh = [u for u in system.unknowns_in(task.work.size) if u.index not in reached]
+                reached.update(each.index for each in fresh)
+                unknowns += fresh
+    return list(tasks)
+
+
+def _conditions(tasks: Iterable[Task]) -> list[Condition]:
+    distinct = {task.work[:3]: task.work for task in tasks if isinstance(task.work, Condition)}
+    return list(distinct.values())
+
+
+def _decide(system: System, group: list[Task]) -> None:
+    conditions = _conditions(group)
+    before = system.bindings, len(system.conflicts)
+    for derived in eliminate([each for each in conditions if each.is_equation]):
+        system.check(derived, keep=False)
+        if (system.bindings, len(system.conflicts)) != before:
+            break
+    else:
+        instances = _instances(system, conditions)
+        solutions = search(instances, LISTED_SOLUTIONS)
+        if solutions.complete and not solutions.found:
+            _refute(system, conditions)
+        else:
+            for symbol, value in _forced(instances, solutions).items():
+                system.bind(system.unknowns[symbol], value, _claims(conditions))
+    if len(system.conflicts) > before[1]:
+        for task in group:
+            task.waiting = False
+
+
+def _forced(conditions: Sequence[Condition], solutions: Solutions) -> dict[Symbol, int]:
+    if solutions.complete:
+        first, *others = solutions.found
+        return {s: value for s, value in first.items() if all(o[s] == value for o in others)}
+    return {s: low for s, (low, high) in (tighten(conditions, {}) or {}).items() if low == high}
+
+
+def _refute(system: System, conditions: list[Condition]) -> None:
+    # Where parameters are involved, only solutions that are constants have been ruled out.
+    culprits = [each for each in conditions if not _has_parameters(system, each.size)]
+    if search(culprits, 1) == ([], True):
+        if system.explain and len(culprits) <= 16:
+            for each in list(culprits):
+                fewer = [other for other in culprits if other is not each]
+                culprits = fewer if search(fewer, 1) == ([], True) else culprits
+        system.refute(_claims(culprits))
+
+
+def _claims(conditions: Sequence[Condition]) -> list[Claim]:
+    """The claims behind some conditions, those of equations first."""
+    ordered = sorted(conditions, key=lambda each: not each.is_equation)
+    return [claim for each in ordered for claim in each.claims]
+
+
+def _has_parameters(system: System, size: Size) -> bool:
+    return not symbols_of(size) <= system.unknowns.keys()
+
+
+def _instances(system: System, conditions: Sequence[Condition]) -> list[Condition]:
+    """Conditions on unknowns alone: an equation with parameters must hold at any value of them."""
+    plain = [each for each in conditions if not _has_parameters(system, each.size)]
+    mixed = [each for each in conditions if each.is_equation and _has_parameters(system, each.size)]
+    if not mixed:
+        return plain
+    parameters = {symbol for each in mixed for symbol in symbols_of(each.size)}
+    try:
+        points = analyse(system.assumptions, sorted(parameters - system.unknowns.keys())).samples
+    except UnsatisfiableError:
+        return plain
+    return plain + [
+        each._replace(size=substitute(each.size, point)) for point in points for each in mixed
+    ]

@@ -1,0 +1,74 @@
+"""Algebra on equations of the form `size == 0`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from shapewright.dims import Expr, Size, Symbol, bounds, divide_exactly, symbols_of
+from shapewright.solver.facts import Condition
+
+# Elimination takes cubic time. Substitution has dealt with all but the rare coupled equations.
+MAX_EQUATIONS = 32
+
+
+def linear_parts(size: Expr, symbol: Symbol) -> tuple[Size, Size] | None:
+    """`(slope, rest)` with `size == slope * symbol + rest`, if neither mentions the symbol."""
+    slope: Size = 0
+    rest = {}
+    for monomial, factor in size.terms.items():
+        others = tuple(atom for atom in monomial if atom != symbol)
+        nested = (symbols_of(atom[0]) for atom in others if not isinstance(atom, Symbol))
+        if len(others) < len(monomial) - 1 or any(symbol in symbols for symbols in nested):
+            return None
+        if len(others) == len(monomial):
+            rest[monomial] = factor
+        else:
+            slope += Expr({others: factor}, 0) if others else factor
+    return slope, Expr(rest, size.constant) if rest else size.constant
+
+
+def isolate(size: Expr, symbol: Symbol) -> tuple[Size, Size] | None:
+    """`(value, remainder)`: the equation says that the symbol is `value` and `remainder` is 0."""
+    parts = linear_parts(size, symbol)
+    if parts is None:
+        return None
+    slope, rest = parts
+    if isinstance(slope, Expr):
+        # 4*T*n == 6*T is 4*n == 6, provided that T is never zero.
+        least, most = bounds(slope)
+        content = math.gcd(slope.constant, *slope.terms.values())
+        cancelled = divide_exactly(rest, slope // content)
+        if cancelled is None or least <= 0 <= most:
+            return None
+        slope, rest = content, cancelled
+    slope, rest = (slope, -rest) if slope > 0 else (-slope, rest)
+    return (rest, 0) if slope == 1 else (rest // slope, rest % slope)
+
+
+def reduce_equation(size: Expr) -> Expr | None:
+    """The equation with coprime coefficients, or None if it has no solution in integers."""
+    divisor = math.gcd(*size.terms.values())
+    if size.constant % divisor:
+        return None
+    if divisor == 1:
+        return size
+    return Expr({m: c // divisor for m, c in size.terms.items()}, size.constant // divisor)
+
+
+def eliminate(equations: Sequence[Condition]) -> list[Condition]:
+    """New equations with fewer terms, by Gaussian elimination without fractions."""
+    rows = list(equations[:MAX_EQUATIONS])
+    for index in range(len(rows)):
+        pivot = rows[index]
+        if isinstance(pivot.size, int):
+            continue
+        monomial, factor = next(iter(pivot.size.terms.items()))
+        for other, row in enumerate(rows):
+            if other != index and isinstance(row.size, Expr) and monomial in row.size.terms:
+                size = row.size * factor - pivot.size * row.size.terms[monomial]
+                if isinstance(size, Expr):
+                    size = reduce_equation(size) or size
+                claims = {id(claim): claim for claim in (*row.claims, *pivot.claims)}
+                rows[other] = Condition(size, claims=tuple(claims.values()))
+    return [row for row, old in zip(rows, equations, strict=False) if row is not old]

@@ -1,0 +1,62 @@
+"""Shapes whose rank may not be known yet."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from shapewright.dims import Size
+from shapewright.solver.facts import Claim, Conflict, Fact, Side, Unknown
+from shapewright.solver.system import System
+
+
+class Slot:
+    """The shape of one tensor. `axes` is None until the rank is known; `fact` is its reason."""
+
+    __slots__ = ("axes", "fact", "settled", "watchers")
+
+    def __init__(self) -> None:
+        self.axes: tuple[Size, ...] | None = None
+        self.fact: Fact | None = None
+        self.settled = False  # No axis mentions an unknown.
+        self.watchers: list[Any] = []
+
+    def read(self, system: System) -> tuple[Size, ...] | None:
+        """The axes. They are resolved, unless that would lose the reasons for them."""
+        if not (self.settled or system.explain or self.axes is None):
+            axes, settled = [], True
+            for axis in self.axes:
+                if type(axis) is not int:
+                    axis = system.resolve(axis)
+                    settled = settled and not system.unknowns_in(axis)
+                axes.append(axis)
+            self.axes, self.settled = tuple(axes), settled
+        return self.axes
+
+    def fill(
+        self, system: System, axes: tuple[Size, ...], site: Any, basis: Sequence[Slot] = ()
+    ) -> None:
+        """Give an empty slot its axes. `site` concluded the rank from the ranks of `basis`."""
+        self.axes = axes
+        if system.explain:
+            premises = tuple(slot.fact for slot in basis if slot.fact)
+            copied = len(premises) == 1 and any(len(s.axes or ()) == len(axes) for s in basis)
+            claim = Claim(site, "the rank", len(axes), "==", len(axes))
+            self.fact = premises[0] if copied else Fact(claim, premises)
+        if self.watchers:
+            system.wake(self)
+
+    def refute_rank(self, system: System, claim: Claim, basis: Sequence[Slot] = ()) -> None:
+        """Report that this slot's rank, on the left of the claim, does not meet it."""
+        own = (self.fact,) if self.fact else ()
+        other = tuple(slot.fact for slot in basis if slot.fact and slot is not self)
+        system.report(Conflict(claim, Side(claim.left, own), Side(claim.right, other)))
+
+
+def traceable(system: System, size: Size, site: Any, what: str, code: str = "E_CONSTRAINT") -> Size:
+    """`size`, as an unknown that remembers where it came from if reasons are being kept."""
+    if not system.explain or type(size) is Unknown:
+        return size
+    unknown = system.unknown(what)
+    system.require(Claim(site, what, unknown, "==", size, code))
+    return unknown

@@ -1,0 +1,7 @@
+"""From text, or from a Python function, to a plan."""
+
+from shapewright.language.authoring import Ops, ops
+from shapewright.language.capture import Symbol, resolve_callable
+from shapewright.language.resolving import check_file, resolve, resolve_file
+
+__all__ = ["Ops", "Symbol", "check_file", "ops", "resolve", "resolve_callable", "resolve_file"]

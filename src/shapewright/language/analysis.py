@@ -1,0 +1,135 @@
+"""Takes a config as far towards a plan as its faults allow, and collects all of those."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from shapewright.diagnostics import ShapewrightError, Source, combine
+from shapewright.language.builder import PLACEHOLDER
+from shapewright.language.contract import Contract
+from shapewright.language.grammar import Checked, check
+from shapewright.language.parsing import parse, too_deep
+from shapewright.language.session import AbandonedError, Session
+from shapewright.language.statements import Evaluator
+from shapewright.operators import Registry
+from shapewright.plan import Graph, Limits, Output, Plan, Ref, solve
+
+# Syntax, structure, arguments, dtypes, shapes. Any other code counts as that of an argument.
+_STAGES = {
+    "E_SYNTAX": 0,
+    **dict.fromkeys(("E_SCHEMA", "E_NAME", "E_BINDING", "E_CAPTURE", "E_CURRENT"), 1),
+    **dict.fromkeys(("E_OUTPUT", "E_OUTPUT_ARITY"), 1),
+    "E_DTYPE": 3,
+    **dict.fromkeys(("E_CONSTRAINT", "E_RESHAPE", "E_AMBIGUOUS", "E_UNRESOLVED"), 4),
+}
+_ARGUMENTS = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Analysis:
+    """A plan or an error, and the graph if evaluation reached the end. A library has neither."""
+
+    plan: Plan | None
+    error: ShapewrightError | None
+    graph: Graph | None = None
+
+
+def analyse(
+    source: Source,
+    given: Contract,
+    sidecar: Contract,
+    registry: Registry,
+    limits: Limits,
+    *,
+    directory: Path | None = None,
+    may_be_library: bool = False,
+) -> Analysis:
+    """Evaluate and solve a config. Its imports are looked for in `directory`.
+
+    A library is a file of macros and constants alone, for others to import.
+    """
+    path = directory / Path(source.name).name if directory else None
+    session = Session(registry, limits, path)
+    graph = None
+    try:
+        size = len(source.text.encode(errors="replace"))
+        limits.check("max_source_bytes", size, "the size of the config in bytes")
+        file = check(parse(source), registry)
+        evaluator = Evaluator(session, file, directory, given, sidecar)
+        if may_be_library and not file.has_network and _is_library(file):
+            evaluator.run_library(path or Path())
+        else:
+            evaluator.run_file()
+            ends = evaluator.ends
+            graph = session.builder.graph(ends.outputs(), ends.dtype, "python_config@1")
+            if not session.faults:
+                return Analysis(solve(graph, registry=registry, limits=limits), None, graph)
+            session.faults += _further_faults(graph, session)
+    except AbandonedError:
+        pass
+    except RecursionError:
+        session.faults.append(too_deep())
+    except ShapewrightError as fault:
+        session.faults.append(fault)
+    faults = [one for group in session.faults for one in group.errors]
+    return Analysis(None, combine(sorted(faults, key=_order)) if faults else None, graph)
+
+
+def _is_library(file: Checked) -> bool:
+    def is_definition(statement: ast.stmt) -> bool:
+        match statement:
+            case ast.Assign([ast.Name(name)], value):
+                return name.isupper() or isinstance(value, ast.Constant | ast.Tuple)
+        return isinstance(statement, ast.FunctionDef | ast.ImportFrom)
+
+    statements = file.document.statements
+    uses_input = any(
+        isinstance(node, ast.Name) and node.id == "x"
+        for statement in statements
+        if not isinstance(statement, ast.FunctionDef)
+        for node in ast.walk(statement)
+    )
+    return not uses_input and any(map(is_definition, statements))
+
+
+def _order(fault: ShapewrightError) -> tuple[int, int]:
+    return _STAGES.get(fault.code, _ARGUMENTS), fault.line or 0
+
+
+def _further_faults(graph: Graph, session: Session) -> Iterator[ShapewrightError]:
+    """What the solver finds in a graph with placeholders, less what they may have caused."""
+    placeholders = {node.id for node in graph.nodes if node.call.operator is PLACEHOLDER}
+    doubtful = placeholders | {
+        node.id for node in graph.nodes for ref in node.inputs.values() if ref.node in placeholders
+    }
+    is_whole = all(_order(fault)[0] >= _ARGUMENTS for fault in session.faults)
+    # A dead node would hide the faults of the later stages, so those get a graph without any.
+    for attempt in (*[graph] * is_whole, _without_dead_ends(graph)):
+        try:
+            solve(attempt, registry=session.registry, limits=session.builder.limits)
+        except ShapewrightError as error:
+            for fault in error.errors:
+                if fault.code in ("E_CONSTRAINT", "E_RESHAPE"):
+                    yield fault
+                elif fault.code == "E_BINDING":
+                    if is_whole and fault.node not in placeholders and "tie" not in fault.message:
+                        yield fault
+                elif (
+                    fault.code not in ("E_AMBIGUOUS", "E_UNRESOLVED") and fault.node not in doubtful
+                ):
+                    yield fault
+            if error.code == "E_BINDING":
+                continue
+        return
+
+
+def _without_dead_ends(graph: Graph) -> Graph:
+    """`graph`, with every tensor that nothing reads made an output."""
+    read = {ref for node in graph.nodes for ref in node.inputs.values()}
+    made = [Ref(None, name) for name in graph.inputs]
+    made += [Ref(node.id, node.call.outputs[0]) for node in graph.nodes]
+    spare = {f"spare_{k}": Output(ref) for k, ref in enumerate(made) if ref not in read}
+    return replace(graph, outputs={**graph.outputs, **spare})

@@ -1,0 +1,183 @@
+"""Evaluates calls of operators, macros and initialisers."""
+
+from __future__ import annotations
+
+import ast
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from shapewright.diagnostics import Expansion, Note, ShapewrightError, closest, counted, listed
+from shapewright.language.argument_fixes import with_edits
+from shapewright.language.builder import numbered
+from shapewright.language.expressions import ExpressionEvaluator
+from shapewright.language.frames import Frame, Macro, Site
+from shapewright.language.session import Session
+from shapewright.language.values import FAILED, Tensor, Value, has_failed, tensors_in
+from shapewright.tensor.init import SCHEMES
+
+
+class CallEvaluator(ExpressionEvaluator):
+    """Evaluates whole expressions. Only the body of a macro is left to a subclass."""
+
+    def __init__(self, session: Session, frame: Frame) -> None:
+        super().__init__(session, frame)
+        # How many of the enclosing loops a named macro call has already put into the ids.
+        self._loops_named = 0
+        self._sharing: list[tuple[dict[Site, str], Counter[ast.Call]]] = []
+        self._active: set[ast.FunctionDef] = set()
+
+    @abstractmethod
+    def run_macro(self, definition: ast.FunctionDef) -> Value:
+        """The result of a macro's body, whose parameters are bound in the current frame."""
+
+    def call(self, node: ast.Call) -> Value:
+        file = self.frame.file
+        positional = tuple(map(self.evaluate, node.args)) if node.args else ()
+        keywords = {each.arg or "": self.evaluate(each.value) for each in node.keywords}
+        operands = (*positional, *keywords.values())
+        meaning = None if node in file.faulty else file.meanings[node]
+        tainted = bool(self.session.faults) and has_failed(operands)
+        try:
+            if meaning == "initializer":
+                return FAILED if tainted else _initializer(node, keywords)
+            if meaning == "macro" and (macro := self._callee(node.func)) is not None:
+                return self._expand(node, macro, positional, keywords)
+            if meaning == "operator" and not self.session.importing:
+                return self._add_node(node, positional, keywords)
+        except ShapewrightError as fault:
+            if not tainted or fault.code == "E_RESOURCE":
+                self.report(fault, node)
+        if meaning == "initializer" or self.session.importing:
+            return FAILED
+        return self.builder.placeholder(tensors_in(operands), self.span(node))
+
+    def shared(self, name: ast.expr) -> Macro | None:
+        """A copy of a macro, all calls of which use the parameters of the first."""
+        macro = self._callee(name)
+        return macro and replace(macro, owners={})
+
+    def _callee(self, callee: ast.expr) -> Macro | None:
+        """The macro that is called; None if its definition or import was faulty."""
+        if isinstance(callee, ast.Call):
+            name, made = f"shared({ast.unparse(callee.args[0])})", list(self.frame.visible())[-1]
+            if name not in made.macros:
+                made.macros[name] = self.shared(callee.args[0])
+            return made.macros[name]
+        assert isinstance(callee, ast.Name)
+        for frame in self.frame.visible():
+            if callee.id in frame.macros:
+                return frame.macros[callee.id]
+        raise ShapewrightError("E_SYNTAX", f"{callee.id} is not a macro", span=self.span(callee))
+
+    def _add_node(
+        self, node: ast.Call, positional: tuple[Value, ...], keywords: dict[str, Value]
+    ) -> Value:
+        assert isinstance(node.func, ast.Name)
+        operator = self.session.registry.get(node.func.id)
+        for written, value in zip(_written(node), (*positional, *keywords.values()), strict=True):
+            if type(value) in (tuple, dict) and not isinstance(written, ast.Name | ast.Call):
+                self._refuse_tensors(written, value)
+        sites = [(owners, (node, reached[node])) for owners, reached in self._sharing]
+        try:
+            result = self.builder.call(
+                operator,
+                positional,
+                keywords,
+                self.span(node),
+                indices=self._indices() if "name" in keywords else (),
+                shares=next((owners[site] for owners, site in sites if site in owners), None),
+            )
+        except ShapewrightError as fault:
+            raise with_edits(fault, operator, node, self.span) from None
+        if sites:
+            made = next(reversed(self.builder.nodes.values()))
+            for (owners, site), (_, reached) in zip(sites, self._sharing, strict=True):
+                owners.setdefault(site, made.shares or made.id)
+                reached[node] += 1
+        return result
+
+    def _refuse_tensors(self, written: ast.expr, value: Value) -> None:
+        if tensors_in(value):
+            raise ShapewrightError(
+                "E_SYNTAX",
+                "an argument's tuple, list or dict cannot hold tensors",
+                span=self.span(written),
+                fix="pass each tensor on its own, as in concat(a, b)",
+            )
+
+    def _indices(self) -> list[int]:
+        return [index for index, _ in self.iterations[self._loops_named :]]
+
+    def _expand(
+        self, node: ast.Call, macro: Macro, positional: Sequence[Value], keywords: dict[str, Value]
+    ) -> Value:
+        definition = macro.definition
+        if definition in self._active:
+            raise ShapewrightError("E_SYNTAX", f"the macro {definition.name} calls itself")
+        number = self.session.macro_calls[definition.name]
+        self.session.macro_calls[definition.name] += not self.session.importing
+        prefix, loops_named = f"{definition.name}_{number}", self._loops_named
+        if "name" in keywords and all(each.arg != "name" for each in definition.args.args):
+            prefix = numbered(keywords.pop("name"), self._indices())
+            loops_named = len(self.iterations)
+        frame = self.frame.enter(macro, Expansion(definition.name, number, self.span(node)))
+        frame.variables |= _bind_parameters(macro, positional, keywords)
+
+        outer = self.frame, self._loops_named, self._sharing
+        self.frame, self._loops_named = frame, loops_named
+        if macro.owners is not None:
+            self._sharing = [*self._sharing, (macro.owners, Counter())]
+        self._active.add(definition)
+        try:
+            with self.builder.scope(prefix):
+                return self.run_macro(definition)
+        finally:
+            self._active.remove(definition)
+            self.frame, self._loops_named, self._sharing = outer
+
+
+def _written(call: ast.Call) -> list[ast.expr]:
+    return call.args + [keyword.value for keyword in call.keywords]
+
+
+def _initializer(call: ast.Call, keywords: Mapping[str, Value]) -> Value:
+    assert isinstance(call.func, ast.Name)
+    name = call.func.id
+    if any(type(value) is Tensor for value in keywords.values()):
+        raise ShapewrightError("E_SYNTAX", f"{name} takes constants, not tensors")
+    try:
+        return SCHEMES[name](**keywords)
+    except TypeError:
+        options = listed(SCHEMES[name].__kwdefaults__ or (), "and")
+        message = f"{name} takes {options}, not {listed(keywords, 'and')}"
+        raise ShapewrightError("E_INITIALIZATION", message) from None
+
+
+def _bind_parameters(
+    macro: Macro, positional: Sequence[Value], keywords: Mapping[str, Value]
+) -> dict[str, Value]:
+    definition = macro.definition
+    names = [parameter.arg for parameter in definition.args.args]
+
+    def fault(problem: str, fix: str | None = None) -> ShapewrightError:
+        defined = Note("defined here", macro.home.file.document.span(definition))
+        return ShapewrightError(
+            "E_ARGUMENT", f"{definition.name} {problem}", notes=[defined], fix=fix
+        )
+
+    if len(positional) > len(names):
+        raise fault(f"takes {counted(len(names), 'argument')}, not {len(positional)}")
+    values = dict(zip(names, positional, strict=False))
+    for name, value in keywords.items():
+        if name not in names:
+            near = closest(name, names)
+            raise fault(f"has no parameter {name}", near and f"did you mean {near}?")
+        if name in values:
+            raise fault(f"is given {name} twice: by position and by name")
+        values[name] = value
+    values = macro.defaults | values
+    if missing := [name for name in names if name not in values]:
+        raise fault(f"needs {listed(missing, 'and')}")
+    return values

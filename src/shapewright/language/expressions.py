@@ -1,0 +1,245 @@
+"""Evaluates the expressions of a config. A fault is recorded, and evaluation goes on."""
+
+from __future__ import annotations
+
+import ast
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
+from typing import Any, ClassVar
+
+from shapewright.diagnostics import ShapewrightError, Span
+from shapewright.dims import Expr, Size
+from shapewright.language import arithmetic, spelling, tensor_syntax
+from shapewright.language.frames import Frame
+from shapewright.language.parsing import Located
+from shapewright.language.session import Session
+from shapewright.language.values import (
+    FAILED,
+    Tensor,
+    Value,
+    describe,
+    has_failed,
+    parts,
+    tensors_in,
+)
+
+
+class ExpressionEvaluator(ABC):
+    """Evaluates everything but calls, which can lead back to statements."""
+
+    def __init__(self, session: Session, frame: Frame) -> None:
+        self.session = session
+        self.builder = session.builder
+        self.frame = frame
+        self.iterations: tuple[tuple[int, int], ...] = ()
+        # Gives a meaning to names that are not variables, while a shape is being read.
+        self.size_named: Callable[[str], Size | None] | None = None
+
+    @abstractmethod
+    def call(self, node: ast.Call) -> Value:
+        """The result of a call."""
+
+    def span(self, node: Located) -> Span:
+        """Where `node` is written, and in which iteration and macro call we are."""
+        return self.frame.file.document.span(node, self.iterations, self.frame.expansion)
+
+    def report(self, fault: ShapewrightError, node: Located) -> Value:
+        """Record a fault of `node`, and return the value that it has instead."""
+        self.session.report(fault.at(self.span(node)))
+        return FAILED
+
+    def evaluate(self, node: ast.expr) -> Value:
+        """The value of `node`."""
+        self.session.spend(1)
+        if type(node) is ast.Call:
+            return self.call(node)
+        if node in self.frame.file.faulty:
+            return FAILED
+        try:
+            return self._RULES[type(node)](self, node)
+        except ShapewrightError as fault:
+            return self.report(fault, node)
+
+    def holds(self, node: ast.expr) -> bool | None:
+        """Whether a condition is true; None if it is faulty."""
+        verdict = self._truth(self.evaluate(node), node)
+        return None if verdict is FAILED else bool(verdict)
+
+    def settled(self, value: Value) -> Value:
+        """`value`, with each size in it replaced by what the nodes so far make it."""
+        if type(value) is tuple:
+            return tuple(map(self.settled, value))
+        return self.session.sizes.settle(value) if isinstance(value, Expr) else value
+
+    def lookup(self, name: str) -> Value:
+        """The value of a variable. Raises `KeyError` if there is none."""
+        for frame in self.frame.visible():
+            if name in frame.variables:
+                return frame.variables[name]
+        if self.size_named is not None and (size := self.size_named(name)) is not None:
+            return size
+        raise KeyError(name)
+
+    def axes(self, node: ast.Attribute, tensor: Value, axes: range | tuple[int]) -> Value:
+        """Some sizes of the `tensor` whose shape `node` reads."""
+        if has_failed(tensor):
+            return (FAILED,) * len(axes)
+        if type(tensor) is not Tensor:
+            raise ShapewrightError("E_SYNTAX", f"{describe(tensor)} has no shape")
+        name = node.value.id if isinstance(node.value, ast.Name) else tensor.ref.node
+        span = self.span(node)
+        return tuple(
+            self.session.sizes.size(tensor.ref, k, f"{name}.shape[{k}]", span) for k in axes
+        )
+
+    def _apply(self, node: ast.expr, alias: str, *positional: Value, **keywords: Value) -> Tensor:
+        operator = self.session.registry.get(alias)
+        result = self.builder.call(operator, positional, keywords, self.span(node))
+        assert isinstance(result, Tensor)
+        return result
+
+    def _truth(self, value: Value, node: ast.expr) -> Value:
+        try:
+            return FAILED if has_failed(value) else arithmetic.truth(self.settled(value))
+        except ShapewrightError as fault:
+            return self.report(fault, node)
+
+    def _name(self, node: ast.Name) -> Value:
+        if node.id in self.frame.variables:
+            return self.frame.variables[node.id]
+        try:
+            return self.lookup(node.id)
+        except KeyError:
+            frames = list(self.frame.visible())
+        if self.session.importing and not node.id.isupper():
+            return FAILED  # Perhaps a tensor of the imported file's own network.
+        if node.id in self.session.registry or any(node.id in each.macros for each in frames):
+            raise spelling.uncalled("E_NAME", node.id, self.span(node))
+        variables = [name for each in frames for name in each.variables]
+        raise spelling.undefined_name(node.id, self.span(node), variables)
+
+    def _constant(self, node: ast.Constant) -> Value:
+        return node.value
+
+    def _sequence(self, node: ast.Tuple | ast.List) -> Value:
+        return self._weighed(tuple(map(self.evaluate, node.elts)))
+
+    def _mapping(self, node: ast.Dict) -> Value:
+        keys = [key.value for key in node.keys if isinstance(key, ast.Constant)]
+        return self._weighed(dict(zip(keys, map(self.evaluate, node.values), strict=True)))
+
+    def _weighed(self, value: Value) -> Value:
+        self.session.spend(len(parts(value)) - 1)
+        return arithmetic.bounded(value)
+
+    def _binary(self, node: ast.BinOp) -> Value:
+        left, right = self.evaluate(node.left), self.evaluate(node.right)
+        return self._combine(node, node.op, left, right)
+
+    def _combine(self, node: ast.expr, operation: ast.operator, left: Value, right: Value) -> Value:
+        if left is FAILED or right is FAILED:
+            return FAILED
+        if type(left) is Tensor or type(right) is Tensor:
+            if isinstance(operation, ast.Div):
+                right = self.settled(right)
+            return tensor_syntax.combine(partial(self._apply, node), operation, left, right)
+        if not arithmetic.is_defined(operation, left, right):
+            left, right = self.settled(left), self.settled(right)
+        return self._weighed(arithmetic.calculate(operation, left, right))
+
+    def _unary(self, node: ast.UnaryOp) -> Value:
+        operand = self.evaluate(node.operand)
+        if isinstance(node.op, ast.Not):
+            verdict = self._truth(operand, node.operand)
+            return verdict if verdict is FAILED else not verdict
+        if operand is not FAILED and type(operand) not in (int, float, Expr, Tensor):
+            raise ShapewrightError("E_SYNTAX", f"{describe(operand)} cannot have a sign")
+        if isinstance(node.op, ast.UAdd):
+            return operand
+        return self._combine(node, ast.Mult(), operand, -1)
+
+    def _comparison(self, node: ast.Compare) -> Value:
+        left = self.evaluate(node.left)
+        for operation, comparator in zip(node.ops, node.comparators, strict=True):
+            right = self.evaluate(comparator)
+            self.session.spend(len(parts((left, right))))
+            if has_failed((left, right)):
+                return FAILED
+            if not arithmetic.compare(operation, self.settled(left), self.settled(right)):
+                return False
+            left = right
+        return True
+
+    def _logical(self, node: ast.BoolOp) -> Value:
+        for operand in node.values[:-1]:
+            value = self.evaluate(operand)
+            verdict = self._truth(value, operand)
+            if verdict is FAILED:
+                return FAILED
+            if verdict == isinstance(node.op, ast.Or):
+                return value
+        return self.evaluate(node.values[-1])
+
+    def _conditional(self, node: ast.IfExp) -> Value:
+        verdict = self.holds(node.test)
+        return FAILED if verdict is None else self.evaluate(node.body if verdict else node.orelse)
+
+    def _shape(self, node: ast.Attribute) -> Value:
+        return self._whole_shape(node, self.evaluate(node.value))
+
+    def _whole_shape(self, node: ast.Attribute, tensor: Value) -> Value:
+        if has_failed(tensor):
+            return FAILED
+        rank = self.session.sizes.rank(tensor.ref) if type(tensor) is Tensor else 0
+        return self.axes(node, tensor, range(rank))
+
+    def _slice(self, node: ast.Slice) -> Value:
+        ends = [end and self.evaluate(end) for end in (node.lower, node.upper, node.step)]
+        if has_failed(tuple(ends)):
+            return FAILED
+        for end in ends:
+            if end is not None and type(end) not in (int, Expr):
+                raise ShapewrightError("E_ARGUMENT", f"a slice takes integers, not {describe(end)}")
+        return slice(*ends)
+
+    def _subscript(self, node: ast.Subscript) -> Value:
+        if isinstance(node.value, ast.Attribute) and node.value not in self.frame.file.faulty:
+            tensor, index = self.evaluate(node.value.value), self.evaluate(node.slice)
+            if type(index) is int:  # One size can be named before the rank is known.
+                return self.axes(node.value, tensor, (index,))[0]
+            value = self._whole_shape(node.value, tensor)
+        else:
+            value, index = self.evaluate(node.value), self.evaluate(node.slice)
+        if value is FAILED or has_failed(index):
+            return FAILED
+        if type(value) is Tensor:
+            if value.failed:
+                return value
+            indices = index if type(index) is tuple else (index,)
+            return tensor_syntax.index(partial(self._apply, node), value, indices)
+        if type(value) not in (tuple, dict) or tensors_in(index):
+            raise ShapewrightError("E_SYNTAX", f"{describe(value)} cannot be indexed like this")
+        try:
+            return self._weighed(value[self.settled(index)])
+        except ShapewrightError:
+            raise
+        except (LookupError, TypeError, ValueError):
+            message = f"{describe(value)} has no item {self.span(node.slice).text}"
+            raise ShapewrightError("E_ARGUMENT", message) from None
+
+    _RULES: ClassVar[dict[type[ast.expr], Callable[[Any, Any], Value]]] = {
+        ast.Attribute: _shape,
+        ast.BinOp: _binary,
+        ast.BoolOp: _logical,
+        ast.Compare: _comparison,
+        ast.Constant: _constant,
+        ast.Dict: _mapping,
+        ast.IfExp: _conditional,
+        ast.List: _sequence,
+        ast.Name: _name,
+        ast.Slice: _slice,
+        ast.Subscript: _subscript,
+        ast.Tuple: _sequence,
+        ast.UnaryOp: _unary,
+    }

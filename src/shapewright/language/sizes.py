@@ -1,0 +1,81 @@
+"""Tells a config the sizes that its earlier lines have fixed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Reversible
+from itertools import islice
+from typing import TypeVar
+
+from shapewright.diagnostics import ShapewrightError, Span
+from shapewright.dims import Expr, Size, Symbol, substitute, symbols_of
+from shapewright.language.builder import GraphBuilder
+from shapewright.plan import Forecast, Measure, Ref, Stated
+
+Item = TypeVar("Item")
+
+
+class SizesSoFar:
+    """Solves the unfinished graph, but only once a config asks about a size."""
+
+    def __init__(self, builder: GraphBuilder) -> None:
+        self._builder = builder
+        self._forecast: Forecast | None = None
+        self._told = (0, 0, 0)
+        self._symbols: dict[tuple[Ref, int], Symbol] = {}
+
+    def size(self, ref: Ref, axis: int, label: str, span: Span) -> Size:
+        """The size of an axis or, until that is known, a symbol that messages call `label`."""
+        if (known := self._extent(ref, axis)) is not None:
+            return known
+        if (ref, axis) not in self._symbols:
+            symbol = self._symbols[ref, axis] = Symbol(f"{label}#{len(self._symbols)}")
+            self._builder.measures[symbol] = Measure(ref, axis, span)
+        return self._symbols[ref, axis].expr
+
+    def settle(self, size: Expr) -> Size:
+        """`size`, without those of its symbols that have become known since they were made."""
+        values: dict[Symbol, Size] = {}
+        for symbol in symbols_of(size) & self._builder.measures.keys():
+            ref, axis, _ = self._builder.measures[symbol]
+            if (known := self._extent(ref, axis)) is not None:
+                values[symbol] = known
+        return substitute(size, values)
+
+    def rank(self, ref: Ref) -> int:
+        """The number of axes of a tensor."""
+        if (shape := self._shape(ref)) is None:
+            raise ShapewrightError(
+                "E_AMBIGUOUS",
+                "the lines before this do not fix the tensor's rank",
+                fix="ask for one size, as in h.shape[-1], or state the shape, as in h: [B, T, ...]",
+            )
+        return len(shape)
+
+    def _extent(self, ref: Ref, axis: int) -> Size | None:
+        if (shape := self._shape(ref)) is None:
+            return None
+        if not -len(shape) <= axis < len(shape):
+            message = f"a tensor of rank {len(shape)} has no axis {axis}"
+            raise ShapewrightError("E_CONSTRAINT", message)
+        return shape[axis]
+
+    def _shape(self, ref: Ref) -> Stated | None:
+        builder = self._builder
+        if self._forecast is None:
+            self._forecast = Forecast(builder.inputs)
+        counts = len(builder.measures), len(builder.nodes), len(builder.annotations)
+        measures, nodes, annotations = (
+            now - told for now, told in zip(counts, self._told, strict=True)
+        )
+        self._told = counts
+        for symbol, measure in _last(builder.measures.items(), measures):
+            self._forecast.measure(symbol, measure)
+        for node in _last(builder.nodes.values(), nodes):
+            self._forecast.add(node)
+        for annotation in _last(builder.annotations, annotations):
+            self._forecast.annotate(annotation)
+        return self._forecast.shape(ref)
+
+
+def _last(items: Reversible[Item], count: int) -> Iterator[Item]:
+    return reversed(list(islice(reversed(items), count)))

@@ -1,0 +1,316 @@
+"""Evaluates the statements of a config: assignments, loops, conditions, macros and imports."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from shapewright.diagnostics import Note, ShapewrightError, closest, counted
+from shapewright.dims import Expr
+from shapewright.language import imports
+from shapewright.language.arithmetic import not_fixed
+from shapewright.language.calls import CallEvaluator
+from shapewright.language.contract import Contract
+from shapewright.language.ends import Ends
+from shapewright.language.frames import Frame, Macro
+from shapewright.language.grammar import Checked, check, without_docstring
+from shapewright.language.parsing import parse
+from shapewright.language.session import AbandonedError, Session
+from shapewright.language.values import FAILED, Tensor, Value, describe, has_failed, tensors_in
+from shapewright.plan import Annotation
+
+
+class _Returned(NamedTuple):
+    value: Value
+
+
+class Evaluator(CallEvaluator):
+    """Evaluates one file, and the macros that it calls."""
+
+    def __init__(
+        self,
+        session: Session,
+        file: Checked,
+        directory: Path | None,
+        given: Contract,
+        sidecar: Contract,
+    ) -> None:
+        super().__init__(session, Frame(file))
+        self.directory = directory
+        self.ends = Ends(self, given, sidecar)
+        session.faults += file.faults
+
+    def run_file(self) -> None:
+        """Evaluate every statement of a config."""
+        file = self.frame.file
+        if "input" not in file.meanings.values():
+            self.ends.use_contract_inputs()
+        self._run(without_docstring(file.document.statements))
+
+    def run_library(self, path: Path) -> None:
+        """Evaluate the macros and constants of a file, but not its network."""
+        self.session.importing.append(path)
+        try:
+            self._run(without_docstring(self.frame.file.document.statements))
+        finally:
+            self.session.importing.pop()
+
+    def run_macro(self, definition: ast.FunctionDef) -> Value:
+        constants = list(self.frame.visible())[-1].constants
+        for parameter in definition.args.args:
+            if parameter.arg in constants and parameter.arg.isupper():
+                self.report(self._rebound(parameter.arg, constants[parameter.arg]), parameter)
+            self._annotate(self.frame.variables[parameter.arg], parameter.annotation)
+        returned = self._run(without_docstring(definition.body))
+        result = self.builder.current if returned is None else returned.value
+        self._annotate(result, definition.returns)
+        return result
+
+    def _run(self, body: Iterable[ast.stmt]) -> _Returned | None:
+        for statement in body:
+            if statement in self.frame.file.faulty:
+                self._skip(statement)
+            elif not (self.session.importing and self._builds_network(statement)):
+                try:
+                    returned = self._execute(statement)
+                except ShapewrightError as fault:
+                    self.report(fault, statement)
+                    self._skip(statement)
+                else:
+                    if returned is not None:
+                        return returned
+        return None
+
+    def _execute(self, node: ast.stmt) -> _Returned | None:
+        file = self.frame.file
+        match node:
+            case ast.Expr(ast.Call() as call) if file.meanings.get(call) == "operator":
+                self.evaluate(call)
+            case ast.Expr(value):
+                self._expression_statement(value)
+            case ast.Assign([ast.Name(name)], ast.Call() as call) if file.calls(call, "shared"):
+                self.frame.macros[name] = self.shared(call.args[0])
+            case ast.Assign([ast.Tuple(names) | ast.List(names)], ast.Attribute() as shape):
+                self._unpack_shape(names, shape)
+            case ast.Assign([target], value):
+                self._assign(target, self.evaluate(value), node)
+            case ast.AnnAssign(ast.Name() as target, annotation, value):
+                result = self.evaluate(value or target)
+                if value is not None:
+                    self._assign(target, result, node)
+                self._annotate(result, annotation)
+            case ast.For():
+                return self._loop(node)
+            case ast.If(test, body, orelse):
+                if (verdict := self.holds(test)) is not None:
+                    return self._run(body if verdict else orelse)
+                self._skip(node)
+            case ast.FunctionDef():
+                self._define(node)
+            case ast.Return(value):
+                return _Returned(self.evaluate(value) if value else self.builder.current)
+            case ast.ImportFrom():
+                self._import(node)
+        return None
+
+    def _expression_statement(self, node: ast.expr) -> None:
+        meaning = self.frame.file.meanings.get(node) if isinstance(node, ast.Call) else None
+        match node, meaning:
+            case ast.Call() as call, "input":
+                self.ends.declare_inputs(call)
+            case ast.Call() as call, "output":
+                self.ends.declare_outputs(call)
+            case ast.Call(_, [ast.Name(name) as macro]), "shared":
+                self.frame.macros[name] = self.shared(macro)
+            case _:
+                value = self.evaluate(node)
+                if not isinstance(node, ast.Call) and value is not FAILED and not tensors_in(value):
+                    raise ShapewrightError("E_SYNTAX", "this line has no effect")
+
+    def _skip(self, statement: ast.stmt) -> None:
+        """Pass over a faulty statement so that later ones report nothing because of it."""
+        match statement:
+            case ast.FunctionDef(name):
+                self.frame.macros[name] = None
+            case ast.Import(names) | ast.ImportFrom(_, names):
+                for alias in names:
+                    self.frame.macros[alias.asname or alias.name] = None
+                    self.frame.variables[alias.asname or alias.name] = FAILED
+            case _:
+                for node in ast.walk(statement):
+                    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                        self.frame.variables[node.id] = FAILED
+                        self.frame.macros.setdefault(node.id, None)
+                if self.session.importing:
+                    return
+                if not self.builder.inputs and self.frame.file.calls(
+                    getattr(statement, "value", None), "input"
+                ):
+                    raise AbandonedError
+                self.builder.placeholder((), self.span(statement))
+
+    def _annotate(self, value: Value, annotation: ast.expr | None) -> None:
+        if annotation is not None and annotation not in self.frame.file.faulty:
+            try:
+                self.ends.annotate(value, annotation)
+            except ShapewrightError as fault:
+                self.report(fault, annotation)
+
+    def _assign(self, target: ast.expr, value: Value, statement: ast.stmt) -> None:
+        for name, part in _unpack(target, value):
+            self._bind(name, part, statement)
+            if name.isupper() and not tensors_in(part) and part is not FAILED:
+                self.frame.constants[name] = statement
+
+    def _bind(self, name: str, value: Value, statement: ast.stmt) -> None:
+        if name.isupper():
+            frames = list(self.frame.visible())
+            if first := frames[0].constants.get(name) or frames[-1].constants.get(name):
+                self.report(self._rebound(name, first), statement)
+                return
+        self.frame.variables[name] = value
+        tensor = value[0] if type(value) is tuple and value else value
+        if type(tensor) is Tensor and tensor.ref.node is not None:
+            self.builder.variables.setdefault(tensor.ref, name)
+
+    def _rebound(self, name: str, first: ast.AST) -> ShapewrightError:
+        assert isinstance(first, ast.stmt | ast.expr)
+        return ShapewrightError(
+            "E_BINDING",
+            f"the constant {name} is set twice",
+            notes=[Note("first set here", self.frame.file.document.span(first))],
+            fix="a lower-case name can be set again",
+        )
+
+    def _unpack_shape(self, names: Sequence[ast.expr], node: ast.Attribute) -> None:
+        """`b, t, d = h.shape` states the rank, so it need not be known yet."""
+        tensor: Value = FAILED if node in self.frame.file.faulty else self.evaluate(node.value)
+        sizes = self.axes(node, tensor, range(len(names)))
+        if not has_failed(tensor):
+            shape = (None,) * len(names)
+            self.builder.annotations.append(Annotation(tensor.ref, shape, None, self.span(node)))
+        self.frame.variables.update(_unpack(ast.Tuple(list(names)), sizes))
+
+    def _loop(self, node: ast.For) -> _Returned | None:
+        items = self._items(node.iter)
+        if items is None:
+            self._skip(node)
+            return None
+        outer = self.iterations
+        try:
+            for index, item in enumerate(items):
+                self.iterations = (*outer, (index, len(items)))
+                faults = len(self.session.faults)
+                for name, part in _unpack(node.target, item):
+                    self._bind(name, part, node)
+                returned = self._run(node.body)
+                if returned is not None:
+                    return returned
+                if len(self.session.faults) > faults and index + 1 < len(items):
+                    self._skip(node)  # The remaining rounds would say the same again.
+                    break
+        finally:
+            self.iterations = outer
+            for name, _ in _unpack(node.target, FAILED):
+                self.frame.variables.pop(name, None)
+        return None
+
+    def _items(self, node: ast.expr) -> Sequence[Value] | None:
+        items: Sequence[Value]
+        if isinstance(node, ast.Call) and self.frame.file.calls(node, "range"):
+            bounds = self.settled(tuple(map(self.evaluate, node.args)))
+            if has_failed(bounds):
+                return None
+            items = self._range(node, bounds)
+        elif type(value := self.evaluate(node)) is tuple:
+            items = value
+        elif has_failed(value):
+            return None
+        else:
+            message = f"a loop runs over range(count) or a tuple, not over {describe(value)}"
+            raise ShapewrightError("E_SYNTAX", message, span=self.span(node))
+        self.session.spend(len(items[: self.builder.limits.max_steps + 1]))
+        return items
+
+    def _range(self, node: ast.Call, bounds: tuple[Value, ...]) -> range:
+        for bound, written in zip(bounds, node.args, strict=True):
+            if isinstance(bound, Expr):
+                raise not_fixed(bound).at(self.span(written))
+            if type(bound) is not int:
+                message = f"range takes integers, not {describe(bound)}"
+                raise ShapewrightError("E_SYNTAX", message, span=self.span(written))
+        match node.args, bounds:
+            case [ast.Name(name)], (0,) if not name.isupper():
+                pass
+            case ([ast.Constant() | ast.UnaryOp() | ast.Name()], (count,)) if count < 1:
+                message = f"the count of a loop is positive, not {count}"
+                raise ShapewrightError("E_SYNTAX", message, span=self.span(node))
+            case _, (_, _, 0):
+                raise ShapewrightError("E_ARGUMENT", "the step cannot be 0", span=self.span(node))
+        return range(*bounds)
+
+    def _define(self, node: ast.FunctionDef) -> None:
+        names = [parameter.arg for parameter in node.args.args]
+        values = list(map(self.evaluate, node.args.defaults))
+        defaults = dict(zip(names[len(names) - len(values) :], values, strict=True))
+        macro = Macro(node, self.frame, defaults, {} if node.decorator_list else None)
+        self._add_macro(node.name, macro)
+
+    def _add_macro(self, name: str, macro: Macro | None) -> None:
+        if (first := self.frame.macros.get(name)) not in (None, macro):
+            assert first is not None
+            defined = Note("first defined here", first.home.file.document.span(first.definition))
+            raise ShapewrightError("E_NAME", f"the macro {name} is defined twice", notes=[defined])
+        self.frame.macros[name] = macro
+
+    def _builds_network(self, node: ast.stmt) -> bool:
+        """Whether an imported file has `node` only for the sake of its own network."""
+        if self.frame.expansion is not None or not isinstance(node, ast.Expr):
+            return False
+        return not self.frame.file.calls(node.value, "shared")
+
+    def _import(self, node: ast.ImportFrom) -> None:
+        path = imports.locate(node, self.directory)
+        library = self._library(path)
+        for alias in node.names:
+            name, local = alias.name, alias.asname or alias.name
+            if name in library.macros:
+                self._add_macro(local, library.macros[name])
+            if name in library.variables and (
+                library.variables[name] is not FAILED or self.session.faults
+            ):
+                self._assign(ast.Name(local), library.variables[name], node)
+            elif name not in library.macros:
+                near = closest(name, [*library.macros, *library.variables])
+                message = f"{path} defines no macro or constant {name}"
+                fix = near and f"did you mean {near}?"
+                raise ShapewrightError("E_NAME", message, span=self.span(alias), fix=fix)
+
+    def _library(self, path: Path) -> Frame:
+        session, key = self.session, path.resolve()
+        chain = [*session.root, *session.importing]
+        if key in chain:
+            cycle = " -> ".join(each.name for each in [*chain[chain.index(key) :], key])
+            raise ShapewrightError("E_SYNTAX", f"these files import each other: {cycle}")
+        if key not in session.imported:
+            file = check(parse(imports.read_config(path, self.builder.limits)), session.registry)
+            library = Evaluator(session, file, path.parent, Contract(), Contract())
+            library.run_library(key)
+            session.imported[key] = library.frame
+        return session.imported[key]
+
+
+def _unpack(target: ast.expr, value: Value) -> list[tuple[str, Value]]:
+    """The names that `target` binds, each with its part of `value`."""
+    if isinstance(target, ast.Name):
+        return [(target.id, value)] if target.id != "_" else []
+    assert isinstance(target, ast.Tuple | ast.List)
+    count = len(target.elts)
+    if type(value) is not tuple and has_failed(value):
+        value = (value,) * count
+    if type(value) is not tuple or len(value) != count:
+        message = f"{counted(count, 'name')} cannot unpack {describe(value)}"
+        raise ShapewrightError("E_OUTPUT_ARITY", message)
+    return [pair for each in zip(target.elts, value, strict=True) for pair in _unpack(*each)]

@@ -1,0 +1,73 @@
+"""Arithmetic on tensors and slices of them, as calls of operators."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+
+from shapewright.diagnostics import ShapewrightError
+from shapewright.dims import Expr
+from shapewright.language.arithmetic import BINARY, calculate, is_number, not_fixed
+from shapewright.language.values import Tensor, Value, describe
+
+# Adds a node: `apply("scale", h, 0.5)`.
+Apply = Callable[..., Tensor]
+
+_ELEMENTWISE = {"+": "add", "-": "sub", "*": "mul", "/": "div"}
+_WHOLE = slice(None)
+
+
+def combine(apply: Apply, operation: ast.operator, left: Value, right: Value) -> Tensor:
+    """`left` and `right`, of which at least one is a tensor, joined by `operation`."""
+    sign, _ = BINARY[type(operation)]
+    if sign not in _ELEMENTWISE:
+        fix = "call pow(h, exponent)" if sign == "**" else "tensors take + - * /"
+        raise ShapewrightError("E_SYNTAX", f"{sign} does not apply to a tensor", fix=fix)
+    if type(left) is type(right):
+        return apply(_ELEMENTWISE[sign], left, right)
+    tensor, number = (left, right) if type(left) is Tensor else (right, left)
+    if isinstance(number, Expr) and sign == "/":
+        raise not_fixed(number)
+    if not is_number(number) and not isinstance(number, Expr):
+        message = f"cannot apply {sign} to {describe(left)} and {describe(right)}"
+        raise ShapewrightError("E_ARGUMENT", message)
+    match sign, tensor is left:
+        case "+", _:
+            return apply("shift", tensor, number)
+        case "*", _:
+            return apply("scale", tensor, number)
+        case "-", True:
+            return apply("shift", tensor, -number)
+        case "-", False:
+            return apply("shift", apply("scale", tensor, -1), number)
+        case "/", True:
+            return apply("scale", tensor, calculate(operation, 1, number))
+    return apply("scale", apply("pow", tensor, -1), number)
+
+
+def index(apply: Apply, tensor: Tensor, indices: tuple[Value, ...]) -> Tensor:
+    """`tensor[indices]`: a node for each axis that is cut, and for each that is picked from."""
+    if (ellipses := sum(item is ... for item in indices)) > 1:
+        raise ShapewrightError("E_SYNTAX", "an index can have only one ...")
+    split = indices.index(...) if ellipses else len(indices)
+    # Picking removes an axis, so each side is taken from its inner end: no later axis moves.
+    leading = reversed(list(enumerate(indices[:split])))
+    trailing = [(axis - len(indices), indices[axis]) for axis in range(split + 1, len(indices))]
+    result = tensor
+    for axis, item in (*trailing, *leading):
+        if item == _WHOLE:
+            continue
+        if axis == 0:
+            raise ShapewrightError(
+                "E_SYNTAX", "the first axis is the batch", fix="keep it whole, as in h[:, 0]"
+            )
+        if isinstance(item, slice):
+            given = {"start": item.start, "stop": item.stop, "step": item.step}
+            bounds = {name: value for name, value in given.items() if value is not None}
+            result = apply("slice", result, dim=axis, **bounds)
+        elif type(item) in (int, Expr):
+            result = apply("select", result, dim=axis, index=item)
+        else:
+            message = f"a tensor is indexed by integers and slices, not by {describe(item)}"
+            raise ShapewrightError("E_SYNTAX", message)
+    return apply("identity", tensor) if result is tensor else result

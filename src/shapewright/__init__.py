@@ -27,7 +27,7 @@ _EXPORTS = {
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 _ALIASES = {"HNDLError": "ShapewrightError", "ResolvedPlan": "Plan"}
-_MODULES = ("relations", "testing", "torch", "zoo")
+_MODULES = ("relations", "testing", "torch", "uir", "zoo")
 
 
 def __getattr__(name: str) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from functools import cache
 
 from shapewright.ir import build
@@ -38,8 +38,10 @@ def check_expansion(roots: Sequence[Node], limits: Limits) -> None:
         inlined_size(roots)
 
 
-def inline(roots: Sequence[Node]) -> dict[Node, Node]:
-    """Map each node under `roots`, outside bodies, to its equivalent without calls."""
+def inline(
+    roots: Sequence[Node], opaque: Callable[[Node], bool] = lambda node: False
+) -> dict[Node, Node]:
+    """Map each node under `roots`, outside bodies, to one without calls. `opaque` ones stay."""
 
     @cache
     def nodes_of(body: Node) -> list[Node]:
@@ -48,6 +50,9 @@ def inline(roots: Sequence[Node]) -> dict[Node, Node]:
     def copy(nodes: list[Node], arguments: tuple[Node, ...] | None) -> _Copying:
         copies: dict[Node, Node] = {}
         for node in nodes:
+            if opaque(node):
+                copies[node] = node
+                continue
             operands = tuple(copies[operand] for operand in caller_operands(node))
             if node.op is Op.CALL:
                 copies[node] = yield node.operands[0], operands

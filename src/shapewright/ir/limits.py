@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from shapewright.ir.errors import InvalidProgramError
+from shapewright.ir.nodes import Node
 
 MAX_RANK = 64
 MAX_NESTING = 64
@@ -23,13 +24,14 @@ class Limits:
     nodes: int = 2_000_000
     """The graph's size once calls are inlined and gradients are expanded."""
 
-    def check(self, name: str, needed: int, what: str) -> None:
+    def check(self, name: str, needed: int, what: str, culprit: Node | None = None) -> None:
         """Refuse if `needed` is above the limit called `name`."""
         allowed = getattr(self, name)
         if needed > allowed:
             raise InvalidProgramError(
                 "E_RESOURCE",
                 f"{what} needs {needed:,} and the limit {name} is {allowed:,}",
+                culprit,
                 fix=f"raise it with Limits({name}=...) or --max-{name.replace('_', '-')}",
             )
 

@@ -117,6 +117,9 @@ class Op(Enum):
     ERFF = "erff"
     COMPOSITE = "composite"  # operands; name, and the composite's own attributes
 
+    def __str__(self) -> str:
+        return self.value
+
 
 ACCURATE_MATH = frozenset(
     {Op.SQRTF, Op.EXPF, Op.EXPM1F, Op.LOGF, Op.LOG1PF, Op.SINF, Op.COSF, Op.TANHF, Op.ERFF}
@@ -128,6 +131,8 @@ ELEMENTWISE = (
 )
 MEMORY = frozenset({Op.BUFFER, Op.ALLOC, Op.VIEW, Op.AFTER})
 EFFECTS = frozenset({Op.STORE, Op.MMA, Op.END})
+EXTENDED_OPS = frozenset(list(Op)[list(Op).index(Op.INPUT) :])
+PUBLISHED_DTYPES = frozenset({DType.BOOL, DType.I8, DType.I32, DType.F32})
 
 
 class Interval(NamedTuple):

@@ -42,24 +42,23 @@ def describe(node: Node) -> str:
     return f"memory of {text}" if node.op in MEMORY else text
 
 
-def require_values(op: Op, *operands: Node) -> None:
+def require_values(op: Op | str, *operands: Node) -> None:
     """Refuse memory and void."""
     for operand in operands:
         if operand.op in MEMORY or operand.dtype is DType.VOID:
             raise type_error(
-                f"{op.value} takes values, not {describe(operand)}",
+                f"{op} takes values, not {describe(operand)}",
                 "read it with load first" if operand.op in MEMORY else None,
             )
 
 
-def require_alike(op: Op, first: Node, *others: Node) -> None:
+def require_alike(op: Op | str, first: Node, *others: Node) -> None:
     """Refuse anything but values of one dtype and shape."""
     require_values(op, first, *others)
     for other in others:
         if other.dtype is not first.dtype or other.shape != first.shape:
             raise type_error(
-                f"{op.value} needs one dtype and shape,"
-                f" not {describe(first)} and {describe(other)}",
+                f"{op} needs one dtype and shape, not {describe(first)} and {describe(other)}",
                 "nothing converts or broadcasts by itself: use "
                 + ("expand" if other.dtype is first.dtype else "cast"),
             )

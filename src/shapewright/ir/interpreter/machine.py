@@ -46,6 +46,7 @@ class _Machine:
         self.values = values
         self.open_blocks: list[list[_Step]] = [[]]
         self.provided: list[set[Node]] = [set()]
+        self.in_use: set[Node] = set()
         self.last_use: dict[Node, int] = {}
         """The last outermost step that needs each value, after which its array is dropped."""
 
@@ -65,9 +66,11 @@ class _Machine:
             self.add(partial(action, node), inputs, depth)
 
     def add(self, step: _Step, inputs: Iterable[Node], depth: int = -1) -> None:
-        for node in inputs:
-            self.last_use[node] = len(self.open_blocks[0])
         self.open_blocks[depth].append(step)
+        self.in_use.update(inputs)
+        if len(self.open_blocks) == 1:
+            self.last_use.update(dict.fromkeys(self.in_use, len(self.open_blocks[0]) - 1))
+            self.in_use.clear()
 
     def plan_block(self, block: Block) -> None:
         for item in block:

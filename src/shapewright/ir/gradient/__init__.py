@@ -1,0 +1,5 @@
+"""Reverse-mode differentiation, from nodes to nodes."""
+
+from shapewright.ir.gradient.reverse import gradients
+
+__all__ = ["gradients"]

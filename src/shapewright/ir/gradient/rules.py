@@ -1,0 +1,189 @@
+"""The share that each op sends to an operand. The order of the arithmetic fixes the bits."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from shapewright.dims import Size
+from shapewright.ir import build
+from shapewright.ir.errors import InvalidProgramError
+from shapewright.ir.formulas import Term, where
+from shapewright.ir.nodes import DType, Node, Op, Shape
+from shapewright.ir.recipes import HALF_PI
+from shapewright.ir.sugar import LN_2, equal
+
+
+def share(node: Node, position: int, g: Node) -> Node:
+    """What operand number `position` receives when `node`'s own gradient is `g`."""
+    if node.op in _MOVEMENT:
+        return _MOVEMENT[node.op](node, position, g)
+    own, operands = Term(node), list(map(Term, node.operands))
+    if node.op is Op.WHERE:
+        chosen = (Term(g), 0.0) if position == 1 else (0.0, Term(g))
+        return where(operands[0], *chosen).node
+    if node.op is Op.DIVF:
+        quotient = Term(g) / operands[1]
+        return (-(quotient * own) if position else quotient).node
+    if len(operands) == 2:
+        return _SYMMETRIC[node.op](Term(g), operands[position], operands[1 - position]).node
+    return _UNARY[node.op](Term(g), operands[0], own).node
+
+
+def has_rule(op: Op) -> bool:
+    """Whether `share` knows this op."""
+    return op in (Op.WHERE, Op.DIVF) or op in _MOVEMENT or op in _SYMMETRIC or op in _UNARY
+
+
+_SYMMETRIC: dict[Op, Callable[[Term, Term, Term], Term]] = {
+    Op.ADD: lambda g, a, other: g,
+    Op.MUL: lambda g, a, other: g * other,
+    Op.MAX: lambda g, a, other: where(other < a, g, where(a < other, 0.0, g * 0.5)),
+}
+
+# Of the gradient g, the operand a and the node's own value u.
+_UNARY: dict[Op, Callable[[Term, Term, Term], Term]] = {
+    Op.CAST: lambda g, a, u: g if a.node.dtype is u.node.dtype else g.cast(a.node.dtype),
+    Op.BITCAST: lambda g, a, u: g,
+    Op.RECIP: lambda g, a, u: g * (u * u * -1.0),
+    Op.EXP2: lambda g, a, u: g * (u * LN_2),
+    Op.LOG2: lambda g, a, u: g * (a * LN_2).recip(),
+    Op.SQRT: lambda g, a, u: g * (u * 2.0).recip(),
+    Op.SIN: lambda g, a, u: g * (a + HALF_PI).apply(Op.SIN),
+    Op.SQRTF: lambda g, a, u: g / (u * 2.0),
+    Op.EXPF: lambda g, a, u: g * u,
+    Op.EXPM1F: lambda g, a, u: g * (u + 1.0),
+    Op.LOGF: lambda g, a, u: g / a,
+    Op.LOG1PF: lambda g, a, u: g / (a + 1.0),
+    Op.SINF: lambda g, a, u: g * a.apply(Op.COSF),
+    Op.COSF: lambda g, a, u: g * -a.apply(Op.SINF),
+    Op.TANHF: lambda g, a, u: g * (-(u * u) + 1.0),
+    Op.ERFF: lambda g, a, u: g * ((-(a * a)).apply(Op.EXPF) * (2 / math.sqrt(math.pi))),
+}
+
+
+def _permute(node: Node, position: int, g: Node) -> Node:
+    order = node.attrs["order"]
+    return build.permute(g, map(order.index, range(len(order))))
+
+
+def _pad(node: Node, position: int, g: Node) -> Node:
+    return build.shrink(g, [before for before, _ in node.attrs["pads"]], node.operands[0].shape)
+
+
+def _shrink(node: Node, position: int, g: Node) -> Node:
+    source, *offsets = node.operands
+    return _placed(g, offsets, source.shape)
+
+
+def _index(node: Node, position: int, g: Node) -> Node:
+    source, *indices = node.operands
+    origin = [build.const(0, DType.I32)] * len(g.shape)
+    box = build.reshape(g, (1,) * len(indices) + g.shape)
+    return _placed(box, [*indices, *origin], source.shape)
+
+
+def _placed(box: Node, offsets: Sequence[Node], shape: Shape) -> Node:
+    """Zeros of `shape`, with `box` at `offsets`."""
+    pads: list[tuple[Size, Size]] = []
+    starts: list[Node | Size] = []
+    for offset, inner, outer in zip(offsets, box.shape, shape, strict=True):
+        slack = outer - inner
+        if offset.op is Op.CONST or offset.op is Op.SIZE:
+            pads.append((offset.interval.low, slack - offset.interval.low))
+            starts.append(0)
+        else:
+            # Pads are static, so pad for any offset and then cut out the right part.
+            wide = Term(offset) if offset.dtype is DType.I64 else Term(offset).cast(DType.I64)
+            pads.append((slack, slack))
+            starts.append((Term(build.size(slack)) - wide).node)
+    padded = build.pad(box, pads)
+    return padded if padded.shape == shape else build.shrink(padded, starts, shape)
+
+
+def _expand(node: Node, position: int, g: Node) -> Node:
+    source = node.operands[0].shape
+    axes = range(len(node.shape))
+    grown = [axis for axis in axes if not source or source[axis] != node.shape[axis]]
+    if not grown:
+        return g
+    moved = build.permute(g, [*grown, *(axis for axis in axes if axis not in grown)])
+    return build.reshape(build.reduce(moved, Op.ADD, len(grown)), source)
+
+
+def _reduce(node: Node, position: int, g: Node) -> Node:
+    (source,), pop = node.operands, node.attrs["pop"]
+
+    def spread(value: Node) -> Term:
+        return Term(build.expand(build.reshape(value, (1,) * pop + value.shape), source.shape))
+
+    if node.attrs["op"] is Op.MUL:
+        raise InvalidProgramError(
+            "E_UIR_GRADIENT", "reduce op=mul has no gradient", related={node: "it is here"}
+        )
+    if node.attrs["op"] is Op.ADD:
+        return spread(g).node
+    hit = where(Term(source) < spread(node), Term(source).like(0.0), 1.0)
+    count = Term(build.reduce(hit.node, Op.ADD, pop))
+    return (spread((Term(g) * count.recip()).node) * hit).node
+
+
+def _concat(node: Node, position: int, g: Node) -> Node:
+    axis = node.attrs["axis"]
+    offsets: list[Size] = [0] * len(node.shape)
+    offsets[axis] = sum(part.shape[axis] for part in node.operands[:position])
+    return build.shrink(g, offsets, node.operands[position].shape)
+
+
+def _window(node: Node, position: int, g: Node) -> Node:
+    """Spread the windows out to their places, one row for each tap, and add the rows."""
+    axis, taps = node.attrs["axis"], node.attrs["size"]
+    stride, dilation = node.attrs["stride"], node.attrs["dilation"]
+    shape, count = node.operands[0].shape, node.shape[axis]
+    rank, length = len(shape), shape[axis]
+    others = [each for each in range(rank) if each != axis]
+    rest = tuple(shape[each] for each in others)
+
+    def padded(x: Node, at: int, amount: Size) -> Node:
+        return build.pad(x, [(0, amount if each == at else 0) for each in range(len(x.shape))])
+
+    def cropped(x: Node, sizes: Shape) -> Node:
+        return build.shrink(x, [0] * len(x.shape), (*sizes, *rest))
+
+    rows = build.reshape(build.permute(g, (rank, axis, *others)), (taps, count, 1, *rest))
+    rows = build.reshape(padded(rows, 2, stride - 1), (taps, count * stride, *rest))
+    # Reading rows of `width + dilation` as rows of `width` moves row t along by t * dilation.
+    width = length + stride
+    rows = padded(rows, 1, width + dilation - count * stride)
+    flat = cropped(build.reshape(rows, (taps * (width + dilation), *rest)), (taps * width,))
+    total = build.reduce(cropped(build.reshape(flat, (taps, width, *rest)), (taps, length)), Op.ADD)
+    return build.permute(total, map([axis, *others].index, range(rank)))
+
+
+def _gather(node: Node, position: int, g: Node) -> Node:
+    """Each row of the table sums the gradients of the places that picked it."""
+    table, indices = node.operands
+    picks, rows, row = build.element_count(indices.shape), table.shape[0], table.shape[1:]
+    shape, ones = (picks, rows, *row), (1,) * len(row)
+    picked = build.expand(build.reshape(build.cast(indices, DType.I64), (picks, 1)), (picks, rows))
+    numbers = build.expand(build.reshape(build.iota(rows), (1, rows)), (picks, rows))
+    hit = build.reshape(equal(Term(picked), Term(numbers)).node, (picks, rows, *ones))
+    spread = build.expand(build.reshape(g, (picks, 1, *row)), shape)
+    return build.reduce(where(Term(build.expand(hit, shape)), Term(spread), 0.0).node, Op.ADD)
+
+
+_MOVEMENT: dict[Op, Callable[[Node, int, Node], Node]] = {
+    Op.STAGE: lambda node, position, g: build.stage(g),
+    Op.RESHAPE: lambda node, position, g: build.reshape(g, node.operands[0].shape),
+    Op.STACK: lambda node, position, g: build.index(g, [position]),
+    Op.FLIP: lambda node, position, g: build.flip(g, node.attrs["axis"]),
+    Op.PERMUTE: _permute,
+    Op.PAD: _pad,
+    Op.SHRINK: _shrink,
+    Op.INDEX: _index,
+    Op.EXPAND: _expand,
+    Op.REDUCE: _reduce,
+    Op.CONCAT: _concat,
+    Op.WINDOW: _window,
+    Op.GATHER: _gather,
+}

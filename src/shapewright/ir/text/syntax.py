@@ -1,0 +1,154 @@
+"""Splits a text into bindings, without asking what they mean."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from shapewright.diagnostics import ShapewrightError, Source, Span
+from shapewright.ir.limits import MAX_NESTING
+
+EXTENDED_MARK = "#!uir extended"
+
+_TOKEN = re.compile(
+    r"""(?:[ \t]+|\#.*)*+
+    (?: (?P<binding>%[A-Za-z0-9_]+) [ \t]*=
+      | (?P<name>%[A-Za-z0-9_]+) (?![^ \t\[\]\#])
+      | (?P<key>[A-Za-z_][A-Za-z0-9_]*) =(?=[^ \t\#])
+      | (?P<word>[A-Za-z0-9_.+/:-]+) (?![^ \t\[\]\#])
+      | (?P<mark>[][=])
+      | (?P<size>\{[^{}\#]*\})
+      | (?P<string>"(?:[ !\#-\[\]-~]|\\[ -~])*+")
+      | (?P<stray>[^ \t\[\]\#]+)
+      | $
+    )""",
+    re.VERBOSE,
+)
+
+
+class Token(NamedTuple):
+    """A piece of one line. `kind` is the name of its group in the pattern above."""
+
+    kind: str
+    text: str
+    line: int
+    column: int
+
+    def span(self, source: Source, last: Token | None = None) -> Span:
+        """The place of this token, or of all from it to `last`."""
+        last = last or self
+        return Span(source, self.line, self.column, last.line, last.column + len(last.text))
+
+
+class Brackets(NamedTuple):
+    """A list."""
+
+    opening: Token
+    items: list[Atom]
+    closing: Token
+
+
+Atom: TypeAlias = Token | Brackets
+
+
+@dataclass(frozen=True, slots=True)
+class Binding:
+    """`%name = atoms key=atom ..`. The first atom is the op, unless it stands alone as a value."""
+
+    name: Token
+    atoms: list[Atom]
+    attributes: dict[str, Atom]
+    span: Span
+
+
+def span_of(atom: Atom, source: Source) -> Span:
+    """Where an atom is written."""
+    if isinstance(atom, Brackets):
+        return atom.opening.span(source, atom.closing)
+    return atom.span(source)
+
+
+def is_extended(source: Source) -> bool:
+    """Whether the first line asks for the extended format."""
+    return source.line(1).rstrip(" \t") == EXTENDED_MARK
+
+
+def bindings(source: Source) -> Iterator[Binding]:
+    """Each binding in turn. A syntax error is raised when its binding is reached."""
+    tokens: list[Token] = []
+    for token in _tokens(source):
+        if token.kind == "binding":
+            if tokens:
+                yield _binding(tokens, source)
+            tokens = [token]
+        elif token.text == "=" and tokens and tokens[-1].kind == "name":
+            name = tokens.pop()  # A line break stands between the name and its `=`.
+            if tokens:
+                yield _binding(tokens, source)
+            tokens = [name._replace(kind="binding")]
+        else:
+            tokens.append(token)
+    if tokens:
+        yield _binding(tokens, source)
+
+
+def _tokens(source: Source) -> Iterator[Token]:
+    for number, line in enumerate(source.lines, 1):
+        for match in _TOKEN.finditer(line):
+            if kind := match.lastgroup:
+                yield Token(kind, match[kind], number, match.start(kind) + 1)
+
+
+def _binding(tokens: list[Token], source: Source) -> Binding:
+    def refusal(message: str, token: Token, fix: str | None = None) -> ShapewrightError:
+        return ShapewrightError("E_SYNTAX", message, span=token.span(source), fix=fix)
+
+    name = tokens[0]
+    if name.kind != "binding":
+        raise refusal(_unexpected(name), name, "begin each binding with %name =")
+    atoms: list[Atom] = []
+    attributes: dict[str, Atom] = {}
+    unclosed: list[tuple[Token, list[Atom]]] = []
+    key: Token | None = None
+    for token in tokens[1:]:
+        atom: Atom = token
+        if token.kind == "mark" and token.text == "[":
+            if len(unclosed) == MAX_NESTING:
+                message = f"brackets nest over {MAX_NESTING} deep"
+                raise ShapewrightError("E_RESOURCE", message, span=token.span(source))
+            unclosed.append((token, []))
+            continue
+        if token.text == "]" and unclosed:
+            atom = Brackets(*unclosed.pop(), token)
+        elif token.kind == "key" and not (key or unclosed):
+            if token.text in attributes:
+                raise refusal(f"{token.text}= is given twice", token)
+            key = token
+            continue
+        elif token.kind in ("stray", "mark", "key"):
+            fix = "write %name = for a binding, and key=value without spaces for an attribute"
+            raise refusal(_unexpected(token), token, fix if "=" in token.text else None)
+        if unclosed:
+            unclosed[-1][1].append(atom)
+        elif key:
+            attributes[key.text], key = atom, None
+        elif attributes:
+            raise refusal("operands come before attributes", token)
+        else:
+            atoms.append(atom)
+    if unclosed:
+        raise refusal("this bracket is never closed", unclosed[-1][0])
+    if key or not atoms:
+        raise refusal(f"nothing usable follows {(key or name).text} =", key or name)
+    return Binding(name, atoms, attributes, name.span(source, tokens[-1]))
+
+
+def _unexpected(token: Token) -> str:
+    for character in token.text:
+        if not " " <= character <= "~":
+            name = unicodedata.name(character, "a control character")
+            return f"only ASCII may stand outside comments, not U+{ord(character):04X} ({name})"
+    return f"unexpected {token.text[:40]!r}"

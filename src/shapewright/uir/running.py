@@ -1,0 +1,169 @@
+"""Runs a program on either back end, and checks its asserts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from shapewright.diagnostics import Note, ShapewrightError, listed
+from shapewright.ir import build
+from shapewright.ir.accesses import length_of
+from shapewright.ir.arrays import Array, checked_arguments, checked_array, first_contents
+from shapewright.ir.interpreter import interpret
+from shapewright.ir.limits import DEFAULT_LIMITS, Limits
+from shapewright.ir.nodes import DType, Node, Op, format_shape
+from shapewright.ir.passes import bind
+from shapewright.ir.program import Program, statements
+from shapewright.ir.text.literals import format_literal
+
+if TYPE_CHECKING:
+    from shapewright.native import CompiledProgram
+
+
+class AssertFailedError(ShapewrightError):
+    """The first assert, in file order, that does not hold. `name` is its binding's, without `%`."""
+
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """Each buffer's final contents, flat and by slot, and an extended program's outputs."""
+
+    buffers: dict[int, Array]
+    outputs: dict[str, Array]
+
+
+class Runner:
+    """A program on one back end, to be called many times.
+
+    Native code is compiled at the first call, and again for each new size of a symbolic input.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        weights: Mapping[str, ArrayLike] | None = None,
+        *,
+        backend: str = "native",
+        numerics: str = "exact",
+        threads: int | None = None,
+        limits: Limits = DEFAULT_LIMITS,
+    ) -> None:
+        _require_choice("backend", backend, ("native", "interpreter"))
+        _require_choice("numerics", numerics, ("exact", "fast"))
+        self._program = program
+        self._declared = {**program.inputs, **program.weights}
+        self._weights = dict(weights or {})
+        _require_known("weight", self._weights, list(program.weights))
+        self._backend, self._numerics, self._threads = backend, numerics, threads
+        self._limits = limits
+        self._observed = _with_asserts_as_outputs(program)
+        writes = (each for each in statements(program.body) if each.op in (Op.STORE, Op.MMA))
+        self._written = {write.operands[0].storage for write in writes}
+        self._compiled: dict[tuple[tuple[str, int], ...], CompiledProgram] = {}
+
+    def __call__(
+        self,
+        buffers: Mapping[int, ArrayLike] | None = None,
+        inputs: Mapping[str, ArrayLike] | None = None,
+    ) -> Result:
+        """Run once. `buffers` replace the data of their slots; no given array is changed."""
+        program, buffers, inputs = self._program, buffers or {}, inputs or {}
+        slots = {node.attrs["slot"]: node for node in program.buffers}
+        _require_known("slot", buffers, list(slots))
+        _require_known("input", inputs, list(program.inputs))
+        memory = {slot: self._contents(node, buffers.get(slot)) for slot, node in slots.items()}
+        results = iter(self._execute({**self._weights, **inputs}, list(memory.values())).values())
+        outputs = {name: next(results) for name in program.outputs}
+        for name in program.asserts:
+            _check_assert(program, name, next(results), next(results))
+        return Result(memory, outputs)
+
+    def _contents(self, buffer: Node, given: ArrayLike | None) -> Array:
+        if given is None:
+            return first_contents(buffer)
+        what = f"slot {buffer.attrs['slot']}"
+        array = checked_array(given, buffer.dtype, what)
+        if array.size != length_of(buffer):
+            message = f"{what} has {length_of(buffer)} elements, not {array.size}"
+            raise ShapewrightError("E_RUNTIME", message)
+        can_share = buffer not in self._written and array.flags.writeable
+        return array.ravel() if can_share else array.flatten()
+
+    def _execute(self, given: Mapping[str, ArrayLike], memory: list[Array]) -> dict[str, Array]:
+        arrays, sizes = checked_arguments(self._declared, given)
+        if self._backend == "interpreter":
+            return interpret(self._observed, arrays, memory, self._limits)
+        key = tuple(sizes.items())
+        if key not in self._compiled:
+            from shapewright.native import CompiledProgram  # The interpreter needs no LLVM.
+
+            bound = bind(self._observed, sizes)
+            for node in bound.outputs.values():
+                if isinstance(count := build.element_count(node.shape), int):
+                    self._limits.check("memory_bytes", count * node.dtype.itemsize, "a result")
+            self._compiled[key] = CompiledProgram(
+                bound, arrays, numerics=self._numerics, threads=self._threads
+            )
+        return self._compiled[key](arrays, memory)
+
+
+def run(
+    program: Program,
+    buffers: Mapping[int, ArrayLike] | None = None,
+    inputs: Mapping[str, ArrayLike] | None = None,
+    weights: Mapping[str, ArrayLike] | None = None,
+    *,
+    backend: str = "native",
+    numerics: str = "exact",
+    threads: int | None = None,
+    limits: Limits = DEFAULT_LIMITS,
+) -> Result:
+    """Run a program once. Raises `AssertFailedError` if an assert does not hold."""
+    return Runner(
+        program, weights, backend=backend, numerics=numerics, threads=threads, limits=limits
+    )(buffers, inputs)
+
+
+def _require_choice(what: str, given: str, choices: Sequence[str]) -> None:
+    if given not in choices:
+        message = f"{what} must be {listed(map(repr, choices), 'or')}, not {given!r}"
+        raise ShapewrightError("E_ARGUMENT", message)
+
+
+def _require_known(what: str, given: Iterable[object], known: Sequence[object]) -> None:
+    for key in given:
+        if key not in known:
+            fix = f"it has {listed(map(repr, known[:10]))}" if known else None
+            raise ShapewrightError("E_BINDING", f"the program has no {what} {key!r}", fix=fix)
+
+
+def _with_asserts_as_outputs(program: Program) -> Program:
+    """The program whose outputs, numbered, are its own and then both sides of each assert."""
+    sides = [side for claim in program.asserts.values() for side in claim.operands]
+    comparable = [build.cast(n, DType.F32) if n.dtype is DType.BF16 else n for n in sides]
+    nodes = [*program.outputs.values(), *comparable]
+    return replace(program, outputs={str(n): node for n, node in enumerate(nodes)}, asserts={})
+
+
+def _check_assert(program: Program, name: str, actual: Array, expected: Array) -> None:
+    differs = (actual != expected) & ((actual == actual) | (expected == expected))
+    if not differs.any():
+        return
+    claim = program.asserts[name]
+    place = np.unravel_index(differs.argmax(), actual.shape)
+    left, right = (format_literal(x[place].item(), claim.operands[0].dtype) for x in (actual, expected))
+    where = f" at {format_shape(map(int, place))}" if place else ""
+    error = AssertFailedError(
+        "E_UIR_ASSERT",
+        f"%{name} does not hold: {left} is not {right}{where}",
+        span=program.origins.get(claim),
+        notes=[Note(f"{differs.sum():,} of {differs.size:,} elements differ")] if place else [],
+    )
+    error.name = name
+    raise error

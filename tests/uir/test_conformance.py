@@ -1,0 +1,24 @@
+import pytest
+from support.uir_cases import CASES, VALID_CASES, each_of, fault, write_case
+from typer.testing import CliRunner
+
+from shapewright import uir
+from shapewright.cli.uir import app
+
+
+@each_of(CASES)
+@pytest.mark.parametrize("backend", ["interpreter", "native"])
+def test_case(case, backend, tmp_path):
+    arguments = ["run", "--backend", backend, str(write_case(case, tmp_path))]
+    result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+    assert fault(case, result.exit_code, result.stdout, result.stderr) is None, result.stderr
+
+
+@each_of(VALID_CASES)
+def test_a_printed_case_is_the_same_program(case, tmp_path):
+    path = write_case(case, tmp_path)
+    text = uir.format_program(uir.parse_file(path))
+    path.write_text(text)
+    assert uir.format_program(uir.parse_file(path)) == text
+    result = CliRunner().invoke(app, ["run", "--backend", "interpreter", str(path)])
+    assert fault(case, result.exit_code, result.stdout, result.stderr) is None

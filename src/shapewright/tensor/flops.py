@@ -21,11 +21,12 @@ def _multiply_adds(roots: Iterable[Node], given: frozenset[Node]) -> Size:
         if node not in given:
             # Inside a composite, its caller accounts for the steps that its operands depend on.
             steps = node.free.difference(*(each.free for each in given))
-            total += _own(node) * math.prod(step.attrs["length"] for step in steps)
+            total += own_multiply_adds(node) * math.prod(step.attrs["length"] for step in steps)
     return total
 
 
-def _own(node: Node) -> Size:
+def own_multiply_adds(node: Node) -> Size:
+    """The multiply-adds of one evaluation of `node`, given its operands."""
     if node.op is Op.COMPOSITE:
         if count := COMPOSITES[node.attrs["name"]].multiply_adds:
             tensors, attributes = arguments(node)

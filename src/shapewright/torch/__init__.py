@@ -1,0 +1,29 @@
+"""The PyTorch back end: a plan as an ordinary `nn.Module`."""
+
+from importlib.util import find_spec
+
+if find_spec("torch") is None:
+    raise ModuleNotFoundError(
+        'shapewright.torch needs PyTorch: pip install "shapewright[torch]"', name="torch"
+    )
+
+from shapewright.torch.building import (
+    build,
+    network,
+    network_file,
+    network_from_callable,
+    parameter_counts,
+)
+from shapewright.torch.cache import InferenceCache
+from shapewright.torch.modules import GraphModule, Network
+
+__all__ = [
+    "GraphModule",
+    "InferenceCache",
+    "Network",
+    "build",
+    "network",
+    "network_file",
+    "network_from_callable",
+    "parameter_counts",
+]

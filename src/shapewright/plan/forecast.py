@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from shapewright.dims import Symbol
-from shapewright.plan.graph import Annotation, Graph, Input, Measure, Node, Ref, Stated
+from shapewright.plan.graph import Annotation, Graph, Input, Ref, Stated
 from shapewright.plan.network import Network, Statement
 from shapewright.solver import deduce
 
@@ -16,16 +15,9 @@ class Forecast(Network):
     def __init__(self, inputs: Mapping[str, Input]) -> None:
         super().__init__(Graph((), inputs, {}), {}, explain=True)
 
-    def add(self, node: Node) -> None:
-        self._add(node)
-
     def annotate(self, annotation: Annotation) -> None:
         ref, shape, _, span = annotation
-        self._state(Statement("annotation", str(ref), ref, shape, span))
-
-    def measure(self, symbol: Symbol, measure: Measure) -> None:
-        self.problem.named[symbol] = self.system.unknown(symbol.name)
-        self.system.run(self._measure, symbol, measure)
+        self.state(Statement("annotation", str(ref), ref, shape, span))
 
     def shape(self, ref: Ref) -> Stated | None:
         """The extents known so far; None if not even the rank is."""

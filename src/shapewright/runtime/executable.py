@@ -51,7 +51,7 @@ class Executable:
         self._run = driver().run
         self._lock = threading.Lock()  # Calls share the arena.
         self._memory = [allocate(size) for size in image.region_bytes]
-        self._faults = self._memory[Region.FAULTS].view(np.int64)
+        self._faults = self._memory[Region.FAULTS].view(np.int64)[: len(image.checks)]
         self._faults[:] = NO_FAULT
         self._memory += [weights[port.name] for port in image.weights]
         self._first_argument = _BASES + len(self._memory)

@@ -33,6 +33,6 @@ def allocate(size: int) -> NDArray[np.uint8]:
 def address(array: NDArray[Any]) -> int:
     """Where a contiguous array starts."""
     try:  # Three times as quick as `array.ctypes`, which matters to a small model's call.
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
     except (TypeError, ValueError):  # read-only or empty
         return array.ctypes.data

@@ -17,7 +17,7 @@ import numpy as np
 from shapewright.runtime.machine import Library, assemble, host_features
 from shapewright.runtime.memory import address, allocate
 
-# Waking a thread takes half as long as a small model's call, so workers wait this long for the next.
+# Waking a thread takes half as long as a small model's call, so workers wait this long first.
 SPIN_SECONDS = 1e-3
 _CALIBRATION_SPINS = 1000
 _LINE_BYTES = 128
@@ -87,7 +87,7 @@ class Pool:
             alarm.acquire()
 
     def _calibrate(self) -> int:
-        """The spins in `SPIN_SECONDS`: a pause takes from 10 to 150 cycles, depending on the CPU."""
+        """The spins in `SPIN_SECONDS`: a pause takes 10 to 150 cycles, depending on the CPU."""
         serve, timings = driver().serve, []
         self._state[_PATIENCE] = _CALIBRATION_SPINS
         for _ in range(3):

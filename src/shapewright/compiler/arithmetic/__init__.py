@@ -1,0 +1,1 @@
+"""The tensor IR's elementwise ops, in the machine's terms."""

@@ -1,0 +1,126 @@
+"""Vector approximations of f32 functions, good to a few ulp for every argument.
+
+The fitted coefficients minimise the largest relative error, which is given beside them.
+"""
+
+from __future__ import annotations
+
+import math
+
+from shapewright.compiler.arithmetic.terms import Term
+from shapewright.ir.nodes import DType
+
+_SIGN = -(2**31)
+_MANTISSA_BITS = 23
+_EXPONENT_BIAS = 127
+# Adding this rounds to an integer, and leaves that integer in the low bits.
+_ROUNDER = 1.5 * 2**_MANTISSA_BITS
+# The first part has few enough bits for its product with any exponent to be exact.
+_LN2_HIGH = 355 / 512
+_LN2_LOW = math.log(2) - _LN2_HIGH
+
+# (e^r - 1 - r) / r² for |r| <= ln(2)/2: 1.3e-8.
+_EXP = (0.0013882518, 0.00836653816, 0.0416672004, 0.166665435, 0.499999982)
+# erf(x) / x as a ratio of polynomials in x², up to where erf rounds to 1: 1.9e-8.
+_ERF_LIMIT = 3.92
+_ERF_ABOVE = (2.05008766e-6, 0.000284883444, 0.00376563667, 0.052748785, 0.190406889, 1.12837915)
+_ERF_BELOW = (3.80917565e-5, 0.0011625408, 0.0149692559, 0.114109292, 0.502076453, 1.0)
+# Taylor series: (2 atanh(s) - 2s) / s³ and sin(πr) / r, both in the square of the argument.
+_ATANH = (2 / 9, 2 / 7, 2 / 5, 2 / 3)
+_SINE = tuple(
+    (-1) ** n * math.pi ** (2 * n + 1) / math.factorial(2 * n + 1) for n in range(6, -1, -1)
+)
+# The first 196 bits of 1/π. Each 28-bit piece times an f32 is exact in f64.
+_INVERSE_PI = 0x517CC1B727220A94FE13ABE8FA9A6EE06DB14ACC9E21C820F
+_INVERSE_PI_PIECES = tuple(
+    math.ldexp(_INVERSE_PI >> (196 - bits) & (2**28 - 1), -bits) for bits in range(28, 197, 28)
+)
+
+
+def exp(x: Term) -> Term:
+    exponent, excess = _reduce_exponent(x.clamp(-104, 89))
+    half = exponent >> 1  # Two factors reach the subnormals and infinity, where one could not.
+    first = _power_of_two(half)
+    return excess.fma(first, first) * _power_of_two(exponent - half)
+
+
+def expm1(x: Term) -> Term:
+    exponent, excess = _reduce_exponent(x.clamp(-20, 89))
+    half = _power_of_two(exponent - 1)
+    return (abs(x) < 2**-26).select(x, excess.fma(half, half - 0.5) * 2)
+
+
+def tanh(x: Term) -> Term:
+    exponent, excess = _reduce_exponent(abs(x).clamp(0, 10) * 2)
+    scale = _power_of_two(exponent)
+    grown = excess.fma(scale, scale - 1)
+    return _with_sign_of(x, grown / (grown + 2))
+
+
+def erf(x: Term) -> Term:
+    size = abs(x)
+    square = size * size
+    ratio = size * square.polynomial(_ERF_ABOVE) / square.polynomial(_ERF_BELOW)
+    return _with_sign_of(x, ((size > _ERF_LIMIT) | (ratio > 1)).select(1, ratio))
+
+
+def log(x: Term) -> Term:
+    subnormal = x < 2.0**-126
+    bits = subnormal.select(x * 2**_MANTISSA_BITS, x).bits()
+    exponent = (bits - x.like(math.sqrt(0.5)).bits()) >> _MANTISSA_BITS
+    excess = (bits - (exponent << _MANTISSA_BITS)).bitcast(DType.F32) - 1
+    power = subnormal.select(exponent - _MANTISSA_BITS, exponent).convert(DType.F32)
+    s = excess / (excess + 2)
+    # ln(1 + e) = 2 atanh(s), and 2s = e - s*e keeps the leading term exact.
+    small = s.fma((s * s) * (s * s).polynomial(_ATANH) - excess, power * _LN2_LOW)
+    result = power.fma(_LN2_HIGH, excess + small)
+    special = x.equals(0).select(-math.inf, (x < 0).select(math.nan, x))
+    return _is_positive_and_finite(x).select(result, special)
+
+
+def log1p(x: Term) -> Term:
+    rounded = x + 1
+    lost = (x - (rounded - 1)) / rounded
+    result = log(rounded) + _is_positive_and_finite(rounded).select(lost, 0)
+    return x.equals(0).select(x, result)
+
+
+def sin(x: Term) -> Term:
+    return x.equals(0).select(x, _sine(x, 0.0))
+
+
+def cos(x: Term) -> Term:
+    return _sine(x, 0.5)
+
+
+def _sine(x: Term, half_turns_ahead: float) -> Term:
+    wide = x.convert(DType.F64)
+    half_turns = wide.like(half_turns_ahead)
+    for piece in _INVERSE_PI_PIECES:
+        product = wide * piece
+        half_turns = half_turns + (product * 0.5).round().fma(-2, product)
+    nearest = half_turns.round()
+    rest = half_turns - nearest
+    sine = rest * (rest * rest).polynomial(_SINE)
+    is_even = (nearest * 0.5).round().equals(nearest * 0.5)
+    return is_even.select(sine, sine * -1).convert(DType.F32)
+
+
+def _reduce_exponent(x: Term) -> tuple[Term, Term]:
+    """`(n, e)` for which `exp(x) = 2^n * (1 + e)`."""
+    shifted = x.fma(1 / math.log(2), _ROUNDER)
+    whole = shifted - _ROUNDER
+    rest = whole.fma(-_LN2_LOW, whole.fma(-_LN2_HIGH, x))
+    return shifted.bits() - x.like(_ROUNDER).bits(), (rest * rest).fma(rest.polynomial(_EXP), rest)
+
+
+def _power_of_two(exponent: Term) -> Term:
+    return ((exponent + _EXPONENT_BIAS) << _MANTISSA_BITS).bitcast(DType.F32)
+
+
+def _with_sign_of(x: Term, magnitude: Term) -> Term:
+    return (magnitude.bits() | (x.bits() & _SIGN)).bitcast(DType.F32)
+
+
+def _is_positive_and_finite(x: Term) -> Term:
+    return (x > 0) & (x < math.inf)

@@ -1,0 +1,80 @@
+"""Each elementwise op as machine operations that are defined for every operand."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from shapewright.compiler.arithmetic import functions
+from shapewright.compiler.arithmetic.casts import bitcast, cast
+from shapewright.compiler.arithmetic.terms import Term
+from shapewright.compiler.loops.statements import Code
+from shapewright.diagnostics import ShapewrightError
+from shapewright.ir.nodes import DType, Op
+
+
+def compute(op: Op, operands: Sequence[Term], dtype: DType, fast: bool) -> Term:
+    first = operands[0]
+    if op is Op.CAST:
+        return cast(first, dtype)
+    if op is Op.BITCAST:
+        return bitcast(first, dtype)
+    if first.dtype is DType.BOOL and op in _ON_BOOLS:
+        return _ON_BOOLS[op](*operands)
+    if op is Op.MAX and dtype.is_float:
+        return _float_max(first, operands[1], order_zeros=not fast)
+    if op in _APPROXIMATED and dtype is not DType.F32:
+        raise ShapewrightError(
+            "E_UNSUPPORTED",
+            f"native code has {op.value} for f32 only, not {dtype.value}",
+            fix="cast to f32 first, or use the interpreter",
+        )
+    return (_APPROXIMATED.get(op) or _ON_NUMBERS[op])(*operands)
+
+
+def _float_max(a: Term, b: Term, order_zeros: bool) -> Term:
+    larger = b.is_nan().select(b, (a < b).select(b, a))
+    if not order_zeros:
+        return larger
+    return a.equals(b).select((a.bits() & b.bits()).bitcast(a.dtype), larger)
+
+
+def _floor_divide(a: Term, b: Term) -> tuple[Term, Term]:
+    """Python's quotient and remainder. The machine would trap on a divisor of 0 or -1."""
+    by_zero, negates = b.equals(0), b.equals(-1)
+    divisor = (by_zero | negates).select(1, b)
+    quotient, rest = a / divisor, a.apply(Code.REM, a, divisor)
+    rounded_up = ~rest.equals(0) & ((rest ^ divisor) < 0)
+    quotient = negates.select(a * -1, rounded_up.select(quotient - 1, quotient))
+    return by_zero.select(-1, quotient), by_zero.select(a, rounded_up.select(rest + divisor, rest))
+
+
+_ON_BOOLS: dict[Op, Callable[..., Term]] = {
+    Op.ADD: lambda a, b: a | b,
+    Op.MAX: lambda a, b: a | b,
+    Op.MUL: lambda a, b: a & b,
+    Op.CMPLT: lambda a, b: ~a & b,
+}
+_ON_NUMBERS: dict[Op, Callable[..., Term]] = {
+    Op.ADD: lambda a, b: a + b,
+    Op.MUL: lambda a, b: a * b,
+    Op.MAX: lambda a, b: (a < b).select(b, a),
+    Op.CMPLT: lambda a, b: a < b,
+    Op.XOR: lambda a, b: a ^ b,
+    Op.SHL: lambda a, b: a << (b & (8 * a.dtype.itemsize - 1)),
+    Op.DIV: lambda a, b: _floor_divide(a, b)[0],
+    Op.MOD: lambda a, b: _floor_divide(a, b)[1],
+    Op.RECIP: lambda a: a.like(1) / a,
+    Op.DIVF: lambda a, b: a / b,
+    Op.SQRTF: lambda a: a.apply(Code.SQRT, a),
+    Op.WHERE: Term.select,
+}
+_APPROXIMATED: dict[Op, Callable[..., Term]] = {
+    Op.EXPF: functions.exp,
+    Op.EXPM1F: functions.expm1,
+    Op.LOGF: functions.log,
+    Op.LOG1PF: functions.log1p,
+    Op.SINF: functions.sin,
+    Op.COSF: functions.cos,
+    Op.TANHF: functions.tanh,
+    Op.ERFF: functions.erf,
+}

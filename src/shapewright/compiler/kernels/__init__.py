@@ -1,0 +1,1 @@
+"""Kernels: each fills a buffer, with one formula of its loop indices."""

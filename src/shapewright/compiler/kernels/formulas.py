@@ -1,0 +1,188 @@
+"""Formulas: what one element is, as a function of loop indices."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from enum import Enum
+from typing import TypeAlias
+
+from shapewright import dims
+from shapewright.dims import Size, Symbol
+from shapewright.ir.nodes import DType, Op
+
+
+class Role(Enum):
+    """Who owns a buffer and how long it lives."""
+
+    INPUT = "input"
+    OUTPUT = "output"
+    WEIGHT = "weight"
+    LITERAL = "literal"  # part of the code
+    FAULTS = "faults"  # read by the runtime after each call
+    CONSTANT = "constant"  # computed once, from weights and literals
+    SCRATCH = "scratch"  # computed in each call; the only kind that reads as zero outside its shape
+    LOCAL = "local"  # private to one iteration of a hand-written loop
+
+    @property
+    def is_constant(self) -> bool:
+        return self in (Role.WEIGHT, Role.LITERAL, Role.CONSTANT)
+
+    @property
+    def has_free_layout(self) -> bool:
+        return self in (Role.CONSTANT, Role.SCRATCH)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Buffer:
+    """A tensor in memory. Where each element lies is decided later, by its layout."""
+
+    role: Role
+    dtype: DType
+    shape: tuple[int, ...]
+    name: str | None = None
+    data: bytes | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Constant:
+    value: float
+    dtype: DType
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Index:
+    """A size, as an integer value."""
+
+    size: Size
+    dtype: DType
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Element:
+    """One element of a buffer. Once layouts are chosen, `index` is a single flat offset."""
+
+    buffer: Buffer
+    index: tuple[Size, ...]
+
+    @property
+    def dtype(self) -> DType:
+        return self.buffer.dtype
+
+    @property
+    def symbols(self) -> frozenset[Symbol]:
+        return frozenset().union(*map(dims.symbols_of, self.index))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Apply:
+    """An elementwise op of the tensor IR."""
+
+    op: Op
+    operands: tuple[Formula, ...]
+    dtype: DType
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Choice:
+    """`below` where `position < limit`, else `above`. Both are in bounds everywhere."""
+
+    position: Size
+    limit: int
+    below: Formula
+    above: Formula
+    dtype: DType
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Lookup:
+    """`body`, with `symbol` standing for the value of `position`, clamped to its range."""
+
+    symbol: Symbol
+    position: Formula
+    body: Formula
+    dtype: DType
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Total:
+    """The result of the kernel's reduction."""
+
+    dtype: DType
+
+
+Formula: TypeAlias = Constant | Index | Element | Apply | Choice | Lookup | Total
+
+
+def apply(op: Op, *operands: Formula) -> Formula:
+    return Apply(op, operands, DType.BOOL if op is Op.CMPLT else operands[-1].dtype)
+
+
+def choose(
+    position: Size, limit: int, below: Callable[[], Formula], above: Callable[[], Formula]
+) -> Formula:
+    """A choice, unless the position's range decides it; a side that cannot occur is never built."""
+    low, high = dims.bounds(position)
+    if high < limit:
+        return below()
+    if low >= limit:
+        return above()
+    first = below()
+    return Choice(position, limit, first, above(), first.dtype)
+
+
+def operands_of(formula: Formula) -> tuple[Formula, ...]:
+    match formula:
+        case Apply(_, operands):
+            return operands
+        case Choice(_, _, first, second) | Lookup(_, first, second):
+            return first, second
+    return ()
+
+
+def parts(roots: Iterable[Formula]) -> list[Formula]:
+    """Each formula under `roots`, once."""
+    found: dict[Formula, None] = {}
+    pending = list(roots)[::-1]
+    while pending:
+        formula = pending.pop()
+        if formula not in found:
+            found[formula] = None
+            pending += reversed(operands_of(formula))
+    return list(found)
+
+
+class Rewriter:
+    """Substitutes symbols and replaces leaves, keeping what is shared shared."""
+
+    def __init__(
+        self,
+        values: Mapping[Symbol, Size],
+        leaf: Callable[[Element | Total], Formula] = lambda leaf: leaf,
+    ) -> None:
+        self._values = values
+        self._leaf = leaf
+        self._done: dict[Formula, Formula] = {}
+
+    def __call__(self, formula: Formula) -> Formula:
+        if formula not in self._done:
+            self._done[formula] = self._rewrite(formula)
+        return self._done[formula]
+
+    def _rewrite(self, formula: Formula) -> Formula:
+        match formula:
+            case Index(size, dtype):
+                return Index(dims.substitute(size, self._values), dtype)
+            case Element(buffer, index) if self._values:
+                moved = tuple(dims.substitute(size, self._values) for size in index)
+                return self._leaf(Element(buffer, moved))
+            case Element() | Total():
+                return self._leaf(formula)
+            case Apply(op, operands, dtype):
+                return Apply(op, tuple(map(self, operands)), dtype)
+            case Choice(position, limit, below, above):
+                position = dims.substitute(position, self._values)
+                return choose(position, limit, lambda: self(below), lambda: self(above))
+            case Lookup(symbol, position, body, dtype):
+                return Lookup(symbol, self(position), self(body), dtype)
+        return formula

@@ -1,0 +1,259 @@
+"""Turns a program of primitives into kernels, in an order that respects memory and scans."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from shapewright.compiler.kernels.facts import Facts, Scope, Time, static_shape, values_used
+from shapewright.compiler.kernels.formulas import (
+    Apply,
+    Buffer,
+    Constant,
+    Element,
+    Role,
+    Total,
+    apply,
+)
+from shapewright.compiler.kernels.fusion import Write, fuse
+from shapewright.compiler.kernels.indexing import Indexer
+from shapewright.compiler.kernels.kernel import (
+    Item,
+    KernelProgram,
+    Nest,
+    Reduction,
+    Scan,
+    new_axes,
+)
+from shapewright.compiler.kernels.movement import Position
+from shapewright.ir.accesses import accesses
+from shapewright.ir.arrays import NUMPY_DTYPES
+from shapewright.ir.build.memory import TILE
+from shapewright.ir.intervals import interval
+from shapewright.ir.nodes import DType, Node, Op, post_order
+from shapewright.ir.program import Block, Loop, Program
+from shapewright.runtime.image import NO_FAULT, Check
+
+_PARALLEL_AXES = ("thread", "global", "device")
+
+
+def form_kernels(program: Program) -> KernelProgram:
+    """The outputs of the result are the program's outputs, followed by its buffers."""
+    return _Sequencer(program).result
+
+
+class _Sequencer:
+    def __init__(self, program: Program) -> None:
+        self._facts = facts = Facts(program)
+        self._blocks: dict[Scope, list[Item]] = defaultdict(list)
+        self._done: set[Node] = set()
+        self._homes = {node: _port(Role.INPUT, node, name) for name, node in program.inputs.items()}
+        weights = {
+            n: _port(Role.WEIGHT, n, n.attrs["name"]) for n in facts.order if n.op is Op.WEIGHT
+        }
+        buffers = {n: _port(Role.OUTPUT, n, f"slot {n.attrs['slot']}") for n in program.buffers}
+        inputs = tuple(self._homes.values())
+        self._homes |= weights | buffers
+        self._private = {alloc for loop in _loops(program.body) for alloc in loop.private}
+        self._gathers = {node: n for n, node in enumerate(filter(_needs_check, facts.order))}
+        self._faults = Buffer(Role.FAULTS, DType.I64, (len(self._gathers),))
+
+        results = {name: Write(node, Time.CALL) for name, node in program.outputs.items()}
+        self._writes = {node: self._writes_of(node) for node in facts.order}
+        self._fusion = fuse(
+            facts,
+            [*results.values(), *(write for writes in self._writes.values() for write in writes)],
+            [operand for node in facts.order for operand in self._needs_of(node)],
+        )
+        self._stored = {
+            node: self._new_buffer(node, facts.scopes[node]) for node in self._fusion.stored
+        }
+
+        self._run(program.body, Time.CALL)
+        outputs = [_port(Role.OUTPUT, write.value, name) for name, write in results.items()]
+        for write, buffer in zip(results.values(), outputs, strict=True):
+            self._write(write, partial(Element, buffer))
+        checks = (Check(static_shape(g.operands[0])[0], facts.lines.get(g)) for g in self._gathers)
+        self.result = KernelProgram(
+            (*self._blocks[Time.LOAD], *self._blocks[Time.CALL]),
+            tuple(weights.values()),
+            inputs,
+            (*outputs, *buffers.values()),
+            tuple(checks),
+        )
+
+    def _writes_of(self, node: Node) -> Sequence[Write]:
+        if node.op is Op.STORE:
+            return [Write(node.operands[1], self._facts.scopes[node])]
+        if node.op is Op.SCAN:
+            step, emitted, *pairs = node.operands
+            starts = [Write(carry.operands[0], Time.CALL) for carry in pairs[::2]]
+            return [Write(value, step) for value in (emitted, *pairs[1::2])] + starts
+        return ()
+
+    def _needs_of(self, node: Node) -> Sequence[Node]:
+        if node.op in (Op.STORE, Op.MMA, Op.RANGE):
+            return values_used(node)[: -1 if node.op is Op.STORE else None]
+        return node.operands[1:] if node in self._gathers else ()
+
+    def _new_buffer(self, node: Node, scope: Scope) -> Buffer:
+        in_nest = isinstance(scope, Node) and scope.op is Op.RANGE
+        is_constant = scope is Time.LOAD
+        role = Role.LOCAL if in_nest else Role.CONSTANT if is_constant else Role.SCRATCH
+        return Buffer(role, node.dtype, static_shape(node))
+
+    def _home(self, node: Node) -> Buffer:
+        if node not in self._homes:
+            shape = static_shape(node)
+            if node in self._facts.literals:
+                data = np.array(_literal(node), NUMPY_DTYPES[node.dtype]).tobytes()
+                self._homes[node] = Buffer(Role.LITERAL, node.dtype, shape, data=data)
+            else:
+                role = Role.LOCAL if node in self._private else Role.SCRATCH
+                self._homes[node] = Buffer(role, node.dtype, shape)
+                if node.op is Op.ALLOC and node not in self._private:
+                    self._zero(node, Time.CALL)
+        return self._homes[node]
+
+    def _indexer(self) -> Indexer:
+        return Indexer(self._facts, self._fusion, self._stored, self._home)
+
+    def _require(self, *nodes: Node) -> None:
+        """Emit every kernel that these values still wait for, each in its own scope."""
+
+        def pending(node: Node) -> Sequence[Node]:
+            return () if node in self._done else self._prerequisites(node)
+
+        for node in post_order(nodes, pending):
+            if node in self._done:
+                continue
+            self._done.add(node)
+            if node.op is Op.SCAN:
+                self._scan(node)
+            if node in self._gathers:
+                self._check(node)
+            if node in self._stored:
+                kernel = self._indexer().fill(node, partial(Element, self._stored[node]))
+                self._blocks[self._facts.scopes[node]].append(kernel)
+
+    def _prerequisites(self, node: Node) -> Sequence[Node]:
+        if node.op is not Op.SCAN:
+            return values_used(node)
+        # Whatever a scan takes from outside, other scans included, is complete before it starts.
+        step, scopes = node.operands[0], self._facts.scopes
+        under = post_order(node.operands, lambda n: n.operands if scopes[n] is step else ())
+        return [each for each in under if scopes[each] is not step]
+
+    def _write(self, write: Write, target: Callable[[Position], Element]) -> None:
+        self._require(write.value)
+        self._blocks[write.scope].append(self._indexer().fill(write, target))
+
+    def _scan(self, node: Node) -> None:
+        step, carries = node.operands[0], node.operands[2::2]
+        counter = self._facts.counters[step]
+        emitted, *writes = self._writes[node]
+        updates, starts = writes[: len(carries)], writes[len(carries) :]
+        for carry, start in zip(carries, starts, strict=True):
+            self._write(start, partial(Element, self._home(carry)))
+        self._write(emitted, lambda index: Element(self._home(node), (counter.expr, *index)))
+        # Each new state is complete before any replaces the old one that it was computed from.
+        news = [Buffer(Role.SCRATCH, carry.dtype, static_shape(carry)) for carry in carries]
+        for update, new in zip(updates, news, strict=True):
+            self._write(update, partial(Element, new))
+        for carry, new in zip(carries, news, strict=True):
+            axes, index = new_axes("a", new.shape)
+            copy = Element(self._home(carry), index), Element(new, index)
+            self._blocks[step].append(self._indexer().kernel(axes, *copy, origin=node))
+        self._blocks[Time.CALL].append(Scan(counter, tuple(self._blocks.pop(step))))
+        self._done -= {n for n in self._done if self._facts.scopes[n] is step}  # Scans share steps.
+
+    def _check(self, gather: Node) -> None:
+        """Record the largest index that is out of range. The gather itself clamps it."""
+        (table, indices), indexer = gather.operands, self._indexer()
+        axes, index = new_axes("k", static_shape(indices))
+        value = Apply(Op.CAST, (indexer.element(indices, index),), DType.I64)
+        zero, last, none, least = (
+            Constant(number, DType.I64)
+            for number in (0, static_shape(table)[0] - 1, NO_FAULT, NO_FAULT + 1)
+        )
+        outside = apply(Op.ADD, apply(Op.CMPLT, value, zero), apply(Op.CMPLT, last, value))
+        worst = Reduction(Op.MAX, axes, apply(Op.WHERE, outside, apply(Op.MAX, value, least), none))
+        fault = Element(self._faults, (self._gathers[gather],))
+        scope = self._facts.scopes[indices]
+        self._blocks[Time.CALL if scope is Time.LOAD else scope].append(
+            indexer.kernel((), fault, apply(Op.MAX, fault, Total(DType.I64)), worst, gather)
+        )
+
+    def _run(self, block: Block, scope: Scope) -> None:
+        for item in block:
+            if isinstance(item, Loop):
+                self._loop(item, scope)
+                continue
+            self._require(item)
+            if item.op is Op.STORE:
+                self._store(item, scope)
+            elif item.op is Op.MMA:
+                self._mma(item, scope)
+
+    def _loop(self, loop: Loop, scope: Scope) -> None:
+        counter = loop.counter
+        self._require(counter)
+        for alloc in loop.private:
+            self._zero(alloc, counter)
+        self._run(loop.body, counter)
+        indexer = self._indexer()
+        count = indexer.element(counter.operands[0], ())
+        if not isinstance(count, Constant):
+            copy = Element(self._new_buffer(counter.operands[0], scope), ())
+            self._blocks[scope].append(indexer.kernel((), copy, count))
+            count = copy
+        parallel = counter.attrs["axis"] in _PARALLEL_AXES
+        body = tuple(self._blocks.pop(counter, ()))
+        self._blocks[scope].append(Nest(self._facts.counters[counter], count, parallel, body))
+
+    def _store(self, store: Node, scope: Scope) -> None:
+        (access,), (write,), indexer = accesses(store), self._writes[store], self._indexer()
+        kernel = indexer.fill(write, lambda index: indexer.memory(access, sum(index)))
+        self._blocks[scope].append(kernel)
+
+    def _mma(self, mma: Node, scope: Scope) -> None:
+        indexer = self._indexer()
+        (*axes, depth), (i, j, k) = new_axes("a", (TILE,) * 3)
+        c, a, b = (
+            indexer.memory(tile, row * (tile.stride or 0) + column)
+            for tile, (row, column) in zip(accesses(mma), ((i, j), (i, k), (k, j)), strict=True)
+        )
+        product = apply(Op.MUL, *(Apply(Op.CAST, (each,), DType.I32) for each in (a, b)))
+        total = apply(Op.ADD, c, Total(DType.I32))
+        self._blocks[scope].append(
+            indexer.kernel(tuple(axes), c, total, Reduction(Op.ADD, (depth,), product), mma)
+        )
+
+    def _zero(self, alloc: Node, scope: Scope) -> None:
+        axes, index = new_axes("a", static_shape(alloc))
+        target = Element(self._home(alloc), index)
+        self._blocks[scope].append(self._indexer().kernel(axes, target, Constant(0, alloc.dtype)))
+
+
+def _port(role: Role, node: Node, name: str) -> Buffer:
+    return Buffer(role, node.dtype, static_shape(node), name)
+
+
+def _loops(block: Block) -> list[Loop]:
+    outer = [item for item in block if isinstance(item, Loop)]
+    return outer + [inner for loop in outer for inner in _loops(loop.body)]
+
+
+def _needs_check(node: Node) -> bool:
+    if node.op is not Op.GATHER:
+        return False
+    low, high = interval(node.operands[1])
+    return low < 0 or high >= static_shape(node.operands[0])[0]
+
+
+def _literal(node: Node) -> Any:
+    return node.attrs["value"] if node.op is Op.CONST else [_literal(n) for n in node.operands]

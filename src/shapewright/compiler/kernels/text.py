@@ -1,0 +1,95 @@
+"""Prints kernels. Two items with the same text, given the same names, have the same code."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from shapewright.compiler.kernels.formulas import (
+    Apply,
+    Buffer,
+    Choice,
+    Constant,
+    Element,
+    Formula,
+    Index,
+    Lookup,
+    operands_of,
+)
+from shapewright.compiler.kernels.kernel import Axes, Item, Kernel, Nest, extent
+from shapewright.ir.nodes import Op
+
+
+def format_item(item: Item, name: Callable[[Buffer], str]) -> str:
+    return "\n".join(_lines(item, name))
+
+
+def _lines(item: Item, name: Callable[[Buffer], str]) -> Iterator[str]:
+    if isinstance(item, Kernel):
+        yield from _Printer(name, item).kernel(item)
+        return
+    if isinstance(item, Nest):
+        kind = "parallel" if item.parallel else "loop"
+        yield f"{kind} {_axes((item.counter,))} while below {_Printer(name).text(item.count)}:"
+    else:
+        yield f"scan {_axes((item.counter,))}:"
+    yield from (f"  {line}" for inner in item.body for line in _lines(inner, name))
+
+
+def _axes(axes: Axes) -> str:
+    return ", ".join(f"{symbol.name} < {extent(symbol)}" for symbol in axes)
+
+
+class _Printer:
+    def __init__(self, name: Callable[[Buffer], str], kernel: Kernel | None = None) -> None:
+        self._name = name
+        self._uses = Counter(
+            operand
+            for formula in (kernel.formulas if kernel else ())
+            for operand in operands_of(formula)
+        )
+        self._shared: dict[Formula, str] = {}
+        self._lines: list[str] = []
+
+    def kernel(self, kernel: Kernel) -> Iterator[str]:
+        for symbol, position in kernel.bindings:
+            self._lines.append(f"{_axes((symbol,))} = {self.text(position)}")
+        if reduction := kernel.reduction:
+            term = self.text(reduction.term)
+            self._lines.append(f"total = {reduction.op.value} over {_axes(reduction.axes)}: {term}")
+        self._lines.append(f"{self.text(kernel.target)} = {self.text(kernel.value)}")
+        note = ""
+        if tiling := kernel.tiling:
+            rows = "".join(f"{size} of {symbol} by " for symbol, size in tiling.rows.items())
+            panel = "packed" if tiling.packed else "in place"
+            note = f"  # tile: {rows}{tiling.vectors} vectors of {tiling.columns}, {panel}"
+        yield f"for {_axes(kernel.axes)}:{note}" if kernel.axes else "once:"
+        yield from (f"  {line}" for line in self._lines)
+
+    def text(self, formula: Formula) -> str:
+        if formula in self._shared:
+            return self._shared[formula]
+        text = self._spell(formula)
+        if self._uses[formula] < 2 or not operands_of(formula):
+            return text
+        self._shared[formula] = f"t{len(self._shared)}"
+        self._lines.append(f"{self._shared[formula]} = {text}")
+        return self._shared[formula]
+
+    def _spell(self, formula: Formula) -> str:
+        operands = [self.text(operand) for operand in operands_of(formula)]
+        match formula:
+            case Constant(value, dtype):
+                return f"{value}:{dtype.value}"
+            case Index(size, dtype):
+                return f"({size}):{dtype.value}"
+            case Element(buffer, index):
+                return f"{self._name(buffer)}[{', '.join(map(str, index))}]"
+            case Apply(op, _, dtype):
+                suffix = f":{dtype.value}" if op in (Op.CAST, Op.BITCAST) else ""
+                return f"{op.value}({', '.join(operands)}){suffix}"
+            case Choice(position, limit):
+                return f"({operands[0]} if {position} < {limit} else {operands[1]})"
+            case Lookup(symbol):
+                return f"({operands[1]} where {_axes((symbol,))} = {operands[0]})"
+        return "total"

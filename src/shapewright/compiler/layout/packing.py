@@ -1,0 +1,63 @@
+"""Copies an operand into the order in which a kernel reads it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from shapewright import dims
+from shapewright.compiler.kernels.formulas import (
+    Buffer,
+    Constant,
+    Element,
+    Formula,
+    Rewriter,
+    Role,
+    choose,
+)
+from shapewright.compiler.kernels.kernel import Kernel, axis, extent
+from shapewright.compiler.layout.tiling import is_constant
+from shapewright.dims import Size, Symbol
+
+PACKED = "packed"
+"""The name of every buffer that holds such a copy."""
+
+
+def pack_panels(
+    kernel: Kernel, panel: Element, columns: Symbol, width: int
+) -> tuple[Kernel, Element]:
+    """A kernel that copies `panel` as strips of `width` columns, and the element in that copy.
+
+    Each strip holds the whole depth, in the order of the sum. The last is filled up with zeros.
+    """
+    length = extent(columns)
+    strip, place = axis("strip", dims.ceil_div(length, width)), axis("place", width)
+    batch = [a for a in kernel.axes if a in panel.symbols and a != columns]
+    column = (strip.expr * width if strip.high else 0) + place.expr
+    value = choose(
+        column,
+        length,
+        lambda: Rewriter({columns: dims.clamp(column, 0, length - 1)})(panel),
+        lambda: Constant(0, panel.dtype),
+    )
+    axes = (*batch, strip, *kernel.reduction_axes, place)
+    read = {strip: columns.expr // width, place: columns.expr % width}
+    return _copy(kernel, panel, value, axes, [read.get(a, a.expr) for a in axes])
+
+
+def pack_along(kernel: Kernel, element: Element, lanes: Symbol) -> tuple[Kernel, Element]:
+    """A kernel that copies `element` with `lanes` innermost, and the element in that copy."""
+    others = [a for a in kernel.axes + kernel.reduction_axes if a in element.symbols and a != lanes]
+    axes = (*others, lanes)
+    return _copy(kernel, element, element, axes, [a.expr for a in axes])
+
+
+def _copy(
+    kernel: Kernel, source: Element, value: Formula, axes: Sequence[Symbol], read: Sequence[Size]
+) -> tuple[Kernel, Element]:
+    constant = is_constant(kernel, source)
+    role = Role.CONSTANT if constant else Role.SCRATCH
+    buffer = Buffer(role, source.dtype, tuple(map(extent, axes)), PACKED)
+    target = Element(buffer, tuple(a.expr if a.high else 0 for a in axes))
+    bindings = () if constant else kernel.bindings
+    copy = Kernel(tuple(a for a in axes if a.high), target, value, None, bindings, kernel.line)
+    return copy, Element(buffer, tuple(read))

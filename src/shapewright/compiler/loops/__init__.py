@@ -1,0 +1,1 @@
+"""The loop IR: explicit loops and vectors over flat arrays, which the emitters translate."""

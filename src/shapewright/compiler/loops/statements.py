@@ -1,0 +1,151 @@
+"""The grammar of the loop IR.
+
+A block lists instructions in order. Every index is a `dims` size, and each statement that binds a
+symbol keeps it inside the symbol's own range by construction. Interval arithmetic on an offset is
+therefore a proof that its access is in bounds.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, TypeAlias
+
+from shapewright.dims import Size, Symbol
+from shapewright.ir.nodes import DType
+
+
+class Code(Enum):
+    """What a value computes, lane by lane unless it says otherwise. Integers wrap."""
+
+    CONST = "const"  # attribute: a tuple with one number per lane
+    INDEX = "index"  # attribute: a size; gives an i64 scalar
+    LOAD = "load"  # attribute: (array, offset); reads adjacent elements
+    READ = "read"  # attribute: a variable
+    PACK = "pack"  # scalars to a vector
+    SHUFFLE = "shuffle"  # attribute: for each lane, a lane of the operands laid end to end
+    ADD = "add"
+    SUB = "sub"
+    MUL = "mul"
+    DIV = "div"  # integers truncate, and the divisor is never 0 or -1
+    REM = "rem"  # integers only, as for DIV
+    FMA = "fma"  # a*b + c, fused where the machine can
+    SQRT = "sqrt"
+    ROUND = "round"  # to the nearest whole float, ties to even
+    AND = "and"
+    OR = "or"
+    XOR = "xor"
+    SHL = "shl"  # the count is below the width
+    SHR = "shr"  # arithmetic
+    LESS = "less"  # signed; false with a NaN
+    EQUAL = "equal"  # false with a NaN
+    SELECT = "select"
+    CONVERT = "convert"  # not to bool; a float becomes an integer only if it fits
+    BITCAST = "bitcast"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Array:
+    """Flat memory: an argument, a routine's uninitialised scratch, or literal `data`."""
+
+    name: str
+    dtype: DType
+    size: int
+    data: bytes | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Variable:
+    """A register that can be assigned again."""
+
+    dtype: DType
+    lanes: int
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Value:
+    """A scalar (one lane) or a vector, computed where it stands in its block."""
+
+    code: Code
+    operands: tuple[Value, ...]
+    dtype: DType
+    lanes: int
+    attribute: Any = None
+
+
+@dataclass(frozen=True, slots=True)
+class Store:
+    """Writes the lanes of `value` to adjacent elements."""
+
+    array: Array
+    offset: Size
+    value: Value
+
+
+@dataclass(frozen=True, slots=True)
+class Assign:
+    variable: Variable
+    value: Value
+
+
+@dataclass(frozen=True, slots=True)
+class Prefetch:
+    """Asks for a cache line in L2. It is only a hint, so it may lie outside the array."""
+
+    array: Array
+    offset: Size
+
+
+@dataclass(frozen=True, slots=True)
+class Bind:
+    """For the rest of the block, `symbol` is the i64 scalar `value`, clamped to its range."""
+
+    symbol: Symbol
+    value: Value
+
+
+@dataclass(frozen=True, slots=True)
+class Loop:
+    """Runs `body` for each value in the symbol's range that also lies in `start..stop-1`."""
+
+    symbol: Symbol
+    start: Size
+    stop: Size
+    body: Block
+
+
+@dataclass(frozen=True, slots=True)
+class Within:
+    """If `value` lies in the symbol's range, runs `body` with the symbol bound to it."""
+
+    symbol: Symbol
+    value: Size
+    body: Block
+
+
+Instruction: TypeAlias = Value | Store | Assign | Prefetch | Bind | Loop | Within
+Block: TypeAlias = tuple[Instruction, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Routine:
+    """A body that runs once for each value of `task`, perhaps on several threads at once."""
+
+    arguments: tuple[Array, ...]
+    private: tuple[Array, ...]
+    task: Symbol
+    iteration: Symbol | None  # the position in the enclosing scan
+    body: Block
+
+    @property
+    def tasks(self) -> int:
+        return self.task.high + 1
+
+
+def walk(block: Block) -> Iterator[Instruction]:
+    """Every instruction in order, including those in nested blocks."""
+    for instruction in block:
+        yield instruction
+        if isinstance(instruction, Loop | Within):
+            yield from walk(instruction.body)

@@ -1,0 +1,26 @@
+"""What the compiler is asked for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from shapewright.ir.nodes import DType
+from shapewright.runtime.target import Target
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """`fast` allows fused multiply-adds and reordered sums. `threads` never changes a result."""
+
+    target: Target
+    fast: bool
+    threads: int
+
+    def lanes(self, dtype: DType) -> int:
+        """Elements in a vector. Narrow types count as four bytes, like the values beside them."""
+        return max(1, self.target.vector_bytes // max(4, dtype.itemsize))
+
+    @property
+    def is_plain(self) -> bool:
+        """A target without vectors gets loops as a person would write them: no tiles or copies."""
+        return self.lanes(DType.F32) == 1

@@ -1,0 +1,1 @@
+"""Rewrites that leave less work, on the graph and on kernels."""

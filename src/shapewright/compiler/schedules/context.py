@@ -1,0 +1,139 @@
+"""What a schedule writes with: the builder, the arrays, and formulas evaluated at a point."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TypeGuard
+
+from shapewright import dims
+from shapewright.compiler.arithmetic.ops import compute
+from shapewright.compiler.arithmetic.terms import Term
+from shapewright.compiler.kernels.formulas import (
+    Apply,
+    Buffer,
+    Choice,
+    Constant,
+    Element,
+    Formula,
+    Index,
+    Lookup,
+)
+from shapewright.compiler.kernels.kernel import Kernel
+from shapewright.compiler.loops.builder import Builder, lane_symbol
+from shapewright.compiler.loops.statements import Array, Code, Value
+from shapewright.compiler.options import Options
+from shapewright.dims import Size, Symbol
+from shapewright.ir.nodes import DType, Op
+
+Point = Mapping[Symbol, Size]
+"""A value for each axis. One of them may involve the lane number."""
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    builder: Builder
+    arrays: Mapping[Buffer, Array]
+    options: Options
+    outer: Point
+    """The counters of enclosing loops, and offsets read from data."""
+
+    def inside(self, point: Point) -> Context:
+        return replace(self, outer={**self.outer, **point})
+
+    def with_bindings(self, kernel: Kernel) -> Context:
+        context = self
+        for symbol, position in kernel.bindings:
+            value = context.evaluate(position, {})
+            context = context.inside({symbol: self.builder.bind(value, symbol.low, symbol.high)})
+        return context
+
+    def offset(self, element: Element, point: Point) -> Size:
+        return dims.substitute(element.index[0], {**self.outer, **point})
+
+    def evaluate(self, formula: Formula, point: Point, total: Value | None = None) -> Value:
+        return _Evaluator(self.inside(point), total).value(formula)
+
+    def finish(self, kernel: Kernel, results: list[tuple[Point, Value | None]]) -> None:
+        """Compute and store the kernel's value at each point, given its reduction's total there."""
+        # Every load comes before the first store, so that points can share them.
+        values = [self.evaluate(kernel.value, point, total) for point, total in results]
+        for (point, _), value in zip(results, values, strict=True):
+            target = kernel.target
+            self.builder.store(self.arrays[target.buffer], self.offset(target, point), value)
+
+    def combine(self, op: Op, *values: Value, dtype: DType | None = None) -> Value:
+        terms = [Term(self.builder, value) for value in values]
+        return compute(op, terms, dtype or values[-1].dtype, self.options.fast).value
+
+    def multiply_add(self, left: Value, right: Value, addend: Value) -> Value:
+        if self.options.fast and addend.dtype.is_float:
+            return self.builder.apply(Code.FMA, left, right, addend)
+        return self.combine(Op.ADD, addend, self.combine(Op.MUL, left, right))
+
+    def fold(self, op: Op, total: Value, term: Formula, point: Point) -> Value:
+        """`total` with one more term in it."""
+        return _Evaluator(self.inside(point), None).fold(op, total, term)
+
+
+class _Evaluator:
+    def __init__(self, context: Context, total: Value | None) -> None:
+        self._context = context
+        self._builder = context.builder
+        self._total = total
+        self._values: dict[Formula, Value] = {}
+
+    def value(self, formula: Formula) -> Value:
+        if formula not in self._values:
+            self._values[formula] = self._compute(formula)
+        return self._values[formula]
+
+    def fold(self, op: Op, total: Value, term: Formula) -> Value:
+        if op is Op.ADD and _is_product(term):
+            left, right = map(self.value, term.operands)
+            return self._context.multiply_add(left, right, total)
+        return self._context.combine(op, total, self.value(term))
+
+    def _compute(self, formula: Formula) -> Value:
+        context, builder = self._context, self._builder
+        match formula:
+            case Constant(number, dtype):
+                return builder.const(number, dtype)
+            case Index(size, dtype):
+                return builder.convert(builder.index(dims.substitute(size, context.outer)), dtype)
+            case Element(buffer):
+                return builder.load(context.arrays[buffer], context.offset(formula, {}))
+            case Apply(Op.ADD, (first, second), dtype) if dtype.is_float:
+                first, second = (second, first) if _is_product(first) else (first, second)
+                return self.fold(Op.ADD, self.value(first), second)
+            case Apply(op, operands, dtype):
+                return context.combine(op, *map(self.value, operands), dtype=dtype)
+            case Choice(position, limit, below, above):
+                position = dims.substitute(position, context.outer)
+                low, high = dims.bounds(position)
+                if high < limit or low >= limit:
+                    return self.value(below if high < limit else above)
+                test = builder.apply(Code.LESS, builder.index(position), limit)
+                return builder.apply(Code.SELECT, test, self.value(below), self.value(above))
+            case Lookup():
+                return self._look_up(formula)
+        assert self._total is not None
+        return self._total
+
+    def _look_up(self, lookup: Lookup) -> Value:
+        context, builder, symbol = self._context, self._builder, lookup.symbol
+        position = self.value(lookup.position)
+        if position.lanes == 1:
+            row = builder.bind(position, symbol.low, symbol.high)
+            return context.evaluate(lookup.body, {symbol: row})
+        (lanes,) = {found for size in context.outer.values() if (found := lane_symbol(size))}
+        scalars = []
+        for number in range(position.lanes):
+            point = {a: dims.substitute(size, {lanes: number}) for a, size in context.outer.items()}
+            row = builder.bind(builder.shuffle([position], [number]), symbol.low, symbol.high)
+            scalars.append(context.evaluate(lookup.body, {**point, symbol: row}))
+        return builder.pack(scalars)
+
+
+def _is_product(formula: Formula) -> TypeGuard[Apply]:
+    return isinstance(formula, Apply) and formula.op is Op.MUL

@@ -1,0 +1,6 @@
+"""Plans and IR programs as machine code, with no PyTorch and no C compiler."""
+
+from shapewright.native.model import KernelTiming, Model, compile
+from shapewright.native.programs import CompiledProgram, listing, run_program
+
+__all__ = ["CompiledProgram", "KernelTiming", "Model", "compile", "listing", "run_program"]

@@ -1,0 +1,81 @@
+"""Every schedule against the interpreter, for every target and at awkward sizes."""
+
+import numpy as np
+import pytest
+from support.native import agree, tensors
+
+from shapewright import tensor as st
+from shapewright.ir.nodes import DType
+from shapewright.ir.tensor import concat, scan, stack, where
+
+
+def conv(x, w, b=None, stride=1, padding=0, dilation=1, groups=1):
+    n = x.rank - 2
+    options = {"stride": (stride,) * n, "padding": (padding,) * 2 * n, "dilation": (dilation,) * n}
+    return st.conv(x, w, b, groups=groups, **options)
+
+
+def residual(x, first, second):
+    h = st.relu(conv(x, first, padding=1))
+    return st.relu(conv(h, second, padding=1) + h)
+
+
+def pooled(x, w, v):
+    h = st.max_pool(conv(x, w), size=(3, 3), stride=(2, 2), padding=(1, 1, 1, 1))
+    return h.flatten(1) @ v
+
+
+def recurrent(x, w):
+    def body(carries, items, position):
+        a, b = carries
+        new = a @ w * 0.1 + items[0]
+        return (b + position.cast(DType.F32), new), new - b
+
+    return scan(body, (x[0], x[1]), (x,))
+
+
+# Each case is a function, the shapes of its inputs and the shapes of its weights.
+CASES = {
+    "matmul": (lambda a, b: a @ b, [(37, 53), (53, 71)], []),
+    "matmul of a transpose": (lambda a, b: a @ b.transpose(0, 1), [(64, 48), (100, 48)], []),
+    "batched matmul": (lambda a, b: a @ b, [(3, 2, 17, 20), (3, 2, 20, 19)], []),
+    "deep matmul": (lambda a, b: a @ b, [(23, 4099)], [(4099, 70)]),
+    "matrix by vector": (lambda a, b: a @ b, [(1, 300)], [(300, 133)]),
+    "vector by run-time matrix": (lambda a, b: a @ b, [(45, 131), (131, 1)], []),
+    "narrow result": (lambda a, b: a @ b, [(50, 33)], [(33, 3)]),
+    "conv": (lambda x, w, b: conv(x, w, b, 2, 3), [(2, 3, 21, 17)], [(20, 3, 7, 7), (20,)]),
+    "dilated conv": (lambda x, w: conv(x, w, None, 1, 2, 2), [(1, 5, 40)], [(18, 5, 3)]),
+    "grouped conv": (lambda x, w: conv(x, w, groups=3), [(2, 6, 9, 8)], [(51, 2, 3, 2)]),
+    "depthwise conv": (
+        lambda x, w, v: conv(conv(x, w), v, padding=1, groups=35),
+        [(1, 4, 9, 11)],
+        [(35, 4, 1, 1), (35, 1, 3, 3)],
+    ),
+    "few channels": (lambda x, w: conv(x, w, padding=2), [(3, 1, 28, 28)], [(3, 1, 5, 5)]),
+    "residual": (residual, [(2, 3, 13, 10)], [(33, 3, 3, 3), (33, 33, 3, 3)]),
+    "pooled": (pooled, [(2, 2, 12, 13)], [(19, 2, 3, 3), (19 * 5 * 6, 7)]),
+    "sum of rows": (lambda x: x.sum(0), [(77, 131)], []),
+    "sum of columns": (lambda x: x.sum(1), [(7, 211)], []),
+    "maximum of all": (lambda x: x.max(), [(5, 3, 41)], []),
+    "normalised": (lambda x: x - x.mean(-1, keepdim=True), [(9, 5, 23)], []),
+    "pad": (lambda x: (x * 2).pad({1: (2, 3), 2: (1, 19)}, value=1.5), [(5, 30, 37)], []),
+    "concat": (lambda a, b: concat([a, b * b, a.flip(1)], 1), [(40, 37), (40, 5)], []),
+    "stack": (lambda a, b: stack([a, b, a + b], 2)[:, ::2], [(40, 37), (40, 37)], []),
+    "regrouped": (lambda x: x.permute(2, 0, 1).reshape(10, -1).transpose(0, 1), [(4, 15, 6)], []),
+    "gather": (lambda x, t: t.gather(where(x > 0, 1, 0).cast(DType.I64) * 3), [(9, 21)], [(5, 18)]),
+    "gather of scalars": (lambda x, t: t.gather(abs(x).cast(DType.I32)), [(40,)], [(9,)]),
+    "scan": (recurrent, [(6, 9, 20), (20, 20)], []),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_native_code_agrees_with_the_interpreter(name, target):
+    function, inputs, weights = CASES[name]
+    agree(*tensors(function, inputs, weights), target)
+
+
+def test_integer_contraction_wraps(target):
+    program, arrays = tensors(lambda a, b: a @ b, [(19, 30), (30, 21)], [], DType.I32)
+    rng = np.random.default_rng(0)
+    arrays = {k: rng.integers(-(2**31), 2**31, v.shape, np.int32) for k, v in arrays.items()}
+    agree(program, arrays, target)

@@ -19,6 +19,7 @@ from shapewright.ir.composites.declaration import (
     composite,
     decompose,
     require,
+    ruled_shares,
 )
 
 __all__ = [
@@ -37,5 +38,6 @@ __all__ = [
     "products",
     "require",
     "resampling",
+    "ruled_shares",
     "selection",
 ]

@@ -19,6 +19,7 @@ from shapewright.ir.tensor import Tensor, placeholder
 P = ParamSpec("P")
 
 TorchSpelling = str | Callable[..., str | Tensor | None] | None
+GradientRule = Callable[..., Sequence[Tensor | None] | None]
 _Type = tuple[DType, Shape]
 
 
@@ -35,6 +36,7 @@ class Composite:
     torch: TorchSpelling
     torch_helper: str | None
     multiply_adds: Callable[..., Size] | None
+    gradient: GradientRule | None
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
@@ -66,6 +68,7 @@ def composite(
     torch: TorchSpelling = None,
     torch_helper: str | None = None,
     multiply_adds: Callable[..., Size] | None = None,
+    gradient: GradientRule | None = None,
 ) -> Callable[[Callable[P, Tensor]], Callable[P, Tensor]]:
     """Declare a composite by its decomposition. Calling the result adds one named node.
 
@@ -73,13 +76,17 @@ def composite(
     the same parameters that gives a template, a tensor to translate instead, or None for the
     decomposition. `torch_helper` is the source of one function that the template calls.
     `multiply_adds` replaces the count that would be read off the decomposition.
+
+    `gradient(g, result, *operands, **attributes)` gives each operand's share of `g`, the result's
+    gradient; None is no share. If there is no rule, or it declines by giving None, the
+    decomposition is differentiated.
     """
 
     def declare(decomposition: Callable[P, Tensor]) -> Callable[P, Tensor]:
         name = decomposition.__name__
         if name in COMPOSITES:
             raise InvalidProgramError("E_REGISTRY", f"there already is a composite named {name}")
-        declared = Composite(name, decomposition, torch, torch_helper, multiply_adds)
+        declared = Composite(name, decomposition, torch, torch_helper, multiply_adds, gradient)
         COMPOSITES[name] = declared
 
         @functools.wraps(decomposition)
@@ -115,6 +122,23 @@ def decompose(node: Node) -> Node:
     tensors, attributes = arguments(node)
     result = COMPOSITES[node.attrs["name"]].decomposition(*tensors, **attributes)
     return result.reshape(node.shape).node
+
+
+def ruled_shares(node: Node, g: Node) -> list[tuple[Node, Node]] | None:
+    """Each operand with its share of the gradient `g`, if the composite's own rule gives them."""
+    declared = COMPOSITES[node.attrs["name"]]
+    if declared.gradient is None:
+        return None
+    tensors, attributes = arguments(node)
+    bound = declared.bind(*tensors, **attributes)
+    shares = declared.gradient(Tensor(g), Tensor(node), *bound.args, **bound.kwargs)
+    if shares is None:
+        return None
+    return [
+        (operand.node, share.reshape(operand.shape).node)
+        for operand, share in zip(bound.args, shares, strict=True)
+        if operand is not None and share is not None
+    ]
 
 
 def _decode(

@@ -49,4 +49,5 @@ CODES: dict[str, str] = {
     "E_UIR_GRADIENT": "A gradient passes through an op that has none.",
     "E_UIR_ASSERT": "A `.uir` assert does not hold.",
     "E_FILE": "A file cannot be read or written.",
+    "E_INTERNAL": "A check on our own work failed. This is a bug in Shapewright.",
 }

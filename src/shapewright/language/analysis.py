@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import ast
+import gc
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from shapewright.diagnostics import ShapewrightError, Source, combine
-from shapewright.language.builder import PLACEHOLDER
 from shapewright.language.contract import Contract
 from shapewright.language.grammar import Checked, check
 from shapewright.language.parsing import parse, too_deep
+from shapewright.language.placeholders import is_placeholder
 from shapewright.language.session import AbandonedError, Session
 from shapewright.language.statements import Evaluator
 from shapewright.operators import Registry
@@ -37,6 +39,19 @@ class Analysis:
     graph: Graph | None = None
 
 
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Nearly all that we allocate stays alive, so collecting would only rescan it, many times."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collections()
 def analyse(
     source: Source,
     given: Contract,
@@ -101,7 +116,7 @@ def _order(fault: ShapewrightError) -> tuple[int, int]:
 
 def _further_faults(graph: Graph, session: Session) -> Iterator[ShapewrightError]:
     """What the solver finds in a graph with placeholders, less what they may have caused."""
-    placeholders = {node.id for node in graph.nodes if node.call.operator is PLACEHOLDER}
+    placeholders = {node.id for node in graph.nodes if is_placeholder(node)}
     doubtful = placeholders | {
         node.id for node in graph.nodes for ref in node.inputs.values() if ref.node in placeholders
     }

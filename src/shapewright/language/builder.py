@@ -8,14 +8,10 @@ from typing import Any
 
 from shapewright.diagnostics import Note, ShapewrightError, Span
 from shapewright.dims import Symbol
+from shapewright.language.placeholders import placeholder_node
 from shapewright.language.values import Tensor, Value, describe
-from shapewright.operators import NAME, NODE_KEYWORDS, Call, Operator, bind_arguments, bind_inputs
+from shapewright.operators import NAME, NODE_KEYWORDS, Operator, bind_arguments, bind_inputs
 from shapewright.plan import Annotation, Graph, Input, Limits, Measure, Node, Output, Ref
-
-# Stands in for a faulty call. It constrains nothing, so the rest of the graph can still be checked.
-PLACEHOLDER = Operator(
-    "failed", shape="x*:any -> out:any", summary="A faulty call.", changes_batch=True
-)
 
 _NULL_CODES = {"name": "E_NAME", "init": "E_INITIALIZATION", "trainable": "E_TRAINABILITY"}
 
@@ -98,14 +94,15 @@ class GraphBuilder:
         self.current = Tensor(Ref(node.id, call.outputs[0]))
         return self.current
 
-    def placeholder(self, operands: Iterable[Tensor], span: Span) -> Tensor:
+    def placeholder(
+        self, operands: Iterable[Tensor], span: Span, like: Operator | None = None
+    ) -> Tensor:
         """Stand in for a faulty call of `operands`, or else of the current tensor."""
         tensors = list(operands) or ([self.current] if self.current else [])
         refs = [tensor.ref for tensor in tensors] or [Ref(None, name) for name in self.inputs]
-        name = f"failed_call_{len(self.nodes)}"
-        call = Call(PLACEHOLDER, {}, {}, (), None, ("out",))
-        self._add(Node(name, call, {f"x{k}": ref for k, ref in enumerate(refs)}, span))
-        self.current = Tensor(Ref(name, "out"), failed=True)
+        node = placeholder_node(f"failed_call_{len(self.nodes)}", refs, span, like)
+        self._add(node)
+        self.current = Tensor(Ref(node.id, node.call.outputs[0]), failed=True)
         return self.current
 
     def require_current(self, user: str) -> Tensor:

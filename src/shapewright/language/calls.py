@@ -51,7 +51,10 @@ class CallEvaluator(ExpressionEvaluator):
                 self.report(fault, node)
         if meaning == "initializer" or self.session.importing:
             return FAILED
-        return self.builder.placeholder(tensors_in(operands), self.span(node))
+        like = None
+        if meaning == "operator" and isinstance(node.func, ast.Name) and FAILED not in operands[:1]:
+            like = self.session.registry.get(node.func.id)
+        return self.builder.placeholder(tensors_in(operands), self.span(node), like)
 
     def shared(self, name: ast.expr) -> Macro | None:
         """A copy of a macro, all calls of which use the parameters of the first."""

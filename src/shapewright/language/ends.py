@@ -138,21 +138,16 @@ class Ends:
         if has_failed(value):
             return None
         message = f"{name} is an output, so it must be one tensor, not {describe(value)}"
-        raise ShapewrightError("E_OUTPUT", message, span=self._last_assignment(name))
+        file = self._file.file
+        if name in file.assignments:
+            span = file.document.span(file.assignments[name])
+        raise ShapewrightError("E_OUTPUT", message, span=span)
 
     def _end_of_file(self) -> Span:
         document = self._file.file.document
         if document.statements:
             return document.span(document.statements[-1])
         return Span(document.source, 1, 1, 1, 1)
-
-    def _last_assignment(self, name: str) -> Span:
-        document = self._file.file.document
-        for statement in reversed(document.statements):
-            for node in ast.walk(statement):
-                if isinstance(node, ast.Name) and node.id == name and type(node.ctx) is ast.Store:
-                    return document.span(node)
-        return self._end_of_file()
 
     def _bind_inputs(self, inputs: dict[str, Input]) -> dict[str, Tensor]:
         tensors = self._builder.declare(inputs)

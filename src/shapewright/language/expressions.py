@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar
 
-from shapewright.diagnostics import ShapewrightError, Span
+from shapewright.diagnostics import Note, ShapewrightError, Span
 from shapewright.dims import Expr, Size
 from shapewright.language import arithmetic, spelling, tensor_syntax
 from shapewright.language.frames import Frame
@@ -116,6 +116,11 @@ class ExpressionEvaluator(ABC):
             return FAILED  # Perhaps a tensor of the imported file's own network.
         if node.id in self.session.registry or any(node.id in each.macros for each in frames):
             raise spelling.uncalled("E_NAME", node.id, self.span(node))
+        if assignment := self.frame.file.assignments.get(node.id):
+            note = Note("assigned here", self.frame.file.document.span(assignment))
+            fix = "assign it earlier; a macro's names and a loop's variable end with their block"
+            message = f"{node.id} is not defined at this point"
+            raise ShapewrightError("E_NAME", message, notes=[note], fix=fix)
         variables = [name for each in frames for name in each.variables]
         raise spelling.undefined_name(node.id, self.span(node), variables)
 

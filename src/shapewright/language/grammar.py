@@ -6,6 +6,7 @@ import ast
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from shapewright.diagnostics import ShapewrightError
 from shapewright.language import spelling
@@ -19,7 +20,7 @@ FORMS = ("input", "output", "shared")
 MAX_FAULTS = 100
 
 
-@dataclass(slots=True)
+@dataclass
 class Checked:
     """A document with what checking it found.
 
@@ -32,6 +33,13 @@ class Checked:
     faulty: set[ast.AST] = field(default_factory=set)
     meanings: dict[ast.Call, str] = field(default_factory=dict)
     has_network: bool = False
+
+    @cached_property
+    def assignments(self) -> dict[str, ast.Name]:
+        """The last place where each variable is assigned."""
+        nodes = (node for statement in self.document.statements for node in ast.walk(statement))
+        names = (node for node in nodes if isinstance(node, ast.Name))
+        return {name.id: name for name in names if isinstance(name.ctx, ast.Store)}
 
     def calls(self, node: ast.AST | None, meaning: str) -> bool:
         """Whether `node` is a call with that meaning."""

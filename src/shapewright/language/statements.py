@@ -64,9 +64,12 @@ class Evaluator(CallEvaluator):
                 self.report(self._rebound(parameter.arg, constants[parameter.arg]), parameter)
             self._annotate(self.frame.variables[parameter.arg], parameter.annotation)
         returned = self._run(without_docstring(definition.body))
-        result = self.builder.current if returned is None else returned.value
+        result = self._current() if returned is None else returned.value
         self._annotate(result, definition.returns)
         return result
+
+    def _current(self) -> Value:
+        return FAILED if self.session.importing else self.builder.current
 
     def _run(self, body: Iterable[ast.stmt]) -> _Returned | None:
         for statement in body:
@@ -110,7 +113,7 @@ class Evaluator(CallEvaluator):
             case ast.FunctionDef():
                 self._define(node)
             case ast.Return(value):
-                return _Returned(self.evaluate(value) if value else self.builder.current)
+                return _Returned(self.evaluate(value) if value else self._current())
             case ast.ImportFrom():
                 self._import(node)
         return None

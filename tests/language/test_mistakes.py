@@ -1,0 +1,72 @@
+"""What we say about common mistakes. Set UPDATE_SNAPSHOTS=1 to rewrite the files, then read them."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+import shapewright as sw
+
+SNAPSHOTS = Path(__file__).parent / "snapshots"
+IMAGE = ("B", 3, 8, 8)
+VECTOR = ("B", 4)
+
+MISTAKES = {
+    "pytorch_names": ("conv2d(4, kernel_size=3)\nConv2d(4, 3)\nReLU()\nnn.MaxPool2d(2)", IMAGE),
+    "no_brackets": ("linear(8)\nrelu\nlinear(2)", VECTOR),
+    "lower_case_false": ("linear(8, bias=false)", VECTOR),
+    "input_width_given": ("linear(4, 8)", VECTOR),
+    "third_macro_call": (
+        "def block(width):\n    linear(width)\n    relu()\n\nblock(8)\nblock(4)\nblock(-2)",
+        VECTOR,
+    ),
+    "lookalike_characters": (
+        "linear(8, name=\u201cfc\u201d)\nlinear(8,\u00a0bias=False)\nsoftmax(dim=\u22121)",
+        VECTOR,
+    ),
+    "file_name_as_text": ("models/net.hndl", VECTOR),
+    "three_unrelated": ("hidden = linear(8, bais=False)\nrleu()\nadd(hiden, linear(8))", VECTOR),
+    "name_argument_and_shape": (
+        "h = linear(2.0)\nadd(linear(h, 3), linear(h, 5))\nlinear(WIDTH)\nWIDTH = 8",
+        VECTOR,
+    ),
+    "argument_on_a_later_line": ("conv(\n    8,\n    kernel_size=3,\n    stride=0,\n)", IMAGE),
+    "python_habits": (
+        "import torch\nh = linear(4)\nh += relu(h)\nwhile True:\n    relu()\nconcat([h, x])",
+        VECTOR,
+    ),
+    "tuple_left_unused": ("a, b = split(2)\nrelu()", VECTOR),
+    "unclosed_bracket": ("    linear(8\n    relu()", VECTOR),
+}
+
+
+def refusal(source, shape):
+    with pytest.raises(sw.ShapewrightError) as caught:
+        sw.resolve(source, input_shape=shape)
+    return caught.value
+
+
+@pytest.mark.parametrize("name", MISTAKES)
+def test_message(name):
+    text = f"{refusal(*MISTAKES[name])}\n"
+    snapshot = SNAPSHOTS / f"{name}.txt"
+    if os.environ.get("UPDATE_SNAPSHOTS"):
+        snapshot.write_text(text, "utf-8")
+    assert text == snapshot.read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "no_brackets",
+        "lower_case_false",
+        "input_width_given",
+        "lookalike_characters",
+        "three_unrelated",
+    ],
+)
+def test_the_edits_repair_the_config(name):
+    source, shape = MISTAKES[name]
+    error = refusal(source, shape)
+    edits = [edit for fault in error.errors for edit in fault.edits]
+    assert sw.resolve(error.span.source.edited(edits).text, input_shape=shape).nodes

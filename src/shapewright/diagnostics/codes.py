@@ -49,5 +49,8 @@ CODES: dict[str, str] = {
     "E_UIR_GRADIENT": "A gradient passes through an op that has none.",
     "E_UIR_ASSERT": "A `.uir` assert does not hold.",
     "E_FILE": "A file cannot be read or written.",
+    "E_WEIGHTS": "A checkpoint's names, shapes or dtypes do not fit the network. Nothing is "
+    "loaded.",
+    "E_DEPENDENCY": "A feature needs a package that is not installed. The message names the extra.",
     "E_INTERNAL": "A check on our own work failed. This is a bug in Shapewright.",
 }

@@ -1,0 +1,3 @@
+from shapewright.cli import main
+
+main()

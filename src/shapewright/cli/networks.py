@@ -1,0 +1,144 @@
+"""The NET argument and the options that every command on a network shares."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from shapewright.diagnostics import ShapewrightError
+
+if TYPE_CHECKING:
+    from shapewright.plan import Plan
+
+ZOO_PREFIX = "zoo:"
+
+Net = Annotated[
+    str,
+    typer.Argument(metavar="NET", help="A .hndl file, zoo:NAME, a plan's .json or a saved model."),
+]
+InputShapes = Annotated[
+    list[str] | None,
+    typer.Option("--input", metavar="SHAPE", help="Such as B,3,8,8 or, for each, ids=int64:B,T."),
+]
+OutputShapes = Annotated[
+    list[str] | None, typer.Option("--output", metavar="SHAPE", help="Such as B,10.")
+]
+Sidecar = Annotated[
+    Path | None, typer.Option(metavar="JSON", help="The shapes. Default: net.json for net.hndl.")
+]
+Sizes = Annotated[
+    list[str] | None, typer.Option("--size", metavar="T=128", help="Fix a size that varies.")
+]
+Weights = Annotated[
+    str | None, typer.Option(metavar="W", help="A checkpoint's file or folder, or hf://owner/repo.")
+]
+Threads = Annotated[int | None, typer.Option(min=1, help="Default: every core.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+_SHAPE = re.compile(r"(?:(?P<port>\w+)=)?(?:(?P<dtype>\w+):)?[\[(]?(?P<sizes>[^\])]*)[\])]?")
+_SIZE = re.compile(r"(\w+)=([0-9]{1,18})")
+
+
+def load_plan(
+    net: str,
+    inputs: Sequence[str] | None = None,
+    outputs: Sequence[str] | None = None,
+    sidecar: Path | None = None,
+    sizes: Sequence[str] | None = None,
+) -> Plan:
+    """The plan that the command line describes."""
+    from shapewright.language import resolve_file
+
+    stated, fixed = contract(inputs, outputs), read_sizes(sizes)
+    if Path(net).suffix in (".json", ".safetensors"):
+        if stated or sidecar:
+            raise typer.BadParameter(f"{net} has its shapes already; --size fixes one that varies")
+        plan = _saved_plan(Path(net))
+    else:
+        plan = resolve_file(definition_path(net), sidecar=sidecar, **stated)
+    return plan.bind(**fixed) if fixed else plan
+
+
+def definition_path(net: str) -> Path:
+    """The file that `zoo:NAME` or a path means."""
+    if not net.startswith(ZOO_PREFIX):
+        return Path(net)
+    from shapewright.zoo import path_of
+
+    return path_of(net.removeprefix(ZOO_PREFIX))
+
+
+def weights_of(net: str, weights: str | None) -> str | None:
+    """The checkpoint to load: a saved model brings its own."""
+    return weights or (net if Path(net).suffix == ".safetensors" else None)
+
+
+def contract(inputs: Sequence[str] | None, outputs: Sequence[str] | None) -> dict[str, Any]:
+    """The keywords of `resolve` that `--input` and `--output` state."""
+    input_shape, input_dtype = _ports(inputs or (), "--input")
+    output_shape, output_dtype = _ports(outputs or (), "--output")
+    if output_dtype:
+        raise typer.BadParameter("an output's dtype is inferred", param_hint="--output")
+    stated = {"input_shape": input_shape, "input_dtype": input_dtype, "output_shape": output_shape}
+    return {name: value for name, value in stated.items() if value}
+
+
+def read_sizes(texts: Sequence[str] | None) -> dict[str, int]:
+    """The values that `--size` gives, one at a time or joined by commas."""
+    sizes = {}
+    for item in (item for text in texts or () for item in text.replace(" ", "").split(",")):
+        if (match := _SIZE.fullmatch(item)) is None:
+            raise typer.BadParameter(f"{item!r} is not like T=128", param_hint="--size")
+        sizes[match[1]] = int(match[2])
+    return sizes
+
+
+def write_text(text: str, path: Path | None) -> None:
+    """Print a command's result, or save it if there is a path."""
+    text = text.removesuffix("\n")
+    if path is None:
+        print(text)
+        return
+    try:
+        path.write_text(text + "\n", encoding="utf-8")
+    except OSError as error:
+        raise ShapewrightError("E_FILE", f"cannot write {path}: {error.strerror}") from None
+
+
+def _ports(texts: Sequence[str], option: str) -> tuple[Any, Any]:
+    """The shapes and the dtypes: of a lone port, or else by name."""
+    shapes: dict[str | None, list[int | str]] = {}
+    dtypes = {}
+    for text in texts:
+        match = _SHAPE.fullmatch(re.sub(r"[\s\"']", "", text))
+        sizes = match["sizes"].removesuffix(",").split(",") if match else []
+        if match is None or not all(sizes):
+            raise typer.BadParameter(f"{text!r} is not a shape like B,3,8,8", param_hint=option)
+        if match["port"] in shapes or (len(texts) > 1 and not match["port"]):
+            raise typer.BadParameter("give each a name, as in ids=B,T", param_hint=option)
+        shapes[match["port"]] = [int(s) if re.fullmatch(r"-?\d{1,30}", s) else s for s in sizes]
+        if match["dtype"]:
+            dtypes[match["port"]] = match["dtype"]
+    return shapes.get(None, shapes), dtypes.get(None, dtypes)
+
+
+def _saved_plan(path: Path) -> Plan:
+    from shapewright.diagnostics import read_source
+    from shapewright.plan import Plan
+
+    if path.suffix == ".json":
+        return Plan.from_json(read_source(path, code="E_SCHEMA").text)
+    from shapewright.weights.files import PLAN_KEY, read_metadata
+
+    text = read_metadata(path).get(PLAN_KEY)
+    if text is None:
+        raise ShapewrightError(
+            "E_FILE",
+            f"{path} holds weights, but no network",
+            fix=f"give the definition as NET, and this file as --weights {path}",
+        )
+    return Plan.from_json(text)

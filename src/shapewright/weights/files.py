@@ -1,0 +1,182 @@
+"""Reads checkpoints into NumPy arrays. No format that is read here can run code.
+
+NumPy has no bfloat16, so such a tensor is an array of uint16 that holds its bits, as in the IR.
+"""
+
+from __future__ import annotations
+
+import json
+import mmap
+import os
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shapewright.diagnostics import ShapewrightError
+from shapewright.diagnostics.extras import import_extra
+from shapewright.ir.arrays import NUMPY_DTYPES, Array
+from shapewright.ir.nodes import DType
+from shapewright.weights.locations import weight_files
+
+BFLOAT16 = NUMPY_DTYPES[DType.BF16]
+
+# Where a saved model's metadata holds the JSON of its plan.
+PLAN_KEY = "shapewright.plan"
+
+# A smaller file is read whole, so that its owner is free to overwrite it.
+MIN_MAPPED_BYTES = 16 << 20
+
+_STORED_DTYPES = {
+    "BOOL": "?",
+    "U8": "u1",
+    **{f"I{bits}": f"<i{bits // 8}" for bits in (8, 16, 32, 64)},
+    **{f"F{bits}": f"<f{bits // 8}" for bits in (16, 32, 64)},
+    "BF16": "<u2",
+}
+_WRAPPERS = ("state_dict", "model_state_dict", "model")
+_FORMATS = "give a .safetensors, .npz or .pt file, a folder that holds one, or hf://owner/repo"
+
+
+def read_checkpoint(weights: Any) -> dict[str, Array]:
+    """The tensors, by their stored names, of a path, `hf://owner/repo` or a mapping of arrays.
+
+    Large files are mapped, not read. The arrays of a mapping are copied.
+    """
+    if isinstance(weights, Mapping):
+        return {str(name): _as_array(name, value).copy() for name, value in weights.items()}
+    if not isinstance(weights, str | os.PathLike):
+        raise ShapewrightError(
+            "E_ARGUMENT",
+            "weights must be a mapping of arrays, a path or hf://owner/repo, "
+            f"not {type(weights).__name__}",
+            fix="pass its state_dict()" if hasattr(weights, "state_dict") else None,
+        )
+    tensors: dict[str, Array] = {}
+    for path in weight_files(weights):
+        shard = _read_file(path)
+        if repeated := sorted(shard.keys() & tensors.keys()):
+            raise ShapewrightError("E_FILE", f"two shards of {weights} hold {repeated[0]}")
+        tensors |= shard
+    return tensors
+
+
+def read_metadata(path: Path) -> dict[str, str]:
+    """The texts in the header of a sound safetensors file."""
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with safe_open(path, "numpy") as file:
+            return dict(file.metadata() or {})
+    except OSError as error:
+        raise ShapewrightError("E_FILE", f"cannot read {path}: {error}") from None
+    except SafetensorError as error:
+        raise _damaged(path, error) from None
+
+
+def widen(array: Array) -> Array:
+    """A floating-point array, or the bits of a bfloat16 one, as dense float32."""
+    if array.dtype != BFLOAT16:
+        return np.asarray(array, np.float32, order="C")
+    bits = array.astype(np.uint32, order="C")
+    bits <<= 16
+    return bits.view(np.float32)
+
+
+def _read_file(path: Path) -> dict[str, Array]:
+    """Goes by the contents, because files are named `.bin`, `.ckpt` and much else."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(64)
+        if start[8:9] == b"{":
+            return _read_safetensors(path)
+        if start.startswith(b"PK"):
+            with zipfile.ZipFile(path) as archive:
+                is_numpy = all(name.endswith(".npy") for name in archive.namelist())
+            return _read_npz(path) if is_numpy else _read_torch(path, is_zip=True)
+        if start.startswith(b"\x80"):
+            return _read_torch(path, is_zip=False)
+    except ShapewrightError:
+        raise
+    except OSError as error:
+        raise ShapewrightError("E_FILE", f"cannot read {path}: {error.strerror or error}") from None
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise _damaged(path, error) from None
+    if start.startswith(b"version https://git-lfs"):
+        message = f"{path} is a Git LFS pointer, not the weights"
+        raise ShapewrightError("E_FILE", message, fix="run git lfs pull")
+    problem = "is not a checkpoint" if start else "is empty"
+    raise ShapewrightError("E_FILE", f"{path} {problem}", fix=_FORMATS)
+
+
+def _read_safetensors(path: Path) -> dict[str, Array]:
+    read_metadata(path)  # The library validates, but its arrays are copies and lack bfloat16.
+    with path.open("rb") as file:
+        if path.stat().st_size < MIN_MAPPED_BYTES:
+            data = np.fromfile(file, np.uint8)
+        else:
+            data = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), np.uint8)
+    start = 8 + int.from_bytes(data[:8].tobytes(), "little")
+    header = json.loads(data[8:start].tobytes())
+    header.pop("__metadata__", None)
+    tensors = {}
+    for name, entry in header.items():
+        if entry["dtype"] not in _STORED_DTYPES:
+            raise ShapewrightError(
+                "E_WEIGHTS",
+                f"{name} in {path} is {entry['dtype']}, which cannot be loaded",
+                fix="use a float32, float16 or bfloat16 checkpoint",
+            )
+        stored = data[start:][slice(*entry["data_offsets"])]
+        tensors[name] = stored.view(_STORED_DTYPES[entry["dtype"]]).reshape(entry["shape"])
+    return tensors
+
+
+def _read_npz(path: Path) -> dict[str, Array]:
+    with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+        return dict(archive)
+
+
+def _read_torch(path: Path, *, is_zip: bool) -> dict[str, Array]:
+    torch = import_extra("torch", "torch", f"reading {path.name}")
+    mapped = is_zip and path.stat().st_size >= MIN_MAPPED_BYTES
+    try:
+        # A file object keeps torch from choosing a reader by the suffix.
+        with path.open("rb") as file:
+            saved = torch.load(path if mapped else file, "cpu", weights_only=True, mmap=mapped)
+    except Exception:  # Unpickling raises nearly anything.
+        raise ShapewrightError(
+            "E_FILE",
+            f"{path} is damaged, or holds more than tensors and so could run code",
+            fix="save the weights alone: torch.save(model.state_dict(), path)",
+        ) from None
+    if isinstance(saved, Mapping):
+        saved = next((saved[k] for k in _WRAPPERS if isinstance(saved.get(k), Mapping)), saved)
+    if not isinstance(saved, Mapping):
+        raise ShapewrightError("E_FILE", f"{path} holds a {type(saved).__name__}, not a state dict")
+    return {str(name): _as_array(name, value) for name, value in saved.items()}
+
+
+def _as_array(name: object, value: Any) -> Array:
+    try:
+        if hasattr(value, "detach"):
+            import torch  # Already loaded, since this is its tensor.
+
+            value = value.detach().cpu()
+            value = (value.view(torch.uint16) if value.dtype is torch.bfloat16 else value).numpy()
+        array = np.asarray(value)
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise ShapewrightError("E_WEIGHTS", f"{name} is not an array: {error}") from None
+    if array.dtype.name == "bfloat16":  # From ml_dtypes, which JAX uses.
+        return array.view(BFLOAT16)
+    if array.dtype.kind not in "biuf":
+        message = f"{name} is not an array of real numbers, but a {type(value).__name__}"
+        raise ShapewrightError("E_WEIGHTS", message)
+    return array
+
+
+def _damaged(path: Path, error: Exception) -> ShapewrightError:
+    message = f"{path} is truncated or damaged: {error}"
+    return ShapewrightError("E_FILE", message, fix="download or save it again")

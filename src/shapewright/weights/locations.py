@@ -1,0 +1,147 @@
+"""Where a checkpoint's files are: at a path, in a folder, or at `hf://owner/repo`."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any, TypeAlias
+
+from shapewright.diagnostics import ShapewrightError, read_source
+from shapewright.diagnostics.extras import import_extra
+
+Location: TypeAlias = str | os.PathLike[str]
+
+_HUB = re.compile(r"hf://(?P<repo>[\w.-]+/[\w.-]+)(?:@(?P<revision>[^/]+))?(?:/(?P<file>.*))?")
+_CUSTOMARY_NAMES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Folder:
+    path: Path
+
+    def find(self, name: str) -> Path | None:
+        return self.path / name if (self.path / name).is_file() else None
+
+
+@dataclass(frozen=True, slots=True)
+class Repository:
+    """A folder of a model on the Hub. Files are downloaded once, into the Hub's own cache."""
+
+    name: str
+    revision: str | None
+    folder: PurePosixPath
+
+    def find(self, name: str) -> Path | None:
+        hub = import_extra("huggingface_hub", "hub", "loading from hf://")
+        from huggingface_hub import errors
+
+        file = str(self.folder / name)
+        try:
+            return Path(hub.hf_hub_download(self.name, file, revision=self.revision))
+        except errors.LocalEntryNotFoundError:
+            if not self._is_cached(hub):
+                message = f"cannot reach the Hub for {self.name}, and it is not in the cache"
+                fix = "check the connection and HF_HUB_OFFLINE, or give the path of a local copy"
+                raise ShapewrightError("E_FILE", message, fix=fix) from None
+        except errors.EntryNotFoundError:
+            pass
+        except Exception as error:  # Each HTTP client and transfer back end has its own classes.
+            reason = next(iter(str(error).strip().splitlines()), type(error).__name__)
+            raise ShapewrightError(
+                "E_FILE",
+                f"cannot download {file} of {self.name}: {reason}",
+                fix="check the name; a private or gated model needs `hf auth login`",
+            ) from None
+        return None
+
+    def _is_cached(self, hub: Any) -> bool:
+        return any(
+            isinstance(hub.try_to_load_from_cache(self.name, file, revision=self.revision), str)
+            for file in (str(self.folder / name) for name in _CUSTOMARY_NAMES)
+        )
+
+
+def locate(location: Location) -> tuple[Folder | Repository, str | None]:
+    """The folder that `location` is or lies in, and the name of its file if it has one."""
+    text = os.fspath(location)
+    if not text.startswith("hf:"):
+        path = Path(os.path.expanduser(text))  # noqa: PTH111 (Path's raises for an unknown user)
+        return (Folder(path), None) if os.path.isdir(path) else (Folder(path.parent), path.name)  # noqa: PTH112
+    if (match := _HUB.fullmatch(text)) is None:
+        raise ShapewrightError(
+            "E_ARGUMENT",
+            f"{text} does not name a model on the Hub",
+            fix="write hf://owner/repo, optionally followed by @revision and /file",
+        )
+    inside = PurePosixPath(match["file"] or "")
+    folder, name = (inside.parent, inside.name) if inside.suffix else (inside, None)
+    return Repository(match["repo"], match["revision"], folder), name
+
+
+def weight_files(location: Location) -> list[Path]:
+    """The local files that together hold the checkpoint: one, or its shards."""
+    folder, name = locate(location)
+    found = next(filter(None, map(folder.find, [name] if name else _CUSTOMARY_NAMES)), None)
+    if found is None and name is None and isinstance(folder, Folder):
+        candidates = list(folder.path.glob("*.safetensors"))
+        found = candidates[0] if len(candidates) == 1 else None
+    if found is None:
+        raise _not_found(os.fspath(location), name)
+    if found.suffix != ".json":
+        return [found]
+    index = _read_json(found).get("weight_map")
+    if not isinstance(index, dict) or not all(map(_is_plain_name, index.values())):
+        raise ShapewrightError(
+            "E_FILE",
+            f"{found} is not an index of shards",
+            fix='its "weight_map" must map each tensor to the name of a file beside it',
+        )
+    shards = {shard: folder.find(shard) for shard in sorted(set(index.values()))}
+    if missing := [shard for shard, path in shards.items() if path is None]:
+        raise ShapewrightError("E_FILE", f"{missing[0]}, a shard of {location}, is missing")
+    return list(filter(None, shards.values()))
+
+
+def companion(location: Location, name: str) -> Path | None:
+    """A local path to the file `name` beside a checkpoint, such as `tokenizer.json`, if any."""
+    return locate(location)[0].find(name)
+
+
+def companion_json(location: Location, name: str) -> dict[str, Any]:
+    """The object in a JSON file beside a checkpoint; empty if there is no such file."""
+    path = companion(location, name)
+    return {} if path is None else _read_json(path)
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    text = read_source(path, code="E_FILE").text
+    try:
+        data = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ShapewrightError("E_FILE", f"{path} is not valid JSON: {error}") from None
+    if not isinstance(data, dict):
+        raise ShapewrightError("E_FILE", f"{path} must hold a JSON object")
+    return data
+
+
+def _is_plain_name(name: object) -> bool:
+    return isinstance(name, str) and name == Path(name).name
+
+
+def _not_found(text: str, name: str | None) -> ShapewrightError:
+    if name is None:
+        message = f"{text} holds no {_CUSTOMARY_NAMES[0]}"
+        return ShapewrightError("E_FILE", message, fix="give the name of the weight file too")
+    fix = None
+    if repo := re.fullmatch(r"(?:https://huggingface\.co/)?(\w[\w.-]*/[\w.-]+)/?", text):
+        is_file = Path(name).suffix in (".safetensors", ".npz", ".pt", ".pth", ".bin", ".json")
+        fix = None if is_file else f"for a model on the Hub, write hf://{repo[1]}"
+    return ShapewrightError("E_FILE", f"cannot read {text}: there is no such file", fix=fix)

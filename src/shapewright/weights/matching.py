@@ -1,0 +1,145 @@
+"""Gives each stored tensor its place in a plan's state, or says what does not fit."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from shapewright.diagnostics import Note, ShapewrightError, closest, counted, listed
+from shapewright.ir.arrays import Array
+from shapewright.plan import format_shape
+from shapewright.plan.state import StateEntry, state_key
+from shapewright.weights.files import BFLOAT16, widen
+from shapewright.weights.rules import DISCARD, Rule
+
+MAX_SHOWN = 3
+
+# What DistributedDataParallel and torch.compile put before each key of the module they wrap.
+_WRAPPERS = ("module.", "_orig_mod.")
+
+
+@dataclass
+class _Matching:
+    state: Mapping[str, StateEntry]
+    arrays: dict[str, Array] = field(default_factory=dict)
+    origins: dict[str, str] = field(default_factory=dict)
+    unexpected: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    unfit: list[Note] = field(default_factory=list)
+
+    def place(self, stored: str, array: Array, rules: Sequence[Rule]) -> None:
+        name = stored
+        while name not in self.state and name.startswith(_WRAPPERS):
+            name = name.partition(".")[2]
+        if name in self.state:
+            self._assign(name, array, stored, None)
+            return
+        for rule in rules:
+            if (targets := rule.rename(name)) is not None:
+                self._apply(rule, targets, stored, array)
+                return
+        self.unexpected[stored] = array.shape
+
+    def _apply(self, rule: Rule, targets: list[str], stored: str, array: Array) -> None:
+        keys = [state_key(*name.partition(".")[::2]) for name in targets if name != DISCARD]
+        if unknown := [key for key in keys if key not in self.state]:
+            near = closest(unknown[0], self.state)
+            hint = f"; did you mean {near}?" if near else ""
+            message = f"{stored} is sent to {unknown[0]}, which the network does not have{hint}"
+            self.unfit.append(Note(message, rule.span))
+            return
+        if "transpose" in rule.steps and array.ndim > 1:
+            array = array.swapaxes(0, 1)
+        parts = [array] * len(keys)
+        if len(targets) > 1:
+            parts = self._split(array, keys, has_rest=DISCARD in targets)
+        for key, part in zip(keys, parts, strict=True):
+            entry = self.state[key]
+            reshapes = "reshape" in rule.steps and part.size == entry.size
+            self._assign(key, part.reshape(entry.shape) if reshapes else part, stored, rule)
+
+    def _split(self, array: Array, keys: list[str], *, has_rest: bool) -> list[Array]:
+        """As many rows for each key as its elements fill. The last takes any that are over."""
+        array = np.atleast_1d(array)
+        row = max(math.prod(array.shape[1:]), 1)
+        ends = np.cumsum([self.state[key].size // row for key in keys])
+        return np.split(array, ends if has_rest else ends[:-1])[: len(keys)]
+
+    def _assign(self, key: str, array: Array, stored: str, rule: Rule | None) -> None:
+        entry = self.state[key]
+        owner = entry.tied_to or key
+        first = self.origins.setdefault(owner, stored)
+        name = key if stored == key else f"{key} (from {stored})"
+        if array.shape != entry.shape:
+            problem = f"{name} is {format_shape(entry.shape)}, but {format_shape(array.shape)} in "
+            problem += "the checkpoint"
+            problem += "; is it transposed?" if array.shape[::-1] == entry.shape else ""
+        elif _is_float(array) != entry.dtype.is_float:
+            wanted = "floating-point" if entry.dtype.is_float else "whole"
+            problem = f"{name} holds {wanted} numbers, but {array.dtype.name} in the checkpoint"
+        elif owner in self.arrays and not _equal(self.arrays[owner], array):
+            problem = f"{first} and {stored} differ, but in the network they are one tensor"
+        else:
+            self.arrays.setdefault(owner, array)
+            return
+        self.unfit.append(Note(problem, rule.span if rule else None))
+
+
+def match(
+    state: Mapping[str, StateEntry], tensors: Mapping[str, Array], rules: Sequence[Rule], name: str
+) -> dict[str, Array]:
+    """Views of `tensors` by state key, a tied one under its owner's. Raises unless all fit."""
+    matching = _Matching(state)
+    for stored, array in tensors.items():
+        matching.place(stored, array, rules)
+    missing = {
+        key: entry.shape
+        for key, entry in state.items()
+        if not (entry.tied_to or key in matching.origins or _may_be_absent(entry))
+    }
+    if missing or matching.unexpected or matching.unfit:
+        raise _report(matching, missing, name)
+    return matching.arrays
+
+
+def _may_be_absent(entry: StateEntry) -> bool:
+    """Tables that follow from the definition, and counters of steps, hold nothing learnt."""
+    is_counter = not entry.shape and not entry.dtype.is_float
+    return not entry.is_parameter and (is_counter or entry.init.kind == "computed")
+
+
+def _is_float(array: Array) -> bool:
+    return array.dtype.kind == "f" or array.dtype == BFLOAT16
+
+
+def _equal(one: Array, other: Array) -> bool:
+    if one.dtype != other.dtype and _is_float(one):
+        one, other = widen(one), widen(other)
+    return np.array_equal(one, other, equal_nan=True)
+
+
+def _report(
+    matching: _Matching, missing: Mapping[str, tuple[int, ...]], name: str
+) -> ShapewrightError:
+    unexpected, unfit = matching.unexpected, matching.unfit
+    notes = []
+    for key, shape in list(missing.items())[:MAX_SHOWN]:
+        alike = [stored for stored in unexpected if unexpected[stored] == shape]
+        near = closest(key, alike) or (alike[0] if len(alike) == 1 else closest(key, unexpected))
+        hint = f"; the checkpoint has {near} {format_shape(unexpected[near])}" if near else ""
+        notes.append(Note(f"missing: {key} {format_shape(shape)}{hint}"))
+    for stored, shape in list(unexpected.items())[:MAX_SHOWN]:
+        notes.append(Note(f"unexpected: {stored} {format_shape(shape)}"))
+    counts = {"missing": len(missing), "unexpected": len(unexpected), "mismatched": len(unfit)}
+    summary = listed(f"{count:,} {kind}" for kind, count in counts.items() if count)
+    needed = sum(not entry.tied_to for entry in matching.state.values())
+    return ShapewrightError(
+        "E_WEIGHTS",
+        f"{name} does not fit the network's {counted(needed, 'tensor')}: {summary}",
+        notes=[*notes, *unfit[:MAX_SHOWN]],
+        fix="nothing was loaded; if only the names differ, add #map rules to the definition"
+        if missing and unexpected
+        else "nothing was loaded; check that the checkpoint belongs to this network",
+    )

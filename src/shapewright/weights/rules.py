@@ -1,0 +1,91 @@
+"""The `#map` comments with which a definition states how a checkpoint names its tensors.
+
+    #map h.{i}.c_attn.* -> block{i}.q.*, block{i}.k.*, block{i}.v.* (transpose)
+
+They are comments so that the file stays valid HNDL, and its digest that of the network alone.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from shapewright.diagnostics import ShapewrightError, Source, Span, combine, listed
+from shapewright.plan import Plan
+
+DISCARD = "_"
+STEPS = ("transpose", "reshape")
+
+_DIRECTIVE = re.compile(r"[ \t]*#map[ \t]+(?P<rule>[^#]*->[^#]*?)[ \t]*(?:#.*)?")
+_NAME = r"(?:[^\s,(){}\[\]>]|\{[A-Za-z]\w*\}|\[[\w.]+\])+"
+_RULE = re.compile(
+    rf"(?P<stored>{_NAME})\s*->\s*(?P<targets>{_NAME}(?:\s*,\s*{_NAME})*)\s*(?:\((?P<steps>.*)\))?"
+)
+_WILDCARD = re.compile(r"\*|\{\w+\}")
+_PIECE = re.compile(rf"({_WILDCARD.pattern}|\[[\w.]+\])")
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    """Sends the stored tensors that match `pattern` to one target, or splits them among several."""
+
+    pattern: re.Pattern[str]
+    wildcards: tuple[str, ...]
+    targets: tuple[str, ...]
+    steps: tuple[str, ...]
+    span: Span
+
+    def rename(self, stored: str) -> list[str] | None:
+        """The targets of the tensor with this name; None if the rule is not about it."""
+        if (match := self.pattern.fullmatch(stored)) is None:
+            return None
+        values = dict(zip(self.wildcards, match.groups(), strict=True))
+        return [_WILDCARD.sub(lambda found: values[found[0]], each) for each in self.targets]
+
+
+def rules_of(plan: Plan) -> list[Rule]:
+    """The rules in the text that the plan was resolved from."""
+    span = next((node.span for node in plan.nodes if node.span), None)
+    while span and span.expansion:
+        span = span.expansion.call
+    return parse_rules(span.source) if span else []
+
+
+def parse_rules(source: Source) -> list[Rule]:
+    """Every rule in a text, in order. Raises the faults of all of them."""
+    rules, faults = [], []
+    for number, line in enumerate(source.text.split("\n"), 1):
+        if found := _DIRECTIVE.fullmatch(line):
+            span = Span(source, number, found.start("rule") + 1, number, found.end("rule") + 1)
+            try:
+                rules.append(_parse(found["rule"], span))
+            except ShapewrightError as error:
+                faults.append(error.at(span))
+    if faults:
+        raise combine(faults)
+    return rules
+
+
+def _parse(text: str, span: Span) -> Rule:
+    if (parts := _RULE.fullmatch(text)) is None:
+        fix = "write #map STORED -> TARGET, or #map STORED -> FIRST, SECOND (transpose)"
+        raise ShapewrightError("E_SYNTAX", "this is not a mapping rule", fix=fix)
+    steps = tuple((parts["steps"] or "").replace(",", " ").split())
+    if unknown := [step for step in steps if step not in STEPS]:
+        raise ShapewrightError("E_SYNTAX", f"a rule can {listed(STEPS, 'or')}, not {unknown[0]}")
+    wildcards = tuple(_WILDCARD.findall(parts["stored"]))
+    if len(set(wildcards)) < len(wildcards):
+        raise ShapewrightError("E_SYNTAX", "a wildcard may appear once on the left of a rule")
+    if unbound := [w for w in _WILDCARD.findall(parts["targets"]) if w not in wildcards]:
+        raise ShapewrightError("E_SYNTAX", f"{unbound[0]} is not on the left of this rule")
+    targets = tuple(target.strip() for target in parts["targets"].split(","))
+    if DISCARD in targets[:-1]:
+        raise ShapewrightError("E_SYNTAX", f"only the last target may be {DISCARD}")
+    pattern = re.compile("".join(map(_expression, _PIECE.split(parts["stored"]))))
+    return Rule(pattern, wildcards, targets, steps, span)
+
+
+def _expression(piece: str) -> str:
+    if _WILDCARD.fullmatch(piece):
+        return "(.+)" if piece == "*" else "([^.]+)"
+    return f"(?:{re.escape(piece[1:-1])})?" if piece.startswith("[") else re.escape(piece)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from shapewright.diagnostics import Note, ShapewrightError, closest, combine, listed
 from shapewright.ir.nodes import DType
+from shapewright.plan.foreign import module_state
 from shapewright.plan.nodes import PlanNode, format_shape
 from shapewright.plan.overrides import NO_OVERRIDES, Target
 from shapewright.tensor import DTYPES, Init, State, init
@@ -47,23 +48,22 @@ def state_key(node: str, path: str) -> str:
     return f"nodes.n_{node}.{path}"
 
 
-def declared_state(plan: Plan, node: PlanNode) -> Sequence[State] | None:
-    """What the node's operator declares; None if only building its module would tell."""
+def declared_state(plan: Plan, node: PlanNode) -> Sequence[State]:
+    """What the node's `forward` declares, or what its own module holds."""
     if node.operator.forward is not None:
         return plan.tracer.trace(node).state
-    return node.operator.state(node) if node.operator.state else None
+    return module_state(node, plan.registry)
 
 
 def collect_state(plan: Plan) -> dict[str, StateEntry]:
     """Every entry by its key. Raises all the faults of overrides, and if the state is too large."""
-    declared = {node.id: declared_state(plan, node) for node in plan.nodes}
-    states = {id_: {each.path: each for each in s} for id_, s in declared.items() if s is not None}
+    states = {n.id: {each.path: each for each in declared_state(plan, n)} for n in plan.nodes}
     entries = {
         Target(node.id, path): _entry(node, state)
         for node in plan.nodes
-        for path, state in states.get(node.id, {}).items()
+        for path, state in states[node.id].items()
     }
-    changed = [n for n in plan.nodes if n.overrides is not NO_OVERRIDES and n.id in states]
+    changed = [node for node in plan.nodes if node.overrides is not NO_OVERRIDES]
     faults = [fault.at(n.span, n.id) for n in changed for fault in _faults(plan, n, states)]
     if faults:
         raise combine(faults)
@@ -105,8 +105,7 @@ def _overridden(entry: StateEntry, node: PlanNode, state: State) -> StateEntry:
 
 
 def _ties(node: PlanNode, states: Mapping[str, Mapping[str, State]]) -> dict[str, Target]:
-    ties = node.overrides.targets(states[node.id])
-    return {path: target for path, target in ties.items() if target.node in states}
+    return node.overrides.targets(states[node.id])
 
 
 def _owners(ties: Mapping[Target, Target]) -> dict[Target, Target]:

@@ -20,6 +20,7 @@ from shapewright.plan.torch_source import module_path, network_source
 from shapewright.torch.generated import generated_class
 from shapewright.torch.modules import GraphModule, Network
 from shapewright.torch.policies import recomputed_nodes, scale_residual_branches
+from shapewright.torch.supplied import supplied_module
 
 Built = TypeVar("Built", bound=GraphModule)
 Device = str | int | torch.device
@@ -63,21 +64,26 @@ def build(
         raise ShapewrightError(
             "E_ARGUMENT", f"build takes a plan, not {plan!r:.60}", fix="for text, use network"
         )
-    if registry is not None:
-        for key in dict.fromkeys(node.op for node in plan.nodes):
-            registry.by_identity(key)
+    _check_registry(plan, registry)
     if limits is not None:
         plan = replace(plan, limits=Limits.of(limits)).within_limits()
     return _build(GraphModule, plan, device, initialization_seed, checkpoint, init_policy)
 
 
-def parameter_counts(plan: Plan) -> dict[str, int]:
+def parameter_counts(plan: Plan, *, registry: Registry | None = None) -> dict[str, int]:
     """The number of parameter elements of each node, by id. A shared one counts for each."""
+    _check_registry(plan, registry)
     counts = {node.id: 0 for node in plan.nodes}
     for entry in plan.state.values():
         if entry.is_parameter:
             counts[entry.node] += entry.size
     return counts
+
+
+def _check_registry(plan: Plan, registry: Registry | None) -> None:
+    if registry is not None:
+        for key in dict.fromkeys(node.op for node in plan.nodes):
+            registry.by_identity(key)
 
 
 def _resolve_and_build(
@@ -104,7 +110,7 @@ def _build(
     own = {module_path(node.id): node for node in plan.nodes if node.operator.forward is None}
 
     def supply(path: str) -> nn.Module:
-        return cast(nn.Module, own[path].operator.module(own[path]))
+        return supplied_module(plan, own[path])
 
     drawn_on = target if target.type == "meta" else torch.device("cpu")
     with _seeded(seed), nullcontext() if drawn_on == torch.get_default_device() else drawn_on:
@@ -118,7 +124,7 @@ def _build(
         "device": str(target),
         "dtype": plan.dtype,
         "initialization_seed": seed,
-        "seed_mode": "global" if seed is None else "isolated",
+        "seed_mode": "caller" if seed is None else "isolated",
         "state_bytes": sum(tensor.nbytes for tensor in state),
     }
     module.adopt(plan, receipt)

@@ -1,0 +1,52 @@
+"""Nodes whose operator has no `forward`, but brings a PyTorch module."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, cast
+
+from shapewright.diagnostics import ShapewrightError
+from shapewright.ir.nodes import DType
+from shapewright.tensor import DTYPES, Init, State
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from shapewright.operators import Registry
+    from shapewright.plan.nodes import PlanNode
+
+_BY_THE_MODULE = Init("module")
+
+
+def make_module(node: PlanNode, registry: Registry) -> nn.Module:
+    """A new module for the node, on PyTorch's default device."""
+    try:
+        return cast("nn.Module", node.operator.module(node, registry))
+    except ShapewrightError as error:
+        raise error.at(node.span, node.id) from error.__cause__
+
+
+def module_state(node: PlanNode, registry: Registry) -> list[State]:
+    """The state of the node's module, found without allocating it where that is possible."""
+    import torch
+
+    with torch.random.fork_rng(devices=[]):
+        try:
+            with torch.device("meta"):
+                module = make_module(node, registry)
+        except (NotImplementedError, RuntimeError, TypeError):  # Its constructor reads values.
+            module = make_module(node, registry)
+    tensors = module.state_dict(keep_vars=True)
+    paths = {each: path for path, each in reversed(tensors.items()) if torch.is_tensor(each)}
+    return [
+        State(
+            path,
+            tuple(tensor.shape),
+            _BY_THE_MODULE,
+            DType.F32
+            if tensor.is_floating_point()
+            else DTYPES.get(str(tensor.dtype).removeprefix("torch."), DType.I64),
+            isinstance(tensor, torch.nn.Parameter),
+        )
+        for path, tensor in tensors.items()
+        if torch.is_tensor(tensor) and paths[tensor] == path
+    ]

@@ -13,6 +13,7 @@ from shapewright.ir.composites.activations import (
     leaky_relu,
     log_softmax,
     mish,
+    prelu,
     quick_gelu,
     relu,
     sigmoid,
@@ -40,7 +41,8 @@ from shapewright.ir.composites.normalization import (
     rms_norm,
 )
 from shapewright.ir.composites.pooling import adaptive_avg_pool, avg_pool, max_pool
-from shapewright.ir.composites.products import linear, matmul
+from shapewright.ir.composites.positions import causal_conv, position_rows, positions
+from shapewright.ir.composites.products import einsum, linear, matmul
 from shapewright.ir.composites.resampling import pad_edges, resize
 from shapewright.ir.composites.selection import argmax, take_along, top_k
 from shapewright.ir.nodes import DType
@@ -101,6 +103,7 @@ __all__ = [
     "avg_pool",
     "batch_norm",
     "buffer",
+    "causal_conv",
     "clamp",
     "composite",
     "computed_buffer",
@@ -112,6 +115,7 @@ __all__ = [
     "count_flops",
     "drop_path",
     "dropout",
+    "einsum",
     "elu",
     "equal",
     "floor",
@@ -137,6 +141,9 @@ __all__ = [
     "pad_edges",
     "parameter",
     "placeholder",
+    "position_rows",
+    "positions",
+    "prelu",
     "quick_gelu",
     "relu",
     "require",

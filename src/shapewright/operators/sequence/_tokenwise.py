@@ -1,0 +1,22 @@
+"""What the layers share that transform each token on its own."""
+
+from shapewright.operators import Arg, Shapes
+from shapewright.operators.rules import not_an_image
+
+MAX_COUNT = 2**31 - 1
+
+SHAPE = "x[B, ..., D] -> out[B, ..., D]"
+SHAPE_TEXT = "Ranks 2, 3 and 5; an image (rank 4) is refused."
+
+HIDDEN = Arg(int, min=1, max=MAX_COUNT, help="Width of the hidden layer.")
+ACTIVATION = Arg(
+    str,
+    "gelu",
+    choices=("gelu", "gelu_tanh", "relu", "silu", "quick_gelu"),
+    help="The non-linearity of the hidden layer.",
+)
+
+
+def relation(s: Shapes) -> None:
+    not_an_image(s)
+    s.fixed(s["D"], "the width")

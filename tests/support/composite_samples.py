@@ -49,6 +49,12 @@ SAMPLES = {
         lambda x: x * torch.tensor([0.5, -2]),
         (2,),
     ),
+    "prelu": (st.prelu, F.prelu, IMAGE, (4,)),
+    "einsum": (
+        lambda *tensors: st.einsum(*tensors, terms=("bijx", "jk", "kbl"), result="bli"),
+        lambda *tensors: torch.einsum("bijx,jk,kbl->bli", *tensors),
+        *(IMAGE, (5, 3), (3, 2, 7)),
+    ),
     "matmul": (st.matmul, torch.matmul, (2, 1, 3, 4), (5, 4, 6)),
     "linear": (st.linear, F.linear, (2, 3, 4), (5, 4), (5,)),
     "conv": (

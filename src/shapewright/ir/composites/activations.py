@@ -24,6 +24,13 @@ def leaky_relu(x: Tensor, *, slope: float) -> Tensor:
     return where(x > 0, x, x * slope)
 
 
+@composite(torch="F.prelu({x}, {slopes})")
+def prelu(x: Tensor, slopes: Tensor) -> Tensor:
+    """`x`, times a slope where it is negative. There is one slope, or one for each channel."""
+    require(x.rank >= 2 and slopes.shape in ((1,), x.shape[1:2]), f"{slopes} does not fit {x}")
+    return where(x > 0, x, x * slopes.reshape(*slopes.shape, *(1,) * (x.rank - 2)))
+
+
 @composite(torch="F.elu({x}, {alpha})")
 def elu(x: Tensor, *, alpha: float) -> Tensor:
     """`x` where it is positive, else `alpha * (exp(x) - 1)`."""

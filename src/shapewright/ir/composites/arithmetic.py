@@ -12,6 +12,7 @@ DTYPES = {
     "float32": DType.F32,
     "float16": DType.F16,
     "bfloat16": DType.BF16,
+    "float64": DType.F64,
     "int64": DType.I64,
     "int32": DType.I32,
     "bool": DType.BOOL,

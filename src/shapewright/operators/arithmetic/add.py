@@ -19,7 +19,7 @@ from shapewright.tensor import Tensor
 def add(args: Args, a: Tensor, b: Tensor) -> Tensor:
     """Adds two tensors of one shape.
 
-    Nothing is broadcast; `broadcast_add` does that. Both inputs receive the result's gradient
-    unchanged. Training and eval are alike.
+    A config may write it as `a + b`. Nothing is broadcast; `broadcast_add` does that. Both inputs
+    receive the result's gradient unchanged. Training and eval are alike.
     """
     return a + b

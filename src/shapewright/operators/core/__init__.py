@@ -1,1 +1,1 @@
-"""The linear layer, casts and selection."""
+"""The linear layer, free parameters, casts and selection."""

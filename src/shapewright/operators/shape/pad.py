@@ -1,21 +1,14 @@
 """The `pad` operator."""
 
-from collections.abc import Sequence
-
 from shapewright.diagnostics import counted
-from shapewright.dims import Size
 from shapewright.operators import Arg, Args, Example, Shapes, declare
+from shapewright.operators.shape._axes import margins, margins_by_axis, unpaired
 from shapewright.tensor import Tensor, pad_edges
 
 
-def _by_axis(padding: Sequence[Size], rank: int) -> dict[int, tuple[Size, Size]]:
-    pairs = list(zip(padding[::2], padding[1::2], strict=False))[::-1]
-    return dict(enumerate(pairs, rank - len(pairs)))
-
-
 def _check(args: Args) -> str | None:
-    if not args.padding or len(args.padding) % 2:
-        return f"padding needs a (before, after) pair for each axis, not {len(args.padding)} values"
+    if fault := unpaired("padding", args.padding):
+        return fault
     if args.mode != "constant" and args.value != 0:
         return f'value is only for mode="constant", not "{args.mode}"'
     if args.mode != "constant" and len(args.padding) > 4:
@@ -25,21 +18,17 @@ def _check(args: Args) -> str | None:
 
 def _relation(s: Shapes) -> None:
     rank, mode = s.rank("x", "out"), s["mode"]
-    margins = _by_axis(s["padding"], rank)
-    pairs = counted(len(margins), "pair")
-    if len(margins) >= rank:
-        s.fail(
-            "E_ARGUMENT", f"padding has {pairs}, but rank {rank} would then have its batch padded"
-        )
-    if mode != "constant" and rank != len(margins) + 2:
+    pairs = margins(s, "padding", rank)
+    if mode != "constant" and rank != len(pairs) + 2:
+        given = counted(len(pairs), "pair")
         s.fail(
             "E_ARGUMENT",
-            f'mode="{mode}" takes one pair at rank 3 or two at rank 4, not {pairs} at rank {rank}',
+            f'mode="{mode}" takes one pair at rank 3 or two at rank 4, not {given} at rank {rank}',
         )
     x = s.axes("x", rank)
-    s.set("out", [size + sum(margins.get(axis, ())) for axis, size in enumerate(x)])
+    s.set("out", [size + sum(pairs.get(axis, ())) for axis, size in enumerate(x)])
     if mode == "reflect":
-        for axis, amounts in margins.items():
+        for axis, amounts in pairs.items():
             for amount in amounts:
                 s.at_least(x[axis], amount + 1, f"axis {axis}, which is mirrored,")
 
@@ -80,13 +69,14 @@ def pad(args: Args, x: Tensor) -> Tensor:
 
     `constant` fills them with `value`, on any axes but the batch. `reflect` mirrors the axis about
     its end cells, which are not repeated, so each amount must be less than the extent. `replicate`
-    repeats the end cells. Those two take one pair at rank 3, or two pairs at rank 4.
+    repeats the end cells. Those two take one pair at rank 3, or two pairs at rank 4. To wrap
+    around use `circular_pad`, and to remove cells use `crop`.
 
     The gradient of a constant cell is dropped. That of a mirrored or repeated cell is added to the
     gradient of the cell that it copies. There is no state, and training and eval are alike.
     """
-    margins = _by_axis(args.padding, x.rank)
+    pairs = margins_by_axis(args.padding, x.rank)
     if args.mode == "constant":
-        return x.pad(margins, args.value)
-    amounts = tuple(amount for pair in margins.values() for amount in pair)
+        return x.pad(pairs, args.value)
+    amounts = tuple(amount for pair in pairs.values() for amount in pair)
     return pad_edges(x, padding=amounts, mode=args.mode)

@@ -1,0 +1,32 @@
+"""The `sum` operator."""
+
+from shapewright.operators import Arg, Args, Example, declare
+from shapewright.operators.shape._axes import KEEPDIM, REDUCTION, reduction
+from shapewright.tensor import Tensor
+
+
+@declare(
+    "sum",
+    category="shape",
+    shape="x -> out",
+    shape_text=REDUCTION,
+    args={
+        "dim": Arg(int, min=1, max=4, help="The axis to add up."),
+        "keepdim": KEEPDIM,
+    },
+    positional=("dim",),
+    relation=reduction,
+    examples=[
+        Example(
+            "sum(a * b, 1, keepdim=True)",
+            {"a": ("B", 6), "b": ("B", 6)},
+            note="A dot product for each sample.",
+        ),
+    ],
+)
+def sum_(args: Args, x: Tensor) -> Tensor:
+    """Adds up the values along one axis.
+
+    Each value receives the gradient of its sum. Training and eval are alike.
+    """
+    return x.sum(args.dim, args.keepdim)

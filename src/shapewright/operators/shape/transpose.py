@@ -1,0 +1,42 @@
+"""The `transpose` operator."""
+
+from shapewright.operators import Arg, Args, Example, Shapes, declare
+from shapewright.operators.rules import axis_index
+from shapewright.tensor import Tensor
+
+
+def _relation(s: Shapes) -> None:
+    rank = s.rank("x", "out")
+    first, second = axis_index(s, "dim0", rank), axis_index(s, "dim1", rank)
+    axes = list(s.axes("x", rank))
+    axes[first], axes[second] = axes[second], axes[first]
+    s.set("out", axes)
+
+
+@declare(
+    "transpose",
+    category="shape",
+    shape="x -> out",
+    shape_text="The extents of the two axes change places.",
+    args={
+        "dim0": Arg(int, min=1, max=3, help="One axis."),
+        "dim1": Arg(int, min=1, max=3, help="The other."),
+    },
+    positional=("dim0", "dim1"),
+    relation=_relation,
+    examples=[
+        Example(
+            "transpose(1, 2)\nlinear()\ntranspose(1, 2)",
+            ("B", 5, 3),
+            ("B", 2, 3),
+            "Mixes five tokens into two.",
+        ),
+    ],
+)
+def transpose(args: Args, x: Tensor) -> Tensor:
+    """Swaps two axes.
+
+    The two may be the same axis. `permute` reaches axis 4 as well. The gradient is swapped back.
+    Training and eval are alike.
+    """
+    return x.transpose(args.dim0, args.dim1)

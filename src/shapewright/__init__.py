@@ -20,7 +20,7 @@ _EXPORTS = {
     "diagnostics": "ShapewrightError",
     "language": "Symbol ops resolve resolve_callable resolve_file",
     "native": "Model compile",
-    "operators": "Arg Example Operator Policy Registry declare",
+    "operators": "Arg Example NodeView Operator Policy Registry declare operator",
     "plan": "Limits Plan PlanDiff PlanProfile",
     "tensor.init": "kaiming_normal kaiming_uniform normal orthogonal truncated_normal uniform "
     "xavier_normal xavier_uniform",

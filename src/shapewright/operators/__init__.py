@@ -2,10 +2,12 @@
 
 from shapewright.operators.arguments import OURS, REQUIRED, Arg, Formula, Policy
 from shapewright.operators.binding import Call, bind_arguments, bind_inputs
+from shapewright.operators.classes import operator
 from shapewright.operators.declaration import NAME, NODE_KEYWORDS, Args, Example, Operator, declare
 from shapewright.operators.ports import COMPUTE_DTYPES, DATA_DTYPES, DTYPES, RANKS, Port
 from shapewright.operators.registry import Registry
 from shapewright.operators.shapes import Shapes
+from shapewright.operators.view import NodeView
 
 __all__ = [
     "COMPUTE_DTYPES",
@@ -21,6 +23,7 @@ __all__ = [
     "Call",
     "Example",
     "Formula",
+    "NodeView",
     "Operator",
     "Policy",
     "Port",
@@ -29,4 +32,5 @@ __all__ = [
     "bind_arguments",
     "bind_inputs",
     "declare",
+    "operator",
 ]

@@ -11,7 +11,15 @@ from typing import Any, Final, NamedTuple
 from shapewright.diagnostics import ShapewrightError, closest, listed
 from shapewright.dims import MAX_SIZE, Expr, Size
 
-REQUIRED: Final[Any] = type("Required", (), {"__repr__": lambda _: "REQUIRED"})()
+
+class _Required:
+    def __repr__(self) -> str:
+        return "REQUIRED"
+
+    __reduce__ = __repr__  # Pickles by name, so that it stays the only one.
+
+
+REQUIRED: Final[Any] = _Required()
 OURS = "shapewright 0.1"  # The `since` of arguments that HNDL does not have.
 MAX_STRING_BYTES = 16384
 MAX_LIST_ITEMS = 32

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 NAME = re.compile(r"[a-z][a-z0-9_]*")
 NODE_KEYWORDS = ("name", "policy", "init", "trainable", "tie")
+DECLARATION = "__shapewright_operator__"  # The attribute in which a class keeps its operator.
 
 
 class Args(SimpleNamespace):
@@ -66,9 +67,12 @@ class Operator:
     changes_batch: bool = False
     forward: Callable[..., Any] | None = None
     module: Any = None
-    state: Callable[[Any], Sequence[Any]] | None = None
+    declared_on: type | None = None
     trainable: bool = True
+    presets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     reference: Callable[..., Any] | None = None
+    active_share: Callable[[Args, str], Any] | None = None
+    cache_elements: Callable[[Args, Mapping[str, tuple[int, ...]]], int] | None = None
     inputs: tuple[Port, ...] = field(init=False)
     outputs: tuple[Port, ...] = field(init=False)
 
@@ -85,8 +89,10 @@ class Operator:
         return self
 
     def __reduce_ex__(self, protocol: Any) -> Any:
+        if self.declared_on is not None:
+            return getattr, (self.declared_on, DECLARATION)
         # `declare` puts the operator where pickle would look for its `forward`.
-        if self.forward is not None:
+        if self.forward is not None and hasattr(self.forward, "__qualname__"):
             place = f"{self.forward.__module__}:{self.forward.__qualname__}"
             with suppress(ImportError, AttributeError, ValueError):
                 if resolve_name(place) is self:

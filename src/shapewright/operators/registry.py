@@ -3,11 +3,21 @@
 from __future__ import annotations
 
 import importlib
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar
 
 from shapewright.diagnostics import ShapewrightError, closest
-from shapewright.operators.declaration import Operator
+from shapewright.operators import classes
+from shapewright.operators.declaration import DECLARATION, Operator
+from shapewright.operators.providers import Provider
+
+Class = TypeVar("Class", bound=type)
+
+PLUGIN_GROUPS = ("shapewright.operators", "hndl.operators")
 
 
 class Registry:
@@ -15,6 +25,7 @@ class Registry:
 
     def __init__(self) -> None:
         self._operators: dict[str, Operator | None] = {}
+        self.providers: dict[str, Provider] = {}
 
     @classmethod
     def builtins(cls) -> Registry:
@@ -22,6 +33,14 @@ class Registry:
         registry = cls()
         registry._operators = dict.fromkeys(_builtin_modules())
         return registry
+
+    @classmethod
+    def of(cls, registry: Any) -> Registry:
+        """The registry that a user's `registry=` argument asks for."""
+        if registry is not None and not isinstance(registry, Registry):
+            message = f"registry must be a Registry, not {registry!r:.60}"
+            raise ShapewrightError("E_REGISTRY", message)
+        return cls.builtins() if registry is None else registry
 
     def __contains__(self, alias: object) -> bool:
         return alias in self._operators
@@ -42,6 +61,112 @@ class Registry:
             fix = f"did you mean {near}?" if near else None
             raise ShapewrightError("E_OPERATOR", f"there is no operator {alias!r}", fix=fix)
         return self._operators[alias] or _builtin(alias)
+
+    def by_identity(self, key: str) -> Operator:
+        """The operator that a saved plan calls `key`, such as `conv2d@1`."""
+        identity = str(key).partition("@")[0]
+        # Most are named as their identity begins, and each that is looked at must be imported.
+        for alias in sorted(self._operators, key=lambda alias: not identity.startswith(alias)):
+            if (operator := self.get(alias)).key == key:
+                return operator
+        raise ShapewrightError(
+            "E_STATE_VERSION",
+            f"there is no operator {key!r:.80}",
+            fix="pass the registry that declares it, or upgrade Shapewright",
+        )
+
+    @property
+    def ops(self) -> Any:
+        """These operators as Python functions."""
+        # The language lies above this package, so it is reached only when asked for.
+        return importlib.import_module("shapewright.language.authoring").Ops(self)
+
+    def add(self, declared: Operator | type) -> Operator:
+        """Add what `declare` returned, or a class that `operator` decorated."""
+        operator = _declaration_of(declared)
+        if operator is None:
+            raise ShapewrightError(
+                "E_REGISTRY",
+                f"{declared!r:.60} is not an operator",
+                fix="decorate a function with declare, or an nn.Module class with operator",
+            )
+        if operator.alias in self or any(each.key == operator.key for each in self.operators):
+            taken = operator.alias if operator.alias in self else operator.key
+            raise ShapewrightError("E_REGISTRY", f"there is already an operator {taken}")
+        self._operators[operator.alias] = operator
+        return operator
+
+    def operator(self, alias: str, **declaration: Any) -> Callable[[Class], Class]:
+        """Declare an `nn.Module` class as `shapewright.operator` does, and add it."""
+
+        def decorate(cls: Class) -> Class:
+            self.add(classes.operator(alias, **declaration)(cls))
+            return cls
+
+        return decorate
+
+    def subgraph(self, alias: str, plan: Any) -> Operator:
+        """Add a whole plan as one operator, whose state lies under `submodel`."""
+        if not hasattr(plan, "as_operator"):
+            raise ShapewrightError("E_REGISTRY", f"a subgraph is a plan, not {plan!r:.60}")
+        return self.add(plan.as_operator(alias))
+
+    def discover_plugins(self, group: str | None = None) -> None:
+        """Add the operators that installed packages offer as entry points.
+
+        An entry point is an operator, a module or list of them, or a function of the registry.
+        """
+        from importlib.metadata import entry_points
+
+        for name in PLUGIN_GROUPS if group is None else (group,):
+            for point in entry_points(group=name):
+                try:
+                    self._install(point.load())
+                except Exception as error:
+                    why = getattr(error, "message", None) or f"{type(error).__name__}: {error}"
+                    message = f"the plugin {point.name} ({point.value}) failed: {why}"
+                    raise ShapewrightError("E_REGISTRY", message) from error
+
+    def pretrained_provider(
+        self,
+        name: str,
+        build: Callable[..., Any],
+        readouts: Mapping[str, Callable[..., Any]] | None = None,
+        contract: str = "tensor",
+        shape_fn: Callable[..., Any] | None = None,
+    ) -> None:
+        """Let `pretrained(provider=name)` load a bare state dict into `build()`."""
+        if name in self.providers:
+            raise ShapewrightError("E_REGISTRY", f"there is already a provider {name!r}")
+        self.providers[name] = Provider(build, dict(readouts or {}), contract, shape_fn)
+
+    def pretrained_readout(self, provider: str, name: str, readout: Callable[..., Any]) -> None:
+        """Let `pretrained(provider=provider, readout=name)` compute `readout(model, x)`."""
+        known = self.providers.get(provider)
+        if known is None:
+            raise ShapewrightError("E_REGISTRY", f"there is no provider {provider!r}")
+        if name in known.readouts:
+            raise ShapewrightError("E_REGISTRY", f"{provider} already has a readout {name!r}")
+        self.providers[provider] = replace(known, readouts={**known.readouts, name: readout})
+
+    def _install(self, offered: Any) -> None:
+        if isinstance(offered, ModuleType):
+            offered = list(filter(_declaration_of, vars(offered).values()))
+        if callable(offered) and not isinstance(offered, type):
+            offered(self)
+            return
+        for each in offered if isinstance(offered, list | tuple) else [offered]:
+            if _declaration_of(each) not in self.operators:
+                self.add(each)
+
+
+def is_builtin(operator: Operator) -> bool:
+    return operator.alias in _builtin_modules() and _builtin(operator.alias) is operator
+
+
+def _declaration_of(declared: Any) -> Operator | None:
+    found = vars(declared).get(DECLARATION) if isinstance(declared, type) else declared
+    return found if isinstance(found, Operator) else None
 
 
 @cache

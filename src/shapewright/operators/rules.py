@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from shapewright.dims import Expr, Size
+from shapewright.dims import MAX_SIZE, Expr, Size, clamp
 from shapewright.operators.shapes import Shapes
 
 # What messages call the last one, two or three axes of a signal, an image or a volume.
@@ -47,6 +47,12 @@ def window(
     s.at_most(steps * stride, padded - reach, f"the distance that the window moves in {what}")
     s.at_least((steps + 1) * stride, padded - reach + 1, f"the {what} that the steps cover")
     return steps + 1
+
+
+def same_margins(size: Size, *, kernel: int, stride: int, dilation: int = 1) -> tuple[Size, Size]:
+    """The padding that gives a window `ceil(size / stride)` positions. The odd cell goes last."""
+    total = clamp(dilation * (kernel - 1) - (size - 1) % stride, 0, MAX_SIZE)
+    return total // 2, total - total // 2
 
 
 def transposed(

@@ -5,14 +5,26 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from shapewright.diagnostics import ShapewrightError
 from shapewright.dims import MAX_SIZE, Expr, Size, Symbol, bounds, substitute
 from shapewright.operators.arguments import Formula
 from shapewright.operators.binding import Call
 from shapewright.operators.ports import RANKS
-from shapewright.solver import BlockedError, Claim, Slot, System, UnexplainedError, traceable
+from shapewright.solver import (
+    BlockedError,
+    Claim,
+    Condition,
+    Slot,
+    System,
+    UnexplainedError,
+    claims_of,
+    traceable,
+)
+
+if TYPE_CHECKING:
+    from shapewright.operators.registry import Registry
 
 CONSTRAINT = "E_CONSTRAINT"
 
@@ -26,6 +38,7 @@ class Problem:
     """
 
     system: System
+    registry: Registry
     named: dict[Symbol, Size] = field(default_factory=dict)
     constants: list[Claim] = field(default_factory=list)
     last_resorts: deque[tuple[Shapes, Callable[[Shapes], None]]] = field(default_factory=deque)
@@ -157,6 +170,11 @@ class Shapes:
     def at_most(self, size: Size, high: Size, what: str, code: str = CONSTRAINT) -> None:
         if not (type(size) is int and type(high) is int and size <= high):
             self.system.require(Claim(self, what, size, "<=", high, code))
+
+    def holds(self, condition: Condition, what: str) -> None:
+        """A condition holds, which `what` spells out."""
+        for claim in claims_of(condition, self, f"a size in {what}"):
+            self.system.require(claim)
 
     def divides(self, divisor: Size, size: Size, what: str, code: str = CONSTRAINT) -> Size:
         """`size`, which `what` names, is a multiple of `divisor`. Returns the quotient."""

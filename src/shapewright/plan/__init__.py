@@ -1,5 +1,8 @@
 """The solved network: its table, JSON, costs, differences and diagrams."""
 
+from importlib import import_module
+from typing import Any
+
 from shapewright.plan.contracts import check_port_name, read_inputs, read_shape, read_shapes
 from shapewright.plan.forecast import Forecast
 from shapewright.plan.graph import Annotation, Graph, Input, Measure, Node, Output, Ref, Stated
@@ -29,3 +32,11 @@ __all__ = [
     "read_shapes",
     "solve",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    # These need the tracer, which resolving does without.
+    homes = {"PlanDiff": "diff", "PlanProfile": "profile", "NodeProfile": "profile"}
+    if name not in homes:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{homes[name]}"), name)

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from shapewright.diagnostics import ShapewrightError
-from shapewright.operators import Registry
 from shapewright.plan.extraction import UndeterminedError, extract
 from shapewright.plan.network import Network
 from shapewright.plan.sites import origin_of
 from shapewright.plan.solving import UNSOLVED
 
 
-def explain(graph, overrides, limits, only_conflicts):
-    network = Network(graph, overrides, explain=True)
+def explain(graph, overrides, registry, limits, only_conflicts):
+    network = Network(graph, overrides, registry, explain=True)
     errors = network.faults + [e.at(s.node.span, s.node.id) for s, e in network.problem.failures]
     for c in network.system.conflicts:
         o = origin_of(c.claim.site)
@@ -24,7 +23,7 @@ def explain(graph, overrides, limits, only_conflicts):
         )
     if not errors and not only_conflicts:
         try:
-            extract(network, Registry(), limits)
+            extract(network, limits)
         except UNSOLVED as error:
             code = "E_AMBIGUOUS" if isinstance(error, UndeterminedError) else "E_CONSTRAINT"
             errors.append(ShapewrightError(code, repr(error)))

@@ -8,7 +8,7 @@ from typing import Any
 
 from shapewright.diagnostics import ShapewrightError
 from shapewright.dims import Expr, Size, symbols_of
-from shapewright.operators import Registry, Shapes
+from shapewright.operators import Shapes
 from shapewright.operators.binding import check_arguments
 from shapewright.plan.graph import Ref
 from shapewright.plan.limits import Limits
@@ -40,7 +40,7 @@ class ForcedError(Exception):
         self.requirements = requirements
 
 
-def extract(network: Network, registry: Registry, limits: Limits) -> Plan:
+def extract(network: Network, limits: Limits) -> Plan:
     """The plan, or one of this module's exceptions, or the solver's `UnsatisfiableError`."""
     graph = network.graph
     requirements = analyse(network.system.assumptions, network.input_symbols)
@@ -59,7 +59,7 @@ def extract(network: Network, registry: Registry, limits: Limits) -> Plan:
         graph.dtype,
         _detached(requirements),
         {name: ref for ref, name in reversed([*graph.variables.items()])},
-        registry,
+        network.problem.registry,
         limits,
         graph.frontend,
     ).within_limits()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from shapewright.operators import Registry
 from shapewright.plan.graph import Annotation, Graph, Input, Ref, Stated
 from shapewright.plan.network import Network, Statement
 from shapewright.solver import deduce
@@ -12,8 +13,8 @@ from shapewright.solver import deduce
 class Forecast(Network):
     """A network that grows. It passes over faults, and applies no default that could be undone."""
 
-    def __init__(self, inputs: Mapping[str, Input]) -> None:
-        super().__init__(Graph((), inputs, {}), {}, explain=True)
+    def __init__(self, inputs: Mapping[str, Input], registry: Registry | None = None) -> None:
+        super().__init__(Graph((), inputs, {}), {}, Registry.of(registry), explain=True)
 
     def annotate(self, annotation: Annotation) -> None:
         ref, shape, _, span = annotation

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 from shapewright.diagnostics import Span
 from shapewright.dims import Size, Symbol
 from shapewright.operators import Call
+from shapewright.solver import Condition
 
 # A shape as the user stated it. None is an extent to be solved for.
 Stated: TypeAlias = tuple[Size | None, ...]
@@ -84,6 +85,7 @@ class Graph:
 
     `variables` holds the first variable that was bound to each tensor, in the order of binding.
     `measures` defines the symbols that stand for other tensors' sizes in arguments and shapes.
+    `requirements` are conditions on the inputs' symbols, as a saved plan has them.
     """
 
     nodes: Sequence[Node]
@@ -94,3 +96,4 @@ class Graph:
     annotations: Sequence[Annotation] = ()
     measures: Mapping[Symbol, Measure] = field(default_factory=dict)
     frontend: str = "python_config@1"
+    requirements: Sequence[Condition] = ()

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from shapewright.diagnostics import Note, ShapewrightError, Span
 from shapewright.dims import Size, Symbol, substitute, symbols_of
-from shapewright.operators import Args, Shapes
+from shapewright.operators import Args, Registry, Shapes
 from shapewright.operators.matching import constrain
 from shapewright.operators.shapes import Problem
 from shapewright.plan.graph import Graph, Measure, Node, Ref, Stated
 from shapewright.plan.overrides import Overrides
 from shapewright.plan.ties import equate_tied_shapes
-from shapewright.solver import BlockedError, Claim, Slot, System, deduce, traceable
+from shapewright.solver import BlockedError, Claim, Slot, System, claims_of, deduce, traceable
 
 
 class Statement(NamedTuple):
@@ -29,11 +29,13 @@ class Statement(NamedTuple):
 class Network:
     """A graph's tensors and rules, as far as they are solved."""
 
-    def __init__(self, graph: Graph, overrides: Mapping[str, Overrides], *, explain: bool) -> None:
+    def __init__(
+        self, graph: Graph, overrides: Mapping[str, Overrides], registry: Registry, *, explain: bool
+    ) -> None:
         self.graph = graph
         self.overrides = overrides
         self.system = System(explain=explain)
-        self.problem = Problem(self.system)
+        self.problem = Problem(self.system, registry)
         self.slots: dict[Ref, Slot] = {}
         self.dtypes: dict[Ref, str] = {}
         self.views: dict[str, Shapes] = {}
@@ -49,6 +51,9 @@ class Network:
             self.dtypes[Ref(None, name)] = each.dtype or graph.dtype
         for statement in self.statements:
             self.state(statement)
+        for condition in graph.requirements:
+            for claim in claims_of(condition, None, str(condition.size)):
+                self.system.require(claim)
         for symbol, measure in graph.measures.items():
             self.measure(symbol, measure)
         for node in graph.nodes:

@@ -69,7 +69,8 @@ class PlanNode:
 
     `arguments`, `input_sizes` and `output_sizes` hold symbolic sizes. `args`, `input_shapes` and
     `output_shapes` show the same with integers and strings. `binding` is the first variable that
-    was bound to a result, and `scope` lists the enclosing macro calls.
+    was bound to a result, and `scope` lists the enclosing macro calls. A node that was loaded has
+    no `span`; `position` holds the line and column that the file gave.
     """
 
     id: str
@@ -83,6 +84,7 @@ class PlanNode:
     span: Span | None = None
     scope: tuple[str, ...] = ()
     binding: str | None = None
+    position: Mapping[str, Any] | None = None
 
     def __repr__(self) -> str:
         shapes = ", ".join(map(format_shape, self.output_sizes.values()))
@@ -165,7 +167,9 @@ class PlanNode:
             "line": span and span.line,
             "column": span and span.column,
             "iterations": span and span.iterations,
+            **(self.position or {}),
             "binding": self.binding,
+            "scope": self.scope,
             "policy": policy and self.operator.policies[policy].identity,
             "tie": {path: str(target) for path, target in self.overrides.ties.items()},
         }

@@ -50,6 +50,7 @@ def read_overrides(graph: Graph) -> tuple[dict[str, Overrides], list[Shapewright
         node
         for node in graph.nodes
         if not (node.init is node.trainable is node.tie is node.shares is None)
+        or node.call.operator.presets
     ]
     ids: dict[str, str] = {}
     if nodes:
@@ -73,6 +74,10 @@ def _read(node: Node, ids: Mapping[str, str]) -> Overrides:
             raise ShapewrightError("E_TRAINABILITY", message)
     inits = _by_path(node.init, "init", "E_INITIALIZATION")
     ties = _by_path(node.tie, "tie", "E_SCHEMA")
+    if presets := node.call.operator.presets:
+        inits = {**presets.get("init", {}), **inits}
+        flags = {**presets.get("trainable", {}), **flags} if whole is None else flags
+        ties = {path: f"{node.id}.{to}" for path, to in presets.get("tie", {}).items()} | ties
     return Overrides(
         {path: _initialiser(value) for path, value in inits.items()},
         whole,

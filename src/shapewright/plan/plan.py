@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from shapewright.diagnostics import ShapewrightError, closest
 from shapewright.dims import symbols_of
-from shapewright.operators import Registry
+from shapewright.operators import Operator, Registry
+from shapewright.operators.registry import is_builtin
 from shapewright.plan import symbols, table
 from shapewright.plan.graph import Ref
 from shapewright.plan.limits import Limits
@@ -107,6 +108,11 @@ class Plan:
                 return False
             current = [Ref(node.id, port) for port in node.outputs]
         return len(current) == 1 and [port.ref for port in self.outputs.values()] == current
+
+    @property
+    def has_custom_operators(self) -> bool:
+        """If so, the digest does not pin what it computes: it has their names, not their code."""
+        return not all(is_builtin(node.operator) for node in self.nodes)
 
     @cached_property
     def symbols(self) -> tuple[str, ...]:
@@ -228,6 +234,41 @@ class Plan:
         from shapewright.plan.mermaid import to_mermaid
 
         return to_mermaid(self)
+
+    def to_svg(
+        self,
+        *,
+        title: str | None = None,
+        depth: int | None = None,
+        sizes: Mapping[str, int] | None = None,
+    ) -> str:
+        """A diagram with shapes and costs. Macro calls below `depth` are drawn as one box."""
+        from shapewright.plan.drawing import to_svg
+
+        return to_svg(self, title=title, depth=depth, sizes=sizes)
+
+    def to_html(
+        self,
+        *,
+        title: str | None = None,
+        depth: int | None = None,
+        sizes: Mapping[str, int] | None = None,
+    ) -> str:
+        """The diagram as one self-contained page, in which macro calls fold."""
+        from shapewright.plan.drawing import to_html
+
+        return to_html(self, title=title, depth=depth, sizes=sizes)
+
+    def _repr_html_(self) -> str | None:
+        from shapewright.plan.drawing import to_notebook
+
+        return to_notebook(self)
+
+    def as_operator(self, alias: str) -> Operator:
+        """The whole network as one operator, for `Registry.add`."""
+        from shapewright.plan.subgraph import as_operator
+
+        return as_operator(self, alias)
 
     def to_python_source(self, class_name: str = "Model") -> str:
         """The source of a plain PyTorch class with the same state keys."""

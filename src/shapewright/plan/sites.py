@@ -9,8 +9,10 @@ from shapewright.plan.nodes import format_shape
 from shapewright.plan.symbols import Origin
 
 
-def origin_of(site: Shapes | Statement | Measure) -> Origin:
+def origin_of(site: Shapes | Statement | Measure | None) -> Origin:
     """The name that messages use for a site, its node and its place in the source."""
+    if site is None:
+        return Origin("the saved plan", None, None)
     if isinstance(site, Shapes):
         node = site.node
         alias = node.call.operator.alias

@@ -22,7 +22,7 @@ UNSOLVED = (UnexplainedError, UnsatisfiableError, UndeterminedError, VaryingErro
 
 def solve(graph: Graph, *, registry: Registry | None = None, limits: Any = None) -> Plan:
     """Check a graph and solve its shapes. All faults that are found are raised together."""
-    limits = Limits.of(limits)
+    registry, limits = Registry.of(registry), Limits.of(limits)
     structure.check_size(graph, limits)
     check_dtypes(graph.dtype, graph.inputs)
     if faults := list(structure.naming_faults(graph)):
@@ -35,15 +35,17 @@ def solve(graph: Graph, *, registry: Registry | None = None, limits: Any = None)
     # Reasons cost time, so they are kept only when solving again to explain a failure.
     from shapewright.plan.explanation import explain
 
-    raise combine([*faults, *explain(graph, overrides, limits, only_conflicts=bool(faults))])
+    raise combine(
+        [*faults, *explain(graph, overrides, registry, limits, only_conflicts=bool(faults))]
+    )
 
 
 def try_solving(
-    graph: Graph, overrides: Mapping[str, Overrides], registry: Registry | None, limits: Limits
+    graph: Graph, overrides: Mapping[str, Overrides], registry: Registry, limits: Limits
 ) -> Plan | None:
     """The plan of a well-formed graph, or None if its dtypes or shapes are at fault."""
     try:
-        network = Network(graph, overrides, explain=False)
-        return None if network.faults else extract(network, registry or Registry.builtins(), limits)
+        network = Network(graph, overrides, registry, explain=False)
+        return None if network.faults else extract(network, limits)
     except UNSOLVED:
         return None

@@ -6,8 +6,23 @@ simplifies the conditions on the sizes that stay variable.
 
 from shapewright.solver.deduction import deduce, solutions_for
 from shapewright.solver.equations import isolate
-from shapewright.solver.facts import Claim, Condition, Conflict, Fact, Side, Unknown, history
-from shapewright.solver.requirements import Requirements, UnsatisfiableError, analyse, describe
+from shapewright.solver.facts import (
+    Claim,
+    Condition,
+    Conflict,
+    Fact,
+    Side,
+    Unknown,
+    claims_of,
+    history,
+)
+from shapewright.solver.requirements import (
+    Requirements,
+    UnsatisfiableError,
+    analyse,
+    describe,
+    parse_condition,
+)
 from shapewright.solver.search import search
 from shapewright.solver.shapes import Slot, traceable
 from shapewright.solver.system import BlockedError, System, UnexplainedError
@@ -26,10 +41,12 @@ __all__ = [
     "Unknown",
     "UnsatisfiableError",
     "analyse",
+    "claims_of",
     "deduce",
     "describe",
     "history",
     "isolate",
+    "parse_condition",
     "search",
     "solutions_for",
     "traceable",

@@ -84,6 +84,15 @@ class Conflict:
         return history((*self.left.facts, *self.right.facts, *self.others))
 
 
+def claims_of(condition: Condition, site: Any, what: str) -> list[Claim]:
+    """The claims by which `site` would state a condition."""
+    size, low, high, _ = condition
+    if low == high:
+        return [Claim(site, what, size, "==", int(low))]
+    ends: list[tuple[Relation, float]] = [(">=", low), ("<=", high)]
+    return [Claim(site, what, size, sign, int(end)) for sign, end in ends if math.isfinite(end)]
+
+
 def history(facts: Iterable[Fact]) -> list[Fact]:
     """The stated facts that `facts` rest on, the nearest first."""
     found = list(dict.fromkeys(facts))

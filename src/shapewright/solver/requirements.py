@@ -3,18 +3,29 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 
-from shapewright.dims import Expr, Size, Symbol, as_symbol, evaluate, substitute, symbols_of
+from shapewright.diagnostics import ShapewrightError
+from shapewright.dims import (
+    Expr,
+    Size,
+    Symbol,
+    as_symbol,
+    evaluate,
+    parse_size,
+    substitute,
+    symbols_of,
+)
 from shapewright.solver.domains import Domain, UnsatisfiableError, find_domains
 from shapewright.solver.equations import isolate
 from shapewright.solver.facts import Condition
 from shapewright.solver.search import search
 
-__all__ = ["Requirements", "UnsatisfiableError", "analyse", "describe"]
+__all__ = ["Requirements", "UnsatisfiableError", "analyse", "describe", "parse_condition"]
 
 SAMPLES = 4
 MAX_CANDIDATES = 4096
@@ -129,6 +140,16 @@ def describe(condition: Condition) -> str:
         return describe(Condition(-size, -high, -low))
     left = Expr({monomial: factor for monomial, factor in size.terms.items() if factor > 0}, 0)
     return f"{left} {sign} {left - size + int(bound)}"
+
+
+def parse_condition(text: object) -> Condition:
+    """Read what `describe` wrote."""
+    parts = re.split(" (==|>=|<=) ", text) if isinstance(text, str) else []
+    if len(parts) != 3:
+        raise ShapewrightError("E_SCHEMA", f"{text!r:.80} is not a requirement")
+    left, sign, right = parts
+    low, high = -math.inf if sign == "<=" else 0, math.inf if sign == ">=" else 0
+    return Condition(parse_size(left) - parse_size(right), low, high)
 
 
 def _find_aliases(

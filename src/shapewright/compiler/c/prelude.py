@@ -1,0 +1,76 @@
+"""C's spelling of types and literals, and the declarations that a file's code relies on."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from shapewright.compiler.loops.statements import Array
+from shapewright.ir.intervals import WHOLE_RANGE
+from shapewright.ir.nodes import DType
+
+REALS = (DType.F32, DType.F64)
+SCALAR_TYPES = {
+    DType.BOOL: "bool",
+    DType.I8: "int8_t",
+    DType.I32: "int32_t",
+    DType.I64: "int64_t",
+    DType.F32: "float",
+    DType.F64: "double",
+    # These are only moved, and converted by integer arithmetic.
+    DType.F16: "int16_t",
+    DType.BF16: "int16_t",
+}
+
+
+def literal(number: float, dtype: DType) -> str:
+    """A constant expression that has exactly this value."""
+    if dtype is DType.BOOL:
+        return "true" if number else "false"
+    if dtype not in REALS:
+        if dtype in WHOLE_RANGE and number == WHOLE_RANGE[dtype][0]:
+            return f"INT{8 * dtype.itemsize}_MIN"  # Its magnitude would not fit the type.
+        return f"{int(number)}{'LL' * (dtype is DType.I64)}"
+    with np.errstate(over="ignore"):
+        rounded = np.float32(number) if dtype is DType.F32 else np.float64(number)
+    if math.isnan(rounded):
+        return "NAN"
+    if math.isinf(rounded):
+        return "INFINITY" if rounded > 0 else "-INFINITY"
+    return f"{rounded!s}{'f' * (dtype is DType.F32)}"
+
+
+def literal_array(name: str, array: Array) -> str:
+    """The definition of an array that has data."""
+    kind = "f" if array.dtype in REALS else "i"
+    numbers = np.frombuffer(array.data or b"", f"{kind}{array.dtype.itemsize}").tolist()
+    items = ", ".join(literal(number, array.dtype) for number in numbers)
+    return f"static const {SCALAR_TYPES[array.dtype]} {name}[{array.size}] = {{{items}}};"
+
+
+class Prelude:
+    """Collects the headers, types and helpers that are used, so that a file holds no others."""
+
+    def __init__(self) -> None:
+        self._headers = {"math.h", "stdbool.h", "stdint.h"}
+        self._declarations: dict[str, None] = {}
+
+    def include(self, header: str) -> None:
+        self._headers.add(header)
+
+    def declare(self, text: str) -> None:
+        self._declarations[text] = None
+
+    def helper(self, result: str, name: str, parameters: str, expression: str) -> str:
+        """The name of a function that returns `expression`."""
+        self.declare(f"static inline {result} {name}({parameters}) {{ return {expression}; }}")
+        return name
+
+    def file(self, definitions: Iterable[str]) -> str:
+        """A whole file that ends in `definitions`."""
+        definitions = list(definitions)
+        headers = "\n".join(f"#include <{header}>" for header in sorted(self._headers))
+        parts = [headers, "\n".join(self._declarations), *definitions]
+        return "\n\n".join(filter(None, parts)) + "\n"

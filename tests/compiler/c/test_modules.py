@@ -1,0 +1,44 @@
+import numpy as np
+from support.c_programs import needs_gcc, run_c
+from support.native import tensors
+from support.random_programs import random_program, same_bits
+
+import shapewright.tensor as st
+from shapewright.compiler import Options
+from shapewright.compiler.c import emit_module
+from shapewright.compiler.pipeline import to_loops
+from shapewright.ir.interpreter import interpret
+from shapewright.ir.nodes import DType
+from shapewright.runtime import TARGETS
+
+
+def outputs_in_c(samples, fast, folder):
+    """Each sample's outputs from tuned C, beside the interpreter's. The targets take turns."""
+    jobs, wanted, targets = [], [], list(TARGETS.values())
+    for number, (program, arrays) in enumerate(samples):
+        module = to_loops(program, Options(targets[number % len(targets)], fast, threads=2))
+        image = module.image
+        wanted.append(list(interpret(program, arrays).values()))
+        given = [np.zeros(size, np.uint8) for size in image.region_bytes]
+        given += [arrays[port.name] for port in (*image.weights, *image.inputs)]
+        given += map(np.zeros_like, wanted[-1])
+        jobs.append((emit_module(module), "prepare((char **)arrays); run((char **)arrays);", given))
+    for results, expected in zip(run_c(jobs, folder), wanted, strict=True):
+        yield from zip(results[-len(expected) :], expected, strict=True)
+
+
+@needs_gcc
+def test_exact_vector_code_gives_the_interpreters_bits(tmp_path):
+    samples = [random_program(seed, steps=8, max_elements=300) for seed in range(16)]
+    samples.append(tensors(lambda x: x.cast(DType.F16).cast(DType.F32).cast(DType.I64), [(11,)]))
+    assert all(same_bits(*pair) for pair in outputs_in_c(samples, False, tmp_path))
+
+
+@needs_gcc
+def test_fast_vector_code_comes_close(tmp_path):
+    samples = [
+        tensors(lambda x, w: st.softmax(st.linear(x, w), axis=1), [(3, 10)], [(11, 10)]),
+        tensors(lambda x: abs(x * 9).sqrt() + (x * 9).sin(), [(21,)]),
+    ]
+    for actual, expected in outputs_in_c(samples, True, tmp_path):
+        np.testing.assert_allclose(actual, expected, atol=1e-5)

@@ -15,6 +15,7 @@ from shapewright.torch.building import (
     parameter_counts,
 )
 from shapewright.torch.cache import InferenceCache
+from shapewright.torch.checkpoints import load_weights
 from shapewright.torch.modules import GraphModule, Network
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "InferenceCache",
     "Network",
     "build",
+    "load_weights",
     "network",
     "network_file",
     "network_from_callable",

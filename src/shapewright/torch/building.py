@@ -106,7 +106,8 @@ def _build(
         message = f'init_policy must be "default" or "depth_scaled", not {init_policy!r:.60}'
         raise ShapewrightError("E_ARGUMENT", message)
     name = kind.__name__
-    source = network_source(plan, name, f"modules.{name}", recomputed_nodes(plan, checkpoint))
+    recomputed = recomputed_nodes(plan, checkpoint)
+    source = network_source(plan, name, f"modules.{name}", recomputed)
     own = {module_path(node.id): node for node in plan.nodes if node.operator.forward is None}
 
     def supply(path: str) -> nn.Module:
@@ -127,7 +128,7 @@ def _build(
         "seed_mode": "caller" if seed is None else "isolated",
         "state_bytes": sum(tensor.nbytes for tensor in state),
     }
-    module.adopt(plan, receipt)
+    module.adopt(plan, receipt, recomputed)
     return module
 
 

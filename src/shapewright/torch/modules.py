@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from types import MappingProxyType
 from typing import Any, ClassVar, Self
@@ -30,9 +30,10 @@ class GraphModule(nn.Module):
     nodes: nn.ModuleDict
     plan: Plan
 
-    def adopt(self, plan: Plan, receipt: Mapping[str, Any]) -> None:
+    def adopt(self, plan: Plan, receipt: Mapping[str, Any], recomputed: Iterable[str]) -> None:
         """Record what this module was built from."""
         self.plan = plan
+        self.checkpoint_nodes = frozenset(recomputed)
         self._receipt = dict(receipt)
         self._input_names = tuple(plan.inputs)
         self._output_names = tuple(plan.outputs)

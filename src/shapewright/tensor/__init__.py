@@ -44,6 +44,7 @@ from shapewright.ir.composites.pooling import adaptive_avg_pool, avg_pool, max_p
 from shapewright.ir.composites.positions import causal_conv, position_rows, positions
 from shapewright.ir.composites.products import einsum, linear, matmul
 from shapewright.ir.composites.resampling import pad_edges, resize
+from shapewright.ir.composites.sampling import grid_sample
 from shapewright.ir.composites.selection import argmax, take_along, top_k
 from shapewright.ir.nodes import DType
 from shapewright.ir.tensor import (
@@ -122,6 +123,7 @@ __all__ = [
     "full",
     "gelu",
     "gelu_tanh",
+    "grid_sample",
     "group_norm",
     "hardsigmoid",
     "hardswish",

@@ -9,7 +9,9 @@ from shapewright.ir.composites import (
     pooling,
     positions,
     products,
+    randomness,
     resampling,
+    sampling,
     selection,
 )
 from shapewright.ir.composites.declaration import (
@@ -38,8 +40,10 @@ __all__ = [
     "pooling",
     "positions",
     "products",
+    "randomness",
     "require",
     "resampling",
     "ruled_shares",
+    "sampling",
     "selection",
 ]

@@ -8,8 +8,17 @@ from typing import Any, NamedTuple
 
 from shapewright.dims import Size, bounds
 from shapewright.ir.composites.declaration import composite, require
-from shapewright.ir.composites.spatial import pairs_by_axis, per_channel, spatial_axes
+from shapewright.ir.composites.spatial import (
+    interleave,
+    pairs_by_axis,
+    per_channel,
+    region,
+    sliding_windows,
+    spatial_axes,
+)
 from shapewright.ir.tensor import Tensor, contract, full, stack
+
+_Shares = tuple[Tensor, Tensor, Tensor | None]
 
 
 def _conv_in_torch(
@@ -22,7 +31,59 @@ def _conv_in_torch(
     return f"F.conv{x.rank - 2}d({fields})"
 
 
-@composite(torch=_conv_in_torch)
+def _conv_gradient(
+    g: Tensor,
+    result: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    *,
+    padding: tuple[Size, ...],
+    **rest: Any,
+) -> _Shares | None:
+    if not all(isinstance(size, int) for size in weight.shape):
+        return None
+    # The last cells of an axis may lie beyond every window, which output padding makes up for.
+    stride, dilation = rest["stride"], rest["dilation"]
+    padded = x.pad(pairs_by_axis(x, padding))
+    unread = [
+        (extent - 1 - (weight.shape[k + 2] - 1) * dilation[k]) % stride[k]
+        for k, extent in enumerate(padded.shape[2:])
+    ]
+    if all(isinstance(amount, int) for amount in (*padding, *unread)):
+        to_x = conv_transpose(g, weight, **{"padding": padding, "output_padding": unread, **rest})
+    else:
+        most = tuple(step - 1 for step in stride)
+        whole = conv_transpose(g, weight, padding=(0,) * len(padding), output_padding=most, **rest)
+        to_x = region(whole, padding[::2], x.shape[2:])
+    return to_x, _weight_gradient(padded, g, weight, **rest), _bias_gradient(g, bias)
+
+
+def _weight_gradient(
+    padded: Tensor,
+    g: Tensor,
+    weight: Tensor,
+    *,
+    stride: tuple[int, ...],
+    dilation: tuple[int, ...],
+    groups: int,
+) -> Tensor:
+    """For a convolution of `padded` whose result has the gradient `g`: one contraction."""
+    rank, grouped = len(stride), (groups,) if groups > 1 else ()
+    windows = sliding_windows(padded, weight.shape[2:], stride, dilation)
+    windows = windows.reshape(
+        g.shape[0], *grouped, 1, weight.shape[1], *g.shape[2:], *weight.shape[2:]
+    )
+    outputs = g.unflatten(1, (*grouped, -1, 1))
+    outputs = outputs.reshape(*outputs.shape, *(1,) * rank)
+    return contract(windows, outputs, [0, *range(-2 * rank, -rank)]).reshape(weight.shape)
+
+
+def _bias_gradient(g: Tensor, bias: Tensor | None) -> Tensor | None:
+    return None if bias is None else g.sum((0, *range(2, g.rank)))
+
+
+@composite(torch=_conv_in_torch, gradient=_conv_gradient)
 def conv(
     x: Tensor,
     weight: Tensor,
@@ -40,9 +101,7 @@ def conv(
         f"the weight {weight} does not fit {x} in {groups} group(s)",
     )
     batch, (out_channels, group_width, *kernel) = x.shape[0], weight.shape
-    windows = x.pad(pairs_by_axis(x, padding))
-    for axis, size, step, spacing in zip(axes, kernel, stride, dilation, strict=True):
-        windows = windows.window(axis, size, step, spacing)
+    windows = sliding_windows(x.pad(pairs_by_axis(x, padding)), kernel, stride, dilation)
     positions = windows.shape[2 : x.rank]
     grouped = (groups,) if groups > 1 else ()
     windows = windows.unflatten(1, (*grouped, 1, group_width))
@@ -119,8 +178,33 @@ def _conv_transpose_in_torch(
     return result
 
 
+def _conv_transpose_gradient(
+    g: Tensor,
+    result: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    *,
+    padding: tuple[int, ...],
+    output_padding: tuple[int, ...],
+    **rest: Any,
+) -> _Shares:
+    """The input's gradient is the convolution that this is the transpose of."""
+    reached, margins = g, []
+    for axis, (before, after) in pairs_by_axis(x, padding).items():
+        tail = output_padding[axis - 2] - after
+        reached = reached.slice(axis, 0, g.shape[axis] - max(tail, 0))
+        margins += before, max(-tail, 0)
+    return (
+        conv(reached, weight, padding=tuple(margins), **rest),
+        _weight_gradient(reached.pad(pairs_by_axis(x, margins)), x, weight, **rest),
+        _bias_gradient(g, bias),
+    )
+
+
 @composite(
     torch=_conv_transpose_in_torch,
+    gradient=_conv_transpose_gradient,
     multiply_adds=lambda x, weight, *_, **__: math.prod((*x.shape, *weight.shape[1:])),
 )
 def conv_transpose(
@@ -153,6 +237,9 @@ def conv_transpose(
     extents = _transposed_extents(
         x, weight, padding=padding, output_padding=output_padding, **options
     )
+    if weight.shape[2:] == stride and set(dilation) == {1}:
+        result = region(_tiles(x, weight, groups), padding[::2], extents)
+        return result if bias is None else result + per_channel(bias, result)
     counts = [(extent + step - 1) // step for extent, step in zip(extents, stride, strict=True)]
     phases = [
         _phases(weight.shape[axis], stride[k], dilation[k], cropped[axis][0])
@@ -175,14 +262,22 @@ def conv_transpose(
         dense = {**options, "stride": (1,) * len(axes), "dilation": spacings}
         return conv(source, taps, bias, padding=(0, 0) * len(axes), **dense)
 
-    parts = stack([compute(each) for each in itertools.product(*phases)]).unflatten(0, stride)
-    rank = len(axes)
-    interleaved = parts.permute(rank, rank + 1, *((rank + 2 + k, k) for k in range(rank)))
-    covered = [count * step for count, step in zip(counts, stride, strict=True)]
-    result = interleaved.reshape(*blank.shape[:2], *covered)
-    for axis, extent in zip(axes, extents, strict=True):
-        result = result.slice(axis, 0, extent)
-    return result
+    parts = [compute(each) for each in itertools.product(*phases)]
+    if len(parts) == 1:
+        return parts[0]
+    woven = interleave(stack(parts).moveaxis(0, -1).unflatten(-1, stride))
+    return region(woven, (0,) * len(axes), extents)
+
+
+def _tiles(x: Tensor, weight: Tensor, groups: int) -> Tensor:
+    """A transposed convolution whose kernels abut: one matrix product serves every phase."""
+    rank, grouped = x.rank - 2, (groups,) if groups > 1 else ()
+    cells = x.unflatten(1, (*grouped, -1, 1))
+    cells = cells.reshape(*cells.shape, *(1,) * rank)
+    filters = weight.unflatten(0, (1, *grouped, -1))
+    filters = filters.reshape(*filters.shape[:-rank], *(1,) * rank, *weight.shape[2:])
+    product = contract(cells, filters, [1 + len(grouped)])
+    return interleave(product.flatten(1, 1 + len(grouped)))
 
 
 def _halo(phases: list[_Phase | None], growth: Size) -> tuple[int, int]:

@@ -3,89 +3,198 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from shapewright.dims import Size
+from shapewright.dims import Size, ceil_div
+from shapewright.ir.composites.arithmetic import equal
 from shapewright.ir.composites.declaration import composite
-from shapewright.ir.composites.spatial import pairs_by_axis, spatial_axes
-from shapewright.ir.tensor import Tensor, concat, full
+from shapewright.ir.composites.spatial import (
+    interleave,
+    pairs_by_axis,
+    region,
+    sliding_windows,
+    spatial_axes,
+)
+from shapewright.ir.errors import type_error
+from shapewright.ir.nodes import DType
+from shapewright.ir.tensor import Tensor, arange, concat, full, where
 
 _Ints = tuple[int, ...]
+_Sizes = tuple[Size, ...]
+_Margins = dict[int, tuple[Size, Size]]
 
 
-def _margins(
-    x: Tensor, size: _Ints, stride: _Ints, padding: _Ints, ceil_mode: bool
-) -> dict[int, tuple[int, int]]:
+def _margins(x: Tensor, size: _Ints, stride: _Ints, padding: _Sizes, ceil_mode: bool) -> _Margins:
     """The padding that the windows need. Rounding up adds none that a whole window fits in."""
     spatial_axes(x, size=size, stride=stride)
-    return {
-        axis: (before, max(after, min(after + step, width) - 1) if ceil_mode else after)
-        for (axis, (before, after)), width, step in zip(
-            pairs_by_axis(x, padding).items(), size, stride, strict=True
-        )
-    }
+    margins = pairs_by_axis(x, padding)
+    for axis, (before, after) in margins.items() if ceil_mode else ():
+        if not isinstance(after, int):
+            raise type_error("with ceil_mode the padding can't vary")
+        margins[axis] = before, max(after, min(after + stride[axis - 2], size[axis - 2]) - 1)
+    return margins
 
 
-def _windows(x: Tensor, size: _Ints, stride: _Ints) -> Tensor:
-    for axis, (width, step) in enumerate(zip(size, stride, strict=True), start=2):
-        x = x.window(axis, width, step)
-    return x
+def _unpadded(size: _Ints, stride: _Ints) -> dict[str, Any]:
+    return {"size": size, "stride": stride, "padding": (0, 0) * len(size)}
+
+
+def _taps(size: _Ints) -> range:
+    return range(-len(size), 0)
 
 
 def _torch_call(name: str, options: Mapping[str, Any], rest: str = "") -> str | None:
-    """The call, if PyTorch takes this padding: symmetric, and at most half a window."""
+    """The call, if PyTorch takes this padding: fixed, symmetric, and at most half a window."""
     size, before, after = options["size"], options["padding"][::2], options["padding"][1::2]
-    if before != after or any(2 * cells > width for cells, width in zip(before, size, strict=True)):
+    fits = all(isinstance(n, int) and 2 * n <= width for n, width in zip(before, size, strict=True))
+    if before != after or not fits:
         return None
     fields = f"{{x}}, {{size}}, {{stride}}, {before}, ceil_mode={{ceil_mode}}{rest}"
     return f"F.{name}{len(size)}d({fields})"
 
 
+class _Coverage:
+    """Which windows cover each input cell, so that a gradient can be read and not scattered.
+
+    Cell `q*stride + r` of a padded axis is tap `r + j*stride` of window `q - j`, for each of a few
+    `j`. Tensors here have the axes `[batch, channels, *q, *r, *j]`.
+    """
+
+    def __init__(self, size: _Ints, stride: _Ints) -> None:
+        self._stride = stride
+        self._depths = tuple(map(ceil_div, size, stride))
+        self.reach = tuple(depth * step for depth, step in zip(self._depths, stride, strict=True))
+
+    def read(self, per_window: Tensor) -> Tensor:
+        """For each cell, the values of its windows. Those that do not exist give 0."""
+        halo = {axis: (depth - 1, depth - 1) for axis, depth in enumerate(self._depths, start=2)}
+        ones = (1,) * len(halo)
+        if set(self._depths) == {1}:
+            return per_window.reshape(*per_window.shape, *ones, *ones)
+        windows = sliding_windows(per_window.pad(halo), self._depths, ones)
+        return windows.reshape(*windows.shape[: per_window.rank], *ones, *self._depths)
+
+    def taps(self) -> list[Tensor]:
+        """For each axis, which tap a cell is in each of its windows. Some may exceed the size."""
+        rank = len(self._stride)
+        return [
+            _counter(step, k - 2 * rank) + (depth - 1 - _counter(depth, k - rank)) * step
+            for k, (step, depth) in enumerate(zip(self._stride, self._depths, strict=True))
+        ]
+
+    def total(self, shares: Tensor, x: Tensor, padding: _Sizes) -> Tensor:
+        """The gradient of `x`, from what each cell gets of each of its windows."""
+        shares = shares.expand(*shares.shape[: x.rank], *self._stride, *self._depths)
+        if set(self._depths) == {1}:
+            cells = shares.reshape(shares.shape[: -len(self._depths)])
+        else:
+            cells = shares.sum(_taps(self._depths))
+        return region(interleave(cells), padding[::2], x.shape[2:])
+
+
+def _counter(count: int, axis: int) -> Tensor:
+    """0, 1, ... along an axis that is counted from the end."""
+    return arange(count, DType.I32).reshape(count, *(1,) * (-1 - axis))
+
+
+def _row_major(indices: Sequence[Tensor], extents: _Ints) -> Tensor:
+    number = indices[0]
+    for index, extent in zip(indices[1:], extents[1:], strict=True):
+        number = number * extent + index
+    return number
+
+
 def _max_pool_in_torch(x: Tensor, **options: Any) -> str | Tensor:
     if call := _torch_call("max_pool", options):
         return call
-    unpadded = {**options, "padding": (0,) * len(options["padding"]), "ceil_mode": False}
-    return max_pool(x.pad(_margins(x, **options), -math.inf), **unpadded)
+    padded = x.pad(_margins(x, **options), -math.inf)
+    return max_pool(padded, **_unpadded(options["size"], options["stride"]))
 
 
-@composite(torch=_max_pool_in_torch)
+def _max_pool_gradient(g: Tensor, result: Tensor, x: Tensor, **options: Any) -> list[Tensor]:
+    """Each window notes its first maximum, and each cell asks its windows whether it is that."""
+    size, stride = options["size"], options["stride"]
+    coverage = _Coverage(size, stride)
+    windows = sliding_windows(x.pad(_margins(x, **options), -math.inf), size, stride)
+    numbers = _row_major(list(map(_counter, size, _taps(size))), coverage.reach)
+    is_less = windows < result.reshape(*result.shape, *(1,) * len(size))
+    first = where(is_less, math.prod(coverage.reach), numbers).min(_taps(size))
+    is_first = equal(coverage.read(first), _row_major(coverage.taps(), coverage.reach))
+    return [coverage.total(where(is_first, coverage.read(g), 0), x, options["padding"])]
+
+
+@composite(torch=_max_pool_in_torch, gradient=_max_pool_gradient)
 def max_pool(
-    x: Tensor, *, size: _Ints, stride: _Ints, padding: _Ints, ceil_mode: bool = False
+    x: Tensor, *, size: _Ints, stride: _Ints, padding: _Sizes, ceil_mode: bool = False
 ) -> Tensor:
     """The maximum of each window. Padding counts as minus infinity."""
     padded = x.pad(_margins(x, size, stride, padding, ceil_mode), -math.inf)
-    return _windows(padded, size, stride).max(range(-len(size), 0))
+    return sliding_windows(padded, size, stride).max(_taps(size))
 
 
-def _avg_pool_in_torch(x: Tensor, **options: Any) -> str | None:
-    if x.rank == 5 and any(options["padding"]):
-        return None  # avg_pool3d refuses an input that is smaller than a window until it is padded.
-    return _torch_call("avg_pool", options, ", count_include_pad={count_include_pad}")
+def _counted(x: Tensor, *, count_include_pad: bool, **options: Any) -> Tensor | None:
+    """1 for each cell of the padded input that a mean counts, else 0. None if all of them do."""
+    margins, padding = _margins(x, **options), options["padding"]
+    counted = pairs_by_axis(x, padding if count_include_pad else (0,) * len(padding))
+    if counted == margins:
+        return None
+    ones = full((1, 1, *(x.shape[axis] + sum(counted[axis]) for axis in counted)), 1, x.dtype)
+    return ones.pad(
+        {
+            axis: (before - counted[axis][0], after - counted[axis][1])
+            for axis, (before, after) in margins.items()
+        }
+    )
 
 
-@composite(torch=_avg_pool_in_torch)
+def _divisor(x: Tensor, **options: Any) -> Tensor | int:
+    size: _Ints = options["size"]
+    counted = _counted(x, **options)
+    if counted is None:
+        return math.prod(size)
+    return sliding_windows(counted, size, options["stride"]).sum(_taps(size))
+
+
+def _avg_pool_in_torch(x: Tensor, *, count_include_pad: bool, **options: Any) -> str | Tensor:
+    # avg_pool3d refuses an input that is smaller than a window until it is padded.
+    is_refused = x.rank == 5 and (any(options["padding"]) or options["ceil_mode"])
+    call = _torch_call("avg_pool", options, ", count_include_pad={count_include_pad}")
+    if call and not is_refused:
+        return call
+    plain = _unpadded(options["size"], options["stride"])
+    means = avg_pool(x.pad(_margins(x, **options)), **plain)
+    counted = _counted(x, count_include_pad=count_include_pad, **options)
+    return means if counted is None else means / avg_pool(counted, **plain)
+
+
+def _avg_pool_gradient(g: Tensor, result: Tensor, x: Tensor, **options: Any) -> list[Tensor]:
+    coverage = _Coverage(options["size"], options["stride"])
+    shares = coverage.read(g / _divisor(x, **options))
+    for tap, width, reach in zip(coverage.taps(), options["size"], coverage.reach, strict=True):
+        shares = shares if width == reach else where(tap < width, shares, 0)
+    return [coverage.total(shares, x, options["padding"])]
+
+
+@composite(torch=_avg_pool_in_torch, gradient=_avg_pool_gradient)
 def avg_pool(
     x: Tensor,
     *,
     size: _Ints,
     stride: _Ints,
-    padding: _Ints,
+    padding: _Sizes,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
 ) -> Tensor:
     """The mean of each window. Padding is zeros, which count only if `count_include_pad`."""
-    margins, taps = _margins(x, size, stride, padding, ceil_mode), range(-len(size), 0)
-    total = _windows(x.pad(margins), size, stride).sum(taps)
-    counted = pairs_by_axis(x, padding if count_include_pad else (0,) * len(padding))
-    if counted == margins:
-        return total / math.prod(size)
-    ones = full((1, 1, *(x.shape[axis] + sum(counted[axis]) for axis in counted)), 1, x.dtype)
-    uncounted = {
-        axis: (before - counted[axis][0], after - counted[axis][1])
-        for axis, (before, after) in margins.items()
+    options: dict[str, Any] = {
+        "size": size,
+        "stride": stride,
+        "padding": padding,
+        "ceil_mode": ceil_mode,
     }
-    return total / _windows(ones.pad(uncounted), size, stride).sum(taps)
+    total = sliding_windows(x.pad(_margins(x, **options)), size, stride).sum(_taps(size))
+    return total / _divisor(x, count_include_pad=count_include_pad, **options)
 
 
 def _adaptive_in_torch(x: Tensor, *, size: _Ints) -> str | None:

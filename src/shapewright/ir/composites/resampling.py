@@ -18,26 +18,29 @@ Fraction = TypeVar("Fraction", float, Tensor)
 _KEYS_A = -0.75
 
 
-def _pad_edges_in_torch(x: Tensor, *, padding: tuple[int, ...], mode: str) -> str:
+def _pad_edges_in_torch(x: Tensor, *, padding: tuple[Size, ...], mode: str) -> str:
+    if not all(isinstance(amount, int) for amount in padding):
+        pairs = (f"{{padding}}[{k}:{k + 2}]" for k in reversed(range(0, len(padding), 2)))
+        return f"F.pad({{x}}, {' + '.join(pairs)}, {{mode}})"
     last_first = reversed(pairs_by_axis(x, padding).values())
     return f"F.pad({{x}}, {tuple(amount for pair in last_first for amount in pair)}, {{mode}})"
 
 
 @composite(torch=_pad_edges_in_torch)
-def pad_edges(x: Tensor, *, padding: tuple[int, ...], mode: str) -> Tensor:
+def pad_edges(x: Tensor, *, padding: tuple[Size, ...], mode: str) -> Tensor:
     """Grow each axis from 2 on by mirroring it, repeating its end cells, or wrapping around."""
     spatial_axes(x)
     require(mode in ("reflect", "replicate", "circular"), f"there is no mode {mode}")
     for axis, (before, after) in pairs_by_axis(x, padding).items():
-        require(min(before, after) >= 0, "padding can't be negative")
+        require(min(bounds(before)[1], bounds(after)[1]) >= 0, "padding can't be negative")
         x = _pad_axis(x, axis, before, after, mode)
     return x
 
 
-def _pad_axis(x: Tensor, axis: int, before: int, after: int, mode: str) -> Tensor:
+def _pad_axis(x: Tensor, axis: int, before: Size, after: Size, mode: str) -> Tensor:
     extent = x.shape[axis]
 
-    def margin(count: int, *, is_before: bool) -> Tensor:
+    def margin(count: Size, *, is_before: bool) -> Tensor:
         if mode == "reflect":
             return x.slice(axis, 1 if is_before else extent - 1 - count, count).flip(axis)
         if mode == "circular":

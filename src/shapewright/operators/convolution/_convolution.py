@@ -3,12 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
-from shapewright.dims import MAX_SIZE, Size, clamp
+from shapewright.dims import Size
 from shapewright.operators import OURS, Arg, Args, Shapes
-from shapewright.operators.rules import SPATIAL_NAMES, per_axis, window
+from shapewright.operators.rules import SPATIAL_NAMES, per_axis, same_margins, window
 from shapewright.tensor import Conv, Tensor, pad_edges
 
 Margins = Sequence[tuple[Size, Size]]
+
+SHAPE_TEXT = (
+    "On each axis, `out = (in + 2*padding - dilation*(kernel_size - 1) - 1) // stride + 1`. "
+    "`groups` divides both channel counts."
+)
+CHANNELS_LAST_HELP = "Take and give `[B, L, C]`, not `[B, C, L]`."
 
 
 def convolution_args(kind: Any) -> dict[str, Arg]:
@@ -46,6 +52,13 @@ def convolution_args(kind: Any) -> dict[str, Arg]:
     }
 
 
+def signal_axes(s: Shapes) -> list[tuple[Size, ...]]:
+    """The extents of `x` and `out` as `[B, C, L]`, wherever the node keeps its channels."""
+    ports = [s.axes(port, 3) for port in ("x", "out")]
+    s.equal(ports[1][0], ports[0][0], "the batch")
+    return [(b, n, m) if s["channels_last"] else (b, m, n) for b, m, n in ports]
+
+
 def relate_channels(s: Shapes, inputs: Size, outputs: Size) -> None:
     """Link the channel counts of the two ports to the arguments, and to `groups`."""
     s.infer("in_channels", inputs)
@@ -62,43 +75,58 @@ def relate_channels(s: Shapes, inputs: Size, outputs: Size) -> None:
 def relate_extents(s: Shapes, inputs: Sequence[Size], outputs: Sequence[Size]) -> None:
     """The window rule on each spatial axis."""
     kernels, strides, dilations = (per_axis(s[n]) for n in ("kernel_size", "stride", "dilation"))
-    is_same, mode = s["padding"] == "same", s["padding_mode"]
+    keeps_size = s["padding"] == "same" or s.call.args.get("causal")
     for k, what in enumerate(SPATIAL_NAMES[len(inputs)]):
-        size, stride = inputs[k], strides[k]
-        if is_same:
-            result = window(s, size, what, kernel=1, stride=stride)
+        if keeps_size:
+            result = window(s, inputs[k], what, kernel=1, stride=strides[k])
         else:
-            padding = per_axis(s["padding"])[k]
             result = window(
                 s,
-                size,
+                inputs[k],
                 what,
                 kernel=kernels[k],
-                stride=stride,
-                padding=padding,
+                stride=strides[k],
+                padding=per_axis(s["padding"])[k],
                 dilation=dilations[k],
             )
         s.equal(outputs[k], result, f"the {what} of the result")
-    if mode in ("reflect", "circular"):
-        for size, (_, after) in zip(inputs, margins(s.args, inputs), strict=True):
-            s.at_least(size, after + (mode == "reflect"), f"an axis that is padded by {mode}")
+    if s["padding_mode"] in ("reflect", "circular"):
+        s.separately(_relate_copied_cells, inputs)
 
 
-def margins(args: Args, extents: Sequence[Size]) -> Margins:
+def _relate_copied_cells(s: Shapes, extents: Sequence[Size]) -> None:
+    """An axis must have the cells that its padding copies."""
+    mode = s["padding_mode"]
+    pairs = margins(s.args, extents, causal=s.call.args.get("causal", False))
+    for what, size, pair in zip(SPATIAL_NAMES[len(extents)], extents, pairs, strict=True):
+        for amount in pair:
+            s.at_least(size, amount + (mode == "reflect"), f"the {what}, for {mode} padding,")
+
+
+def margins(args: Args, extents: Sequence[Size], *, causal: bool = False) -> Margins:
     """The cells added before and after each spatial axis."""
+    if causal:
+        return [(args.dilation * (args.kernel_size - 1), 0)]
     if args.padding != "same":
         return [(amount, amount) for amount in per_axis(args.padding)]
-    settings = zip(
-        extents, *map(per_axis, (args.kernel_size, args.stride, args.dilation)), strict=True
-    )
-    totals = (clamp(d * (k - 1) - (n - 1) % stride, 0, MAX_SIZE) for n, k, stride, d in settings)
-    return [(total // 2, total - total // 2) for total in totals]
+    settings = map(per_axis, (args.kernel_size, args.stride, args.dilation))
+    return [
+        same_margins(size, kernel=kernel, stride=stride, dilation=dilation)
+        for size, kernel, stride, dilation in zip(extents, *settings, strict=True)
+    ]
 
 
-def convolve(args: Args, x: Tensor, padding: Margins) -> Tensor:
+def check_causal(args: Args) -> str | None:
+    if args.causal and args.padding != 0:
+        return "causal=True decides the padding, so leave padding at 0"
+    return None
+
+
+def convolve(args: Args, x: Tensor, *, causal: bool = False) -> Tensor:
     """Pad the spatial axes of a channels-first tensor, and convolve it."""
+    padding = margins(args, x.shape[2:], causal=causal)
     if args.padding_mode != "zeros":
-        amounts: Any = tuple(amount for pair in padding for amount in pair)
+        amounts = tuple(amount for pair in padding for amount in pair)
         x, padding = pad_edges(x, padding=amounts, mode=args.padding_mode), [(0, 0)] * len(padding)
     return Conv(
         "",

@@ -2,9 +2,9 @@
 
 from shapewright.operators import Args, Example, Policy, Shapes, declare
 from shapewright.operators.convolution._convolution import (
+    SHAPE_TEXT,
     convolution_args,
     convolve,
-    margins,
     relate_channels,
     relate_extents,
 )
@@ -26,8 +26,7 @@ def _relation(s: Shapes) -> None:
     identity="conv2d",
     category="convolution",
     shape="x[B, C_in, H_in, W_in] -> out[B, C_out, H_out, W_out]",
-    shape_text="On each axis, `out = (in + 2*padding - dilation*(kernel_size - 1) - 1) // stride"
-    " + 1`. `groups` divides both channel counts. The policy `down2` demands `in = 2*out`.",
+    shape_text=f"{SHAPE_TEXT} The policy `down2` demands `in = 2*out`.",
     args=convolution_args("pair"),
     positional=("out_channels",),
     policies={
@@ -69,4 +68,4 @@ def conv(args: Args, x: Tensor) -> Tensor:
     Training and eval are alike, except that `spectral_norm` refines its estimate only in training,
     as it does for `linear`.
     """
-    return convolve(args, x, margins(args, x.shape[2:]))
+    return convolve(args, x)

@@ -1,12 +1,12 @@
 """The `max_pool` operator."""
 
-from shapewright import tensor
 from shapewright.operators import Args, Example, declare
 from shapewright.operators.spatial._pooling import (
+    SHAPE_TEXT,
     check_pooling,
     pooling_args,
-    pooling_options,
     pooling_relation,
+    window_maxima,
 )
 from shapewright.tensor import Tensor
 
@@ -16,7 +16,7 @@ from shapewright.tensor import Tensor
     identity="max_pool2d",
     category="spatial",
     shape="x[B, C, H_in, W_in] -> out[B, C, H_out, W_out]",
-    shape_text="On each axis, `out = (in + 2*padding - kernel_size) // stride + 1`.",
+    shape_text=SHAPE_TEXT,
     args=pooling_args("pair"),
     positional=("kernel_size",),
     check=check_pooling,
@@ -30,9 +30,8 @@ from shapewright.tensor import Tensor
 def max_pool(args: Args, x: Tensor) -> Tensor:
     """Takes the largest value in each window of an image.
 
-    Padding counts as minus infinity, and a NaN in a window gives NaN. With `ceil_mode` the division
-    in the size rounds up, but no window lies wholly in padding.
+    Padding counts as minus infinity, and a NaN in a window gives NaN.
 
     A window's gradient goes to the first of its largest cells. Training and eval are alike.
     """
-    return tensor.max_pool(x, **pooling_options(args))
+    return window_maxima(args, x)

@@ -1,4 +1,4 @@
-"""What we say about common mistakes. Set UPDATE_SNAPSHOTS=1 to rewrite the files, then read them."""
+"""What we say about common mistakes. UPDATE_SNAPSHOTS=1 rewrites the files: then read them."""
 
 import os
 from pathlib import Path

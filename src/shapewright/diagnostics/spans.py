@@ -42,7 +42,7 @@ class Span:
     """A stretch of a source. Lines and columns count characters from 1; the end is exclusive.
 
     Text in a loop or a macro is evaluated many times. `iterations` (index and count, outermost
-    loop first) and `expansion` say which time is meant.
+    loop first) and `expansion` say which time is meant. `loops` are the headings of those loops.
     """
 
     source: Source
@@ -52,6 +52,7 @@ class Span:
     end_column: int
     iterations: tuple[tuple[int, int], ...] = ()
     expansion: Expansion | None = None
+    loops: tuple[Span, ...] = field(default=(), compare=False, repr=False)
 
     @property
     def start(self) -> tuple[int, int]:
@@ -66,7 +67,9 @@ class Span:
     @property
     def text(self) -> str:
         """What is written here."""
-        return self.source.text[self.source.offset(*self.start) : self.source.offset(*self.end)]
+        lines = self.source.lines[self.line - 1 : self.end_line] or [""]
+        lines[-1] = lines[-1][: self.end_column - 1]
+        return "\n".join(lines)[self.column - 1 :]
 
 
 @dataclass(frozen=True, slots=True)

@@ -107,6 +107,9 @@ class GraphBuilder:
 
     def require_current(self, user: str) -> Tensor:
         """The current tensor, which `user` needs."""
+        if not self.inputs:
+            message = f"{user} needs a tensor, but the inputs are not declared yet"
+            raise ShapewrightError("E_SYNTAX", message, fix="declare them first, with sizes alone")
         if self.current is None:
             raise ShapewrightError(
                 "E_CURRENT",

@@ -34,16 +34,23 @@ class CallEvaluator(ExpressionEvaluator):
 
     def call(self, node: ast.Call) -> Value:
         file = self.frame.file
+        meaning = None if node in file.faulty else file.meanings[node]
+        try:
+            macro = self._callee(node.func) if meaning == "macro" else None
+        except ShapewrightError as fault:
+            macro = None
+            self.report(fault, node)
+        # A call is numbered before those in its arguments: f(f(x)) makes f_1's nodes first.
+        number = self._next_number(macro) if macro else 0
         positional = tuple(map(self.evaluate, node.args)) if node.args else ()
         keywords = {each.arg or "": self.evaluate(each.value) for each in node.keywords}
         operands = (*positional, *keywords.values())
-        meaning = None if node in file.faulty else file.meanings[node]
         tainted = bool(self.session.faults) and has_failed(operands)
         try:
             if meaning == "initializer":
                 return FAILED if tainted else _initializer(node, keywords)
-            if meaning == "macro" and (macro := self._callee(node.func)) is not None:
-                return self._expand(node, macro, positional, keywords)
+            if macro is not None:
+                return self._expand(node, macro, number, positional, keywords)
             if meaning == "operator" and not self.session.importing:
                 return self._add_node(node, positional, keywords)
         except ShapewrightError as fault:
@@ -113,14 +120,22 @@ class CallEvaluator(ExpressionEvaluator):
     def _indices(self) -> list[int]:
         return [index for index, _ in self.iterations[self._loops_named :]]
 
+    def _next_number(self, macro: Macro) -> int:
+        number = self.session.macro_calls[macro.definition.name]
+        self.session.macro_calls[macro.definition.name] += not self.session.importing
+        return number
+
     def _expand(
-        self, node: ast.Call, macro: Macro, positional: Sequence[Value], keywords: dict[str, Value]
+        self,
+        node: ast.Call,
+        macro: Macro,
+        number: int,
+        positional: Sequence[Value],
+        keywords: dict[str, Value],
     ) -> Value:
         definition = macro.definition
         if definition in self._active:
             raise ShapewrightError("E_SYNTAX", f"the macro {definition.name} calls itself")
-        number = self.session.macro_calls[definition.name]
-        self.session.macro_calls[definition.name] += not self.session.importing
         prefix, loops_named = f"{definition.name}_{number}", self._loops_named
         if "name" in keywords and all(each.arg != "name" for each in definition.args.args):
             prefix = numbered(keywords.pop("name"), self._indices())

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 from shapewright.diagnostics import ShapewrightError, Source, Span, listed
 from shapewright.language.builder import GraphBuilder
 from shapewright.language.contract import Contract
-from shapewright.language.resolving import Dtypes, Overrides, Shapes, registry_or_builtins
+from shapewright.language.resolving import Dtypes, Overrides, Shapes
 from shapewright.language.values import Tensor
 from shapewright.operators import Operator, Registry
 from shapewright.plan import Limits, Output, Plan, check_port_name, solve
@@ -147,7 +147,7 @@ def resolve_callable(
         raise ShapewrightError("E_CAPTURE", message, fix="pass a config's text to resolve")
     contract = Contract(input_shape, output_shape, input_dtype)
     builder = GraphBuilder(Limits.of(limits))
-    capture = Capture(registry_or_builtins(registry), builder)
+    capture = Capture(Registry.of(registry), builder)
     inputs = builder.declare(contract.inputs())
     shapes = contract.output_shapes()
     symbols = {name: Symbol(capture, tensor) for name, tensor in inputs.items()}

@@ -6,16 +6,15 @@ import ast
 from collections.abc import Callable, Mapping
 
 from shapewright.diagnostics import Note, ShapewrightError, Span
-from shapewright.dims import Expr, Size, as_symbol, symbol, symbols_of
+from shapewright.dims import Size, as_symbol, symbol, symbols_of
 from shapewright.language import spelling
 from shapewright.language.contract import Contract
 from shapewright.language.expressions import ExpressionEvaluator
 from shapewright.language.session import AbandonedError
+from shapewright.language.type_hints import hinted_types
 from shapewright.language.values import Tensor, Value, describe, has_failed
 from shapewright.operators import COMPUTE_DTYPES, DTYPES
 from shapewright.plan import Annotation, Input, Output, Stated, check_port_name, read_shape
-
-_TYPES = {"int": (int, Expr), "float": (int, float, Expr), "bool": (bool,), "str": (str,)}
 
 
 class Ends:
@@ -74,13 +73,13 @@ class Ends:
     def annotate(self, value: Value, annotation: ast.expr) -> None:
         """Demand that `value` has a shape, or a type such as `int`. New names take its sizes."""
         evaluator = self._evaluator
-        if isinstance(annotation, ast.Name) and annotation.id in _TYPES:
-            if type(value) not in _TYPES[annotation.id] and not has_failed(value):
-                message = f"expected {annotation.id}, not {describe(value)}"
+        if allowed := hinted_types(annotation):
+            if type(value) not in allowed and not has_failed(value):
+                message = f"expected {ast.unparse(annotation)}, not {describe(value)}"
                 raise ShapewrightError("E_ARGUMENT", message)
             return
         if isinstance(annotation, ast.Name) and not self._is_variable(annotation.id):
-            message = "an annotation is a shape such as [B, T, 64], or int, float, bool or str"
+            message = "an annotation is a shape such as [B, T, 64], or a type such as int"
             raise ShapewrightError("E_SYNTAX", message)
         if type(value) is not Tensor and not has_failed(value):
             raise ShapewrightError("E_ARGUMENT", f"{describe(value)} has no shape")
@@ -123,7 +122,8 @@ class Ends:
             try:
                 return self._builder.require_current("the output")
             except ShapewrightError as fault:
-                raise fault.replace(span=fault.notes[0].span, notes=()) from None
+                cleared = next((note.span for note in fault.notes), None)
+                raise fault.replace(span=cleared, notes=()) from None
         if name not in variables:
             near = spelling.undefined_name(name, span or self._end_of_file(), variables)
             raise near.replace(

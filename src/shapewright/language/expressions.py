@@ -33,6 +33,7 @@ class ExpressionEvaluator(ABC):
         self.builder = session.builder
         self.frame = frame
         self.iterations: tuple[tuple[int, int], ...] = ()
+        self.loops: tuple[Span, ...] = ()
         # Gives a meaning to names that are not variables, while a shape is being read.
         self.size_named: Callable[[str], Size | None] | None = None
 
@@ -42,7 +43,8 @@ class ExpressionEvaluator(ABC):
 
     def span(self, node: Located) -> Span:
         """Where `node` is written, and in which iteration and macro call we are."""
-        return self.frame.file.document.span(node, self.iterations, self.frame.expansion)
+        frame = self.frame
+        return frame.file.document.span(node, self.iterations, frame.expansion, self.loops)
 
     def report(self, fault: ShapewrightError, node: Located) -> Value:
         """Record a fault of `node`, and return the value that it has instead."""

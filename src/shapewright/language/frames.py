@@ -16,11 +16,15 @@ Site = tuple[ast.Call, int]
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Macro:
-    """A macro. If it is shared, `owners` holds the id of the first node made at each site."""
+    """A macro. If it is shared, `owners` holds the id of the first node made at each site.
+
+    It may not rebind the `constants` that were set before it, but it can shadow later ones.
+    """
 
     definition: ast.FunctionDef
     home: Frame
     defaults: dict[str, Value]
+    constants: dict[str, ast.AST]
     owners: dict[Site, str] | None = None
 
 
@@ -52,4 +56,6 @@ class Frame:
         outer: Frame | None = self
         while outer is not None and outer.file is not macro.home.file:
             outer = outer.caller
-        return Frame(macro.home.file, outer or macro.home, self, expansion)
+        return Frame(
+            macro.home.file, outer or macro.home, self, expansion, constants=dict(macro.constants)
+        )

@@ -12,6 +12,7 @@ from shapewright.diagnostics import ShapewrightError
 from shapewright.language import spelling
 from shapewright.language.arithmetic import BINARY
 from shapewright.language.parsing import Document, Located
+from shapewright.language.type_hints import hinted_types
 from shapewright.language.unsupported import explain
 from shapewright.operators import NAME, Registry
 from shapewright.tensor.init import SCHEMES
@@ -105,7 +106,8 @@ class _Checker:
                 self.expression(value)
                 return self.target(target)
             case ast.AnnAssign(ast.Name(), annotation, value):
-                self.expressions([annotation, value])
+                self.annotations([annotation])
+                self.expressions([value])
                 return True
             case ast.For(orelse=[]):
                 return self.loop(node)
@@ -186,13 +188,13 @@ class _Checker:
             self.report(node, ShapewrightError("E_NAME", message, span=self.span(node), fix=fix))
         elif signature.vararg or signature.kwarg or signature.kwonlyargs or signature.posonlyargs:
             self.refuse(node, "a macro has plain parameters only, without * or /")
-        elif len(set(names)) < len(names):
-            self.refuse(node, "two parameters have the same name")
+        elif len(set(names)) < len(names) or "_" in names:
+            self.refuse(node, "each parameter needs a name of its own")
         for decorator in node.decorator_list:
             if not (isinstance(decorator, ast.Name) and self.meaning(decorator.id) == "shared"):
                 self.refuse(decorator, "the only decorator is @shared")
-        self.expressions([*signature.defaults, node.returns])
-        self.expressions(parameter.annotation for parameter in signature.args)
+        self.expressions(signature.defaults)
+        self.annotations([*(parameter.annotation for parameter in signature.args), node.returns])
         sound = len(self.checked.faulty) == before
         outer, self.defining = set(self.macros) if _shares(node) else self.macros, node.name
         self.body(node, without_docstring(node.body), "macro")
@@ -205,6 +207,9 @@ class _Checker:
         self.block(body)
         if (self.operations, len(self.checked.faulty)) == before:
             self.refuse(owner, f"this {kind} does nothing: its body has no call and no arithmetic")
+
+    def annotations(self, nodes: Iterable[ast.expr | None]) -> None:
+        self.expressions(node for node in nodes if not hinted_types(node))
 
     def expressions(self, nodes: Iterable[ast.expr | None]) -> None:
         for node in nodes:

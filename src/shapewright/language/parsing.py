@@ -42,6 +42,7 @@ class Document:
         node: Located,
         iterations: tuple[tuple[int, int], ...] = (),
         expansion: Expansion | None = None,
+        loops: tuple[Span, ...] = (),
     ) -> Span:
         """Where `node` is written."""
         line = node.lineno - self._added_lines
@@ -50,7 +51,7 @@ class Document:
         if not self._parsed.text.isascii():  # Python counts columns in UTF-8 bytes.
             start = len(self._parsed.line(line).encode()[:start].decode())
             end = len(self._parsed.line(end_line).encode()[:end].decode())
-        return Span(self.source, line, start + 1, end_line, end + 1, iterations, expansion)
+        return Span(self.source, line, start + 1, end_line, end + 1, iterations, expansion, loops)
 
 
 def parse(source: Source) -> Document:

@@ -44,7 +44,7 @@ def resolve(
             decode_source(source, "<config>"),
             Contract(input_shape, output_shape, input_dtype, dtype),
             Contract(),
-            registry_or_builtins(registry),
+            Registry.of(registry),
             Limits.of(limits),
             directory=None if directory is None else Path(directory),
         )
@@ -119,18 +119,11 @@ def analyse_file(
         source,
         given,
         beside,
-        registry_or_builtins(registry),
+        Registry.of(registry),
         bounds,
         directory=Path(path).parent,
         may_be_library=may_be_library,
     )
-
-
-def registry_or_builtins(registry: Any) -> Registry:
-    """The registry that a user's `registry=` argument asks for."""
-    if registry is not None and not isinstance(registry, Registry):
-        raise ShapewrightError("E_REGISTRY", f"registry must be a Registry, not {registry!r:.60}")
-    return Registry.builtins() if registry is None else registry
 
 
 def _plan_of(analysis: Analysis) -> Plan:

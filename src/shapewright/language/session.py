@@ -25,7 +25,7 @@ class Session:
         self.root = [path.resolve()] if path else []
         self.registry = registry
         self.builder = GraphBuilder(limits)
-        self.sizes = SizesSoFar(self.builder)
+        self.sizes = SizesSoFar(self.builder, registry)
         self.faults: list[ShapewrightError] = []
         self.macro_calls: Counter[str] = Counter()
         self.imported: dict[Path, Frame] = {}

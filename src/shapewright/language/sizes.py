@@ -9,6 +9,7 @@ from typing import TypeVar
 from shapewright.diagnostics import ShapewrightError, Span
 from shapewright.dims import Expr, Size, Symbol, substitute, symbols_of
 from shapewright.language.builder import GraphBuilder
+from shapewright.operators import Registry
 from shapewright.plan import Forecast, Measure, Ref, Stated
 
 Item = TypeVar("Item")
@@ -17,8 +18,9 @@ Item = TypeVar("Item")
 class SizesSoFar:
     """Solves the unfinished graph, but only once a config asks about a size."""
 
-    def __init__(self, builder: GraphBuilder) -> None:
+    def __init__(self, builder: GraphBuilder, registry: Registry) -> None:
         self._builder = builder
+        self._registry = registry
         self._forecast: Forecast | None = None
         self._told = (0, 0, 0)
         self._symbols: dict[tuple[Ref, int], Symbol] = {}
@@ -62,7 +64,7 @@ class SizesSoFar:
     def _shape(self, ref: Ref) -> Stated | None:
         builder = self._builder
         if self._forecast is None:
-            self._forecast = Forecast(builder.inputs)
+            self._forecast = Forecast(builder.inputs, self._registry)
         counts = len(builder.measures), len(builder.nodes), len(builder.annotations)
         measures, nodes, annotations = (
             now - told for now, told in zip(counts, self._told, strict=True)

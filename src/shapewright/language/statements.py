@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from shapewright.language.frames import Frame, Macro
 from shapewright.language.grammar import Checked, check, without_docstring
 from shapewright.language.parsing import parse
 from shapewright.language.session import AbandonedError, Session
+from shapewright.language.type_hints import hinted_types
 from shapewright.language.values import FAILED, Tensor, Value, describe, has_failed, tensors_in
 from shapewright.plan import Annotation
 
@@ -45,7 +47,8 @@ class Evaluator(CallEvaluator):
     def run_file(self) -> None:
         """Evaluate every statement of a config."""
         file = self.frame.file
-        if "input" not in file.meanings.values():
+        calls = (each.value for each in file.document.statements if isinstance(each, ast.Expr))
+        if not any(file.calls(call, "input") for call in calls):
             self.ends.use_contract_inputs()
         self._run(without_docstring(file.document.statements))
 
@@ -58,14 +61,12 @@ class Evaluator(CallEvaluator):
             self.session.importing.pop()
 
     def run_macro(self, definition: ast.FunctionDef) -> Value:
-        constants = list(self.frame.visible())[-1].constants
         for parameter in definition.args.args:
-            if parameter.arg in constants and parameter.arg.isupper():
-                self.report(self._rebound(parameter.arg, constants[parameter.arg]), parameter)
             self._annotate(self.frame.variables[parameter.arg], parameter.annotation)
         returned = self._run(without_docstring(definition.body))
         result = self._current() if returned is None else returned.value
-        self._annotate(result, definition.returns)
+        if returned is not None or hinted_types(definition.returns) != (type(None),):
+            self._annotate(result, definition.returns)
         return result
 
     def _current(self) -> Value:
@@ -168,17 +169,15 @@ class Evaluator(CallEvaluator):
                 self.frame.constants[name] = statement
 
     def _bind(self, name: str, value: Value, statement: ast.stmt) -> None:
-        if name.isupper():
-            frames = list(self.frame.visible())
-            if first := frames[0].constants.get(name) or frames[-1].constants.get(name):
-                self.report(self._rebound(name, first), statement)
-                return
+        if name.isupper() and name in self.frame.constants:
+            self.report(self._rebound(name), statement)
+            return
         self.frame.variables[name] = value
-        tensor = value[0] if type(value) is tuple and value else value
-        if type(tensor) is Tensor and tensor.ref.node is not None:
-            self.builder.variables.setdefault(tensor.ref, name)
+        if type(value) is Tensor and value.ref.node is not None:
+            self.builder.variables.setdefault(value.ref, name)
 
-    def _rebound(self, name: str, first: ast.AST) -> ShapewrightError:
+    def _rebound(self, name: str) -> ShapewrightError:
+        first = self.frame.constants[name]
         assert isinstance(first, ast.stmt | ast.expr)
         return ShapewrightError(
             "E_BINDING",
@@ -202,6 +201,8 @@ class Evaluator(CallEvaluator):
             self._skip(node)
             return None
         outer = self.iterations
+        end = self.span(node.iter)
+        self.loops += (replace(self.span(node), end_line=end.end_line, end_column=end.end_column),)
         try:
             for index, item in enumerate(items):
                 self.iterations = (*outer, (index, len(items)))
@@ -215,7 +216,7 @@ class Evaluator(CallEvaluator):
                     self._skip(node)  # The remaining rounds would say the same again.
                     break
         finally:
-            self.iterations = outer
+            self.iterations, self.loops = outer, self.loops[:-1]
             for name, _ in _unpack(node.target, FAILED):
                 self.frame.variables.pop(name, None)
         return None
@@ -258,8 +259,11 @@ class Evaluator(CallEvaluator):
         names = [parameter.arg for parameter in node.args.args]
         values = list(map(self.evaluate, node.args.defaults))
         defaults = dict(zip(names[len(names) - len(values) :], values, strict=True))
-        macro = Macro(node, self.frame, defaults, {} if node.decorator_list else None)
-        self._add_macro(node.name, macro)
+        for parameter in node.args.args:
+            if parameter.arg.isupper() and parameter.arg in self.frame.constants:
+                self.report(self._rebound(parameter.arg), parameter)
+        macro = Macro(node, self.frame, defaults, dict(self.frame.constants))
+        self._add_macro(node.name, replace(macro, owners={}) if node.decorator_list else macro)
 
     def _add_macro(self, name: str, macro: Macro | None) -> None:
         if (first := self.frame.macros.get(name)) not in (None, macro):

@@ -54,7 +54,7 @@ class Snapshot:
                 for node in plan.nodes
                 for port, sizes in node.output_sizes.items()
             }
-        forecast = Forecast(graph.inputs)
+        forecast = Forecast(graph.inputs, self.registry)
         for symbol, measure in graph.measures.items():
             forecast.measure(symbol, measure)
         refs = [Ref(None, name) for name in graph.inputs]

@@ -18,6 +18,8 @@ COMMANDS = {
     "inspect": "reading:inspect",
     "check": "reading:check",
     "mermaid": "reading:mermaid",
+    "draw": "draw:draw",
+    "lsp": "lsp:lsp",
     "uir": "uir:app",
 }
 

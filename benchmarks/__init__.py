@@ -1,0 +1,1 @@
+"""Races Shapewright against other runtimes. Run `python -m benchmarks --help`."""

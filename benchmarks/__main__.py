@@ -1,0 +1,100 @@
+"""Races Shapewright against other runtimes, and prints the table."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+from dataclasses import asdict
+from fnmatch import fnmatch
+from pathlib import Path
+
+from benchmarks import report
+from benchmarks.cases import prepared
+from benchmarks.contestants import CONTESTANTS, ON_REQUEST, OURS
+from benchmarks.race import race
+from benchmarks.workloads import SUITES, Workload, all_workloads
+from shapewright import ShapewrightError
+
+# Rounds, and the seconds of each burst.
+FULL, QUICK = (10, 0.2), (3, 0.1)
+
+
+def main() -> int:
+    parser = _parser()
+    options = parser.parse_args()
+    results, failures = [], 0
+    for workload in _chosen(options.ids, parser):
+        try:
+            case = prepared(workload)
+        except (ShapewrightError, RuntimeError) as error:
+            print(f"{workload.id}: cannot run: {error}", file=sys.stderr)
+            failures += 1
+            continue
+        if options.prepare:
+            continue
+        names = _contestants(workload, options)
+        scores = race(case, names, options.threads, *(QUICK if options.quick else FULL))
+        results.append(report.Result(workload, scores))
+        print(results[-1], file=sys.stderr)
+        for name, score in scores.items():
+            if score.failure:
+                print(f"{name} failed:\n{score.failure}", file=sys.stderr)
+        failures += not scores[OURS].counts
+    if results:
+        _publish(results, options)
+    return 1 if failures else 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    names = sorted({name for mode in CONTESTANTS.values() for name in mode} - {OURS})
+    add = parser.add_argument
+    add("ids", nargs="*", help=f"workloads, patterns such as 'resnet*', or {', '.join(SUITES)}")
+    add("--quick", action="store_true", help="fewer bursts, and no PyTorch for inference")
+    add("--alone", action="store_true", help="no peers")
+    add("--with", dest="extra", action="append", default=[], choices=names, help="one more")
+    add("--threads", type=int, default=2)
+    add("--prepare", action="store_true", help="only make the weights and graphs")
+    add("--json", type=Path, metavar="FILE", help="save every figure, with the peers' settings")
+    add("--write", action="store_true", help="rewrite the results in docs/performance.md")
+    return parser
+
+
+def _chosen(patterns: list[str], parser: argparse.ArgumentParser) -> list[Workload]:
+    runnable = [each for each in all_workloads().values() if each.mode in CONTESTANTS]
+    chosen = {}
+    for pattern in patterns or ["*"]:
+        found = {w.id: w for w in runnable if fnmatch(w.id, pattern) or pattern == w.suite}
+        if not found:
+            parser.error(f"no workload is {pattern}; there are {' '.join(w.id for w in runnable)}")
+        chosen |= found
+    return list(chosen.values())
+
+
+def _contestants(workload: Workload, options: argparse.Namespace) -> list[str]:
+    left_out = {*ON_REQUEST, *(["torch"] if options.quick and workload.mode == "infer" else [])}
+    return [
+        name
+        for name in CONTESTANTS[workload.mode]
+        if name in (OURS, *options.extra) or not (options.alone or name in left_out)
+    ]
+
+
+def _publish(results: list[report.Result], options: argparse.Namespace) -> None:
+    command = " ".join(["python -m benchmarks", *sys.argv[1:]])
+    text = report.markdown(results, options.threads, command)
+    print(text, end="")
+    if options.json:
+        figures = {
+            result.workload.id: {name: asdict(score) for name, score in result.scores.items()}
+            for result in results
+        }
+        saved = {"format": 1, "machine": report.machine(options.threads), "results": figures}
+        options.json.write_text(json.dumps(saved, indent=2) + "\n", "utf-8")
+    if options.write:
+        report.rewrite_page(text)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

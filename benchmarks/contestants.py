@@ -1,0 +1,169 @@
+"""Each runtime at its best: a contestant yields its settings, and the fastest one races."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.cases import Case
+
+OURS = "shapewright"
+
+
+class Entry(NamedTuple):
+    """`call` is what is timed, and `output` reads its latest result."""
+
+    call: Callable[[], object]
+    output: Callable[[], np.ndarray]
+
+
+# The label of each setting, and a function that builds it.
+Settings = Iterator[tuple[str, Callable[[], Entry]]]
+
+
+def shapewright(case: Case, threads: int, *, symbolic: bool = False) -> Settings:
+    def build() -> Entry:
+        import shapewright as sw
+
+        plan = case.workload.plan() if symbolic else case.workload.bound_plan()
+        model = sw.compile(plan, case.weights, threads=threads)
+        (x,), y = case.inputs(), case.new_output()
+        return Entry(partial(model, x, out=y), lambda: y)
+
+    yield "default", build
+
+
+def onnxruntime(case: Case, threads: int) -> Settings:
+    import onnxruntime as ort
+
+    def build(graph: str) -> Entry:
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.inter_op_num_threads = 1
+        options.log_severity_level = 3
+        session = ort.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        (x,), y = case.inputs(), case.new_output()
+        binding = session.io_binding()
+        for bind, port, array in (
+            (binding.bind_input, session.get_inputs()[0], x),
+            (binding.bind_output, session.get_outputs()[0], y),
+        ):
+            bind(port.name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
+        # The binding holds only addresses, so the closure keeps both arrays alive.
+        return Entry(partial(session.run_with_iobinding, binding), lambda: (x, y)[1])
+
+    for graph in case.graphs:
+        yield graph.stem, partial(build, str(graph))
+
+
+def openvino(case: Case, threads: int) -> Settings:
+    sys.modules["openvino.tools.ovc"] = None  # Importing the converter would send telemetry.
+    import openvino as ov
+
+    def build(graph: str) -> Entry:
+        config = {
+            "PERFORMANCE_HINT": "LATENCY",
+            "INFERENCE_NUM_THREADS": threads,
+            "INFERENCE_PRECISION_HINT": "f32",  # It picks bf16 where the CPU has it.
+            "ENABLE_HYPER_THREADING": True,  # Or it takes one thread of two that share a core.
+        }
+        request = ov.Core().compile_model(graph, "CPU", config).create_infer_request()
+        (x,), y = case.inputs(), case.new_output()
+        request.set_input_tensor(ov.Tensor(x, shared_memory=True))
+        request.set_output_tensor(ov.Tensor(y, shared_memory=True))
+        return Entry(partial(request.infer, share_outputs=True), lambda: (x, y)[1])
+
+    for graph in case.graphs:
+        yield graph.stem, partial(build, str(graph))
+
+
+def pytorch(case: Case, threads: int, *, compiled: bool = False) -> Settings:
+    import torch
+
+    from shapewright.torch import build as build_module
+    from shapewright.weights import load_into
+
+    torch.set_num_threads(threads)
+    torch.set_grad_enabled(False)
+    (x,) = map(torch.from_numpy, case.inputs())
+
+    def build(layout: torch.memory_format) -> Entry:
+        module = load_into(build_module(case.workload.bound_plan()), case.weights).eval()
+        forward = module.to(memory_format=layout).forward  # Without our checks on the inputs.
+        if compiled:
+            forward = torch.compile(forward, options={"freezing": True})
+        call = partial(forward, x.contiguous(memory_format=layout) if x.ndim == 4 else x)
+        return Entry(call, lambda: call().numpy())
+
+    yield "default", partial(build, torch.contiguous_format)
+    if any(len(entry.shape) == 4 for entry in case.workload.plan().state.values()):
+        yield "channels-last", partial(build, torch.channels_last)
+
+
+def shapewright_product(case: Case, threads: int) -> Settings:
+    """Both operands arrive with each call, so nothing is packed beforehand."""
+    import shapewright as sw
+
+    workload, (a, b), y = case.workload, case.inputs(), case.new_output()
+
+    def network() -> Entry:
+        model = sw.compile(workload.bound_plan(), threads=threads)
+        return Entry(partial(model, a[None], b[None], out=y[None]), lambda: y)
+
+    def program() -> Entry:
+        from shapewright.native import CompiledProgram
+
+        parsed = sw.uir.parse(_UIR_PRODUCT.format(n=workload.size, count=workload.size**2))
+        compiled = CompiledProgram(parsed, numerics=workload.numerics, threads=threads)
+        return Entry(partial(compiled, None, [a.ravel(), b.ravel(), y.ravel()]), lambda: y)
+
+    yield "default", network if workload.source else program
+
+
+_UIR_PRODUCT = """\
+%a = buffer {count} dtype=f32 slot=0
+%b = buffer {count} dtype=f32 slot=1
+%c = buffer {count} dtype=f32 slot=2
+%left_flat = load %a
+%right_flat = load %b
+%left = reshape %left_flat [{n} {n}]
+%right = reshape %right_flat [{n} {n}]
+%product = matmul %left %right
+%flat = reshape %product [{count}]
+%write = store %c %flat
+%out = after %c %write
+"""
+
+
+def numpy_product(case: Case, threads: int) -> Settings:
+    from threadpoolctl import threadpool_limits
+
+    def build() -> Entry:
+        threadpool_limits(threads)
+        (a, b), y = case.inputs(), case.new_output()
+        return Entry(partial(np.matmul, a, b, out=y), lambda: y)
+
+    yield "default", build
+
+
+# By a workload's mode. A workload whose mode is not here is left out.
+CONTESTANTS: dict[str, dict[str, Callable[[Case, int], Settings]]] = {
+    "infer": {
+        OURS: shapewright,
+        f"{OURS}-symbolic": partial(shapewright, symbolic=True),
+        "onnxruntime": onnxruntime,
+        "openvino": openvino,
+        "torch": pytorch,
+        "torch.compile": partial(pytorch, compiled=True),
+    },
+    "matmul": {OURS: shapewright_product, "numpy": numpy_product},
+}
+ON_REQUEST = (f"{OURS}-symbolic", "torch.compile")
+
+
+def is_peer(name: str) -> bool:
+    return not name.startswith(OURS)

@@ -1,0 +1,106 @@
+"""The results as Markdown, with the machine that gave them."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+from benchmarks.contestants import OURS, is_peer
+from benchmarks.race import Score
+from benchmarks.workloads import HERE, Workload
+
+PAGE = HERE.parent / "docs" / "performance.md"
+PACKAGES = ("shapewright", "llvmlite", "numpy", "onnxruntime", "openvino", "torch")
+
+_SECTION = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end of results -->)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Result:
+    workload: Workload
+    scores: Mapping[str, Score]
+
+    @property
+    def ratio(self) -> float | None:
+        """The fastest peer's time over ours. A wrong answer of ours has none."""
+        peers = [s.least for name, s in self.scores.items() if is_peer(name) and not s.failure]
+        ours = self.scores[OURS]
+        return min(peers) / ours.least if peers and ours.counts else None
+
+    def cells(self, names: Sequence[str]) -> list[str]:
+        times = [_time(self.scores.get(name)) for name in names]
+        ratio = f"{self.ratio:.2f}" if self.ratio else ""
+        error = "" if self.scores[OURS].failure else f"{self.scores[OURS].error:.0e}"
+        return [self.workload.id, *times, ratio, str(self.workload.target or ""), error]
+
+    def __str__(self) -> str:
+        times = ", ".join(f"{name} {_time(score)}" for name, score in self.scores.items())
+        return f"{self.workload.id}: {times}" + (f"; ratio {self.ratio:.2f}" if self.ratio else "")
+
+
+def machine(threads: int) -> dict[str, str]:
+    """The CPU and the versions."""
+    cpuinfo = Path("/proc/cpuinfo")
+    found = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    facts = {
+        "cpu": found[1] if found else platform.processor() or platform.machine(),
+        "threads": f"{threads} threads on {os.cpu_count()} logical cores",
+        "Python": platform.python_version(),
+    }
+    for package in PACKAGES:
+        try:
+            facts[package] = version(package).partition("-")[0]
+        except PackageNotFoundError:
+            continue
+    return facts
+
+
+def markdown(results: Sequence[Result], threads: int, command: str) -> str:
+    """A table for each suite and mode, under a line about the machine."""
+    facts = machine(threads)
+    hardware = f"{facts.pop('cpu')}, {facts.pop('threads')}"
+    versions = ", ".join(f"{name} {number}" for name, number in facts.items())
+    blocks = [f"`{command}` on {hardware}.\n{versions}. Least milliseconds per call."]
+    groups: dict[str, list[Result]] = {}
+    for result in results:
+        workload = result.workload
+        title = ", ".join(dict.fromkeys((workload.suite, workload.mode)))
+        groups.setdefault(title, []).append(result)
+    for title, group in groups.items():
+        names = list(group[0].scores)
+        header = [title.capitalize(), *names, "Ratio", "Target", "Error"]
+        blocks.append(_table([header, *(result.cells(names) for result in group)]))
+        ratios = [result.ratio for result in group if result.ratio]
+        if len(ratios) > 1:
+            mean = statistics.geometric_mean(ratios)
+            blocks.append(f"Geometric mean of {len(ratios)} ratios: {mean:.2f}.")
+    return "\n\n".join(blocks) + "\n"
+
+
+def rewrite_page(text: str, page: Path = PAGE) -> None:
+    """Replace the results in the manual."""
+    updated, count = _SECTION.subn(lambda _: text, page.read_text("utf-8"))
+    if count != 1:
+        raise SystemExit(f"{page} has lost its <!-- results --> markers")
+    page.write_text(updated, "utf-8")
+
+
+def _time(score: Score | None) -> str:
+    if score is None or score.failure:
+        return "failed"
+    milliseconds = score.least * 1e3
+    text = f"{milliseconds:#.3g}" if milliseconds < 99.95 else f"{milliseconds:.0f}"
+    return text if score.counts else f"{text} (wrong)"
+
+
+def _table(rows: list[list[str]]) -> str:
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    rows.insert(1, ["-" * first, *("-" * (width - 1) + ":" for width in widths)])
+    cells = ([row[0].ljust(first), *map(str.rjust, row[1:], widths)] for row in rows)
+    return "\n".join(f"| {' | '.join(row)} |" for row in cells)

@@ -1,0 +1,86 @@
+"""One contestant's process. It answers each line of its input with a line of JSON."""
+
+from __future__ import annotations
+
+import gc
+import json
+import os
+import statistics
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmarks.cases import Case
+from benchmarks.contestants import CONTESTANTS, Entry, is_peer
+from benchmarks.workloads import all_workloads
+
+TOLERANCE = 1e-4
+TRIAL_SECONDS = 0.15
+MIN_CALLS = 3
+
+# Below this time a peer may do better without its thread pool, so it is tried that way too.
+SMALL_SECONDS = 1e-3
+
+
+def burst(call: Callable[[], object], seconds: float) -> list[float]:
+    """The time of each call. The first, which wakes threads and fills caches, is left out."""
+    call()
+    times, clock = [], time.perf_counter
+    end = clock() + seconds
+    while True:
+        start = clock()
+        call()
+        stop = clock()
+        times.append(stop - start)
+        if stop > end and len(times) >= MIN_CALLS:
+            return times
+
+
+def best_setting(name: str, case: Case, threads: int) -> tuple[str, Entry]:
+    """The fastest setting that is right. Each is tried alone, since an idle pool may spin."""
+    contestant = CONTESTANTS[case.workload.mode][name]
+    if not is_peer(name):
+        label, build = next(contestant(case, threads))
+        return label, build()
+    trials, failure = [], None
+    for count in dict.fromkeys((threads, 1)):
+        if trials and min(trials)[1] > SMALL_SECONDS:
+            break
+        for label, build in contestant(case, count):
+            try:
+                trials.append((*_trial(build(), case), count, label))
+            except Exception as error:  # Such as an opset that this peer lacks.
+                failure = error
+            gc.collect()
+    if not trials:
+        raise failure
+    *_, count, label = min(trials)
+    return f"{label}, threads={count}", dict(contestant(case, count))[label]()
+
+
+def _trial(entry: Entry, case: Case) -> tuple[bool, float]:
+    seconds = min(burst(entry.call, TRIAL_SECONDS))
+    return not case.error_of(entry.output()) < TOLERANCE, seconds
+
+
+def serve(name: str, case: Case, threads: int) -> None:
+    replies = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # Libraries print what they like.
+    try:
+        setting, entry = best_setting(name, case, threads)
+        entry.call()
+        gc.disable()
+        print(json.dumps({"setting": setting}), file=replies)
+        for line in sys.stdin:
+            times = burst(entry.call, float(line))
+            error = case.error_of(entry.output())
+            reply = {"least": min(times), "median": statistics.median(times), "error": error}
+            print(json.dumps(reply), file=replies)
+    except Exception:
+        print(json.dumps({"failure": traceback.format_exc(limit=-4)}), file=replies)
+
+
+if __name__ == "__main__":
+    serve(sys.argv[1], Case(all_workloads()[sys.argv[2]], Path(sys.argv[3])), int(sys.argv[4]))

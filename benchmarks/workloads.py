@@ -1,0 +1,55 @@
+"""What is measured: networks from the `.jsonl` files here, and matrix products."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import shapewright as sw
+
+HERE = Path(__file__).parent
+SUITES = {"standard": "workloads.jsonl", "awkward": "awkward.jsonl", "matmul": "matmuls.jsonl"}
+
+
+@dataclass(frozen=True)
+class Workload:
+    """One race. `mode` picks the contestants, and `target` is the ratio that we aim for.
+
+    A network has `source` and shapes. A `.uir` product has `size` and `numerics` instead.
+    """
+
+    suite: str
+    id: str
+    mode: str
+    target: float | None = None
+    source: str = ""
+    batch: int = 1
+    input_shape: Any = None
+    output_shape: Any = None
+    input_dtype: str | None = None
+    vocabulary: int | None = None
+    size: int = 0
+    numerics: str = "fast"
+
+    def plan(self) -> sw.Plan:
+        """The network with its batch still symbolic."""
+        return sw.resolve(
+            self.source,
+            input_shape=self.input_shape,
+            output_shape=self.output_shape,
+            input_dtype=self.input_dtype,
+        )
+
+    def bound_plan(self) -> sw.Plan:
+        return self.plan().bind(B=self.batch)
+
+
+def all_workloads() -> dict[str, Workload]:
+    workloads = (
+        Workload(suite, **json.loads(line))
+        for suite, name in SUITES.items()
+        for line in (HERE / name).read_text("utf-8").splitlines()
+    )
+    return {workload.id: workload for workload in workloads}

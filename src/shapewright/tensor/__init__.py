@@ -43,6 +43,7 @@ from shapewright.ir.composites.normalization import (
 from shapewright.ir.composites.pooling import adaptive_avg_pool, avg_pool, max_pool
 from shapewright.ir.composites.positions import causal_conv, position_rows, positions
 from shapewright.ir.composites.products import einsum, linear, matmul
+from shapewright.ir.composites.recurrences import gru, linear_attention, lstm
 from shapewright.ir.composites.resampling import pad_edges, resize
 from shapewright.ir.composites.sampling import grid_sample
 from shapewright.ir.composites.selection import argmax, take_along, top_k
@@ -63,6 +64,7 @@ from shapewright.ir.tensor import (
 )
 from shapewright.tensor import init
 from shapewright.tensor.drawing import initial_values
+from shapewright.tensor.experts import run_experts
 from shapewright.tensor.flops import count_flops
 from shapewright.tensor.init import Init
 from shapewright.tensor.layers import Conv, ConvTranspose, Dropout, Embedding, Layer, Linear
@@ -125,6 +127,7 @@ __all__ = [
     "gelu_tanh",
     "grid_sample",
     "group_norm",
+    "gru",
     "hardsigmoid",
     "hardswish",
     "init",
@@ -134,7 +137,9 @@ __all__ = [
     "layer_norm",
     "leaky_relu",
     "linear",
+    "linear_attention",
     "log_softmax",
+    "lstm",
     "matmul",
     "max_pool",
     "maximum",
@@ -152,6 +157,7 @@ __all__ = [
     "resize",
     "rms_norm",
     "round_even",
+    "run_experts",
     "scalar",
     "scan",
     "scope",

@@ -50,6 +50,8 @@ class StockModule:
     class_name: str
     arguments: str = ""
     provides: frozenset[State] = frozenset()
+    source: str = ""
+    """What defines the class, if PyTorch does not."""
 
 
 @dataclass(frozen=True, slots=True)

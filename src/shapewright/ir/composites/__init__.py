@@ -10,8 +10,11 @@ from shapewright.ir.composites import (
     positions,
     products,
     randomness,
+    recurrences,
     resampling,
+    routing,
     sampling,
+    scattering,
     selection,
 )
 from shapewright.ir.composites.declaration import (
@@ -41,9 +44,12 @@ __all__ = [
     "positions",
     "products",
     "randomness",
+    "recurrences",
     "require",
     "resampling",
+    "routing",
     "ruled_shares",
     "sampling",
+    "scattering",
     "selection",
 ]

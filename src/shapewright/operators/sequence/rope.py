@@ -49,7 +49,7 @@ def rope(args: Args, x: Tensor) -> Tensor:
 
     In a head of width `h`, features `j` and `j + h/2` are a pair `(a, b)`. At position `t` it
     becomes `(a cos φ - b sin φ, b cos φ + a sin φ)`, where `φ = t * ω` and `ω = theta ** (-2j/h)`.
-    On a grid, `ω = theta ** (-4j/h)`: half of the pairs turn by the row, and the rest by the column.
+    On a grid, `ω = theta ** (-4j/h)`: half of the pairs turn by the row, the rest by the column.
     Angles are computed in float32.
 
     With `s = rope_scale` and the wavelength `λ = 2π/ω`, `rope_scaling` changes the frequencies:

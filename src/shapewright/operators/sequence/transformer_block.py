@@ -6,11 +6,11 @@ from shapewright.dims import Size
 from shapewright.operators import Arg, Args, Example, Shapes, declare
 from shapewright.operators.sequence import _heads, _rotary, _tokenwise
 from shapewright.operators.sequence._heads import shared_args
-from shapewright.operators.sequence._parts import part
+from shapewright.operators.sequence._parts import bound
 from shapewright.operators.sequence.attention import attention
 from shapewright.operators.sequence.feed_forward import feed_forward
 from shapewright.operators.sequence.swiglu import swiglu
-from shapewright.tensor import Layer, LayerNorm, RMSNorm, Tensor, init, parameter
+from shapewright.tensor import Layer, LayerNorm, RMSNorm, Tensor, init, parameter, submodule
 
 
 def _check(args: Args) -> str | None:
@@ -109,8 +109,8 @@ def transformer_block(args: Args, x: Tensor, mask: Tensor | None) -> Tensor:
     ffn = swiglu if args.ffn_kind == "swiglu" else feed_forward
     ffn_args = Args(**(vars(args) | {"hidden": args.hidden or args.mlp_ratio * width}))
     branches = (
-        lambda x: part("attn", attention, args, x=x, mask=mask),
-        lambda x: part("ffn", ffn, ffn_args, x=x),
+        lambda x: submodule("attn", bound(attention, args), x, mask=mask),
+        lambda x: submodule("ffn", bound(ffn, ffn_args), x),
     )
     for number, (norm, branch) in enumerate(zip(norms, branches, strict=True), 1):
         change = branch(x if args.post_norm else norm(x))

@@ -80,7 +80,7 @@ class _Source:
                 path, _, name = path.rpartition(".")
                 self.children[path][name] = None
         self.lists = {path for path in list(self.children) if self._is_list(path)}
-        self.helpers: dict[str, None] = {}
+        self.helpers = {each.source.strip(): None for each in self.stock.values() if each.source}
         self.classes: dict[tuple[str, str], str] = {}
         self.sizes: dict[str, Sequence[Size]] = {}
         self._class_names = {options.class_name, options.base}

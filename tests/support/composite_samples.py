@@ -5,6 +5,8 @@ import torch.nn.functional as F  # noqa: N812
 
 import shapewright.tensor as st
 from shapewright.ir.composites.normalization import spectral_normalize
+from shapewright.ir.composites.randomness import random_bits
+from shapewright.ir.composites.scattering import scatter_add
 
 IMAGE = (2, 4, 5, 6)
 WINDOWS = {"size": (3, 2), "stride": (2, 1), "padding": (1, 1, 0, 0)}
@@ -54,6 +56,11 @@ SAMPLES = {
         lambda *tensors: st.einsum(*tensors, terms=("bijx", "jk", "kbl"), result="bli"),
         lambda *tensors: torch.einsum("bijx,jk,kbl->bli", *tensors),
         *(IMAGE, (5, 3), (3, 2, 7)),
+    ),
+    "random_bits": (
+        lambda x: (random_bits(st.argmax(x * 0, axis=0), shape=(2,)) % 2**16).cast(x.dtype),
+        lambda x: torch.tensor([0xCDAF, 0x65F4], dtype=x.dtype),
+        (3,),
     ),
     "matmul": (st.matmul, torch.matmul, (2, 1, 3, 4), (5, 4, 6)),
     "linear": (st.linear, F.linear, (2, 3, 4), (5, 4), (5,)),
@@ -129,6 +136,11 @@ SAMPLES = {
     ),
     "argmax": (lambda x: st.argmax(st.floor(x), axis=1), lambda x: x.floor().argmax(1), IMAGE),
     "top_k": (lambda x: st.top_k(x, k=3), lambda x: x.topk(3).indices, IMAGE),
+    "scatter_add": (
+        lambda x: scatter_add(x, st.argmax(x, axis=1), rows=3),
+        lambda x: torch.zeros(3, 3).index_add(0, x.argmax(1), x),
+        (7, 3),
+    ),
     "take_along": (
         lambda x: st.take_along(x, st.argmax(x, axis=1).unsqueeze(1), axis=1),
         lambda x: x.amax(1, keepdim=True),

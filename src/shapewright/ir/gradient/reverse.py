@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from shapewright.ir import build
-from shapewright.ir.build.checks import describe
+from shapewright.ir.build.checks import describe, require_alike
 from shapewright.ir.build.scalars import FLOATS
 from shapewright.ir.calls import caller_operands
 from shapewright.ir.errors import InvalidProgramError
 from shapewright.ir.formulas import Term
-from shapewright.ir.gradient.rules import has_rule, share
+from shapewright.ir.gradient.rules import gradient_dtype, has_rule, share
 from shapewright.ir.nodes import ELEMENTWISE, MEMORY, Node, Op, post_order
 
 _Shares = Iterator[tuple[Node, Node]]
@@ -23,14 +23,23 @@ def gradients(y: Node, xs: Sequence[Node], *, computed_offsets: bool = True) -> 
     """
     if y.dtype not in FLOATS or y.shape or y.op in MEMORY:
         raise _refusal(f"a gradient is taken of an f32 scalar, not of {describe(y)}")
+    return pull_back([(y, build.const(1.0, y.dtype))], xs, computed_offsets=computed_offsets)
+
+
+def pull_back(
+    seeds: Sequence[tuple[Node, Node]], xs: Sequence[Node], *, computed_offsets: bool = True
+) -> list[Node]:
+    """The gradient of each of `xs`, given (value, its gradient) pairs: a vector-Jacobian product."""
+    for value, g in seeds:
+        require_alike("a seed", _zeros(value), g)
     for x in xs:
         if x.dtype not in FLOATS or x.op in MEMORY or x.op is Op.CONST:
             what = "a literal" if x.op is Op.CONST else describe(x)
             raise _refusal(f"a gradient is taken with respect to an f32 value, not {what}")
-    if any(variable.op is Op.RANGE for node in (y, *xs) for variable in node.free):
+    ends = [*xs, *(value for value, _ in seeds)]
+    if any(variable.op is Op.RANGE for node in ends for variable in node.free):
         raise _refusal("a gradient can't depend on an open range")
-    seed = build.const(1.0, y.dtype)
-    found = _pull_back([(y, seed)], set(xs), (), computed_offsets)
+    found = _pull_back(seeds, set(xs), (), computed_offsets)
     return [found.get(x) or _zeros(x) for x in xs]
 
 
@@ -48,13 +57,15 @@ def _pull_back(
     order = post_order((node for node, _ in seeds), operands)
     live: set[Node] = set()
     for node in order:
-        if node in targets:
+        if node in targets or (node.op is not Op.DETACH and not live.isdisjoint(operands(node))):
             live.add(node)
-        elif node.op is not Op.DETACH and not live.isdisjoint(operands(node)):
-            if not (node.op in ELEMENTWISE or node.op in _NESTED or has_rule(node.op)):
-                message = f"a gradient can't pass through {node.op.value}"
-                raise _refusal(message, {node: "this depends on the variable"})
-            live.add(node)
+    if live.isdisjoint(node for node, _ in seeds):
+        return {}
+    for node in order:
+        is_known = node.op in ELEMENTWISE or node.op in _NESTED or has_rule(node.op)
+        if node in live and node not in targets and not is_known:
+            message = f"a gradient can't pass through {node.op.value}"
+            raise _refusal(message, {node: "this depends on the variable"})
 
     totals: dict[Node, Node] = {}
 
@@ -81,7 +92,7 @@ _NESTED = (Op.COMPOSITE, Op.SCAN, Op.CARRY)
 
 def _through_primitive(node: Node, g: Node, live: set[Node], computed_offsets: bool) -> _Shares:
     for position, operand in enumerate(node.operands):
-        if operand not in live or operand.dtype not in FLOATS:
+        if operand not in live or not operand.dtype.is_float:
             continue
         if node.op is Op.CARRY:
             raise _refusal("a gradient inside a scan can't reach back through a carry")
@@ -95,8 +106,10 @@ def _through_primitive(node: Node, g: Node, live: set[Node], computed_offsets: b
 
 
 def _through_composite(node: Node, g: Node, live: set[Node]) -> _Shares:
-    from shapewright.ir.composites import decompose  # Most .uir programs never need them.
+    from shapewright.ir.composites import decompose, ruled_shares  # Few .uir files need them.
 
+    if (shares := ruled_shares(node, g)) is not None:
+        return ((operand, amount) for operand, amount in shares if operand in live)
     operands = dict.fromkeys(node.operands)
     found = _pull_back([(decompose(node), g)], live.intersection(operands), operands)
     return ((operand, found[operand]) for operand in operands if operand in found)
@@ -115,10 +128,10 @@ def _through_scan(scan: Node, g: Node, live: set[Node]) -> _Shares:
         if node.op is Op.INDEX
         and node.operands[1:] == (step,)
         and step not in node.operands[0].free
-        if node.operands[0].shape[0] == length
+        and node.operands[0].shape[0] == length
     ]
     constants = [node for node in nodes if step not in node.free]
-    states = {state: following for state, following in updates if state.dtype in FLOATS}
+    states = {state: following for state, following in updates if state.dtype.is_float}
     targets = {*states, *(each for each in (*rows, *constants) if each in live)}
 
     backward = build.step(length)
@@ -157,7 +170,7 @@ def _through_scan(scan: Node, g: Node, live: set[Node]) -> _Shares:
 
 
 def _zeros(like: Node) -> Node:
-    return build.full(0.0, like.dtype, like.shape)
+    return build.full(0.0, gradient_dtype(like), like.shape)
 
 
 def _refusal(message: str, related: dict[Node, str] | None = None) -> InvalidProgramError:

@@ -9,9 +9,10 @@ from shapewright.dims import Size
 from shapewright.ir import build
 from shapewright.ir.errors import InvalidProgramError
 from shapewright.ir.formulas import Term, where
+from shapewright.ir.gradient.windows import window_share
 from shapewright.ir.nodes import DType, Node, Op, Shape
 from shapewright.ir.recipes import HALF_PI
-from shapewright.ir.sugar import LN_2, equal
+from shapewright.ir.sugar import LN_2
 
 
 def share(node: Node, position: int, g: Node) -> Node:
@@ -30,6 +31,11 @@ def share(node: Node, position: int, g: Node) -> Node:
     return _UNARY[node.op](Term(g), operands[0], own).node
 
 
+def gradient_dtype(node: Node) -> DType:
+    """The 16-bit floats have no arithmetic, so their gradients are f32."""
+    return DType.F64 if node.dtype is DType.F64 else DType.F32
+
+
 def has_rule(op: Op) -> bool:
     """Whether `share` knows this op."""
     return op in (Op.WHERE, Op.DIVF) or op in _MOVEMENT or op in _SYMMETRIC or op in _UNARY
@@ -43,7 +49,7 @@ _SYMMETRIC: dict[Op, Callable[[Term, Term, Term], Term]] = {
 
 # Of the gradient g, the operand a and the node's own value u.
 _UNARY: dict[Op, Callable[[Term, Term, Term], Term]] = {
-    Op.CAST: lambda g, a, u: g if a.node.dtype is u.node.dtype else g.cast(a.node.dtype),
+    Op.CAST: lambda g, a, u: _as(g, gradient_dtype(a.node)),
     Op.BITCAST: lambda g, a, u: g,
     Op.RECIP: lambda g, a, u: g * (u * u * -1.0),
     Op.EXP2: lambda g, a, u: g * (u * LN_2),
@@ -60,6 +66,10 @@ _UNARY: dict[Op, Callable[[Term, Term, Term], Term]] = {
     Op.TANHF: lambda g, a, u: g * (-(u * u) + 1.0),
     Op.ERFF: lambda g, a, u: g * ((-(a * a)).apply(Op.EXPF) * (2 / math.sqrt(math.pi))),
 }
+
+
+def _as(x: Term, dtype: DType) -> Term:
+    return x if x.node.dtype is dtype else x.cast(dtype)
 
 
 def _permute(node: Node, position: int, g: Node) -> Node:
@@ -135,41 +145,11 @@ def _concat(node: Node, position: int, g: Node) -> Node:
     return build.shrink(g, offsets, node.operands[position].shape)
 
 
-def _window(node: Node, position: int, g: Node) -> Node:
-    """Spread the windows out to their places, one row for each tap, and add the rows."""
-    axis, taps = node.attrs["axis"], node.attrs["size"]
-    stride, dilation = node.attrs["stride"], node.attrs["dilation"]
-    shape, count = node.operands[0].shape, node.shape[axis]
-    rank, length = len(shape), shape[axis]
-    others = [each for each in range(rank) if each != axis]
-    rest = tuple(shape[each] for each in others)
-
-    def padded(x: Node, at: int, amount: Size) -> Node:
-        return build.pad(x, [(0, amount if each == at else 0) for each in range(len(x.shape))])
-
-    def cropped(x: Node, sizes: Shape) -> Node:
-        return build.shrink(x, [0] * len(x.shape), (*sizes, *rest))
-
-    rows = build.reshape(build.permute(g, (rank, axis, *others)), (taps, count, 1, *rest))
-    rows = build.reshape(padded(rows, 2, stride - 1), (taps, count * stride, *rest))
-    # Reading rows of `width + dilation` as rows of `width` moves row t along by t * dilation.
-    width = length + stride
-    rows = padded(rows, 1, width + dilation - count * stride)
-    flat = cropped(build.reshape(rows, (taps * (width + dilation), *rest)), (taps * width,))
-    total = build.reduce(cropped(build.reshape(flat, (taps, width, *rest)), (taps, length)), Op.ADD)
-    return build.permute(total, map([axis, *others].index, range(rank)))
-
-
 def _gather(node: Node, position: int, g: Node) -> Node:
-    """Each row of the table sums the gradients of the places that picked it."""
+    from shapewright.ir.composites import apply  # Few .uir files need them.
+
     table, indices = node.operands
-    picks, rows, row = build.element_count(indices.shape), table.shape[0], table.shape[1:]
-    shape, ones = (picks, rows, *row), (1,) * len(row)
-    picked = build.expand(build.reshape(build.cast(indices, DType.I64), (picks, 1)), (picks, rows))
-    numbers = build.expand(build.reshape(build.iota(rows), (1, rows)), (picks, rows))
-    hit = build.reshape(equal(Term(picked), Term(numbers)).node, (picks, rows, *ones))
-    spread = build.expand(build.reshape(g, (picks, 1, *row)), shape)
-    return build.reduce(where(Term(build.expand(hit, shape)), Term(spread), 0.0).node, Op.ADD)
+    return apply("scatter_add", (g, indices), {"rows": table.shape[0]})
 
 
 _MOVEMENT: dict[Op, Callable[[Node, int, Node], Node]] = {
@@ -184,6 +164,6 @@ _MOVEMENT: dict[Op, Callable[[Node, int, Node], Node]] = {
     Op.EXPAND: _expand,
     Op.REDUCE: _reduce,
     Op.CONCAT: _concat,
-    Op.WINDOW: _window,
+    Op.WINDOW: lambda node, position, g: window_share(node, g),
     Op.GATHER: _gather,
 }

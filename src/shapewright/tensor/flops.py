@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 
 from shapewright.dims import Size
-from shapewright.ir.composites import COMPOSITES, arguments, decompose
+from shapewright.ir.composites import COMPOSITES, arguments, decompose_over_operands
 from shapewright.ir.nodes import Node, Op, post_order
 
 
@@ -31,7 +31,7 @@ def own_multiply_adds(node: Node) -> Size:
         if count := COMPOSITES[node.attrs["name"]].multiply_adds:
             tensors, attributes = arguments(node)
             return count(*tensors, **attributes)
-        return _multiply_adds([decompose(node)], frozenset(node.operands))
+        return _multiply_adds([decompose_over_operands(node)], frozenset(node.operands))
     if node.op is not Op.REDUCE or node.attrs["op"] is not Op.ADD:
         return 0
     product = node.operands[0]

@@ -24,6 +24,7 @@ from shapewright.ir.composites.declaration import (
     arguments,
     composite,
     decompose,
+    decompose_over_operands,
     require,
     ruled_shares,
 )
@@ -39,6 +40,7 @@ __all__ = [
     "composite",
     "convolution",
     "decompose",
+    "decompose_over_operands",
     "normalization",
     "pooling",
     "positions",

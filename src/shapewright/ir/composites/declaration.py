@@ -13,7 +13,7 @@ from typing import Any, ParamSpec
 from shapewright.dims import Expr, Size
 from shapewright.ir import build
 from shapewright.ir.errors import InvalidProgramError, type_error
-from shapewright.ir.nodes import DType, Node, Shape
+from shapewright.ir.nodes import DType, Node, Shape, post_order
 from shapewright.ir.tensor import Tensor, placeholder
 
 P = ParamSpec("P")
@@ -122,6 +122,24 @@ def decompose(node: Node) -> Node:
     tensors, attributes = arguments(node)
     result = COMPOSITES[node.attrs["name"]].decomposition(*tensors, **attributes)
     return result.reshape(node.shape).node
+
+
+def decompose_over_operands(node: Node) -> Node:
+    """As `decompose`, but reaching what lies under the operands only through them.
+
+    `decompose` may merge a reshape with one that made an operand, which skips that operand. A walk
+    that stops at the operands, as for a gradient or a cost, needs this form.
+    """
+    stand_ins = [
+        placeholder(f"operand{position}", operand.shape, operand.dtype).node
+        for position, operand in enumerate(node.operands)
+    ]
+    root = decompose(build.rebuild(node, stand_ins))
+    rebuilt = dict(zip(stand_ins, node.operands, strict=True))
+    for each in post_order([root]):
+        if each not in rebuilt:
+            rebuilt[each] = build.rebuild(each, [rebuilt[operand] for operand in each.operands])
+    return rebuilt[root]
 
 
 def ruled_shares(node: Node, g: Node) -> list[tuple[Node, Node]] | None:

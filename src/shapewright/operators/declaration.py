@@ -73,6 +73,7 @@ class Operator:
     reference: Callable[..., Any] | None = None
     active_share: Callable[[Args, str], Any] | None = None
     cache_elements: Callable[[Args, Mapping[str, tuple[int, ...]]], int] | None = None
+    methods: Mapping[str, Callable[[Args], Any]] = field(default_factory=dict)
     inputs: tuple[Port, ...] = field(init=False)
     outputs: tuple[Port, ...] = field(init=False)
 

@@ -46,7 +46,7 @@ from shapewright.ir.composites.products import einsum, linear, matmul
 from shapewright.ir.composites.recurrences import gru, linear_attention, lstm
 from shapewright.ir.composites.resampling import pad_edges, resize
 from shapewright.ir.composites.sampling import grid_sample
-from shapewright.ir.composites.selection import argmax, take_along, top_k
+from shapewright.ir.composites.selection import argmax, first_maximum, take_along, top_k
 from shapewright.ir.nodes import DType
 from shapewright.ir.tensor import (
     Tensor,
@@ -121,6 +121,7 @@ __all__ = [
     "einsum",
     "elu",
     "equal",
+    "first_maximum",
     "floor",
     "full",
     "gelu",

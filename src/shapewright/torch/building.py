@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any, TypeVar, cast
 
@@ -14,7 +15,7 @@ from torch import nn
 
 from shapewright.diagnostics import ShapewrightError
 from shapewright.language import resolve, resolve_callable, resolve_file
-from shapewright.operators import Registry
+from shapewright.operators import Args, Registry
 from shapewright.plan import Limits, Plan
 from shapewright.plan.torch_source import module_path, network_source
 from shapewright.torch.generated import generated_class
@@ -116,6 +117,9 @@ def _build(
     drawn_on = target if target.type == "meta" else torch.device("cpu")
     with _seeded(seed), nullcontext() if drawn_on == torch.get_default_device() else drawn_on:
         module = cast(Built, generated_class(source, name)(*([supply] if own else [])))
+    for node in plan.nodes:
+        for method, function in node.operator.methods.items():
+            setattr(module.nodes[f"n_{node.id}"], method, partial(function, Args(**node.arguments)))
     if init_policy == "depth_scaled":
         scale_residual_branches(plan, module)
     module.to(target, getattr(torch, plan.dtype))

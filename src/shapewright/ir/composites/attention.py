@@ -7,9 +7,10 @@ from typing import Any
 
 from shapewright.dims import Size, bounds
 from shapewright.ir.composites import activations
+from shapewright.ir.composites.attention_gradient import attention_shares
+from shapewright.ir.composites.attention_scores import Scores, by_group
 from shapewright.ir.composites.declaration import composite, require
-from shapewright.ir.nodes import DType
-from shapewright.ir.tensor import Tensor, arange, where
+from shapewright.ir.tensor import Tensor, where
 
 
 def _attention_in_torch(
@@ -26,7 +27,7 @@ def _attention_in_torch(
     restrictions = causal + (bias is not None) + (mask is not None)
     if window or restrictions > 1 or (causal and queries != keys):
         # The fused call takes one restriction only, so merge them.
-        allowed = _allowed(mask, queries, keys, keys - queries, causal, window)
+        allowed = Scores(q, k, None, mask, keys - queries, 1, causal, window, 0).allowed
         plain = {**options, "causal": False, "window": 0}
         if bias is None or allowed is None:
             return attention(q, k, v, bias, allowed, **plain)
@@ -44,7 +45,7 @@ def _attention_in_torch(
     return f"F.scaled_dot_product_attention({fields})"
 
 
-@composite(torch=_attention_in_torch)
+@composite(torch=_attention_in_torch, gradient=attention_shares)
 def attention(
     q: Tensor,
     k: Tensor,
@@ -93,43 +94,7 @@ def attend(
 
     `bias` and `mask` hold only the rows of this block.
     """
-    scores = _by_group(q * scale, k.transpose(2, 3))
-    if softcap:
-        scores = (scores / softcap).tanh() * softcap
-    if bias is not None:
-        scores = scores + bias.expand(scores.shape)
-    allowed = _allowed(mask, q.shape[2], k.shape[2], first_position, causal, window)
-    sees_any = None
-    if allowed is not None:
-        if mask is not None:
-            # A row with no key takes them all, so that neither it nor its gradient is NaN.
-            sees_any = allowed.cast(DType.I32).max(-1, keepdim=True) > 0
-            allowed = allowed | ~sees_any
-        scores = where(allowed.expand(scores.shape), scores, -math.inf)
-    weights = activations.softmax(scores, axis=-1)
-    result = _by_group(activations.dropout(weights, p=dropout) if dropout else weights, v)
+    scores = Scores(q, k, bias, mask, first_position, scale, causal, window, softcap)
+    weights, sees_any = activations.softmax(scores.masked, axis=-1), scores.sees_any
+    result = by_group(activations.dropout(weights, p=dropout) if dropout else weights, v)
     return result if sees_any is None else where(sees_any, result, 0)
-
-
-def _by_group(per_query_head: Tensor, per_key_head: Tensor) -> Tensor:
-    groups = per_key_head.shape[1]
-    if groups == per_query_head.shape[1]:
-        return per_query_head @ per_key_head
-    return (per_query_head.unflatten(1, (groups, -1)) @ per_key_head.unsqueeze(2)).flatten(1, 2)
-
-
-def _allowed(
-    mask: Tensor | None, queries: Size, keys: Size, first: Tensor | Size, causal: bool, window: int
-) -> Tensor | None:
-    """Which keys each query may see, or None for all."""
-    positions = arange(queries) if first == 0 else arange(queries) + first
-    behind = positions.unsqueeze(1) - arange(keys)
-    conditions = [] if mask is None else [mask]
-    if causal or window:
-        conditions.append(behind > (-1 if causal else -window))
-    if window:
-        conditions.append(behind < window)
-    allowed = None
-    for condition in conditions:
-        allowed = condition if allowed is None else allowed & condition
-    return allowed

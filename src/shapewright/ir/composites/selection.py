@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from shapewright.dims import bounds
+from shapewright.ir.composites.arithmetic import equal
 from shapewright.ir.composites.declaration import composite, require
 from shapewright.ir.tensor import Tensor, arange, stack, where
 
@@ -25,6 +26,17 @@ def argmax(x: Tensor, *, axis: int) -> Tensor:
     """The position of the first maximum along `axis`."""
     values = x.moveaxis(axis, -1)
     return _first(_is_greatest(values, values.max(-1, keepdim=True)))
+
+
+def _to_first_maximum(g: Tensor, result: Tensor, x: Tensor, *, axis: int) -> list[Tensor]:
+    is_first = equal(argmax(x, axis=axis).unsqueeze(-1), arange(x.shape[axis]))
+    return [where(is_first, g.unsqueeze(-1), 0).moveaxis(-1, axis)]
+
+
+@composite(torch="{x}.max({axis})[0]", gradient=_to_first_maximum)
+def first_maximum(x: Tensor, *, axis: int) -> Tensor:
+    """The maximum along `axis`. Of several, the first gets the whole gradient."""
+    return x.max(axis)
 
 
 @composite(torch="{x}.topk({k})[1]")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from shapewright import tensor
@@ -60,9 +60,16 @@ def constrain_groups(s: Shapes) -> None:
         s.divides(s.args.kv_heads, s["heads"], "heads, for kv_heads,")
 
 
-def head_width(args: Args, x: Tensor) -> int:
-    width: int = args.head_dim or x.shape[-1] // args.heads
+def head_width(args: Args, token_width: Size) -> int:
+    width: int = args.head_dim or token_width // args.heads
     return width
+
+
+def cached_keys_and_values(args: Args, shapes: Mapping[str, tuple[int, ...]]) -> int:
+    """The elements that decoding keeps, for the tokens of `context` if there is one."""
+    batch, length, _ = shapes.get("context", shapes["x"])
+    width: int = (args.kv_heads or args.heads) * head_width(args, shapes["x"][2])
+    return 2 * batch * length * width
 
 
 def split_heads(x: Tensor, count: int) -> Tensor:
@@ -96,7 +103,7 @@ class Projections:
         def project(path: str, source: Size, target: Size, bias: bool) -> Linear:
             return Linear(path, source, target, bias=args.bias and bias, equalized=equalized)
 
-        width, groups = head_width(args, x), args.kv_heads or args.heads
+        width, groups = head_width(args, x.shape[2]), args.kv_heads or args.heads
         to_q = project("q_proj", x.shape[2], args.heads * width, args.qkv_bias)
         to_k = project("k_proj", context.shape[2], groups * width, args.qkv_bias)
         to_v = project("v_proj", context.shape[2], groups * width, args.qkv_bias)

@@ -66,6 +66,7 @@ def _relative_bias(heads: Size, rows: int, columns: int) -> Tensor:
     positional=("heads",),
     check=_check,
     relation=_relation,
+    cache_elements=_heads.cached_keys_and_values,
     examples=[
         Example("attention(2)", ("B", "T", 8), note="Two heads of width 4, for any length."),
         Example(

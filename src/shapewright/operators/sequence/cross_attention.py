@@ -25,6 +25,7 @@ def _relation(s: Shapes) -> None:
     },
     positional=("heads",),
     relation=_relation,
+    cache_elements=_heads.cached_keys_and_values,
     examples=[
         Example(
             "cross_attention(target, source, 2)",

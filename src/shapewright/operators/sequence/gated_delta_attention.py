@@ -1,5 +1,7 @@
 """The `gated_delta_attention` operator."""
 
+from collections.abc import Mapping
+
 from shapewright import tensor
 from shapewright.operators import Arg, Args, Example, Shapes, declare
 from shapewright.operators.sequence import _heads
@@ -14,7 +16,7 @@ def _relation(s: Shapes) -> None:
 
 def _low_rank(args: Args, name: str, x: Tensor, *, bias: bool) -> Tensor:
     """A value for each feature of each head, through a narrow hidden layer."""
-    width = _heads.head_width(args, x)
+    width = _heads.head_width(args, x.shape[2])
     rank = args.gate_rank or max(width, x.shape[2] // 16)
     hidden = silu(Linear(f"{name}_down", x.shape[2], rank, bias=False)(x))
     return Linear(f"{name}_up", rank, args.heads * width, bias=bias)(hidden)
@@ -22,11 +24,21 @@ def _low_rank(args: Args, name: str, x: Tensor, *, bias: bool) -> Tensor:
 
 def _log_decay(args: Args, x: Tensor) -> Tensor:
     if args.decay_kind == "channel":
-        logits, shape = _low_rank(args, "alpha", x, bias=True), [_heads.head_width(args, x)]
+        logits = _low_rank(args, "alpha", x, bias=True)
+        shape = [args.heads, logits.shape[2] // args.heads]
     else:
-        logits, shape = Linear("alpha_proj", x.shape[2], args.heads, bias=args.bias)(x), []
-    speed = parameter("A_log", (args.heads, *shape), init.uniform(a=-2.5, b=-0.5)).exp()
+        logits = Linear("alpha_proj", x.shape[2], args.heads, bias=args.bias)(x)
+        shape = [args.heads]
+    speed = parameter("A_log", shape, init.uniform(a=-2.5, b=-0.5)).exp()
     return -speed.flatten() * tensor.softplus(logits)
+
+
+def _cached(args: Args, shapes: Mapping[str, tuple[int, ...]]) -> int:
+    """Each head's memory, and the tokens that the convolutions still read."""
+    batch, _, token_width = shapes["x"]
+    width = _heads.head_width(args, token_width)
+    per_sequence: int = args.heads * width * (width + 3 * max(args.conv_size - 1, 0))
+    return batch * per_sequence
 
 
 @declare(
@@ -58,6 +70,7 @@ def _log_decay(args: Args, x: Tensor) -> Tensor:
     },
     positional=("heads",),
     relation=_relation,
+    cache_elements=_cached,
     examples=[
         Example("gated_delta_attention(2)", ("B", "T", 8), note="For any length."),
         Example(
@@ -92,7 +105,7 @@ def gated_delta_attention(args: Args, x: Tensor, mask: Tensor | None) -> Tensor:
     def real_only(tokens: Tensor) -> Tensor:
         return tokens if mask is None else where(mask.unsqueeze(2), tokens, 0)
 
-    heads, width = args.heads, _heads.head_width(args, x)
+    heads, width = args.heads, _heads.head_width(args, x.shape[2])
     inner = heads * width
     signals = {role: Linear(f"{role}_proj", x.shape[2], inner, bias=args.bias)(x) for role in "qkv"}
     for role, signal in signals.items():

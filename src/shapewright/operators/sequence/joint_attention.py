@@ -59,7 +59,7 @@ def joint_attention(
 
     Gradients reach both inputs and all parameters. `dropout` acts only in training.
     """
-    streams, width = {"x": x, "c": context}, _heads.head_width(args, x)
+    streams, width = {"x": x, "c": context}, _heads.head_width(args, x.shape[2])
     inner, heads, outputs = args.heads * width, {}, []
     for stream, tokens in streams.items():
         for role in "qkv":

@@ -1,9 +1,11 @@
 """The `latent_attention` operator."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 from shapewright import tensor
+from shapewright.diagnostics import ShapewrightError
 from shapewright.dims import Size
 from shapewright.operators import Arg, Args, Example, Shapes, declare
 from shapewright.operators.sequence import _heads, _rotary
@@ -19,6 +21,17 @@ def _relation(s: Shapes) -> None:
     _heads.constrain_heads(s, s["D"], "qk_nope_head_dim")
     if s.args.qk_rope_head_dim:
         _rotary.constrain_rotation(s, s["T"], s["qk_rope_head_dim"], s.args.spatial_shape)
+
+
+def _cached(args: Args, shapes: Mapping[str, tuple[int, ...]]) -> int:
+    batch, length, _ = shapes["x"]
+    per_token: int = args.kv_lora_rank + args.qk_rope_head_dim
+    return batch * length * per_token
+
+
+def _absorb_weights(args: Args) -> None:
+    if args.bias:
+        raise ShapewrightError("E_UNSUPPORTED", "absorb_weights needs bias=False")
 
 
 @declare(
@@ -50,6 +63,8 @@ def _relation(s: Shapes) -> None:
     positional=("heads", "kv_lora_rank"),
     check=_check,
     relation=_relation,
+    methods={"absorb_weights": _absorb_weights},
+    cache_elements=_cached,
     examples=[
         Example("latent_attention(2, 3)", ("B", "T", 8), note="Keys and values from 3 features."),
         Example(
@@ -71,6 +86,9 @@ def latent_attention(args: Args, x: Tensor, mask: Tensor | None) -> Tensor:
 
     The rest is as in `attention`, with `o_proj` and `mask`, but `causal` is on by default.
     Gradients reach the input and all parameters. Training and eval are alike.
+
+    For programs written for HNDL, the PyTorch module accepts `absorb_weights()` unless it has
+    biases. There it changes no result, and here it changes nothing.
     """
 
     def project(path: str, source: Tensor, width: Size) -> Tensor:

@@ -1,5 +1,7 @@
 """The `mamba2` operator."""
 
+from collections.abc import Mapping
+
 from shapewright.operators import Arg, Args, Example, Shapes, declare
 from shapewright.operators.sequence._filtering import CausalConv
 from shapewright.operators.sequence._heads import join_heads, split_heads
@@ -17,6 +19,13 @@ from shapewright.tensor import (
 
 def _relation(s: Shapes) -> None:
     s.equal(s["expand"] * s["D"], s["heads"] * s["head_dim"], "expand times the width")
+
+
+def _cached(args: Args, shapes: Mapping[str, tuple[int, ...]]) -> int:
+    """Each head's state, and the tokens that the convolution still reads."""
+    recent = (args.d_conv - 1) * (args.head_dim + 2 * args.d_state)
+    per_sequence: int = args.heads * (args.head_dim * args.d_state + recent)
+    return shapes["x"][0] * per_sequence
 
 
 @declare(
@@ -40,6 +49,7 @@ def _relation(s: Shapes) -> None:
     },
     positional=("d_model",),
     relation=_relation,
+    cache_elements=_cached,
     examples=[
         Example("mamba2(heads=2, head_dim=4, d_state=3)", ("B", "T", 4), note="For any length."),
         Example(

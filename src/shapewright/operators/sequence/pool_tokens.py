@@ -4,7 +4,7 @@ import math
 
 from shapewright.operators import Arg, Args, Example, declare
 from shapewright.operators.sequence._picking import token_at
-from shapewright.tensor import DType, Tensor, arange, maximum, where
+from shapewright.tensor import DType, Tensor, arange, first_maximum, maximum, where
 
 
 def _pool_real_tokens(mode: str, x: Tensor, mask: Tensor) -> Tensor:
@@ -13,7 +13,7 @@ def _pool_real_tokens(mode: str, x: Tensor, mask: Tensor) -> Tensor:
     if mode == "mean":
         return where(real, x, 0).sum(1) / maximum(count, 1).cast(x.dtype)
     if mode == "max":
-        pooled = where(real, x, -math.inf).max(1)
+        pooled = first_maximum(where(real, x, -math.inf), axis=1)
     elif mode == "first":
         pooled = token_at(x, where(mask, arange(length), length - 1).min(1))
     else:
@@ -53,11 +53,11 @@ def pool_tokens(args: Args, x: Tensor, mask: Tensor | None) -> Tensor:
     `mask` is true at real tokens and false at padding, which may lie anywhere. Only real tokens
     count, so `last` takes the last real one. A sequence without any gives 0.
 
-    The gradient goes to the tokens that were used; those that tie for a maximum share it. Training
-    and eval are alike.
+    The gradient goes to the tokens that were used; of equal maxima, to the first. Training and
+    eval are alike.
     """
     if mask is not None:
         return _pool_real_tokens(args.mode, x, mask)
     if args.mode in ("first", "last"):
         return x[:, 0 if args.mode == "first" else -1]
-    return x.mean(1) if args.mode == "mean" else x.max(1)
+    return x.mean(1) if args.mode == "mean" else first_maximum(x, axis=1)

@@ -6,9 +6,13 @@ from shapewright.operators import Arg, Args, Example, Shapes, declare
 from shapewright.tensor import DType, Tensor, arange, computed_buffer, concat
 
 
-def _relation(s: Shapes) -> None:
-    if "features" not in s.call.given and s.args.dim:
+def _use_dim(s: Shapes) -> None:
+    if s.args.dim and s.peek(s["D_out"]) is None:
         s.equal(s["D_out"], s.args.dim, "the width of the result, which dim gives,")
+
+
+def _relation(s: Shapes) -> None:
+    s.last_resort(_use_dim)
     s.fixed(s["D_in"], "the number of values")
     s.divides(2, s["D_out"], "features")
     s.divides(2 * s.value(s["D_in"]), s["D_out"], "features, for a sine and cosine of each value,")
@@ -21,7 +25,9 @@ def _relation(s: Shapes) -> None:
     shape_text="`2 * D_in` divides `D_out`.",
     args={
         "features": Arg(int, inferable=True, min=1, dim="D_out", help="Width of the result."),
-        "dim": Arg(int, 0, min=0, since="0.10.0", help="If not 0, stands in for `features`."),
+        "dim": Arg(
+            int, 0, min=0, since="0.10.0", help="If not 0, `features` where nothing else gives it."
+        ),
         "max_period": Arg(
             float, 10000.0, min=1.0, exclusive_min=True, help="The lowest frequency's reciprocal."
         ),

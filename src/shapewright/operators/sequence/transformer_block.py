@@ -75,6 +75,7 @@ def _norm(args: Args, path: str, width: Size) -> Layer:
     positional=("heads",),
     check=_check,
     relation=_relation,
+    cache_elements=_heads.cached_keys_and_values,
     examples=[
         Example("transformer_block(2, causal=True)", ("B", "T", 8), note="A layer of GPT-2."),
         Example(

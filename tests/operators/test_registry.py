@@ -108,7 +108,7 @@ def test_the_module_does_the_declared_arithmetic(name):
     extra = {torch.ops.aten.mv: lambda a, b, **_: 2 * a[0] * a[1]}
     extra[torch.ops.aten.dot] = lambda a, b, **_: 2 * a[0]
     counter = FlopCounterMode(display=False, custom_mapping=extra)
-    with unfused, torch.backends.mkldnn.flags(enabled=False), counter:
+    with unfused, torch.backends.mkldnn.flags(enabled=False, allow_tf32=None), counter:
         backends.call_module(module, tensors)
     assert counter.get_total_flops() == declared
 

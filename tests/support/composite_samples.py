@@ -99,6 +99,11 @@ SAMPLES = {
         lambda x: F.interpolate(x, (10, 4), mode="bicubic"),
         IMAGE,
     ),
+    "grid_sample": (
+        lambda x, grid: st.grid_sample(x, grid, mode="bilinear", padding_mode="reflection"),
+        lambda x, grid: F.grid_sample(x, grid, "bilinear", "reflection", False),
+        *(IMAGE, (2, 3, 4, 2)),
+    ),
     "layer_norm": (
         lambda x, bias: st.layer_norm(x, None, bias, eps=0.1),
         lambda x, bias: F.layer_norm(x, (6,), None, bias, 0.1),

@@ -116,10 +116,17 @@ def _max_pool_gradient(g: Tensor, result: Tensor, x: Tensor, **options: Any) -> 
     """Each window notes its first maximum, and each cell asks its windows whether it is that."""
     size, stride = options["size"], options["stride"]
     coverage = _Coverage(size, stride)
-    windows = sliding_windows(x.pad(_margins(x, **options), -math.inf), size, stride)
+    margins, nobody = _margins(x, **options), math.prod(coverage.reach)
+    windows = sliding_windows(x.pad(margins, -math.inf), size, stride)
     numbers = _row_major(list(map(_counter, size, _taps(size))), coverage.reach)
-    is_less = windows < result.reshape(*result.shape, *(1,) * len(size))
-    first = where(is_less, math.prod(coverage.reach), numbers).min(_taps(size))
+    if any(before != 0 for before, _ in margins.values()):
+        # Padding would come first in a window whose cells are all minus infinity too.
+        is_padding = full((1, 1, *x.shape[2:]), 0, DType.I32).pad(margins, nobody)
+        numbers = numbers + sliding_windows(is_padding, size, stride)
+    greatest = result.reshape(*result.shape, *(1,) * len(size))
+    # A window's maximum is NaN if it holds one, and then its numbers are passed over.
+    is_passed = where(greatest <= math.inf, windows < greatest, windows <= math.inf)
+    first = where(is_passed, nobody, numbers).min(_taps(size))
     is_first = equal(coverage.read(first), _row_major(coverage.taps(), coverage.reach))
     return [coverage.total(where(is_first, coverage.read(g), 0), x, options["padding"])]
 

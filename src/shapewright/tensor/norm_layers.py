@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
-from shapewright.dims import Size
+from shapewright.dims import Size, bounds
 from shapewright.ir.composites import normalization
 from shapewright.ir.nodes import DType
 from shapewright.ir.tensor import Tensor
@@ -61,6 +62,11 @@ class RMSNorm(_Norm):
         return normalization.rms_norm(x, self.weight, eps=self._eps)
 
 
+def _are_several(count: Size) -> bool:
+    """The stock modules refuse to take statistics of a single value."""
+    return bounds(count)[0] > 1
+
+
 class GroupNorm(_Norm):
     """Mean 0 and variance 1 within each sample's blocks of channels, then a gain and a bias."""
 
@@ -69,7 +75,12 @@ class GroupNorm(_Norm):
     ) -> None:
         super().__init__(path, channels, eps, weight=affine, bias=affine)
         self._groups = groups
-        self._stock_if_fixed("GroupNorm", groups, channels, affine=affine)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if _are_several(math.prod(x.shape[1:]) // self._groups):
+            affine = self.weight is not None
+            self._stock_if_fixed("GroupNorm", self._groups, x.shape[1], affine=affine)
+        return super().__call__(x)
 
     def forward(self, x: Tensor) -> Tensor:
         return normalization.group_norm(
@@ -86,8 +97,9 @@ class InstanceNorm(_Norm):
         super().__init__(path, channels, eps, weight=affine, bias=affine)
 
     def __call__(self, x: Tensor) -> Tensor:
-        affine = self.weight is not None
-        self._stock_if_fixed(f"InstanceNorm{x.rank - 2}d", x.shape[1], affine=affine)
+        if _are_several(math.prod(x.shape[2:])):
+            affine = self.weight is not None
+            self._stock_if_fixed(f"InstanceNorm{x.rank - 2}d", x.shape[1], affine=affine)
         return super().__call__(x)
 
     def forward(self, x: Tensor) -> Tensor:

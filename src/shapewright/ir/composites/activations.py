@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping
 
 from shapewright.ir.composites.arithmetic import clamp
 from shapewright.ir.composites.declaration import composite, require
-from shapewright.ir.nodes import DType
+from shapewright.ir.composites.randomness import random_mask
+from shapewright.ir.nodes import DType, Shape
 from shapewright.ir.tensor import Tensor, where
 
 
@@ -37,13 +38,20 @@ def elu(x: Tensor, *, alpha: float) -> Tensor:
     return where(x > 0, x, clamp(x, low=-math.inf, high=0).expm1() * alpha)
 
 
-@composite(torch="torch.sigmoid({x})")
+# Differentiating `1 / (1 + exp(-x))` step by step gives 0 * inf for very negative x, so each
+# function that is built on it has a rule.
+@composite(torch="torch.sigmoid({x})", gradient=lambda g, y, x: [g * (y * (1 - y))])
 def sigmoid(x: Tensor) -> Tensor:
     """The logistic function."""
     return 1 / ((-x).exp() + 1)
 
 
-@composite(torch="F.silu({x})")
+def _gated_slope(gate: Tensor, lever: Tensor) -> Tensor:
+    """The derivative of `x * gate` for `gate = sigmoid(u)`, given `lever = x * du/dx`."""
+    return gate * (lever * (1 - gate) + 1)
+
+
+@composite(torch="F.silu({x})", gradient=lambda g, y, x: [g * _gated_slope(sigmoid(x), x)])
 def silu(x: Tensor) -> Tensor:
     """`x * sigmoid(x)`."""
     return x / ((-x).exp() + 1)
@@ -55,12 +63,20 @@ def gelu(x: Tensor) -> Tensor:
     return x * ((x * math.sqrt(0.5)).erf() * 0.5 + 0.5)
 
 
-@composite(torch="F.gelu({x}, approximate='tanh')")
+# (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and does not cancel for negative x.
+_GELU_LINEAR = 2 * math.sqrt(2 / math.pi)
+_GELU_CUBIC = 0.044715 * _GELU_LINEAR
+
+
+def _gelu_tanh_gradient(g: Tensor, y: Tensor, x: Tensor) -> list[Tensor]:
+    gate = sigmoid(x * (x * x * _GELU_CUBIC + _GELU_LINEAR))
+    return [g * _gated_slope(gate, x * (x * x * (3 * _GELU_CUBIC) + _GELU_LINEAR))]
+
+
+@composite(torch="F.gelu({x}, approximate='tanh')", gradient=_gelu_tanh_gradient)
 def gelu_tanh(x: Tensor) -> Tensor:
     """The tanh approximation of `gelu`."""
-    # (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and does not cancel for negative x.
-    factor = -2 * math.sqrt(2 / math.pi)
-    return x / ((x * (x * x * (0.044715 * factor) + factor)).exp() + 1)
+    return x / ((x * (x * x * -_GELU_CUBIC - _GELU_LINEAR)).exp() + 1)
 
 
 def quick_gelu(x: Tensor) -> Tensor:
@@ -94,29 +110,51 @@ def mish(x: Tensor) -> Tensor:
     return x * softplus(x).tanh()
 
 
-@composite(torch="F.softmax({x}, {axis})")
+@composite(
+    torch="F.softmax({x}, {axis})",
+    gradient=lambda g, y, x, axis: [y * (g - (g * y).sum(axis, keepdim=True))],
+)
 def softmax(x: Tensor, *, axis: int) -> Tensor:
     """`exp(x)`, scaled to add up to 1 along `axis`."""
     weights = (x - x.max(axis, keepdim=True).detach()).exp()
     return weights * (1 / weights.sum(axis, keepdim=True))
 
 
-@composite(torch="F.log_softmax({x}, {axis})")
+@composite(
+    torch="F.log_softmax({x}, {axis})",
+    gradient=lambda g, y, x, axis: [g - y.exp() * g.sum(axis, keepdim=True)],
+)
 def log_softmax(x: Tensor, *, axis: int) -> Tensor:
     """The logarithm of `softmax`."""
     shifted = x - x.max(axis, keepdim=True).detach()
     return shifted - shifted.exp().sum(axis, keepdim=True).log()
 
 
-@composite(torch="F.dropout({x}, {p}, self.training)")
-def dropout(x: Tensor, *, p: float) -> Tensor:
-    """In training, zero each element with probability `p` and scale up the others."""
+def _dropped(x: Tensor, key: Tensor | None, draws: Shape, p: float, *, rescale: bool) -> Tensor:
     require(0 <= p <= 1, "p must be a probability")
-    return x
+    if key is None or p == 0:
+        return x
+    # Multiplying, unlike selecting, keeps a NaN in a dropped place, as PyTorch does.
+    kept = random_mask(key, draws, 1 - p).cast(x.dtype)
+    return x * (kept * (1 / (1 - p)) if rescale and p < 1 else kept)
+
+
+def _unless_keyed(template: str) -> Callable[..., str | None]:
+    """PyTorch draws its own random numbers, which a key would have no say in."""
+    return lambda x, key=None, **_: template if key is None else None
+
+
+@composite(torch=_unless_keyed("F.dropout({x}, {p}, self.training)"))
+def dropout(x: Tensor, key: Tensor | None = None, *, p: float) -> Tensor:
+    """In training, zero each element with probability `p` and scale up the others.
+
+    The IR is in training where it has a `key` for `random_bits`.
+    """
+    return _dropped(x, key, x.shape, p, rescale=True)
 
 
 @composite(
-    torch="drop_path({x}, {p}, {scale_by_keep}, self.training)",
+    torch=_unless_keyed("drop_path({x}, {p}, {scale_by_keep}, self.training)"),
     torch_helper="""
 def drop_path(x, p, scale_by_keep, training):
     if not training or p == 0:
@@ -125,10 +163,11 @@ def drop_path(x, p, scale_by_keep, training):
     return x * (kept / (1 - p) if scale_by_keep and p < 1 else kept)
 """,
 )
-def drop_path(x: Tensor, *, p: float, scale_by_keep: bool = True) -> Tensor:
-    """In training, zero each sample with probability `p`."""
-    require(0 <= p <= 1, "p must be a probability")
-    return x
+def drop_path(
+    x: Tensor, key: Tensor | None = None, *, p: float, scale_by_keep: bool = True
+) -> Tensor:
+    """In training, zero each sample with probability `p`. `key` is as for `dropout`."""
+    return _dropped(x, key, (*x.shape[:1], *(1,) * (x.rank - 1)), p, rescale=scale_by_keep)
 
 
 ACTIVATIONS: Mapping[str, Callable[[Tensor], Tensor]] = {

@@ -20,6 +20,7 @@ DTYPES = {
 """The dtypes of a network's edges, by the names that the language and PyTorch share."""
 
 _ALL_WHOLE = 2.0**52  # Floats from here on have no fraction.
+_FLOAT16_MAX = 65504
 
 
 def _is_number(x: Tensor) -> Tensor:
@@ -44,7 +45,11 @@ def absolute(x: Tensor) -> Tensor:
     return where(x < 0, -x, where(x > 0, x, x * 0 + 0))
 
 
-@composite(torch="{x} ** {exponent}")
+def _power_gradient(g: Tensor, y: Tensor, x: Tensor, *, exponent: float) -> list[Tensor | None]:
+    return [g * (x ** (exponent - 1) * exponent) if exponent else None]
+
+
+@composite(torch="{x} ** {exponent}", gradient=_power_gradient)
 def power(x: Tensor, *, exponent: float) -> Tensor:
     """`x` to a constant power."""
     require(x.dtype.is_float and math.isfinite(exponent), "needs floats and a finite exponent")
@@ -52,8 +57,11 @@ def power(x: Tensor, *, exponent: float) -> Tensor:
         return 1 / x**-exponent
     if exponent == 0.5:
         return x.sqrt()
-    if not exponent.is_integer():
-        return (x.log() * exponent).exp()
+    if fraction := exponent % 1:
+        x = where(x <= -math.inf, math.inf, x)  # As C's pow has it.
+        # The error of exp grows with its argument, so it gets only the fraction.
+        root = x.sqrt() if fraction == 0.5 else (x.log() * fraction).exp()
+        return root if exponent < 1 else root * x ** (exponent - fraction)
     if exponent == 0:
         return full(x.shape, 1, x.dtype)
     result = x
@@ -62,7 +70,14 @@ def power(x: Tensor, *, exponent: float) -> Tensor:
     return result
 
 
-@composite(torch="{x}.clamp({low}, {high})")
+def _clamp_in_torch(x: Tensor, *, low: float, high: float) -> str:
+    if not any(_FLOAT16_MAX < abs(end) < math.inf for end in (low, high)):
+        return "{x}.clamp({low}, {high})"
+    # PyTorch refuses a number that overflows the dtype of `x`, but takes it from a tensor.
+    return "{x}.clamp(torch.tensor({low}, device={device}), torch.tensor({high}, device={device}))"
+
+
+@composite(torch=_clamp_in_torch)
 def clamp(x: Tensor, *, low: float, high: float) -> Tensor:
     """`x` limited to `low..high`. NaN stays, and the gradient passes at both ends."""
     require(x.dtype.is_float and low <= high, "needs floats, and low <= high")

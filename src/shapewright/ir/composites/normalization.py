@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from shapewright.ir.composites.activations import relu
 from shapewright.ir.composites.declaration import composite, require
 from shapewright.ir.composites.products import linear
 from shapewright.ir.composites.spatial import per_channel, spatial_axes
@@ -53,10 +54,12 @@ def rms_norm(x: Tensor, weight: Tensor | None = None, *, eps: float) -> Tensor:
 @composite(torch="F.normalize({x}, dim={axis}, eps={eps})")
 def l2_normalize(x: Tensor, *, axis: int, eps: float) -> Tensor:
     """`x` over its length along `axis`, or over `eps` if that is greater."""
-    return x / maximum((x * x).sum(axis, keepdim=True).sqrt(), eps)
+    # relu changes no value. It stops the infinite gradient of the root at a vector of zeros.
+    return x / maximum(relu((x * x).sum(axis, keepdim=True)).sqrt(), eps)
 
 
-@composite(torch="F.group_norm({x}, {groups}, {weight}, {bias}, {eps})")
+# Unlike F.group_norm and F.instance_norm, these calls accept statistics of a single value.
+@composite(torch="torch.group_norm({x}, {groups}, {weight}, {bias}, {eps})")
 def group_norm(
     x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, *, groups: int, eps: float
 ) -> Tensor:
@@ -67,7 +70,7 @@ def group_norm(
     return _affine(normalized.reshape(x.shape), weight, bias, 1)
 
 
-@composite(torch="F.instance_norm({x}, weight={weight}, bias={bias}, eps={eps})")
+@composite(torch="torch.group_norm({x}, {x}.shape[1], {weight}, {bias}, {eps})")
 def instance_norm(
     x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, *, eps: float
 ) -> Tensor:

@@ -1,0 +1,39 @@
+"""Counter-based random numbers: each depends only on a key and its own position.
+
+So any thread may compute any of them, and a gradient recomputes a mask rather than storing it.
+"""
+
+from __future__ import annotations
+
+import math
+
+from shapewright.dims import Size
+from shapewright.ir.composites.declaration import composite, require
+from shapewright.ir.nodes import DType
+from shapewright.ir.tensor import Tensor, arange
+
+# SplitMix64's constants, as signed integers. Arithmetic on i64 wraps around.
+_STEP = 0x9E3779B97F4A7C15 - 2**64
+_ROUNDS = ((30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64))
+_LAST_SHIFT = 31
+_FLOAT_BITS = 24
+
+
+def _shifted_right(bits: Tensor, count: int) -> Tensor:
+    return bits // 2**count % 2 ** (64 - count)
+
+
+@composite()
+def random_bits(key: Tensor, *, shape: tuple[Size, ...]) -> Tensor:
+    """SplitMix64's sequence for the i64 scalar `key`, in row-major order. Each is a good key."""
+    require(key.dtype is DType.I64 and not key.shape, f"a key is an i64 scalar, not {key}")
+    bits = key + (arange(math.prod(shape)) + 1) * _STEP
+    for count, factor in _ROUNDS:
+        bits = (bits ^ _shifted_right(bits, count)) * factor
+    return (bits ^ _shifted_right(bits, _LAST_SHIFT)).reshape(shape)
+
+
+def random_mask(key: Tensor, shape: tuple[Size, ...], chance: float) -> Tensor:
+    """Bools that are each true with this chance."""
+    draws = _shifted_right(random_bits(key, shape=shape), 64 - _FLOAT_BITS)
+    return draws < round(chance * 2**_FLOAT_BITS)

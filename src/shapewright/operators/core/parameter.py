@@ -40,4 +40,5 @@ def parameter(args: Args, x: Tensor) -> Tensor:
     Training and eval are alike.
     """
     weight = tensor.parameter("weight", args.shape, tensor.init.normal(std=0.02))
-    return weight.expand(x.shape[0], *args.shape)
+    # A copy, so that a caller who changes the result in place does not change the parameter.
+    return (weight * 1).expand(x.shape[0], *args.shape)

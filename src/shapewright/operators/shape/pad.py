@@ -67,10 +67,10 @@ def _relation(s: Shapes) -> None:
 def pad(args: Args, x: Tensor) -> Tensor:
     """Adds cells before and after the last axes.
 
-    `constant` fills them with `value`, on any axes but the batch. `reflect` mirrors the axis about
-    its end cells, which are not repeated, so each amount must be less than the extent. `replicate`
-    repeats the end cells. Those two take one pair at rank 3, or two pairs at rank 4. To wrap
-    around use `circular_pad`, and to remove cells use `crop`.
+    `constant` fills the new cells with `value`, on any axes but the batch. `reflect` mirrors the
+    axis about its end cells, which are not repeated, so each amount must be less than the extent.
+    `replicate` repeats the end cells. Those two take one pair at rank 3, or two pairs at rank 4. To
+    wrap around use `circular_pad`, and to remove cells use `crop`.
 
     The gradient of a constant cell is dropped. That of a mirrored or repeated cell is added to the
     gradient of the cell that it copies. There is no state, and training and eval are alike.

@@ -16,13 +16,7 @@ from shapewright.tensor import Tensor
     },
     positional=("dim",),
     relation=reduction,
-    examples=[
-        Example(
-            "sum(a * b, 1, keepdim=True)",
-            {"a": ("B", 6), "b": ("B", 6)},
-            note="A dot product for each sample.",
-        ),
-    ],
+    examples=[Example("linear(8)\nsum(1)", ("B", "N", 3), note="Pools a set of any size.")],
 )
 def sum_(args: Args, x: Tensor) -> Tensor:
     """Adds up the values along one axis.

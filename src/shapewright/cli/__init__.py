@@ -18,6 +18,7 @@ COMMANDS = {
     "inspect": "reading:inspect",
     "check": "reading:check",
     "mermaid": "reading:mermaid",
+    "ops": "ops:ops",
     "draw": "draw:draw",
     "lsp": "lsp:lsp",
     "uir": "uir:app",

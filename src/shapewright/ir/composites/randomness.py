@@ -20,7 +20,7 @@ _FLOAT_BITS = 24
 
 
 def _shifted_right(bits: Tensor, count: int) -> Tensor:
-    return bits // 2**count % 2 ** (64 - count)
+    return bits // (1 << count) % (1 << (64 - count))
 
 
 @composite()
@@ -36,4 +36,4 @@ def random_bits(key: Tensor, *, shape: tuple[Size, ...]) -> Tensor:
 def random_mask(key: Tensor, shape: tuple[Size, ...], chance: float) -> Tensor:
     """Bools that are each true with this chance."""
     draws = _shifted_right(random_bits(key, shape=shape), 64 - _FLOAT_BITS)
-    return draws < round(chance * 2**_FLOAT_BITS)
+    return draws < round(chance * (1 << _FLOAT_BITS))

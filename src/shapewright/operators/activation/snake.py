@@ -71,4 +71,4 @@ def snake(args: Args, x: Tensor) -> Tensor:
     alpha = tensor.parameter("alpha", shape, tensor.init.constant(args.alpha))
     if shape and args.axis != -1 and x.shape[1:2] == shape:
         alpha = alpha.reshape(*shape, *(1,) * (x.rank - 2))
-    return x + (x * alpha).sin() ** 2 * (1 / (alpha + args.eps))
+    return x + (x * alpha).sin() ** 2 * (1 / (alpha + float(args.eps)))

@@ -21,5 +21,4 @@ def pow_(args: Args, x: Tensor) -> Tensor:
     A negative value gives NaN unless the exponent is a whole number. The gradient is
     `exponent * x**(exponent - 1)`. Training and eval are alike.
     """
-    exponent: float = args.exponent
-    return x**exponent
+    return x ** float(args.exponent)

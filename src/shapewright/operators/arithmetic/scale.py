@@ -20,4 +20,4 @@ def scale(args: Args, x: Tensor) -> Tensor:
     A config may write it as `x * 0.5` or `x / 2`. The gradient is multiplied by the same factor.
     Training and eval are alike.
     """
-    return x * args.factor
+    return x * float(args.factor)

@@ -24,4 +24,4 @@ def shift(args: Args, x: Tensor) -> Tensor:
     A config may write it as `x + 1` or `x - 1`. The gradient passes unchanged. Training and eval
     are alike.
     """
-    return x + args.offset
+    return x + float(args.offset)

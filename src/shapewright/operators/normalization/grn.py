@@ -41,6 +41,7 @@ def grn(args: Args, x: Tensor) -> Tensor:
     """
     shape, zeros = (1, x.shape[1], 1, 1), tensor.init.constant(0)
     gamma, beta = tensor.parameter("gamma", shape, zeros), tensor.parameter("beta", shape, zeros)
-    strength = ((x * x).sum((2, 3), keepdim=True) + args.eps).sqrt()
-    relative = strength / (strength.mean(1, keepdim=True) + args.eps)
+    eps: float = args.eps
+    strength = ((x * x).sum((2, 3), keepdim=True) + eps).sqrt()
+    relative = strength / (strength.mean(1, keepdim=True) + eps)
     return x * (gamma * relative + 1) + beta

@@ -10,7 +10,9 @@ from shapewright.language import check_file
 from shapewright.plan import Limits
 
 DOCS = Path(__file__).parents[2] / "docs"
-TEXT = "".join((DOCS / name).read_text("utf-8") for name in ("language.md", "errors.md"))
+TEXT = "".join(
+    (DOCS / name).read_text("utf-8") for name in ("language.md", "errors.md", "drawing.md")
+)
 FILES = dict(re.findall(r'```hndl title="(.+?)"\n(.*?)```', TEXT, re.DOTALL))
 CONFIGS = re.findall(r"```hndl\n(.*?)```(?:\n\n```text\n(.*?)\n```)?", TEXT, re.DOTALL)
 

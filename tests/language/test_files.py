@@ -90,7 +90,7 @@ def test_imported_macros_see_their_own_file(write):
         "WIDTH = 100\ndef act():\n  linear(1)\nunit(unit(x), THEIRS + 1)"
     )
     plan = sw.resolve_file(path, **SHAPE)
-    assert [node.id for node in plan.nodes][:2] == ["block_0_n0", "block_0_act_0_n1"]
+    assert [node.id for node in plan.nodes][:2] == ["block_1_n0", "block_1_act_0_n1"]
     assert [node.output_shapes["out"][1] for node in plan.nodes] == [9, 9, 12, 12]
 
 
@@ -136,3 +136,20 @@ def test_a_library_is_checked_without_shapes(write):
     assert check_file(write("relu()"), **SHAPE).output_shape == ("B", 4)
     with pytest.raises(sw.ShapewrightError, match="unknown operator"):
         check_file(write(BLOCKS.replace("relu", "rleu")))
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ('{"input_shape": ["B", 4],\n}', "delete the comma"),
+        ('// Shapes.\n{"input_shape": ["B", 4]}', "no comments"),
+        ('{"input_shape": [B, 4]}', "double quotes"),
+        ("{'input_shape': ('B', 4)}", "double quotes"),
+        ("", "input_shape"),
+    ],
+)
+def test_a_sidecar_that_is_not_json_gets_advice(write, text, advice):
+    write(text, "net.json")
+    with pytest.raises(sw.ShapewrightError, match="E_SCHEMA") as caught:
+        sw.resolve_file(write("relu()"))
+    assert advice in caught.value.fix

@@ -32,7 +32,7 @@ MISTAKES = {
     ),
     "argument_on_a_later_line": ("conv(\n    8,\n    kernel_size=3,\n    stride=0,\n)", IMAGE),
     "python_habits": (
-        "import torch\nh = linear(4)\nh += relu(h)\nwhile True:\n    relu()\nconcat([h, x])",
+        "import torch\nh = linear(4)\nh += relu(h)\nwhile True:\n    relu()\nconcat([x, x])",
         VECTOR,
     ),
     "tuple_left_unused": ("a, b = split(2)\nrelu()", VECTOR),

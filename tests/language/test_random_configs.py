@@ -58,3 +58,28 @@ def test_random_configs(seed):
     outcomes = [outcome(rng) for _ in range(150)]
     assert all(text.startswith(("Network: ", "E_")) for text in outcomes)
     assert any(text.startswith("Network: ") for text in outcomes)
+
+
+SOUND = (
+    "input([B, T, 8])\nW = 4\ndef f(h, w=W):\n    'Text.'\n"
+    "    return h + linear(relu(linear(h, w)))\n"
+    "for i in range(2):  # caf\u00e9\n    h: [B, T, 8] = f(x if i == 0 else h)\n"
+    'linear(h[:, 0], 2, init={"weight": normal(std=0.5)})\n'
+)
+DAMAGE = [
+    *"()[]{},:;=.#'\"\\\n\t -*@\0\f\r\u2028\ufeff\u201c\u2212\xa0\U0001f600\ud800",
+    "9" * 5000,
+]
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_damaged_text(seed):
+    rng = random.Random(seed)
+    assert sw.resolve(SOUND).nodes
+    for _ in range(200):
+        place = rng.randrange(len(SOUND))
+        source = SOUND[:place] + rng.choice(["", *DAMAGE]) + SOUND[place + rng.randrange(3) :]
+        try:
+            sw.resolve(source)
+        except sw.ShapewrightError as error:
+            assert str(error).encode().startswith(b"E_"), source

@@ -175,3 +175,9 @@ def test_each_fault_is_reported_once_and_in_order(source, codes):
     with pytest.raises(sw.ShapewrightError) as caught:
         resolve(source)
     assert [fault.code for fault in caught.value.errors] == codes.split()
+
+
+@pytest.mark.parametrize("equal", ["True", "1.0"])
+def test_an_earlier_call_does_not_vouch_for_an_equal_value(equal):
+    with pytest.raises(sw.ShapewrightError, match=r"E_ARGUMENT \(line 2"):
+        sw.resolve(f"linear(1)\nlinear({equal})", input_shape=("B", 4))

@@ -3,7 +3,7 @@
 from shapewright.diagnostics.codes import CODES
 from shapewright.diagnostics.errors import Note, ShapewrightError, combine
 from shapewright.diagnostics.files import decode_source, read_source
-from shapewright.diagnostics.spans import Edit, Expansion, Source, Span
+from shapewright.diagnostics.spans import Edit, Expansion, Round, Source, Span
 from shapewright.diagnostics.wording import closest, counted, listed, ordinal
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "Edit",
     "Expansion",
     "Note",
+    "Round",
     "ShapewrightError",
     "Source",
     "Span",

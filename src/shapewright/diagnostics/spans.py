@@ -42,7 +42,7 @@ class Span:
     """A stretch of a source. Lines and columns count characters from 1; the end is exclusive.
 
     Text in a loop or a macro is evaluated many times. `iterations` (index and count, outermost
-    loop first) and `expansion` say which time is meant. `loops` are the headings of those loops.
+    loop first) and `expansion` say which time is meant. `rounds` says more about each iteration.
     """
 
     source: Source
@@ -52,7 +52,7 @@ class Span:
     end_column: int
     iterations: tuple[tuple[int, int], ...] = ()
     expansion: Expansion | None = None
-    loops: tuple[Span, ...] = field(default=(), compare=False, repr=False)
+    rounds: tuple[Round, ...] = field(default=(), compare=False, repr=False)
 
     @property
     def start(self) -> tuple[int, int]:
@@ -74,11 +74,23 @@ class Span:
 
 @dataclass(frozen=True, slots=True)
 class Expansion:
-    """Call number `index` (from 0) of a macro. The call may itself lie in an expansion."""
+    """Call number `index` (from 0) of a macro. The call may itself lie in an expansion.
+
+    `values` shows the constants that it was given, such as `width=64`.
+    """
 
     macro: str
     index: int
     call: Span
+    values: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Round:
+    """One iteration: the heading of its loop, and the `values` of the loop's variables."""
+
+    loop: Span
+    values: str
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,10 +10,13 @@ from shapewright.diagnostics import Note, ShapewrightError, Span
 from shapewright.dims import Symbol
 from shapewright.language.placeholders import placeholder_node
 from shapewright.language.values import Tensor, Value, describe
-from shapewright.operators import NAME, NODE_KEYWORDS, Operator, bind_arguments, bind_inputs
+from shapewright.operators import NAME, NODE_KEYWORDS, Call, Operator, bind_arguments, bind_inputs
 from shapewright.plan import Annotation, Graph, Input, Limits, Measure, Node, Output, Ref
 
 _NULL_CODES = {"name": "E_NAME", "init": "E_INITIALIZATION", "trainable": "E_TRAINABILITY"}
+_NO_KEYWORDS: tuple[Mapping[str, Value], ...] = ({}, {}, {})
+# Floats are left out because 0.0 equals -0.0.
+_PLAIN = frozenset((int, bool, str, type(None)))
 
 
 class GraphBuilder:
@@ -30,6 +33,7 @@ class GraphBuilder:
         self._cleared_at: Span | None = None
         self._scope: tuple[str, ...] = ()
         self._prefix = ""
+        self._calls: dict[object, tuple[Call, bool]] = {}
 
     def declare(self, inputs: Mapping[str, Input]) -> dict[str, Tensor]:
         """Set the inputs. The first becomes the current tensor."""
@@ -63,17 +67,13 @@ class GraphBuilder:
         room = len(positional) if operator.variadic else len(operator.inputs)
         while count < min(room, len(positional)) and type(positional[count]) is Tensor:
             count += 1
-        ports, arguments, options = _sort_keywords(operator, keywords)
+        ports, arguments, options = _sort_keywords(operator, keywords) if keywords else _NO_KEYWORDS
         leading = positional[:count]
         if not count and operator.uses_current and operator.inputs[0].name not in ports:
             leading = (self.require_current(operator.alias),)
         inputs = bind_inputs(operator, leading, ports)
-        call = bind_arguments(
-            operator,
-            positional[count:],
-            arguments,
-            policy=options.get("policy"),
-            input_count=len(inputs),
+        call, returns_tuple = self._bind(
+            operator, positional[count:], arguments, options.get("policy"), len(inputs)
         )
         name = numbered(options["name"], indices) if "name" in options else f"n{len(self.nodes)}"
         node = Node(
@@ -88,7 +88,7 @@ class GraphBuilder:
             self._scope,
         )
         self._add(node)
-        if call.returns_tuple:
+        if returns_tuple:
             self.current, self._cleared_at = None, span
             return tuple(Tensor(Ref(node.id, port)) for port in call.outputs)
         self.current = Tensor(Ref(node.id, call.outputs[0]))
@@ -131,6 +131,28 @@ class GraphBuilder:
             measures=self.measures,
             frontend=frontend,
         )
+
+    def _bind(
+        self,
+        operator: Operator,
+        positional: Sequence[Value],
+        keywords: Mapping[str, Value],
+        policy: Value,
+        input_count: int,
+    ) -> tuple[Call, bool]:
+        """A checked call, and whether it returns a tuple. Large networks repeat a few calls."""
+        values = (policy, *positional, *keywords.values())
+        types = tuple(map(type, values))  # 1, 1.0 and True are equal, but not interchangeable.
+        key = (operator, input_count, values, types, *keywords)
+        is_plain = _PLAIN.issuperset(types)
+        if is_plain and (known := self._calls.get(key)):
+            return known
+        call = bind_arguments(
+            operator, positional, keywords, policy=policy, input_count=input_count
+        )
+        if is_plain:
+            self._calls[key] = call, call.returns_tuple
+        return call, call.returns_tuple
 
     def _add(self, node: Node) -> None:
         if (earlier := self.nodes.get(node.id)) is not None:

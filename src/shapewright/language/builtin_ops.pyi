@@ -12,38 +12,406 @@ from shapewright.language.capture import Symbol
 Integer: TypeAlias = int | EllipsisType
 
 class BuiltinOps(Ops):
+    def abs(self, x: Symbol = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Takes the absolute value."""
+    def adaln_zero(self, x: Symbol, cond: Symbol, *, eps: float = 1e-06, gate: bool = True, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Any:
+        """A layer norm steered by a condition, with a gate for a residual branch, as in DiT."""
+    @overload
+    def adaptive_avg_pool(self, x: Symbol = ..., output_size: Integer | Sequence[Integer] = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Averages an image of any size to a given size."""
+    @overload
+    def adaptive_avg_pool(self, output_size: Integer | Sequence[Integer] = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Averages an image of any size to a given size."""
+    @overload
+    def adaptive_avg_pool1d(self, x: Symbol = ..., output_size: Integer = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Averages a signal of any size to a given size."""
+    @overload
+    def adaptive_avg_pool1d(self, output_size: Integer = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Averages a signal of any size to a given size."""
+    @overload
+    def adaptive_avg_pool3d(self, x: Symbol = ..., output_size: Integer | Sequence[Integer] = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Averages a volume of any size to a given size."""
+    @overload
+    def adaptive_avg_pool3d(self, output_size: Integer | Sequence[Integer] = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Averages a volume of any size to a given size."""
+    def adaptive_norm(self, x: Symbol, params: Symbol, *, eps: float = 1e-05, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Normalises, then scales and shifts by values that another tensor supplies."""
     def add(self, a: Symbol, b: Symbol, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Adds two tensors of one shape."""
+    @overload
+    def argmax(self, x: Symbol = ..., dim: Integer = -1, *, keepdim: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Finds the position of the greatest value along one axis."""
+    @overload
+    def argmax(self, dim: Integer = -1, *, keepdim: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Finds the position of the greatest value along one axis."""
+    @overload
+    def attention(self, x: Symbol = ..., heads: Integer = ..., *, causal: bool = False, dropout: float = 0.0, bias: bool = True, equalized: bool = False, qkv_bias: bool = True, out_bias: bool = True, rope: bool = False, relative_position_bias: bool = False, spatial_shape: Integer | Sequence[Integer] = (0, 0), kv_heads: Integer = 0, head_dim: Integer = 0, qk_norm: Literal['none', 'rms_norm', 'l2_norm'] = 'none', rope_theta: float = 10000.0, rope_scaling: Literal['none', 'linear', 'ntk', 'yarn', 'llama3'] = 'none', rope_scale: float = 1.0, window_size: Integer = 0, logit_softcap: float = 0.0, eps: float = 1e-06, mask: Symbol | None = None, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Multi-head self-attention: each token gathers values from the tokens that match it."""
+    @overload
+    def attention(self, heads: Integer, *, causal: bool = False, dropout: float = 0.0, bias: bool = True, equalized: bool = False, qkv_bias: bool = True, out_bias: bool = True, rope: bool = False, relative_position_bias: bool = False, spatial_shape: Integer | Sequence[Integer] = (0, 0), kv_heads: Integer = 0, head_dim: Integer = 0, qk_norm: Literal['none', 'rms_norm', 'l2_norm'] = 'none', rope_theta: float = 10000.0, rope_scaling: Literal['none', 'linear', 'ntk', 'yarn', 'llama3'] = 'none', rope_scale: float = 1.0, window_size: Integer = 0, logit_softcap: float = 0.0, eps: float = 1e-06, mask: Symbol | None = None, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Multi-head self-attention: each token gathers values from the tokens that match it."""
+    @overload
+    def avg_pool(self, x: Symbol = ..., kernel_size: Integer | Sequence[Integer] = ..., *, stride: Integer | Sequence[Integer] = (0, 0), padding: Integer | Sequence[Integer] | Literal['same'] = (0, 0), count_include_pad: bool = True, ceil_mode: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Takes the mean of each window of an image."""
+    @overload
+    def avg_pool(self, kernel_size: Integer | Sequence[Integer], *, stride: Integer | Sequence[Integer] = (0, 0), padding: Integer | Sequence[Integer] | Literal['same'] = (0, 0), count_include_pad: bool = True, ceil_mode: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Takes the mean of each window of an image."""
+    @overload
+    def avg_pool1d(self, x: Symbol = ..., kernel_size: Integer = ..., *, stride: Integer = 0, padding: Integer | Literal['same'] = 0, count_include_pad: bool = True, ceil_mode: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Takes the mean of each window of a signal."""
+    @overload
+    def avg_pool1d(self, kernel_size: Integer, *, stride: Integer = 0, padding: Integer | Literal['same'] = 0, count_include_pad: bool = True, ceil_mode: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Takes the mean of each window of a signal."""
+    @overload
+    def avg_pool3d(self, x: Symbol = ..., kernel_size: Integer | Sequence[Integer] = ..., *, stride: Integer | Sequence[Integer] = (0, 0, 0), padding: Integer | Sequence[Integer] | Literal['same'] = (0, 0, 0), count_include_pad: bool = True, ceil_mode: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Takes the mean of each window of a volume."""
+    @overload
+    def avg_pool3d(self, kernel_size: Integer | Sequence[Integer], *, stride: Integer | Sequence[Integer] = (0, 0, 0), padding: Integer | Sequence[Integer] | Literal['same'] = (0, 0, 0), count_include_pad: bool = True, ceil_mode: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Takes the mean of each window of a volume."""
     def batch_norm(self, x: Symbol = ..., *, eps: float = 1e-05, momentum: float = 0.1, affine: bool = True, track_running_stats: bool = True, num_features: Integer = ..., name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Normalises each channel over the batch and all later axes."""
+    def broadcast_add(self, a: Symbol, b: Symbol, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Adds two tensors, stretching axes of extent 1."""
+    def broadcast_mul(self, a: Symbol, b: Symbol, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Multiplies two tensors, stretching axes of extent 1."""
+    @overload
+    def cast(self, x: Symbol = ..., dtype: Literal['compute', 'float32', 'float16', 'bfloat16', 'float64', 'int64', 'int32', 'bool'] = 'compute', *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Converts to another dtype."""
+    @overload
+    def cast(self, dtype: Literal['compute', 'float32', 'float16', 'bfloat16', 'float64', 'int64', 'int32', 'bool'] = 'compute', *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Converts to another dtype."""
+    @overload
+    def chunk(self, x: Symbol = ..., chunks: Integer = ..., *, dim: Integer = 1, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> tuple[Symbol, ...]:
+        """Cuts one axis into equal parts."""
+    @overload
+    def chunk(self, chunks: Integer, *, dim: Integer = 1, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> tuple[Symbol, ...]:
+        """Cuts one axis into equal parts."""
+    @overload
+    def circular_pad(self, x: Symbol = ..., *values: Integer | Sequence[Integer], padding: Sequence[Integer] = (), name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Adds cells before and after the last axes by wrapping around."""
+    @overload
+    def circular_pad(self, *values: Integer | Sequence[Integer], padding: Sequence[Integer] = (), name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Adds cells before and after the last axes by wrapping around."""
+    @overload
+    def clamp(self, x: Symbol = ..., min: float = ..., max: float = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Limits values to a range."""
+    @overload
+    def clamp(self, min: float, max: float, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Limits values to a range."""
+    def cls_token(self, x: Symbol = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Puts a learnt token before the others."""
+    def concat(self, *x: Symbol, input_count: Integer, axis: Integer = 1, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Joins tensors along one axis."""
+    @overload
+    def constant(self, x: Symbol = ..., *values: Integer | Sequence[Integer], shape: Sequence[Integer] = (), value: float = 0.0, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """A tensor filled with one value."""
+    @overload
+    def constant(self, *values: Integer | Sequence[Integer], shape: Sequence[Integer] = (), value: float = 0.0, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """A tensor filled with one value."""
     @overload
     def conv(self, x: Symbol = ..., out_channels: Integer = ..., *, in_channels: Integer = ..., kernel_size: Integer | Sequence[Integer], stride: Integer | Sequence[Integer] = (1, 1), padding: Integer | Sequence[Integer] | Literal['same'] = (0, 0), dilation: Integer | Sequence[Integer] = (1, 1), groups: Integer | Literal['depthwise'] = 1, bias: bool = True, spectral_norm: bool = False, padding_mode: Literal['zeros', 'reflect', 'replicate', 'circular'] = 'zeros', name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Convolves an image with learnt kernels."""
     @overload
     def conv(self, out_channels: Integer = ..., *, in_channels: Integer = ..., kernel_size: Integer | Sequence[Integer], stride: Integer | Sequence[Integer] = (1, 1), padding: Integer | Sequence[Integer] | Literal['same'] = (0, 0), dilation: Integer | Sequence[Integer] = (1, 1), groups: Integer | Literal['depthwise'] = 1, bias: bool = True, spectral_norm: bool = False, padding_mode: Literal['zeros', 'reflect', 'replicate', 'circular'] = 'zeros', name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Convolves an image with learnt kernels."""
+    @overload
+    def conv1d(self, x: Symbol = ..., out_channels: Integer = ..., kernel_size: Integer = ..., *, in_channels: Integer = ..., stride: Integer = 1, padding: Integer | Literal['same'] = 0, dilation: Integer = 1, groups: Integer | Literal['depthwise'] = 1, bias: bool = True, spectral_norm: bool = False, padding_mode: Literal['zeros', 'reflect', 'replicate', 'circular'] = 'zeros', causal: bool = False, channels_last: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Convolves a signal with learnt kernels."""
+    @overload
+    def conv1d(self, out_channels: Integer = ..., kernel_size: Integer = ..., *, in_channels: Integer = ..., stride: Integer = 1, padding: Integer | Literal['same'] = 0, dilation: Integer = 1, groups: Integer | Literal['depthwise'] = 1, bias: bool = True, spectral_norm: bool = False, padding_mode: Literal['zeros', 'reflect', 'replicate', 'circular'] = 'zeros', causal: bool = False, channels_last: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Convolves a signal with learnt kernels."""
+    @overload
+    def conv3d(self, x: Symbol = ..., out_channels: Integer = ..., kernel_size: Integer | Sequence[Integer] = ..., *, in_channels: Integer = ..., stride: Integer | Sequence[Integer] = (1, 1, 1), padding: Integer | Sequence[Integer] | Literal['same'] = (0, 0, 0), dilation: Integer | Sequence[Integer] = (1, 1, 1), groups: Integer | Literal['depthwise'] = 1, bias: bool = True, spectral_norm: bool = False, padding_mode: Literal['zeros', 'reflect', 'replicate', 'circular'] = 'zeros', name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Convolves a volume with learnt kernels."""
+    @overload
+    def conv3d(self, out_channels: Integer = ..., kernel_size: Integer | Sequence[Integer] = ..., *, in_channels: Integer = ..., stride: Integer | Sequence[Integer] = (1, 1, 1), padding: Integer | Sequence[Integer] | Literal['same'] = (0, 0, 0), dilation: Integer | Sequence[Integer] = (1, 1, 1), groups: Integer | Literal['depthwise'] = 1, bias: bool = True, spectral_norm: bool = False, padding_mode: Literal['zeros', 'reflect', 'replicate', 'circular'] = 'zeros', name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Convolves a volume with learnt kernels."""
+    @overload
+    def coordinate_grid(self, x: Symbol = ..., height: Integer = ..., width: Integer = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Gives the coordinates of a regular grid, from -1 to 1 on both axes."""
+    @overload
+    def coordinate_grid(self, height: Integer, width: Integer, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Gives the coordinates of a regular grid, from -1 to 1 on both axes."""
+    @overload
+    def crop(self, x: Symbol = ..., *values: Integer | Sequence[Integer], amounts: Sequence[Integer] = (), name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Removes cells before and after the last axes."""
+    @overload
+    def crop(self, *values: Integer | Sequence[Integer], amounts: Sequence[Integer] = (), name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Removes cells before and after the last axes."""
+    def cross_attention(self, x: Symbol, context: Symbol, heads: Integer, *, bias: bool = True, dropout: float = 0.0, qkv_bias: bool = True, out_bias: bool = True, kv_heads: Integer = 0, head_dim: Integer = 0, qk_norm: Literal['none', 'rms_norm', 'l2_norm'] = 'none', logit_softcap: float = 0.0, eps: float = 1e-06, mask: Symbol | None = None, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Each token of `x` gathers values from the tokens of another sequence, `context`."""
+    @overload
+    def deconv(self, x: Symbol = ..., out_channels: Integer = ..., *, in_channels: Integer = ..., kernel_size: Integer | Sequence[Integer], stride: Integer | Sequence[Integer] = (1, 1), padding: Integer | Sequence[Integer] | Literal['same'] = (0, 0), dilation: Integer | Sequence[Integer] = (1, 1), output_padding: Integer | Sequence[Integer] = (0, 0), groups: Integer | Literal['depthwise'] = 1, bias: bool = True, spectral_norm: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Enlarges an image with a transposed convolution."""
+    @overload
+    def deconv(self, out_channels: Integer = ..., *, in_channels: Integer = ..., kernel_size: Integer | Sequence[Integer], stride: Integer | Sequence[Integer] = (1, 1), padding: Integer | Sequence[Integer] | Literal['same'] = (0, 0), dilation: Integer | Sequence[Integer] = (1, 1), output_padding: Integer | Sequence[Integer] = (0, 0), groups: Integer | Literal['depthwise'] = 1, bias: bool = True, spectral_norm: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Enlarges an image with a transposed convolution."""
+    @overload
+    def deconv1d(self, x: Symbol = ..., out_channels: Integer = ..., kernel_size: Integer = ..., *, in_channels: Integer = ..., stride: Integer = 1, padding: Integer | Literal['same'] = 0, dilation: Integer = 1, output_padding: Integer = 0, groups: Integer | Literal['depthwise'] = 1, bias: bool = True, spectral_norm: bool = False, causal: bool = False, channels_last: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Lengthens a signal with a transposed convolution."""
+    @overload
+    def deconv1d(self, out_channels: Integer = ..., kernel_size: Integer = ..., *, in_channels: Integer = ..., stride: Integer = 1, padding: Integer | Literal['same'] = 0, dilation: Integer = 1, output_padding: Integer = 0, groups: Integer | Literal['depthwise'] = 1, bias: bool = True, spectral_norm: bool = False, causal: bool = False, channels_last: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Lengthens a signal with a transposed convolution."""
+    @overload
+    def deconv3d(self, x: Symbol = ..., out_channels: Integer = ..., kernel_size: Integer | Sequence[Integer] = ..., *, in_channels: Integer = ..., stride: Integer | Sequence[Integer] = (1, 1, 1), padding: Integer | Sequence[Integer] | Literal['same'] = (0, 0, 0), dilation: Integer | Sequence[Integer] = (1, 1, 1), output_padding: Integer | Sequence[Integer] = (0, 0, 0), groups: Integer | Literal['depthwise'] = 1, bias: bool = True, spectral_norm: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Enlarges a volume with a transposed convolution."""
+    @overload
+    def deconv3d(self, out_channels: Integer = ..., kernel_size: Integer | Sequence[Integer] = ..., *, in_channels: Integer = ..., stride: Integer | Sequence[Integer] = (1, 1, 1), padding: Integer | Sequence[Integer] | Literal['same'] = (0, 0, 0), dilation: Integer | Sequence[Integer] = (1, 1, 1), output_padding: Integer | Sequence[Integer] = (0, 0, 0), groups: Integer | Literal['depthwise'] = 1, bias: bool = True, spectral_norm: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Enlarges a volume with a transposed convolution."""
+    def div(self, a: Symbol, b: Symbol, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Divides `a` by `b`, which has the same shape."""
+    @overload
+    def drop_path(self, x: Symbol = ..., drop_prob: float = 0.0, *, scale_by_keep: bool = True, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Zeroes whole samples at random in training; also called stochastic depth."""
+    @overload
+    def drop_path(self, drop_prob: float = 0.0, *, scale_by_keep: bool = True, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Zeroes whole samples at random in training; also called stochastic depth."""
+    @overload
+    def dropout(self, x: Symbol = ..., p: float = 0.1, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Zeroes random elements in training."""
+    @overload
+    def dropout(self, p: float = 0.1, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Zeroes random elements in training."""
+    @overload
+    def dy_tanh(self, x: Symbol = ..., dim: Integer = ..., *, init_alpha: float = 1.0, affine: bool = True, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Dynamic tanh, which stands in for a normalisation without taking statistics."""
+    @overload
+    def dy_tanh(self, dim: Integer = ..., *, init_alpha: float = 1.0, affine: bool = True, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Dynamic tanh, which stands in for a normalisation without taking statistics."""
+    def einsum(self, *x: Symbol, equation: str, input_count: Integer, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Multiplies tensors and sums over axes, as an equation of letters says."""
+    @overload
+    def elu(self, x: Symbol = ..., alpha: float = 1.0, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Keeps positive values, and bends negative ones towards a floor."""
+    @overload
+    def elu(self, alpha: float = 1.0, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Keeps positive values, and bends negative ones towards a floor."""
+    @overload
+    def embedding(self, ids: Symbol = ..., num_embeddings: Integer = ..., dim: Integer = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Looks up a learnt vector for each integer id."""
+    @overload
+    def embedding(self, num_embeddings: Integer, dim: Integer = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Looks up a learnt vector for each integer id."""
+    def exp(self, x: Symbol = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Raises e to the power of each value."""
+    @overload
+    def feed_forward(self, x: Symbol = ..., hidden: Integer = ..., *, activation: Literal['gelu', 'gelu_tanh', 'relu', 'silu', 'quick_gelu'] = 'gelu', dropout: float = 0.0, bias: bool = True, equalized: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """The two-layer perceptron of a transformer, applied to each token."""
+    @overload
+    def feed_forward(self, hidden: Integer, *, activation: Literal['gelu', 'gelu_tanh', 'relu', 'silu', 'quick_gelu'] = 'gelu', dropout: float = 0.0, bias: bool = True, equalized: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """The two-layer perceptron of a transformer, applied to each token."""
     def flatten(self, x: Symbol = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Joins all axes after the batch into one."""
+    @overload
+    def fourier_features(self, x: Symbol = ..., num_frequencies: Integer = ..., *, scale: float = 8.0, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Sines and cosines of random projections of the last axis."""
+    @overload
+    def fourier_features(self, num_frequencies: Integer, *, scale: float = 8.0, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Sines and cosines of random projections of the last axis."""
+    @overload
+    def gated_delta_attention(self, x: Symbol = ..., heads: Integer = ..., *, head_dim: Integer = 0, decay_kind: Literal['channel', 'head'] = 'channel', gate_rank: Integer = 0, conv_size: Integer = 4, chunk_size: Integer = 64, bias: bool = False, eps: float = 1e-06, mask: Symbol | None = None, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Linear attention whose memory fades and corrects itself: causal, and linear in the length."""
+    @overload
+    def gated_delta_attention(self, heads: Integer, *, head_dim: Integer = 0, decay_kind: Literal['channel', 'head'] = 'channel', gate_rank: Integer = 0, conv_size: Integer = 4, chunk_size: Integer = 64, bias: bool = False, eps: float = 1e-06, mask: Symbol | None = None, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Linear attention whose memory fades and corrects itself: causal, and linear in the length."""
+    def gather_token(self, x: Symbol, ids: Symbol, *, mode: Literal['argmax'] = 'argmax', name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Takes from each sequence the token whose id is the greatest."""
+    @overload
+    def gelu(self, x: Symbol = ..., approximate: Literal['none', 'tanh'] = 'none', *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Gates each value by the normal distribution's cumulative probability."""
+    @overload
+    def gelu(self, approximate: Literal['none', 'tanh'] = 'none', *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Gates each value by the normal distribution's cumulative probability."""
     def global_avg_pool(self, x: Symbol = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Averages each channel over the whole image."""
+    def global_avg_pool1d(self, x: Symbol = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Averages each channel over the whole signal."""
+    def global_avg_pool3d(self, x: Symbol = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Averages each channel over the whole volume."""
+    def grid_sample(self, x: Symbol, grid: Symbol, *, mode: Literal['bilinear', 'nearest', 'bicubic'] = 'bilinear', padding_mode: Literal['zeros', 'border', 'reflection'] = 'zeros', align_corners: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Reads an image at the points of a grid."""
+    def grn(self, x: Symbol = ..., *, eps: float = 1e-06, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Global response normalisation, as in ConvNeXt V2."""
+    @overload
+    def group_norm(self, x: Symbol = ..., num_groups: Integer = ..., *, num_channels: Integer = ..., eps: float = 1e-05, affine: bool = True, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Normalises blocks of adjacent channels within each sample."""
+    @overload
+    def group_norm(self, num_groups: Integer, *, num_channels: Integer = ..., eps: float = 1e-05, affine: bool = True, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Normalises blocks of adjacent channels within each sample."""
+    @overload
+    def gru(self, x: Symbol = ..., hidden_size: Integer = ..., *, input_size: Integer = ..., num_layers: Integer = 1, bidirectional: bool = False, bias: bool = True, dropout: float = 0.0, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """A gated recurrent unit, which gives its hidden state after each token."""
+    @overload
+    def gru(self, hidden_size: Integer = ..., *, input_size: Integer = ..., num_layers: Integer = 1, bidirectional: bool = False, bias: bool = True, dropout: float = 0.0, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """A gated recurrent unit, which gives its hidden state after each token."""
+    def hardsigmoid(self, x: Symbol = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """A piecewise linear approximation of `sigmoid`."""
+    def hardswish(self, x: Symbol = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """A piecewise approximation of `silu` that needs no exponential."""
+    @overload
+    def hopfield(self, x: Symbol = ..., patterns: Integer = ..., *, beta: float = 1.0, steps: Integer = 1, normalize: bool = True, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """A modern Hopfield memory: replaces each vector by a blend of the patterns that it resembles."""
+    @overload
+    def hopfield(self, patterns: Integer, *, beta: float = 1.0, steps: Integer = 1, normalize: bool = True, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """A modern Hopfield memory: replaces each vector by a blend of the patterns that it resembles."""
+    def identity(self, x: Symbol = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Passes its input on unchanged."""
+    def instance_norm(self, x: Symbol = ..., *, eps: float = 1e-05, affine: bool = False, num_features: Integer = ..., name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Normalises each channel of each sample over the later axes."""
+    def joint_attention(self, x: Symbol, context: Symbol, heads: Integer, *, head_dim: Integer = 0, qk_norm: Literal['none', 'rms_norm', 'l2_norm'] = 'none', bias: bool = True, dropout: float = 0.0, eps: float = 1e-06, mask: Symbol | None = None, x_mask: Symbol | None = None, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> tuple[Symbol, Symbol]:
+        """One attention over the tokens of two sequences, each of which has its own projections."""
+    @overload
+    def l2_norm(self, x: Symbol = ..., dim: Integer = -1, *, eps: float = 1e-06, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Scales vectors along one axis to length 1."""
+    @overload
+    def l2_norm(self, dim: Integer = -1, *, eps: float = 1e-06, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Scales vectors along one axis to length 1."""
+    @overload
+    def latent_attention(self, x: Symbol = ..., heads: Integer = ..., kv_lora_rank: Integer = ..., *, q_lora_rank: Integer = 0, qk_nope_head_dim: Integer = 0, qk_rope_head_dim: Integer = 0, v_head_dim: Integer = 0, causal: bool = True, rope_theta: float = 10000.0, rope_scaling: Literal['none', 'linear', 'ntk', 'yarn', 'llama3'] = 'none', rope_scale: float = 1.0, spatial_shape: Integer | Sequence[Integer] = (0, 0), bias: bool = False, softmax_scale: float = 0.0, mask: Symbol | None = None, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Multi-head latent attention: all keys and values come from one narrow vector per token."""
+    @overload
+    def latent_attention(self, heads: Integer, kv_lora_rank: Integer, *, q_lora_rank: Integer = 0, qk_nope_head_dim: Integer = 0, qk_rope_head_dim: Integer = 0, v_head_dim: Integer = 0, causal: bool = True, rope_theta: float = 10000.0, rope_scaling: Literal['none', 'linear', 'ntk', 'yarn', 'llama3'] = 'none', rope_scale: float = 1.0, spatial_shape: Integer | Sequence[Integer] = (0, 0), bias: bool = False, softmax_scale: float = 0.0, mask: Symbol | None = None, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Multi-head latent attention: all keys and values come from one narrow vector per token."""
+    def layer_norm(self, x: Symbol = ..., *, eps: float = 1e-05, affine: bool = True, bias: bool = True, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Normalises the last axis to mean 0 and variance 1."""
+    @overload
+    def leaky_relu(self, x: Symbol = ..., negative_slope: float = 0.01, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Scales negative values down."""
+    @overload
+    def leaky_relu(self, negative_slope: float = 0.01, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Scales negative values down."""
+    def learned_scale(self, x: Symbol = ..., *, init_value: float = 0.0, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Multiplies by one learnt number."""
     @overload
     def linear(self, x: Symbol = ..., out_features: Integer = ..., *, in_features: Integer = ..., bias: bool = True, spectral_norm: bool = False, equalized: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """A learnt affine map of the last axis."""
     @overload
     def linear(self, out_features: Integer = ..., *, in_features: Integer = ..., bias: bool = True, spectral_norm: bool = False, equalized: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """A learnt affine map of the last axis."""
+    def log(self, x: Symbol = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Takes the natural logarithm."""
     @overload
-    def max_pool(self, x: Symbol = ..., kernel_size: Integer | Sequence[Integer] = ..., *, stride: Integer | Sequence[Integer] = (0, 0), padding: Integer | Sequence[Integer] = (0, 0), ceil_mode: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+    def log_softmax(self, x: Symbol = ..., dim: Integer = -1, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Turns scores along one axis into log-probabilities."""
+    @overload
+    def log_softmax(self, dim: Integer = -1, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Turns scores along one axis into log-probabilities."""
+    @overload
+    def lstm(self, x: Symbol = ..., hidden_size: Integer = ..., *, input_size: Integer = ..., num_layers: Integer = 1, bidirectional: bool = False, bias: bool = True, dropout: float = 0.0, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """A long short-term memory, which gives its hidden state after each token."""
+    @overload
+    def lstm(self, hidden_size: Integer = ..., *, input_size: Integer = ..., num_layers: Integer = 1, bidirectional: bool = False, bias: bool = True, dropout: float = 0.0, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """A long short-term memory, which gives its hidden state after each token."""
+    @overload
+    def mamba2(self, x: Symbol = ..., d_model: Integer = ..., *, d_state: Integer = 64, d_conv: Integer = 4, expand: Integer = 2, heads: Integer = 8, head_dim: Integer = 64, chunk_size: Integer = 64, bias: bool = False, conv_bias: bool = True, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """A selective state-space layer: causal, and linear in the number of tokens."""
+    @overload
+    def mamba2(self, d_model: Integer = ..., *, d_state: Integer = 64, d_conv: Integer = 4, expand: Integer = 2, heads: Integer = 8, head_dim: Integer = 64, chunk_size: Integer = 64, bias: bool = False, conv_bias: bool = True, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """A selective state-space layer: causal, and linear in the number of tokens."""
+    def matmul(self, a: Symbol, b: Symbol, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Multiplies the matrices on the last two axes."""
+    @overload
+    def max(self, x: Symbol = ..., dim: Integer = ..., *, keepdim: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Takes the greatest value along one axis."""
+    @overload
+    def max(self, dim: Integer, *, keepdim: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Takes the greatest value along one axis."""
+    @overload
+    def max_pool(self, x: Symbol = ..., kernel_size: Integer | Sequence[Integer] = ..., *, stride: Integer | Sequence[Integer] = (0, 0), padding: Integer | Sequence[Integer] | Literal['same'] = (0, 0), ceil_mode: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Takes the largest value in each window of an image."""
     @overload
-    def max_pool(self, kernel_size: Integer | Sequence[Integer], *, stride: Integer | Sequence[Integer] = (0, 0), padding: Integer | Sequence[Integer] = (0, 0), ceil_mode: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+    def max_pool(self, kernel_size: Integer | Sequence[Integer], *, stride: Integer | Sequence[Integer] = (0, 0), padding: Integer | Sequence[Integer] | Literal['same'] = (0, 0), ceil_mode: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Takes the largest value in each window of an image."""
+    @overload
+    def max_pool1d(self, x: Symbol = ..., kernel_size: Integer = ..., *, stride: Integer = 0, padding: Integer | Literal['same'] = 0, ceil_mode: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Takes the largest value in each window of a signal."""
+    @overload
+    def max_pool1d(self, kernel_size: Integer, *, stride: Integer = 0, padding: Integer | Literal['same'] = 0, ceil_mode: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Takes the largest value in each window of a signal."""
+    @overload
+    def max_pool3d(self, x: Symbol = ..., kernel_size: Integer | Sequence[Integer] = ..., *, stride: Integer | Sequence[Integer] = (0, 0, 0), padding: Integer | Sequence[Integer] | Literal['same'] = (0, 0, 0), ceil_mode: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Takes the largest value in each window of a volume."""
+    @overload
+    def max_pool3d(self, kernel_size: Integer | Sequence[Integer], *, stride: Integer | Sequence[Integer] = (0, 0, 0), padding: Integer | Sequence[Integer] | Literal['same'] = (0, 0, 0), ceil_mode: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Takes the largest value in each window of a volume."""
+    @overload
+    def mean(self, x: Symbol = ..., dim: Integer = ..., *, keepdim: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Averages the values along one axis."""
+    @overload
+    def mean(self, dim: Integer, *, keepdim: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Averages the values along one axis."""
+    def mish(self, x: Symbol = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Gates each value by the tanh of its softplus."""
+    @overload
+    def moe(self, x: Symbol = ..., experts: Integer = ..., top_k: Integer = 2, hidden: Integer = ..., *, activation: Literal['gelu', 'gelu_tanh', 'relu', 'silu', 'quick_gelu'] = 'gelu', expert_kind: Literal['mlp', 'swiglu'] = 'mlp', bias: bool = True, scoring: Literal['softmax', 'sigmoid'] = 'softmax', routed_scaling_factor: float = 1.0, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """A mixture of experts: each token runs the few feed-forward layers that a router picks for it."""
+    @overload
+    def moe(self, experts: Integer, top_k: Integer = 2, hidden: Integer = ..., *, activation: Literal['gelu', 'gelu_tanh', 'relu', 'silu', 'quick_gelu'] = 'gelu', expert_kind: Literal['mlp', 'swiglu'] = 'mlp', bias: bool = True, scoring: Literal['softmax', 'sigmoid'] = 'softmax', routed_scaling_factor: float = 1.0, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """A mixture of experts: each token runs the few feed-forward layers that a router picks for it."""
+    def mul(self, a: Symbol, b: Symbol, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Multiplies two tensors of one shape, element by element."""
     @overload
     def pad(self, x: Symbol = ..., *values: Integer | Sequence[Integer], padding: Sequence[Integer] = (), value: float = 0.0, mode: Literal['constant', 'reflect', 'replicate'] = 'constant', name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Adds cells before and after the last axes."""
     @overload
     def pad(self, *values: Integer | Sequence[Integer], padding: Sequence[Integer] = (), value: float = 0.0, mode: Literal['constant', 'reflect', 'replicate'] = 'constant', name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Adds cells before and after the last axes."""
+    @overload
+    def parameter(self, x: Symbol = ..., *values: Integer | Sequence[Integer], shape: Sequence[Integer] = (), name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """A free, learnt tensor, which is the same for every sample."""
+    @overload
+    def parameter(self, *values: Integer | Sequence[Integer], shape: Sequence[Integer] = (), name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """A free, learnt tensor, which is the same for every sample."""
+    @overload
+    def patch_embed(self, x: Symbol = ..., dim: Integer = ..., patch_size: Integer = ..., *, in_channels: Integer = ..., name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Cuts an image into patches and maps each to a token."""
+    @overload
+    def patch_embed(self, dim: Integer = ..., patch_size: Integer = ..., *, in_channels: Integer = ..., name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Cuts an image into patches and maps each to a token."""
+    @overload
+    def permute(self, x: Symbol = ..., *values: Integer | Sequence[Integer], dims: Sequence[Integer] = (), name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Reorders the axes after the batch."""
+    @overload
+    def permute(self, *values: Integer | Sequence[Integer], dims: Sequence[Integer] = (), name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Reorders the axes after the batch."""
+    @overload
+    def pixel_shuffle(self, x: Symbol = ..., upscale_factor: Integer = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Moves channels into blocks of pixels."""
+    @overload
+    def pixel_shuffle(self, upscale_factor: Integer, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Moves channels into blocks of pixels."""
+    @overload
+    def pool_tokens(self, x: Symbol = ..., mode: Literal['mean', 'first', 'last', 'max'] = 'mean', *, mask: Symbol | None = None, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Reduces each sequence to one vector: its mean, its first or last token, or its maximum."""
+    @overload
+    def pool_tokens(self, mode: Literal['mean', 'first', 'last', 'max'] = 'mean', *, mask: Symbol | None = None, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Reduces each sequence to one vector: its mean, its first or last token, or its maximum."""
+    @overload
+    def pos_embed(self, x: Symbol = ..., max_len: Integer = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Adds a learnt vector for each position."""
+    @overload
+    def pos_embed(self, max_len: Integer, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Adds a learnt vector for each position."""
+    @overload
+    def pow(self, x: Symbol = ..., exponent: float = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Raises each value to a constant power."""
+    @overload
+    def pow(self, exponent: float, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Raises each value to a constant power."""
+    @overload
+    def prelu(self, x: Symbol = ..., num_parameters: Integer = 1, *, init_value: float = 0.25, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """A `leaky_relu` whose slope is learnt."""
+    @overload
+    def prelu(self, num_parameters: Integer = 1, *, init_value: float = 0.25, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """A `leaky_relu` whose slope is learnt."""
+    @overload
+    def pretrained(self, x: Symbol = ..., source: str = ..., *, output: str = 'features', component: str = '', config: str = '', provider: str = '', sha256: str = '', layer: str = '', layers: Sequence[str] = (), readout: str = '', revision: str = ..., name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> tuple[Symbol, ...]:
+        """Runs a model from transformers, timm or your own code, with its trained weights."""
+    @overload
+    def pretrained(self, source: str, *, output: str = 'features', component: str = '', config: str = '', provider: str = '', sha256: str = '', layer: str = '', layers: Sequence[str] = (), readout: str = '', revision: str = ..., name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> tuple[Symbol, ...]:
+        """Runs a model from transformers, timm or your own code, with its trained weights."""
+    def quick_gelu(self, x: Symbol = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """The sigmoid approximation of `gelu`, as CLIP uses it."""
     def relu(self, x: Symbol = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Replaces negative values with zero."""
     @overload
@@ -59,8 +427,118 @@ class BuiltinOps(Ops):
     def reshape(self, *values: Integer | Sequence[Integer], shape: Sequence[Integer] = (), name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Regroups the elements of each sample into another shape."""
     @overload
+    def resize(self, x: Symbol = ..., *values: Integer | Sequence[Integer], size: Sequence[Integer] = (), mode: Literal['nearest', 'linear', 'bilinear', 'bicubic', 'trilinear'] = 'nearest', align_corners: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Resamples a signal, an image or a volume to a given size."""
+    @overload
+    def resize(self, *values: Integer | Sequence[Integer], size: Sequence[Integer] = (), mode: Literal['nearest', 'linear', 'bilinear', 'bicubic', 'trilinear'] = 'nearest', align_corners: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Resamples a signal, an image or a volume to a given size."""
+    def rms_norm(self, x: Symbol = ..., *, eps: float = 1e-06, affine: bool = True, zero_centered: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Scales the last axis to a mean square of 1."""
+    @overload
+    def rope(self, x: Symbol = ..., heads: Integer = 1, *, theta: float = 10000.0, rope_scaling: Literal['none', 'linear', 'ntk', 'yarn', 'llama3'] = 'none', rope_scale: float = 1.0, spatial_shape: Integer | Sequence[Integer] = (0, 0), name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Rotary position embedding: turns each head's features by the token's position."""
+    @overload
+    def rope(self, heads: Integer = 1, *, theta: float = 10000.0, rope_scaling: Literal['none', 'linear', 'ntk', 'yarn', 'llama3'] = 'none', rope_scale: float = 1.0, spatial_shape: Integer | Sequence[Integer] = (0, 0), name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Rotary position embedding: turns each head's features by the token's position."""
+    @overload
+    def scale(self, x: Symbol = ..., factor: float = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Multiplies by a constant."""
+    @overload
+    def scale(self, factor: float, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Multiplies by a constant."""
+    @overload
+    def select(self, x: Symbol = ..., dim: Integer = ..., index: Integer = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Picks one entry of an axis, and removes the axis."""
+    @overload
+    def select(self, dim: Integer, index: Integer, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Picks one entry of an axis, and removes the axis."""
+    @overload
+    def shift(self, x: Symbol = ..., offset: float = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Adds a constant."""
+    @overload
+    def shift(self, offset: float, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Adds a constant."""
+    def sigmoid(self, x: Symbol = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Squeezes values into the range from 0 to 1."""
+    def silu(self, x: Symbol = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Gates each value by its own sigmoid; also called swish."""
+    @overload
+    def sinusoidal_embed(self, x: Symbol = ..., features: Integer = ..., *, dim: Integer = 0, max_period: float = 10000.0, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Describes each input value by sines and cosines of geometrically spaced frequencies."""
+    @overload
+    def sinusoidal_embed(self, features: Integer = ..., *, dim: Integer = 0, max_period: float = 10000.0, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Describes each input value by sines and cosines of geometrically spaced frequencies."""
+    @overload
+    def slice(self, x: Symbol = ..., dim: Integer = ..., start: Integer = 0, stop: Integer | Literal['end'] = 'end', step: Integer = 1, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Takes a range of entries along one axis."""
+    @overload
+    def slice(self, dim: Integer, start: Integer = 0, stop: Integer | Literal['end'] = 'end', step: Integer = 1, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Takes a range of entries along one axis."""
+    @overload
+    def snake(self, x: Symbol = ..., channels: Integer = 0, *, dim: Integer = 0, alpha: float = 1.0, eps: float = 1e-09, axis: Integer = 0, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Adds a periodic term with a learnt frequency, as audio models do."""
+    @overload
+    def snake(self, channels: Integer = 0, *, dim: Integer = 0, alpha: float = 1.0, eps: float = 1e-09, axis: Integer = 0, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Adds a periodic term with a learnt frequency, as audio models do."""
+    @overload
     def softmax(self, x: Symbol = ..., dim: Integer = -1, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Turns scores along one axis into probabilities."""
     @overload
     def softmax(self, dim: Integer = -1, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Turns scores along one axis into probabilities."""
+    @overload
+    def softplus(self, x: Symbol = ..., beta: float = 1.0, *, threshold: float = 20.0, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """A smooth `relu`, whose result is positive."""
+    @overload
+    def softplus(self, beta: float = 1.0, *, threshold: float = 20.0, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """A smooth `relu`, whose result is positive."""
+    @overload
+    def spatial_attention(self, x: Symbol = ..., reduction: Integer = 8, *, mask: Symbol | None = None, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Lets each pixel of an image attend to all the others."""
+    @overload
+    def spatial_attention(self, reduction: Integer = 8, *, mask: Symbol | None = None, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Lets each pixel of an image attend to all the others."""
+    @overload
+    def split(self, x: Symbol = ..., size: Integer = ..., *, dim: Integer = 1, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> tuple[Symbol, Symbol]:
+        """Cuts one axis into two parts."""
+    @overload
+    def split(self, size: Integer = ..., *, dim: Integer = 1, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> tuple[Symbol, Symbol]:
+        """Cuts one axis into two parts."""
+    def sqrt(self, x: Symbol = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Takes the square root."""
+    def sub(self, a: Symbol, b: Symbol, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Subtracts `b` from `a`, which has the same shape."""
+    @overload
+    def sum(self, x: Symbol = ..., dim: Integer = ..., *, keepdim: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Adds up the values along one axis."""
+    @overload
+    def sum(self, dim: Integer, *, keepdim: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Adds up the values along one axis."""
+    @overload
+    def swiglu(self, x: Symbol = ..., hidden: Integer = ..., *, bias: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """A gated feed-forward layer, applied to each token."""
+    @overload
+    def swiglu(self, hidden: Integer, *, bias: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """A gated feed-forward layer, applied to each token."""
+    def tanh(self, x: Symbol = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Squeezes values into the range from -1 to 1."""
+    @overload
+    def transformer_block(self, x: Symbol = ..., heads: Integer = ..., *, mlp_ratio: Integer = 4, activation: Literal['gelu', 'gelu_tanh', 'relu', 'silu', 'quick_gelu'] = 'gelu', norm: Literal['layer_norm', 'rms_norm'] = 'layer_norm', causal: bool = False, dropout: float = 0.0, layer_scale: bool = False, layer_scale_init: float = 1e-05, eps: float = 1e-05, ffn_kind: Literal['mlp', 'swiglu'] = 'mlp', hidden: Integer = 0, rope: bool = False, rope_theta: float = 10000.0, kv_heads: Integer = 0, qk_norm: Literal['none', 'rms_norm', 'l2_norm'] = 'none', bias: bool = True, head_dim: Integer = 0, window_size: Integer = 0, logit_softcap: float = 0.0, qkv_bias: bool = True, out_bias: bool = True, zero_centered: bool = False, post_norm: bool = False, mask: Symbol | None = None, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """One layer of a transformer: attention and then a feed-forward layer, each added to its input."""
+    @overload
+    def transformer_block(self, heads: Integer, *, mlp_ratio: Integer = 4, activation: Literal['gelu', 'gelu_tanh', 'relu', 'silu', 'quick_gelu'] = 'gelu', norm: Literal['layer_norm', 'rms_norm'] = 'layer_norm', causal: bool = False, dropout: float = 0.0, layer_scale: bool = False, layer_scale_init: float = 1e-05, eps: float = 1e-05, ffn_kind: Literal['mlp', 'swiglu'] = 'mlp', hidden: Integer = 0, rope: bool = False, rope_theta: float = 10000.0, kv_heads: Integer = 0, qk_norm: Literal['none', 'rms_norm', 'l2_norm'] = 'none', bias: bool = True, head_dim: Integer = 0, window_size: Integer = 0, logit_softcap: float = 0.0, qkv_bias: bool = True, out_bias: bool = True, zero_centered: bool = False, post_norm: bool = False, mask: Symbol | None = None, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """One layer of a transformer: attention and then a feed-forward layer, each added to its input."""
+    @overload
+    def transpose(self, x: Symbol = ..., dim0: Integer = ..., dim1: Integer = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Swaps two axes."""
+    @overload
+    def transpose(self, dim0: Integer, dim1: Integer, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Swaps two axes."""
+    @overload
+    def upsample(self, x: Symbol = ..., scale_factor: Integer = 2, *, mode: Literal['nearest', 'bilinear', 'bicubic'] = 'nearest', align_corners: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Enlarges an image by a whole factor."""
+    @overload
+    def upsample(self, scale_factor: Integer = 2, *, mode: Literal['nearest', 'bilinear', 'bicubic'] = 'nearest', align_corners: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Enlarges an image by a whole factor."""
+    def where(self, cond: Symbol, a: Symbol, b: Symbol, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Takes each element from `a` where `cond` holds, and from `b` elsewhere."""

@@ -14,7 +14,14 @@ from shapewright.language.builder import numbered
 from shapewright.language.expressions import ExpressionEvaluator
 from shapewright.language.frames import Frame, Macro, Site
 from shapewright.language.session import Session
-from shapewright.language.values import FAILED, Tensor, Value, has_failed, tensors_in
+from shapewright.language.values import (
+    FAILED,
+    Tensor,
+    Value,
+    constants_among,
+    has_failed,
+    tensors_in,
+)
 from shapewright.tensor.init import SCHEMES
 
 
@@ -43,7 +50,9 @@ class CallEvaluator(ExpressionEvaluator):
         # A call is numbered before those in its arguments: f(f(x)) makes f_1's nodes first.
         number = self._next_number(macro) if macro else 0
         positional = tuple(map(self.evaluate, node.args)) if node.args else ()
-        keywords = {each.arg or "": self.evaluate(each.value) for each in node.keywords}
+        keywords = {}
+        for each in node.keywords:
+            keywords[each.arg or ""] = self.evaluate(each.value)
         operands = (*positional, *keywords.values())
         tainted = bool(self.session.faults) and has_failed(operands)
         try:
@@ -86,10 +95,13 @@ class CallEvaluator(ExpressionEvaluator):
     ) -> Value:
         assert isinstance(node.func, ast.Name)
         operator = self.session.registry.get(node.func.id)
-        for written, value in zip(_written(node), (*positional, *keywords.values()), strict=True):
-            if type(value) in (tuple, dict) and not isinstance(written, ast.Name | ast.Call):
-                self._refuse_tensors(written, value)
-        sites = [(owners, (node, reached[node])) for owners, reached in self._sharing]
+        for place, value in enumerate((*positional, *keywords.values())):
+            if type(value) in (tuple, dict):
+                self._refuse_tensors(_written(node)[place], value)
+        sites, shares = [], None
+        if self._sharing:
+            sites = [(owners, (node, reached[node])) for owners, reached in self._sharing]
+            shares = next((owners[site] for owners, site in sites if site in owners), None)
         try:
             result = self.builder.call(
                 operator,
@@ -97,7 +109,7 @@ class CallEvaluator(ExpressionEvaluator):
                 keywords,
                 self.span(node),
                 indices=self._indices() if "name" in keywords else (),
-                shares=next((owners[site] for owners, site in sites if site in owners), None),
+                shares=shares,
             )
         except ShapewrightError as fault:
             raise with_edits(fault, operator, node, self.span) from None
@@ -109,7 +121,7 @@ class CallEvaluator(ExpressionEvaluator):
         return result
 
     def _refuse_tensors(self, written: ast.expr, value: Value) -> None:
-        if tensors_in(value):
+        if not isinstance(written, ast.Name | ast.Call) and tensors_in(value):
             raise ShapewrightError(
                 "E_SYNTAX",
                 "an argument's tuple, list or dict cannot hold tensors",
@@ -140,8 +152,10 @@ class CallEvaluator(ExpressionEvaluator):
         if "name" in keywords and all(each.arg != "name" for each in definition.args.args):
             prefix = numbered(keywords.pop("name"), self._indices())
             loops_named = len(self.iterations)
-        frame = self.frame.enter(macro, Expansion(definition.name, number, self.span(node)))
-        frame.variables |= _bind_parameters(macro, positional, keywords)
+        given = _bind_parameters(macro, positional, keywords)
+        shown = constants_among(given.items())
+        frame = self.frame.enter(macro, Expansion(definition.name, number, self.span(node), shown))
+        frame.variables |= macro.defaults | given
 
         outer = self.frame, self._loops_named, self._sharing
         self.frame, self._loops_named = frame, loops_named
@@ -195,7 +209,6 @@ def _bind_parameters(
         if name in values:
             raise fault(f"is given {name} twice: by position and by name")
         values[name] = value
-    values = macro.defaults | values
-    if missing := [name for name in names if name not in values]:
+    if missing := [name for name in names if name not in values and name not in macro.defaults]:
         raise fault(f"needs {listed(missing, 'and')}")
     return values

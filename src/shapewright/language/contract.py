@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -11,6 +12,8 @@ from typing import Any
 
 from shapewright.diagnostics import Note, ShapewrightError, Source, Span, listed, read_source
 from shapewright.plan import Input, Stated, read_inputs, read_shapes
+
+_EXAMPLE = 'write {"input_shape": ["B", 16], "output_shape": ["B", 10]}'
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +69,7 @@ def read_sidecar(path: str | os.PathLike[str]) -> Contract:
             "E_SCHEMA",
             f"{source.name} is not valid JSON: {error.msg.removesuffix(' at')}",
             span=_point(source, error.lineno, error.colno),
+            fix=_json_advice(source.text[: error.pos], source.text[error.pos :]),
         ) from None
     except (RecursionError, ValueError):
         message = f"{source.name} is nested too deeply, or holds too long a number"
@@ -74,7 +78,7 @@ def read_sidecar(path: str | os.PathLike[str]) -> Contract:
         raise ShapewrightError(
             "E_SCHEMA",
             f"{source.name} must hold a JSON object",
-            fix='write {"input_shape": ["B", 16], "output_shape": ["B", 10]}',
+            fix=_EXAMPLE,
         )
     contract = Contract(*(data.get(each.name) for each in fields(Contract)))
     try:
@@ -84,6 +88,17 @@ def read_sidecar(path: str | os.PathLike[str]) -> Contract:
     except ShapewrightError as error:
         raise error.replace(notes=(*error.notes, Note(f"read from {source.name}"))) from None
     return contract
+
+
+def _json_advice(before: str, rest: str) -> str:
+    """What to do about JSON that cannot be read from `rest` onwards."""
+    if re.match(r",\s*[]}]", rest) or (before.rstrip().endswith(",") and rest[:1] in ("]", "}")):
+        return "delete the comma after the last item"
+    if rest.startswith(("#", "/", "```")):
+        return "delete this: JSON has no comments or fences"
+    if re.match(r"[A-Za-z'\u2018\u201c(]", rest):
+        return 'put names in straight double quotes and shapes in square brackets: ["B", 16]'
+    return _EXAMPLE
 
 
 def _point(source: Source, line: int, column: int) -> Span:

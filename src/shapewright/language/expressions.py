@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar
 
-from shapewright.diagnostics import Note, ShapewrightError, Span
+from shapewright.diagnostics import Note, Round, ShapewrightError, Span
 from shapewright.dims import Expr, Size
 from shapewright.language import arithmetic, spelling, tensor_syntax
 from shapewright.language.frames import Frame
@@ -33,7 +33,7 @@ class ExpressionEvaluator(ABC):
         self.builder = session.builder
         self.frame = frame
         self.iterations: tuple[tuple[int, int], ...] = ()
-        self.loops: tuple[Span, ...] = ()
+        self.rounds: tuple[Round, ...] = ()
         # Gives a meaning to names that are not variables, while a shape is being read.
         self.size_named: Callable[[str], Size | None] | None = None
 
@@ -44,7 +44,7 @@ class ExpressionEvaluator(ABC):
     def span(self, node: Located) -> Span:
         """Where `node` is written, and in which iteration and macro call we are."""
         frame = self.frame
-        return frame.file.document.span(node, self.iterations, frame.expansion, self.loops)
+        return frame.file.document.span(node, self.iterations, frame.expansion, self.rounds)
 
     def report(self, fault: ShapewrightError, node: Located) -> Value:
         """Record a fault of `node`, and return the value that it has instead."""

@@ -32,8 +32,9 @@ class Checked:
     document: Document
     faults: list[ShapewrightError]
     faulty: set[ast.AST] = field(default_factory=set)
-    meanings: dict[ast.Call, str] = field(default_factory=dict)
+    meanings: dict[ast.AST, str] = field(default_factory=dict)
     has_network: bool = False
+    declares_input: bool = False
 
     @cached_property
     def assignments(self) -> dict[str, ast.Name]:
@@ -88,6 +89,15 @@ class _Checker:
 
     def statement(self, node: ast.stmt, top: bool) -> bool:
         """Check a statement, and tell whether it can be evaluated despite any faults within."""
+        # Most lines are such calls, and class patterns are slow.
+        call = node.value if type(node) is ast.Expr else None
+        if (
+            type(call) is ast.Call
+            and type(call.func) is ast.Name
+            and self.is_operator(call.func.id)
+        ):
+            self.operator_call(call)
+            return True
         match node:
             case ast.Expr(ast.Call(ast.Name(name)) as call) if self.meaning(name) in FORMS:
                 self.form(call, name, top)
@@ -126,6 +136,16 @@ class _Checker:
                 self.report(node, explain(node, self.checked.document))
         return False
 
+    def is_operator(self, name: str) -> bool:
+        return name not in self.macros and name != self.defining and name in self.registry
+
+    def operator_call(self, node: ast.Call) -> None:
+        self.operations += 1
+        self.checked.meanings[node] = "operator"
+        self.checked.has_network |= self.defining is None
+        if node.args or node.keywords:
+            self.arguments(node)
+
     def meaning(self, name: str) -> str | None:
         if name in self.macros:
             return "macro"
@@ -151,6 +171,7 @@ class _Checker:
         else:
             self.arguments(call)
         self.declared.add(name)
+        self.checked.declares_input |= top and name == "input"
         self.checked.has_network = True
 
     def target(self, node: ast.expr) -> bool:
@@ -213,7 +234,7 @@ class _Checker:
 
     def expressions(self, nodes: Iterable[ast.expr | None]) -> None:
         for node in nodes:
-            if node is not None:
+            if node is not None and not (type(node) is ast.Constant and type(node.value) is int):
                 self.expression(node)
 
     def expression(self, node: ast.expr) -> None:
@@ -268,13 +289,15 @@ class _Checker:
                     self.expression(value)
 
     def call(self, node: ast.Call) -> None:
+        if type(node.func) is ast.Name and self.is_operator(node.func.id):
+            self.operator_call(node)
+            return
         self.operations += 1
         match node.func:
             case ast.Name(name) if name == self.defining:
                 self.refuse(node, f"the macro {name} cannot call itself", "repeat with a loop")
-            case ast.Name(name) if (meaning := self.meaning(name)) in ("operator", "macro"):
-                self.checked.meanings[node] = meaning
-                self.checked.has_network |= meaning == "operator" and self.defining is None
+            case ast.Name(name) if name in self.macros:
+                self.checked.meanings[node] = "macro"
             case ast.Call(ast.Name("shared")) as inner if self.meaning("shared") == "shared":
                 self.form(inner, "shared", top=False)
                 if inner not in self.checked.faulty:

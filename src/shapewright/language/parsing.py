@@ -8,7 +8,7 @@ import unicodedata
 import warnings
 from dataclasses import dataclass
 
-from shapewright.diagnostics import Edit, Expansion, ShapewrightError, Source, Span, combine
+from shapewright.diagnostics import Edit, Expansion, Round, ShapewrightError, Source, Span, combine
 
 Located = ast.stmt | ast.expr | ast.keyword | ast.arg | ast.alias
 
@@ -42,7 +42,7 @@ class Document:
         node: Located,
         iterations: tuple[tuple[int, int], ...] = (),
         expansion: Expansion | None = None,
-        loops: tuple[Span, ...] = (),
+        rounds: tuple[Round, ...] = (),
     ) -> Span:
         """Where `node` is written."""
         line = node.lineno - self._added_lines
@@ -51,7 +51,7 @@ class Document:
         if not self._parsed.text.isascii():  # Python counts columns in UTF-8 bytes.
             start = len(self._parsed.line(line).encode()[:start].decode())
             end = len(self._parsed.line(end_line).encode()[:end].decode())
-        return Span(self.source, line, start + 1, end_line, end + 1, iterations, expansion, loops)
+        return Span(self.source, line, start + 1, end_line, end + 1, iterations, expansion, rounds)
 
 
 def parse(source: Source) -> Document:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from shapewright.diagnostics import Note, ShapewrightError, closest, counted
+from shapewright.diagnostics import Note, Round, ShapewrightError, closest, counted
 from shapewright.dims import Expr
 from shapewright.language import imports
 from shapewright.language.arithmetic import not_fixed
@@ -20,7 +20,15 @@ from shapewright.language.grammar import Checked, check, without_docstring
 from shapewright.language.parsing import parse
 from shapewright.language.session import AbandonedError, Session
 from shapewright.language.type_hints import hinted_types
-from shapewright.language.values import FAILED, Tensor, Value, describe, has_failed, tensors_in
+from shapewright.language.values import (
+    FAILED,
+    Tensor,
+    Value,
+    constants_among,
+    describe,
+    has_failed,
+    tensors_in,
+)
 from shapewright.plan import Annotation
 
 
@@ -47,8 +55,7 @@ class Evaluator(CallEvaluator):
     def run_file(self) -> None:
         """Evaluate every statement of a config."""
         file = self.frame.file
-        calls = (each.value for each in file.document.statements if isinstance(each, ast.Expr))
-        if not any(file.calls(call, "input") for call in calls):
+        if not file.declares_input:
             self.ends.use_contract_inputs()
         self._run(without_docstring(file.document.statements))
 
@@ -89,9 +96,11 @@ class Evaluator(CallEvaluator):
 
     def _execute(self, node: ast.stmt) -> _Returned | None:
         file = self.frame.file
+        # Most lines are such calls, and class patterns are slow.
+        if type(node) is ast.Expr and file.meanings.get(node.value) == "operator":
+            self.evaluate(node.value)
+            return None
         match node:
-            case ast.Expr(ast.Call() as call) if file.meanings.get(call) == "operator":
-                self.evaluate(call)
             case ast.Expr(value):
                 self._expression_statement(value)
             case ast.Assign([ast.Name(name)], ast.Call() as call) if file.calls(call, "shared"):
@@ -120,7 +129,7 @@ class Evaluator(CallEvaluator):
         return None
 
     def _expression_statement(self, node: ast.expr) -> None:
-        meaning = self.frame.file.meanings.get(node) if isinstance(node, ast.Call) else None
+        meaning = self.frame.file.meanings.get(node)
         match node, meaning:
             case ast.Call() as call, "input":
                 self.ends.declare_inputs(call)
@@ -200,14 +209,16 @@ class Evaluator(CallEvaluator):
         if items is None:
             self._skip(node)
             return None
-        outer = self.iterations
+        iterations, rounds = self.iterations, self.rounds
         end = self.span(node.iter)
-        self.loops += (replace(self.span(node), end_line=end.end_line, end_column=end.end_column),)
+        heading = replace(self.span(node), end_line=end.end_line, end_column=end.end_column)
         try:
             for index, item in enumerate(items):
-                self.iterations = (*outer, (index, len(items)))
+                self.iterations = (*iterations, (index, len(items)))
+                variables = _unpack(node.target, item)
+                self.rounds = (*rounds, Round(heading, constants_among(variables)))
                 faults = len(self.session.faults)
-                for name, part in _unpack(node.target, item):
+                for name, part in variables:
                     self._bind(name, part, node)
                 returned = self._run(node.body)
                 if returned is not None:
@@ -216,7 +227,7 @@ class Evaluator(CallEvaluator):
                     self._skip(node)  # The remaining rounds would say the same again.
                     break
         finally:
-            self.iterations, self.loops = outer, self.loops[:-1]
+            self.iterations, self.rounds = iterations, rounds
             for name, _ in _unpack(node.target, FAILED):
                 self.frame.variables.pop(name, None)
         return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Final
 
@@ -49,6 +50,12 @@ def has_failed(value: Value) -> bool:
 def tensors_in(value: Value) -> list[Tensor]:
     """The tensors that `value` is or contains."""
     return [part for part in parts(value) if type(part) is Tensor]
+
+
+def constants_among(variables: Iterable[tuple[str, Value]]) -> str:
+    """Such as `width=64, bias=False`, for those variables that hold one constant or size."""
+    simple = (pair for pair in variables if type(pair[1]) not in (Tensor, tuple, dict))
+    return ", ".join(f"{name}={describe(value)}" for name, value in simple)
 
 
 def describe(value: Value) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -30,6 +31,7 @@ class Captions:
 
     def __init__(self, plan: Plan, sizes: Mapping[str, int]) -> None:
         self._plan = plan
+        self._bindings = Counter((node.scope, node.binding) for node in plan.nodes)
         self._profile = profile = plan.profile(1, None, **sizes)
         self._sizes = {Ref(None, name): port.sizes for name, port in plan.inputs.items()}
         for node in plan.nodes:
@@ -68,19 +70,28 @@ class Captions:
             parts.append(f"needs {listed(plan.requirements)}")
         return " · ".join(parts)
 
+    def name(self, node: PlanNode) -> str:
+        """The name that the user gave a node, or a variable that holds its result and no other."""
+        name = node.id.removeprefix("".join(f"{scope}_" for scope in node.scope))
+        if not re.fullmatch(r"n\d+", name):
+            return name
+        return (
+            node.binding if node.binding and self._bindings[node.scope, node.binding] == 1 else ""
+        )
+
     def arguments(self, node: PlanNode) -> str:
-        """The arguments that tell this call from others, as they could be written."""
+        """The solved values of the arguments that were written, and of the main one."""
         operator, origins = node.operator, node.provenance
-        by_position = [*operator.positional_names(), operator.positional_rest]
+        main = next(iter(operator.positional_names()), operator.positional_rest)
+        names = [main] if main and origins.get(main, DEFAULT) != DEFAULT else []
+        names += [name for name in node.call.given if name not in (main, operator.input_count)]
         words = []
-        for name, origin in origins.items():
-            value = _literal(
-                evaluated(node.arguments[name], self._substituted), name != operator.positional_rest
-            )
-            if origin != DEFAULT and name == by_position[0]:
-                words.insert(0, value)
-            elif name in node.call.given and name != operator.input_count:
-                words.append(f"{name}={value}")
+        for name in names:
+            value = evaluated(node.arguments[name], self._substituted)
+            text = _literal(value, may_collapse=operator.args[name].kind in ("pair", "triple"))
+            words.append(text if name == main else f"{name}={text}")
+        owners = [target.node for target in node.overrides.ties.values()] or [node.overrides.shares]
+        words += [f"tied to {owner}" for owner in dict.fromkeys(owners) if owner]
         return ", ".join(words)
 
     def details(self, node: PlanNode, index: int) -> list[str]:
@@ -102,12 +113,6 @@ class Captions:
         return f"{counted(cost.parameters, 'parameter')}, {counted(cost.flops, 'FLOP')}"
 
 
-def local_name(node: PlanNode) -> str:
-    """The name that the user gave a node or its result, if any."""
-    name = node.id.removeprefix("".join(f"{scope}_" for scope in node.scope))
-    return node.binding or "" if re.fullmatch(r"n\d+", name) else name
-
-
 def source_line(span: Span | None) -> list[str]:
     """The line at which `span` starts, with its number and any comment."""
     text = span.source.line(span.line).strip() if span else ""
@@ -125,7 +130,7 @@ def abbreviated(count: int) -> str:
     return f"{float(digits) * 10**shift:.{2 - shift}f} {'kMGTPE'[group - 1]}"
 
 
-def _literal(value: Any, may_collapse: bool = False) -> str:
+def _literal(value: Any, *, may_collapse: bool = False) -> str:
     if not isinstance(value, tuple):
         return f'"{value}"' if isinstance(value, str) else str(spelled(value))
     if may_collapse and len(value) > 1 and len(set(value)) == 1:

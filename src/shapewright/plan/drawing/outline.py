@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Literal, NamedTuple
 
 from shapewright.diagnostics import Expansion, Span
 from shapewright.plan.nodes import PlanNode
 
 Kind = Literal["node", "call", "loop", "round", "repeats"]
+
+# A loop of no more nodes is easier to read as a plain list than in rounds.
+FEW_NODES = 6
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +23,7 @@ class Part:
     kind: Kind
     indices: range
     title: str = ""
+    detail: str = ""
     name: str = ""
     span: Span | None = None
     children: tuple[Part, ...] = ()
@@ -30,6 +34,7 @@ class _Level(NamedTuple):
 
     kind: Kind
     title: str
+    detail: str = ""
     name: str = ""
     span: Span | None = None
 
@@ -44,10 +49,10 @@ def outline(nodes: Sequence[PlanNode]) -> tuple[Part, ...]:
             if not levels:
                 yield from (Part("node", range(index, index + 1)) for index in inside)
                 continue
-            kind, title, name, span = levels[0]
+            kind, title, detail, name, span = levels[0]
             block = range(inside[0], inside[-1] + 1)
             children = tuple(parts(block, depth + 1))
-            yield _simplified(Part(kind, block, title, name, span, children), nodes)
+            yield _simplified(Part(kind, block, title, detail, name, span, children), nodes)
 
     return tuple(parts(range(len(nodes)), 0))
 
@@ -65,17 +70,19 @@ def _levels(node: PlanNode) -> Iterator[_Level]:
     outer_loops = 0
     for expansion, name in zip(expansions, node.scope, strict=True):
         yield from _rounds(expansion.call, outer_loops)
-        outer_loops = len(expansion.call.loops)
+        outer_loops = len(expansion.call.rounds)
         is_default = name == f"{expansion.macro}_{expansion.index}"
-        yield _Level("call", expansion.macro, "" if is_default else name, expansion.call)
+        given = "" if is_default else name
+        yield _Level("call", expansion.macro, expansion.values, given, expansion.call)
     if node.span is not None:
         yield from _rounds(node.span, outer_loops)
 
 
 def _rounds(span: Span, first: int) -> Iterator[_Level]:
-    for loop, (index, _) in zip(span.loops[first:], span.iterations[first:], strict=False):
-        yield _Level("loop", "for", span=loop)
-        yield _Level("round", f"round {index + 1}")
+    for each, (index, _) in zip(span.rounds[first:], span.iterations[first:], strict=False):
+        heading = " ".join(each.loop.text.split()[1:])
+        yield _Level("loop", "for", heading, span=each.loop)
+        yield _Level("round", f"round {index + 1}", each.values)
 
 
 def _simplified(block: Part, nodes: Sequence[PlanNode]) -> Part:
@@ -91,6 +98,9 @@ def _simplified(block: Part, nodes: Sequence[PlanNode]) -> Part:
         return replace(block, children=first.children) if first.kind == "round" else first
     if block.kind == "round":
         return block
+    if len(block.indices) <= FEW_NODES:
+        inside = (part.children if part.kind == "round" else (part,) for part in block.children)
+        return replace(block, children=tuple(chain.from_iterable(inside)))
     runs = [list(run) for _, run in groupby(block.children, lambda part: _content(part, nodes))]
     children: list[Part] = []
     for example, *rest in runs:
@@ -99,7 +109,11 @@ def _simplified(block: Part, nodes: Sequence[PlanNode]) -> Part:
         if len(rest) > 1 or stands_for_all:
             indices = range(rest[0].indices.start, rest[-1].indices.stop)
             inner = rest if len(rest) > 1 else rest[0].children
-            rest = [Part("repeats", indices, f"{len(rest):,} more", children=tuple(inner))]
+            rest = [
+                Part(
+                    "repeats", indices, f"{len(rest):,} more", "of the same", children=tuple(inner)
+                )
+            ]
         children += rest
     return replace(block, children=tuple(children))
 

@@ -23,7 +23,7 @@ _MAX_PITCH, _MIN_PITCH, _LANES_WIDTH = 34, 6, 240
 _COLUMN_GAP = 18
 _NUMBER_WIDTH, _BAR_WIDTH = 48, 44
 # Widths of a character in the style sheet's monospace and in its bold proportional type.
-_MONO, _BOLD = 6.7, 7.2
+_MONO, _BOLD = 6.7, 7.6
 _MAX_TITLE, _MAX_DETAIL, _MAX_NAME, _MAX_SHAPES = 24, 52, 18, 40
 _NOT_IN_XML = re.compile("[^\t\n\x20-\x7e\xa0-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
@@ -43,7 +43,7 @@ class Painter:
         titles = max(
             _cells(_clipped(row.title, _MAX_TITLE)) for row in rows if row.kind != "heading"
         )
-        self._box_width = round(max(titles, 8) * _BOLD) + 26
+        self._box_width = round(max(titles, 8) * _BOLD) + 28
         details = max(self._detail_x(row) + _width(row.detail, _MAX_DETAIL) for row in rows)
         self._name_x = details + _COLUMN_GAP
         names = max(_width(row.name, _MAX_NAME) for row in rows)
@@ -64,7 +64,7 @@ class Painter:
         room = int((self.width - 2 * MARGIN) / 6.1)
         columns = [("name", self._name_x)] if self._shape_x > self._name_x else []
         columns += [("output", self._shape_x)]
-        columns += zip(("parameters", "FLOPs"), (x - 36 for x in self._cost_xs), strict=True)
+        costs = zip(("params", "FLOPs"), self._cost_xs, strict=True)
         return "".join(
             [
                 _text("title", MARGIN, 32, _clipped(title, room // 2)),
@@ -72,6 +72,7 @@ class Painter:
                 _text("summary", MARGIN, 52, _clipped(summary, room)),
                 "</g>",
                 *(_text("column", x, TITLE_HEIGHT - 4, name) for name, x in columns),
+                *(_text("column right", x, TITLE_HEIGHT - 4, name) for name, x in costs),
             ]
         )
 
@@ -86,7 +87,6 @@ class Painter:
             _rectangle("band", MARGIN - 4, baseline - 15, self.width - 2 * MARGIN + 8, BOX_HEIGHT),
             *self._wires(row),
             *self._box(row, baseline),
-            _text("detail", self._detail_x(row), baseline, _clipped(row.detail, _MAX_DETAIL)),
             _text("name", self._name_x, baseline, _clipped(row.name, _MAX_NAME)),
             _text("shape", self._shape_x, baseline, _shapes(row)),
             *self._costs(row, baseline),
@@ -103,7 +103,7 @@ class Painter:
         inset = min(_LANE_INSET, self._pitch - 2)
         if row.kind == "heading":
             left = self._lane_x(max(wiring.box_lane - 1, 0)) + 12
-            return left, round(_cells(_clipped(row.title, _MAX_TITLE)) * _BOLD) + 10
+            return left, round(_cells(_clipped(row.title, _MAX_TITLE)) * _BOLD) + 14
         needed = (wiring.ports - 1) * self._pitch + 2 * inset
         return self._lane_x(wiring.box_lane) - inset, max(self._box_width, needed)
 
@@ -128,25 +128,28 @@ class Painter:
 
     def _box(self, row: Row, baseline: int) -> Iterator[str]:
         left, width = self._box_span(row)
-        title = _clipped(row.title, _MAX_TITLE)
+        title, detail = _clipped(row.title, _MAX_TITLE), _clipped(row.detail, _MAX_DETAIL)
         if row.kind == "heading":
             yield f'<path class="sign" d="M{left} {baseline - 6.5}h7l-3.5 5z"/>'
-            yield _text("label", left + 12, baseline, title)
+            yield f'<text x="{left + 12}" y="{baseline}">'
+            yield f'<tspan class="word">{escaped(title)}</tspan>'
+            yield f'<tspan class="detail" dx="7">{escaped(detail)}</tspan></text>'
             return
         top, height = baseline - 14.5, BOX_HEIGHT - 1
-        yield f'<g class="box {escaped(row.category)}">'
+        yield f'<g class="box" data-kind="{escaped(row.category)}">'
         if row.kind == "folded":
             yield _rectangle("", left + 4, top + 2, width, height - 4, 4)
         yield _rectangle("", left, top, width, height, height / 2 if row.kind == "port" else 4)
         if row.kind == "folded":
             yield f'<path class="sign" d="M{left + width - 11} {baseline - 7.5}v7l5 -3.5z"/>'
-        yield _text("label", left + 9, baseline, title) + "</g>"
+        yield _text("word", left + 9, baseline, title) + "</g>"
+        yield _text("detail", self._detail_x(row), baseline, detail)
 
     def _costs(self, row: Row, baseline: int) -> Iterator[str]:
         columns = zip(Cost._fields, row.cost, self._scale, self._cost_xs, strict=True)
         for name, count, full, x in columns:
             if count:
-                yield _text("count", x, baseline, abbreviated(count))
+                yield _text("count right", x, baseline, abbreviated(count))
             if count and row.kind != "heading":
                 length = round(max(1.0, (_BAR_WIDTH - 6) * count / full), 1)
                 yield _rectangle(name, x + 6, baseline - 8, length, 8, 1)

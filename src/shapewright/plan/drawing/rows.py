@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 from shapewright.diagnostics import counted
-from shapewright.plan.drawing.captions import Captions, Cost, local_name, source_line
+from shapewright.plan.drawing.captions import Captions, Cost, source_line
 from shapewright.plan.drawing.lanes import Lanes, Live, Wiring
 from shapewright.plan.drawing.outline import Part, outline
 from shapewright.plan.graph import Ref
@@ -141,7 +141,7 @@ class _Builder:
             wiring,
             node.operator.alias,
             captions.arguments(node),
-            local_name(node),
+            captions.name(node),
             tuple(captions.shape(Ref(node.id, port)) for port in node.outputs),
             captions.cost(range(index, index + 1)),
             node.operator.category,
@@ -155,37 +155,25 @@ class _Builder:
         costliest = max(
             part.indices, key=lambda index: captions.cost(range(index, index + 1))[::-1]
         )
+        rows = (child if isinstance(child, Row) else child.folded for child in children)
+        contents = ", ".join(dict.fromkeys(row.title for row in rows))
         size = f"{counted(len(part.indices), 'node')}, {captions.exact_cost(part.indices)}"
         folded = Row(
             "folded",
             wiring,
             part.title,
-            _detail(part, children),
+            part.detail or (contents if part.span is None else ""),
             part.name,
             tuple(map(captions.shape, self.lanes.results(part.indices))),
             captions.cost(part.indices),
             nodes[costliest].operator.category,
             (size, *source_line(part.span)),
         )
-        detail = folded.detail if part.span else ""
         heading = replace(
-            folded, kind="heading", wiring=above, detail=detail, shapes=(), category=""
+            folded, kind="heading", wiring=above, detail=part.detail, shapes=(), category=""
         )
         footing = Row("footing", Wiring.straight(self.live))
         structure = tuple(nodes[index].op for index in part.indices)
         return Block(
             folded, heading, footing, children, None if part.kind == "repeats" else structure
         )
-
-
-def _detail(part: Part, children: Sequence[Entry]) -> str:
-    """What a block's source says after its title, or else what it holds."""
-    if part.kind == "repeats":
-        return "of the same"
-    if part.span is None:
-        rows = (child if isinstance(child, Row) else child.folded for child in children)
-        return ", ".join(dict.fromkeys(row.title for row in rows))
-    text = " ".join(part.span.text.split())
-    if part.kind == "loop":
-        return text.removeprefix("for").strip()
-    return text.partition("(")[2].removesuffix(")").strip()

@@ -45,6 +45,7 @@ class Pattern(NamedTuple):
 
 class Port(NamedTuple):
     """An input or output. `dtype` is `compute` (the plan's), `any`, or the name of a dtype.
+    An output's may also be the name of the input whose dtype it has.
 
     A variadic port (`x*`) stands for `x0`, `x1` and so on. An optional one (`mask?`) may be absent.
     """
@@ -69,6 +70,10 @@ def parse_ports(text: str) -> tuple[tuple[Port, ...], tuple[Port, ...]]:
         raise _malformed(text, "two ports have one name")
     if any(port.variadic for side in (inputs, outputs) if len(side) > 1 for port in side):
         raise _malformed(text, "a variadic port must be alone on its side")
+    for side, others in (inputs, ()), (outputs, names[: len(inputs)]):
+        for port in side:
+            if port.dtype not in ("compute", "any", *DTYPES, *others):
+                raise _malformed(text, f"{port.dtype} is not a dtype")
     return inputs, outputs
 
 
@@ -79,8 +84,6 @@ def _parse_side(side: str, text: str) -> tuple[Port, ...]:
         if not found:
             raise _malformed(text, f"{side[position:].strip()!r} is not a port")
         name, mark, axes, dtype = found.groups()
-        if dtype not in (None, "compute", "any", *DTYPES):
-            raise _malformed(text, f"{dtype} is not a dtype")
         pattern = None if axes is None else _parse_pattern(axes, text)
         ports.append(Port(name, pattern, dtype or "compute", mark == "*", mark == "?"))
         position = found.end()

@@ -19,10 +19,8 @@ class Provider:
     shape_fn: Callable[..., Any] | None = None
 
     def __post_init__(self) -> None:
-        functions = {
-            "build": self.build,
-            **{f"the readout {n}": f for n, f in self.readouts.items()},
-        }
+        functions = {f"the readout {name}": each for name, each in self.readouts.items()}
+        functions["build"] = self.build
         if self.shape_fn is not None:
             functions["shape_fn"] = self.shape_fn
         for what, function in functions.items():

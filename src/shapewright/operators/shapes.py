@@ -192,7 +192,7 @@ class Shapes:
             self.problem.constants.append(Claim(self, what, size, "==", size))
 
     def peek(self, size: Size) -> Size | None:
-        """The size, if it is solved by now: an integer, or an expression in the network's symbols."""
+        """The size, if it is solved by now: an integer, or an expression in run-time symbols."""
         size = self.system.resolve(size)
         return None if self.system.unknowns_in(size) else size
 

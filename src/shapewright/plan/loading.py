@@ -145,6 +145,8 @@ def _node(name: str, entry: Entry, registry: Registry) -> Node:
     )
     if list(call.outputs) != _field(entry, "outputs", list):
         raise _inconsistent(f"the outputs of {operator.alias} are {list(call.outputs)}")
+    origins = _field(entry, "provenance", dict, {})
+    call = call._replace(given={key: str(origins.get(key, call.given[key])) for key in call.given})
     trainability = _field(entry, "trainability", dict, {})
     return Node(
         name,
@@ -173,10 +175,8 @@ def _restored(plan: Plan, node: PlanNode, entry: Entry) -> PlanNode:
             why = f"{port} is {format_shape(solved)}, not {format_shape(stored)}"
             raise _inconsistent(why, node.id)
     source = _field(entry, "source", dict, {})
-    origins = _field(entry, "provenance", dict, {})
     return replace(
         node,
-        call=node.call._replace(given={name: str(origin) for name, origin in origins.items()}),
         binding=_binding(entry),
         position={key: source[key] for key in ("line", "column", "iterations") if key in source},
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from shapewright.diagnostics import Note, ShapewrightError, Span
@@ -25,12 +25,21 @@ class Statement(NamedTuple):
     shape: Stated
     span: Span | None
 
+    def label(self, axis: int) -> str:
+        return f"axis {axis} of {self.name}"
+
 
 class Network:
     """A graph's tensors and rules, as far as they are solved."""
 
     def __init__(
-        self, graph: Graph, overrides: Mapping[str, Overrides], registry: Registry, *, explain: bool
+        self,
+        graph: Graph,
+        overrides: Mapping[str, Overrides],
+        registry: Registry,
+        *,
+        explain: bool,
+        unknowns: Sequence[Symbol] = (),
     ) -> None:
         self.graph = graph
         self.overrides = overrides
@@ -42,10 +51,10 @@ class Network:
         self.tied: set[str] = set()  # The nodes whose ties have nothing more to say.
         self.faults: list[ShapewrightError] = []
         self.statements = _statements(graph)
-        self.input_symbols = _symbols(self.statements, "input")
+        self.input_symbols = [s for s in _symbols(self.statements, "input") if s not in unknowns]
         self._contract_symbols = {*self.input_symbols, *_symbols(self.statements, "output")}
-        self._contract_symbols -= graph.measures.keys()
-        for symbol in [*graph.measures, *_symbols(self.statements, "annotation")]:
+        self._contract_symbols -= {*graph.measures, *unknowns}
+        for symbol in [*unknowns, *graph.measures, *_symbols(self.statements, "annotation")]:
             self.name_unknown(symbol)
         for name, each in graph.inputs.items():
             self.dtypes[Ref(None, name)] = each.dtype or graph.dtype
@@ -103,7 +112,8 @@ class Network:
     def name_unknown(self, symbol: Symbol) -> None:
         """Let a symbol stand for an unknown, unless the inputs or outputs have it."""
         if symbol not in self._contract_symbols and symbol not in self.problem.named:
-            self.problem.named[symbol] = self.system.unknown(symbol.name.partition("#")[0])
+            label = symbol.name.partition("#")[0]
+            self.problem.named[symbol] = self.system.unknown(label, symbol.low, symbol.high)
 
     def measure(self, symbol: Symbol, measure: Measure) -> None:
         """Let a symbol stand for one extent of a tensor."""
@@ -115,7 +125,7 @@ class Network:
         system, slot = self.system, self.slot(statement.ref)
         axes: list[Size] = []
         for k, extent in enumerate(statement.shape):
-            what = f"axis {k} of {statement.name}"
+            what = statement.label(k)
             if extent is None:
                 axes.append(system.unknown(what))
             else:
@@ -129,7 +139,7 @@ class Network:
             slot.refute_rank(system, Claim(statement, what, len(slot.axes), "==", len(axes)))
         else:
             for k, (old, new) in enumerate(zip(slot.axes, axes, strict=True)):
-                system.require(Claim(statement, f"axis {k} of {statement.name}", old, "==", new))
+                system.require(Claim(statement, statement.label(k), old, "==", new))
 
     def _measure(self, symbol: Symbol, measure: Measure) -> None:
         slot = self.slot(measure.ref)
@@ -160,7 +170,8 @@ class Network:
             dtype = operator.port(name).dtype
             if operator.output_dtype is not None:
                 dtype = operator.output_dtype(Args(**call.args))
-            dtypes[name] = self.dtypes[ref] = compute if dtype in ("compute", "any") else dtype
+            dtype = compute if dtype in ("compute", "any") else dtypes.get(dtype, dtype)
+            dtypes[name] = self.dtypes[ref] = dtype
         view = self.views[node.id] = Shapes(self.problem, call, slots, dtypes, node)
         constrain(view)
         self.system.propagate()
@@ -168,7 +179,7 @@ class Network:
     def _wrong_dtype(self, node: Node, port: str, wanted: str) -> ShapewrightError:
         ref = node.inputs[port]
         name, needed = self.name(ref), self.graph.dtype if wanted == "compute" else wanted
-        fix = f'convert it with cast("{wanted}")'
+        alias, fix = node.call.operator.alias, f'convert it with cast("{wanted}")'
         if ref.node is None:
             fix = f'declare the input as {needed}, with input_dtype="{needed}"; or {fix}'
         origin = (
@@ -176,7 +187,7 @@ class Network:
         )
         return ShapewrightError(
             "E_DTYPE",
-            f"{node.call.operator.alias} needs {needed} for {port}, but {name} is {self.dtypes[ref]}",
+            f"{alias} needs {needed} for {port}, but {name} is {self.dtypes[ref]}",
             span=node.span,
             notes=[Note(f"this is {self.dtypes[ref]}", origin)] if origin else (),
             fix=fix,

@@ -143,6 +143,7 @@ class PlanNode:
         def origin(name: str) -> str:
             written = call.args[name]
             solved = written is ... or (isinstance(written, tuple) and ... in written)
+            solved = solved or (name not in call.given and written != self.arguments[name])
             return INFERRED if solved else call.given.get(name, DEFAULT)
 
         return MappingProxyType({name: origin(name) for name in self.args})

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from typing import TypeAlias
+
 from shapewright.operators import Shapes
 from shapewright.plan.graph import Measure
 from shapewright.plan.network import Statement
 from shapewright.plan.nodes import format_shape
 from shapewright.plan.symbols import Origin
 
+# None stands for the requirements of a saved plan.
+Site: TypeAlias = Shapes | Statement | Measure | None
 
-def origin_of(site: Shapes | Statement | Measure | None) -> Origin:
+
+def origin_of(site: Site) -> Origin:
     """The name that messages use for a site, its node and its place in the source."""
     if site is None:
         return Origin("the saved plan", None, None)

@@ -33,11 +33,10 @@ def solve(graph: Graph, *, registry: Registry | None = None, limits: Any = None)
         return plan
 
     # Reasons cost time, so they are kept only when solving again to explain a failure.
-    from shapewright.plan.explanation import explain
+    from shapewright.plan.explanation import Laboratory, explain
 
-    raise combine(
-        [*faults, *explain(graph, overrides, registry, limits, only_conflicts=bool(faults))]
-    )
+    laboratory = Laboratory(graph, overrides, registry, limits)
+    raise combine([*faults, *explain(laboratory, only_conflicts=bool(faults))])
 
 
 def try_solving(

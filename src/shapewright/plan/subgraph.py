@@ -28,10 +28,7 @@ def as_operator(plan: Plan, alias: str) -> Operator:
         raise ShapewrightError("E_REGISTRY", message)
 
     def side(ports: Mapping[str, PlanPort]) -> str:
-        dtypes = {
-            name: "compute" if p.dtype == plan.dtype else p.dtype for name, p in ports.items()
-        }
-        return ", ".join(f"{name}:{dtype}" for name, dtype in dtypes.items())
+        return ", ".join(n if p.dtype == plan.dtype else f"{n}:{p.dtype}" for n, p in ports.items())
 
     shapes = (f"{name} is {format_shape(port.sizes)}" for name, port in _ports(plan).items())
     return Operator(

@@ -4,7 +4,7 @@
 simplifies the conditions on the sizes that stay variable.
 """
 
-from shapewright.solver.deduction import deduce, solutions_for
+from shapewright.solver.deduction import deduce, next_value
 from shapewright.solver.equations import isolate
 from shapewright.solver.facts import (
     Claim,
@@ -46,8 +46,8 @@ __all__ = [
     "describe",
     "history",
     "isolate",
+    "next_value",
     "parse_condition",
     "search",
-    "solutions_for",
     "traceable",
 ]

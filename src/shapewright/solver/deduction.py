@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 
-from shapewright.dims import Size, Symbol, substitute, symbols_of
+from shapewright.dims import Size, Symbol, bounds, substitute, symbols_of
 from shapewright.solver.equations import eliminate
 from shapewright.solver.facts import Claim, Condition, Unknown
 from shapewright.solver.ranges import tighten
@@ -30,12 +31,28 @@ def deduce(system: System) -> None:
                 system.propagate()
 
 
-def solutions_for(system: System, unknown: Unknown, count: int) -> list[dict[Unknown, int]]:
-    """A few values for an unbound unknown, each with values for those that it is coupled to."""
-    conditions = _conditions(_connected(system, [unknown]))
-    symbol = unknown.symbol
-    found = search(_instances(system, conditions), count, {symbol: (symbol.low, symbol.high)}).found
-    return [{system.unknowns[symbol]: value for symbol, value in each.items()} for each in found]
+def next_value(system: System, size: Size, start: int, direction: int) -> int | None:
+    """The first constant that `size` could be, going up (1) or down (-1) from `start`.
+
+    None if there is none, or if the search for one gave up.
+    """
+    size = system.resolve(size)
+    if _has_parameters(system, size):
+        return None
+    conditions = _instances(system, _conditions(_connected(system, system.unknowns_in(size))))
+    distance = (size - start) * direction
+
+    def within(most: float) -> int | None:
+        for found in search([*conditions, Condition(distance, 0, most)], 1).found:
+            return bounds(substitute(distance, found))[0]
+        return None
+
+    least, best = 0, within(math.inf)
+    while best is not None and least < best:
+        middle = (least + best) // 2
+        nearer = within(middle)
+        least, best = (middle + 1, best) if nearer is None else (least, nearer)
+    return None if best is None else start + best * direction
 
 
 def _connected(system: System, unknowns: list[Unknown]) -> list[Task]:

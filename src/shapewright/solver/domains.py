@@ -34,7 +34,7 @@ class UnsatisfiableError(Exception):
 
 
 class Domain(NamedTuple):
-    """A symbol's values: `low`, `low + modulus` and so on up to `high`, and the reasons for that."""
+    """A symbol's values: `low`, `low + modulus` and so on up to `high`, with the reasons."""
 
     symbol: Symbol
     low: int

@@ -22,6 +22,15 @@ class Claim(NamedTuple):
     right: Size
     code: str = "E_CONSTRAINT"
 
+    @property
+    def demand(self) -> str:
+        """The words that go before the right side, as in "must be at least 3"."""
+        return {"==": "", ">=": "at least ", "<=": "at most "}.get(self.relation, "a multiple of ")
+
+    @property
+    def concerns_rank(self) -> bool:
+        return self.what.startswith("the rank")
+
 
 class Condition(NamedTuple):
     """`low <= size <= high`, which follows from `claims`. Either end may be infinite."""

@@ -117,7 +117,7 @@ class Requirements:
 
 
 def analyse(conditions: Iterable[Condition], symbols: Sequence[Symbol]) -> Requirements:
-    """Simplify conditions on parameters. Other symbols are expressed by `symbols` if they can be."""
+    """Simplify conditions on parameters. Others are expressed by `symbols` if they can be."""
     distinct: dict[object, Condition] = {}
     for condition in conditions:
         distinct.setdefault(condition[:3], condition)

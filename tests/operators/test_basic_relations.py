@@ -34,6 +34,7 @@ def test_the_input_is_solved_from_the_output(source, output, hidden):
         ("a, b = split()\nrelu(b)", (7,), (3,), "size", 4),
         ("slice(1, start=...)", (7,), (3,), "start", 4),
         ("slice(1, 2, ...)", (7,), (3,), "stop", 5),
+        ("slice(1, step=...)", (9,), (5,), "step", 2),
         ("crop(..., 1)", (7,), (3,), "amounts", (3, 1)),
         ("circular_pad(1, ...)", (7,), (10,), "padding", (1, 2)),
         ("constant()", (7,), (2, 3, 4, 5), "shape", (2, 3, 4, 5)),
@@ -91,7 +92,7 @@ def test_requirements(source, requirement):
     [
         ("log_softmax(0)", (4,), "E_ARGUMENT", "batch axis"),
         ("l2_norm(-3)", (4,), "E_ARGUMENT", "not an axis"),
-        ("prelu(3)", (4,), "E_CONSTRAINT", "num_parameters"),
+        ("prelu(3)", (4,), "E_CONSTRAINT", "channels to be 3"),
         ("snake(3)", (4, 5), "E_CONSTRAINT", "channels"),
         ("dy_tanh(3)", (4,), "E_CONSTRAINT", "3"),
         ("constant(1, 2, 3, 4)", (4,), "E_ARGUMENT", "at most 3"),

@@ -62,6 +62,16 @@ def test_values(source, shape, reference):
     assert_matches(lambda _, x: reference(x), source, shape, sizes=sizes)
 
 
+@pytest.mark.parametrize("dtype", ["int64", "int32", "bool"])
+def test_ids_and_masks_keep_their_dtype(dtype):
+    source = "circular_pad(crop(x[:, -1, 1::2], 0, 1), 1, 0)"
+    plan = plan_of(source, ("B", "T", 7), input_dtype=dtype)
+    x = (np.arange(28).reshape(2, 2, 7) % 3).astype(dtype)
+    for backend in backends.BACKENDS:
+        actual = backends.run(backend, plan, {}, x)["output"]
+        np.testing.assert_array_equal(actual, x[:, -1, [3, 1, 3]], strict=True)
+
+
 def test_slices_of_a_fixed_axis_are_pythons():
     x, ends = np.arange(4, dtype=np.float32)[None], ("", -6, -4, -1, 0, 1, 4, 6)
     for start, stop, step in itertools.product(ends, ends, (1, 3)):

@@ -7,7 +7,7 @@ from shapewright.tensor import Tensor
 
 def _relation(s: Shapes) -> None:
     if s.call.args["num_parameters"] is ... or s.args.num_parameters > 1:
-        s.infer("num_parameters", s["C"])
+        s.equal(s["C"], s["num_parameters"], "the number of channels")
 
 
 @declare(

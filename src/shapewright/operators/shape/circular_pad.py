@@ -18,7 +18,7 @@ def _relation(s: Shapes) -> None:
 @declare(
     "circular_pad",
     category="shape",
-    shape="x -> out",
+    shape="x:any -> out:x",
     shape_text="Each padded axis grows by the sum of its pair. No amount exceeds the extent.",
     args={
         "padding": Arg(

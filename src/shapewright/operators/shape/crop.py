@@ -16,7 +16,7 @@ def _relation(s: Shapes) -> None:
 @declare(
     "crop",
     category="shape",
-    shape="x -> out",
+    shape="x:any -> out:x",
     shape_text="Each cropped axis shrinks by the sum of its pair, and keeps at least one cell.",
     args={
         "amounts": Arg(

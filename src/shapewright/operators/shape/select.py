@@ -17,7 +17,7 @@ def _relation(s: Shapes) -> None:
 @declare(
     "select",
     category="shape",
-    shape="x -> out",
+    shape="x:any -> out:x",
     shape_text="`dim` is removed, and `index` lies within it. At least two axes must remain.",
     args={
         "dim": Arg(int, help="The axis; -1 is the last. Not the batch."),

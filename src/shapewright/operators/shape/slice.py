@@ -2,7 +2,7 @@
 
 from shapewright.dims import Size
 from shapewright.operators import Arg, Args, Example, Shapes, declare
-from shapewright.operators.rules import axis_index
+from shapewright.operators.rules import axis_index, window
 from shapewright.operators.shape._axes import replaced
 from shapewright.operators.shape._positions import from_front, is_from_end, position_argument
 from shapewright.tensor import Tensor
@@ -31,8 +31,8 @@ def _relation(s: Shapes) -> None:
         first, last = _range(start, extent if isinstance(stop, str) else stop, extent)
         s.at_least(first, 0, "the start of the slice")
         s.at_least(extent, last, f"axis {axis}, in which the slice ends,")
-        s.at_least(last - first, 1, "the length of the slice")
-        s.equal(out[axis], (last - first - 1) // s.args.step + 1, "the length of the slice")
+        count = window(s, last - first, "distance from start to stop", kernel=1, stride=s["step"])
+        s.equal(count, out[axis], "the length of the slice")
 
     if is_from_end(start) or not (isinstance(stop, str) or is_from_end(stop)):
         # Whether the range is cut back depends on the extent, so that is worth waiting for.
@@ -45,7 +45,7 @@ def _relation(s: Shapes) -> None:
 @declare(
     "slice",
     category="shape",
-    shape="x -> out",
+    shape="x:any -> out:x",
     shape_text="`dim` keeps `ceil((stop - start) / step)` entries, and at least one. "
     "A range that overhangs a fixed extent is cut back to it, as in Python. An extent that "
     "varies at run time, or is solved from the slice, must hold the whole range.",

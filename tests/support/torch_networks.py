@@ -21,7 +21,7 @@ NETWORKS = {
     "transformer": (
         """
         h = embedding(11, 8, name="tokens")
-        h = add(h, attention(rms_norm(h), 2, causal=True))
+        h = add(h, attention(rms_norm(h), 2, causal=True, kv_heads=1))
         transformer_block(2)
         layer_norm()
         linear(bias=False, name="head", tie={"weight": "tokens.weight"})

@@ -85,3 +85,8 @@ def test_either_key_of_a_tied_tensor_is_enough(absent):
     state = built("transformer", initialization_seed=1).state_dict()
     load_weights(module := built("transformer"), {k: t for k, t in state.items() if k != absent})
     assert_holds(module, state)
+
+
+def test_weights_as_an_option_of_the_build():
+    state = with_keys("nodes.n_fc", "nodes.n_n1")
+    assert_holds(fresh(weights=state), state)

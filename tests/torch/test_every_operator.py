@@ -3,6 +3,7 @@
 import functools
 import pickle
 
+import onnxruntime
 import pytest
 import torch
 from torch.testing import assert_close
@@ -110,3 +111,14 @@ def test_compiling_to_one_graph(name):
     module, inputs, expected = case(name)
     torch.compiler.reset()
     assert_close(torch.compile(module, fullgraph=True, backend="eager")(*inputs), expected)
+
+
+@each_example
+@pytest.mark.filterwarnings("ignore")  # The exporter is deprecated, and warns of each traced size.
+def test_the_older_onnx_exporter(name, tmp_path):
+    (module, inputs, expected), path = case(name), tmp_path / "model.onnx"
+    arrays = {f"input{k}": x.numpy() for k, x in enumerate(inputs)}
+    torch.onnx.export(module, tuple(inputs), path, input_names=list(arrays), dynamo=False)
+    session = onnxruntime.InferenceSession(path)
+    results = session.run(None, {each.name: arrays[each.name] for each in session.get_inputs()})
+    assert_close(list(map(torch.from_numpy, results)), tensors(expected), rtol=1e-4, atol=1e-4)

@@ -11,10 +11,29 @@ from shapewright.tensor import DTYPES, Init, State
 if TYPE_CHECKING:
     from torch import nn
 
-    from shapewright.operators import Registry
+    from shapewright.operators import Operator, Registry
     from shapewright.plan.nodes import PlanNode
+    from shapewright.plan.plan import Plan
 
 _BY_THE_MODULE = Init("module")
+
+
+def torch_only(operator: Operator) -> ShapewrightError:
+    """The error for asking anything but PyTorch to run such an operator."""
+    return ShapewrightError(
+        "E_UNSUPPORTED",
+        f"only PyTorch can run {operator.alias}",
+        fix="build the network with shapewright.torch. For native code, start from a "
+        "definition in shapewright.zoo and load its checkpoint with compile(weights=...), "
+        "or declare the operator with a forward",
+    )
+
+
+def require_forward(plan: Plan) -> None:
+    """Refuse a plan that has such a node."""
+    for node in plan.nodes:
+        if node.operator.forward is None:
+            raise torch_only(node.operator).at(node.span, node.id)
 
 
 def make_module(node: PlanNode, registry: Registry) -> nn.Module:

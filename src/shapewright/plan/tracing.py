@@ -8,6 +8,7 @@ from typing import Any
 from shapewright.diagnostics import ShapewrightError
 from shapewright.ir.nodes import DType
 from shapewright.operators import Args, Operator
+from shapewright.plan.foreign import torch_only
 from shapewright.plan.nodes import PlanNode, Sizes, format_shape
 from shapewright.solver import Requirements
 from shapewright.tensor import DTYPES, Tensor, Trace, placeholder, trace
@@ -61,13 +62,7 @@ def run_forward(
 ) -> Sequence[Tensor]:
     """Call `forward` with the arguments, then a tensor for each port, or None if it is unused."""
     if operator.forward is None:
-        raise ShapewrightError(
-            "E_UNSUPPORTED",
-            f"only PyTorch can run {operator.alias}",
-            fix="build the network with shapewright.torch. For native code, start from a "
-            "definition in shapewright.zoo and load its checkpoint with compile(weights=...), "
-            "or declare the operator with a forward",
-        )
+        raise torch_only(operator)
     ports = list(inputs) if operator.variadic else [port.name for port in operator.inputs]
     result = operator.forward(Args(**arguments), *map(inputs.get, ports))
     return result if isinstance(result, Sequence) else (result,)

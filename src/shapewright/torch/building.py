@@ -22,11 +22,12 @@ from shapewright.torch.generated import generated_class
 from shapewright.torch.modules import GraphModule, Network
 from shapewright.torch.policies import recomputed_nodes, scale_residual_branches
 from shapewright.torch.supplied import supplied_module
+from shapewright.weights import load_into
 
 Built = TypeVar("Built", bound=GraphModule)
 Device = str | int | torch.device
 
-_BUILD_OPTIONS = ("device", "initialization_seed", "checkpoint", "init_policy")
+_BUILD_OPTIONS = ("device", "initialization_seed", "checkpoint", "init_policy", "weights")
 
 
 def network(source: str, **options: Any) -> Network:
@@ -51,10 +52,11 @@ def build(
     initialization_seed: int | None = None,
     checkpoint: bool | Collection[str] = False,
     init_policy: str = "default",
+    weights: Any = None,
     registry: Registry | None = None,
     limits: Any = None,
 ) -> GraphModule:
-    """The module of `plan`, with fresh parameters.
+    """The module of `plan`, with fresh parameters or else `weights`, as `compile` takes them.
 
     A seed gives the same values on every device, and leaves the global generator alone.
     `checkpoint` names nodes to recompute in the backward pass; True picks the sequence mixers.
@@ -68,7 +70,7 @@ def build(
     _check_registry(plan, registry)
     if limits is not None:
         plan = replace(plan, limits=Limits.of(limits)).within_limits()
-    return _build(GraphModule, plan, device, initialization_seed, checkpoint, init_policy)
+    return _build(GraphModule, plan, device, initialization_seed, checkpoint, init_policy, weights)
 
 
 def parameter_counts(plan: Plan, *, registry: Registry | None = None) -> dict[str, int]:
@@ -101,6 +103,7 @@ def _build(
     initialization_seed: int | None = None,
     checkpoint: bool | Collection[str] = False,
     init_policy: str = "default",
+    weights: Any = None,
 ) -> Built:
     target, seed = _read_device(device), _read_seed(initialization_seed)
     if init_policy not in ("default", "depth_scaled"):
@@ -133,7 +136,7 @@ def _build(
         "state_bytes": sum(tensor.nbytes for tensor in state),
     }
     module.adopt(plan, receipt, recomputed)
-    return module
+    return module if weights is None else load_into(module, weights)
 
 
 def _read_device(device: Device) -> torch.device:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -19,6 +20,8 @@ from shapewright.weights.files import BFLOAT16
 from shapewright.weights.matching import match
 
 KeyMap = Mapping[str, str] | Callable[[str], str | None]
+
+_WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+")
 
 
 class CheckpointError(ShapewrightError, RuntimeError):
@@ -87,7 +90,8 @@ def _renamed(
     origins: dict[str, str] = {}
     for stored in arrays:
         if (name := _mapped(stored, key_map)) is not None:
-            spellings = (name, f"nodes.n_{name}", f"nodes.{name}")
+            bare = _WRAPPERS.sub("", name)
+            spellings = (name, bare, f"nodes.n_{name}", f"nodes.{name}", f"nodes.n_{bare}")
             key = next((each for each in spellings if each in state), name)
             if origins.setdefault(key, stored) != stored:
                 raise CheckpointError("E_WEIGHTS", f"{origins[key]} and {stored} both become {key}")

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import hashlib
 import linecache
+import sys
 import weakref
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 from torch import nn
 
-from shapewright.torch import exporting, modules
+from shapewright.tensor.torch_source.classes import FX_LEAF
+from shapewright.torch import modules
 
 _classes: weakref.WeakValueDictionary[tuple[str, str], type[nn.Module]] = (
     weakref.WeakValueDictionary()
@@ -21,11 +24,15 @@ def generated_class(source: str, name: str) -> type[nn.Module]:
     """The class `name` that `source` defines. It may extend `modules.Network` or its base."""
     if found := _classes.get((source, name)):
         return found
-    exporting.register_missing_ops()
-    filename = f"<shapewright {hashlib.sha256(source.encode()).hexdigest()[:12]}>"
+    digest = hashlib.sha256(source.encode()).hexdigest()[:16]
+    filename = f"<shapewright {digest}>"
     # Tracebacks, debuggers and TorchScript read the lines from here.
     linecache.cache[filename] = len(source), None, source.splitlines(keepends=True), filename
-    namespace: dict[str, Any] = {"modules": modules}
+    namespace: dict[str, Any] = {}
+    if FX_LEAF in source:  # fx finds such functions by their module, and keeps them for good.
+        home = f"_shapewright_{digest}"
+        namespace = vars(sys.modules.setdefault(home, ModuleType(home)))
+    namespace["modules"] = modules
     exec(compile(source, filename, "exec"), namespace)
     for key, value in namespace.items():
         if isinstance(value, type) and issubclass(value, nn.Module):

@@ -13,6 +13,7 @@ from torch import nn
 
 from shapewright.plan import Plan
 from shapewright.torch.cache import continue_sequence
+from shapewright.torch.exporting import exportable
 from shapewright.torch.inputs import check_inputs, order_inputs
 from shapewright.torch.policies import undecayed_keys
 
@@ -59,13 +60,17 @@ class GraphModule(nn.Module):
         return result
 
     def _checked_call(self, *inputs: Any) -> Any:
-        if not (torch.compiler.is_compiling() or torch.jit.is_tracing()):  # type: ignore[attr-defined]
-            signature = [
-                (x.shape, x.dtype, x.device) if type(x) is torch.Tensor else None for x in inputs
-            ]
-            if signature != self._last_checked:
-                lasts = check_inputs(self, self.plan, self._compute_dtype, inputs)
-                self._last_checked = signature if lasts else None
+        if torch.compiler.is_compiling():
+            return super().__call__(*inputs)
+        if torch.jit.is_tracing():  # type: ignore[attr-defined]
+            with exportable():
+                return super().__call__(*inputs)
+        signature = [
+            (x.shape, x.dtype, x.device) if type(x) is torch.Tensor else None for x in inputs
+        ]
+        if signature != self._last_checked:
+            lasts = check_inputs(self, self.plan, self._compute_dtype, inputs)
+            self._last_checked = signature if lasts else None
         return super().__call__(*inputs)
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:

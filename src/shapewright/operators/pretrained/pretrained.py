@@ -10,6 +10,7 @@ from shapewright.diagnostics import counted
 from shapewright.dims import Expr, Size
 from shapewright.operators import Arg, Args, Example, Operator, Registry, Shapes
 from shapewright.operators.pretrained._sources import Source, extra, failure, locate, reported
+from shapewright.solver import BlockedError
 
 if TYPE_CHECKING:
     from shapewright.operators.pretrained._libraries import Library
@@ -51,6 +52,8 @@ def _relate_input(s: Shapes, library: Library) -> None:
         for axis, size, what in zip(s.axes("x", 4)[1:], library.image, names, strict=False):
             if size is not None:
                 s.equal(axis, size, what)
+                if s.peek(axis) not in (None, size):
+                    raise BlockedError  # The solver reports that, and a trace would only fail too.
 
 
 def _declared_shapes(library: Library, args: Args, shape: Sequence[Size]) -> list[list[Size]]:

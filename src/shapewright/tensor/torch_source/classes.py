@@ -18,6 +18,8 @@ from shapewright.tensor.torch_source.literals import TORCH_DTYPES, fresh_name, i
 from shapewright.tensor.torch_source.statements import function_body
 from shapewright.tensor.tracing import CALL, State, StockModule, Trace, TracedModule, join_path
 
+FX_LEAF = "@torch.fx.wrap"
+
 _IMPORTS = "import torch\nimport torch.nn.functional as F\nfrom torch import nn"
 
 _RECOMPUTED = """def recomputed(module, *inputs):
@@ -158,7 +160,7 @@ class _Class:
         return f"{self.member(path)}({{}})", sizes
 
     def include(self, helper: str) -> None:
-        self._source.helpers[f"@torch.fx.wrap\n{dedent(helper).strip()}"] = None
+        self._source.helpers[f"{FX_LEAF}\n{dedent(helper).strip()}"] = None
 
     def body(self) -> str:
         """All of the class statement that follows its name."""

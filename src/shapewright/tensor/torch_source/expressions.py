@@ -45,6 +45,8 @@ def expression(context: Context, node: Node) -> str:
     is_reshaped = node.op in (Op.EXPAND, Op.RESHAPE)
     if context.is_scalar(filler := _unbroadcast(node) if is_reshaped else node):
         shape, value = context.literal(node.shape, node), context.value(filler, node)
+        if node.dtype is DType.BOOL and value in ("True", "False"):  # Tracing refuses a bool fill.
+            value = str(int(value == "True"))
         return f"torch.full({shape}, {value}, {_placement(context, node.dtype)})"
     if node.op in _METHODS:
         return f"{context.tensor(node.operands[0])}.{_METHODS[node.op]}()"

@@ -2,6 +2,7 @@
 
 import torch
 import torch.nn.functional as F  # noqa: N812
+from support.sequence_samples import SEQUENCE_SAMPLES
 
 import shapewright.tensor as st
 from shapewright.ir.composites.normalization import spectral_normalize
@@ -18,6 +19,7 @@ def pointwise(ours, theirs):
 
 
 SAMPLES = {
+    **SEQUENCE_SAMPLES,
     "absolute": pointwise(abs, abs),
     "clamp": pointwise(lambda x: st.clamp(x, low=-1, high=2), lambda x: x.clamp(-1, 2)),
     "convert": pointwise(lambda x: st.convert(x, to="int32"), lambda x: x.int()),

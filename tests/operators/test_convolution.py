@@ -41,6 +41,7 @@ def same_amounts(extents, kernel, stride, dilation):
         (2, (3, 2), {"stride": (2, 1), "padding": (1, 0), "dilation": (1, 3)}),
         (2, 3, {"groups": 4, "padding": 3}),
         (2, 2, {"stride": 2, "groups": 2}),
+        (2, 6, {"stride": 3, "padding": 1, "groups": 2}),
         (3, (2, 3, 1), {"stride": (1, 2, 3), "padding": (0, 1, 0), "groups": 2}),
     ],
 )
@@ -55,6 +56,7 @@ def test_window_options(ours, theirs, axes, kernel, options):
     [
         (3, {"stride": 2, "padding": 1, "output_padding": (1, 0)}),
         (3, {"stride": 3, "padding": 1, "output_padding": 2}),
+        ((6, 4), {"stride": (3, 4), "padding": (2, 1), "output_padding": (0, 3)}),
         (2, {"dilation": 3, "output_padding": 2}),
         (2, {"stride": (3, 4), "dilation": 2, "output_padding": (2, 1)}),
     ],

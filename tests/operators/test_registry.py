@@ -12,9 +12,10 @@ import shapewright as sw
 from shapewright.dims import evaluate
 from shapewright.ir.gradient import gradients
 from shapewright.ir.interpreter import interpret
-from shapewright.ir.passes import bind
+from shapewright.ir.nodes import Op, post_order
+from shapewright.ir.passes import bind, to_primitives
 from shapewright.ir.program import Program
-from shapewright.tensor import Tensor, count_flops, placeholder
+from shapewright.tensor import Tensor, placeholder
 
 OPERATORS = {operator.alias: operator for operator in sw.Registry.builtins().operators}
 EXAMPLES = {
@@ -101,16 +102,19 @@ def test_the_module_has_the_declared_state(name):
 @each_example
 def test_the_module_does_the_declared_arithmetic(name):
     plan, state, inputs = case(name)
-    declared = evaluate(count_flops(plan.lower().outputs.values()), backends.sizes_for(plan))
+    declared = plan.profile(**backends.sizes_for(plan)).forward_flops
     module, tensors = backends.torch_module(plan, state), as_tensors(inputs)
     # The counter sees matrix products, and not the fused kernels that would hide them.
     unfused = torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH)
-    extra = {torch.ops.aten.mv: lambda a, b, **_: 2 * a[0] * a[1]}
-    extra[torch.ops.aten.dot] = lambda a, b, **_: 2 * a[0]
-    counter = FlopCounterMode(display=False, custom_mapping=extra)
+    counter = FlopCounterMode(display=False)
     with unfused, torch.backends.mkldnn.flags(enabled=False, allow_tf32=None), counter:
         backends.call_module(module, tensors)
-    assert counter.get_total_flops() == declared
+    counted = counter.get_total_flops()
+    if any(node.op is Op.SCAN for node in post_order(to_primitives(plan.lower()).roots)):
+        # A recurrence is declared step by step. PyTorch may spend more, to run it by chunks.
+        assert declared <= counted <= 2 * declared
+    else:
+        assert counted == declared
 
 
 def as_tensors(arrays, dtype=torch.float32):

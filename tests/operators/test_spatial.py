@@ -75,6 +75,16 @@ def test_adaptive_pools(ours, theirs, shape, size):
     assert_matches(lambda _, x: pool(x, size), f"adaptive_avg_pool{ours}({size})", shape)
 
 
+@pytest.mark.parametrize("length", [5, 18, 33, 50])
+def test_an_adaptive_pool_with_many_outputs(length):
+    assert_matches(
+        lambda _, x: F.adaptive_avg_pool1d(x, 17),
+        "adaptive_avg_pool1d(17)",
+        ("B", 2, "T"),
+        sizes={"T": length},
+    )
+
+
 @pytest.mark.parametrize(("ours", "theirs", "shape"), KINDS)
 def test_global_pools(ours, theirs, shape):
     pool = getattr(F, f"adaptive_avg_pool{theirs}")

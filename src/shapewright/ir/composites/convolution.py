@@ -16,9 +16,12 @@ from shapewright.ir.composites.spatial import (
     sliding_windows,
     spatial_axes,
 )
+from shapewright.ir.nodes import Shape
 from shapewright.ir.tensor import Tensor, contract, full, stack
 
 _Shares = tuple[Tensor, Tensor, Tensor | None]
+
+_FEW_PHASES = 8  # Those of a volume that is doubled. Each phase is a kernel to compile.
 
 
 def _conv_in_torch(
@@ -190,7 +193,8 @@ def _conv_transpose_gradient(
     **rest: Any,
 ) -> _Shares:
     """The input's gradient is the convolution that this is the transpose of."""
-    reached, margins = g, []
+    reached = g
+    margins: list[int] = []
     for axis, (before, after) in pairs_by_axis(x, padding).items():
         tail = output_padding[axis - 2] - after
         reached = reached.slice(axis, 0, g.shape[axis] - max(tail, 0))
@@ -237,8 +241,8 @@ def conv_transpose(
     extents = _transposed_extents(
         x, weight, padding=padding, output_padding=output_padding, **options
     )
-    if weight.shape[2:] == stride and set(dilation) == {1}:
-        result = region(_tiles(x, weight, groups), padding[::2], extents)
+    if _suits_one_product(weight.shape[2:], stride, dilation):
+        result = region(_all_phases(x, weight, stride, groups), padding[::2], extents)
         return result if bias is None else result + per_channel(bias, result)
     counts = [(extent + step - 1) // step for extent, step in zip(extents, stride, strict=True)]
     phases = [
@@ -269,14 +273,30 @@ def conv_transpose(
     return region(woven, (0,) * len(axes), extents)
 
 
-def _tiles(x: Tensor, weight: Tensor, groups: int) -> Tensor:
-    """A transposed convolution whose kernels abut: one matrix product serves every phase."""
-    rank, grouped = x.rank - 2, (groups,) if groups > 1 else ()
-    cells = x.unflatten(1, (*grouped, -1, 1))
-    cells = cells.reshape(*cells.shape, *(1,) * rank)
-    filters = weight.unflatten(0, (1, *grouped, -1))
-    filters = filters.reshape(*filters.shape[:-rank], *(1,) * rank, *weight.shape[2:])
-    product = contract(cells, filters, [1 + len(grouped)])
+def _suits_one_product(kernel: Shape, stride: tuple[int, ...], dilation: tuple[int, ...]) -> bool:
+    """One product also computes the cropped cells, so it must waste none or save many kernels."""
+    is_even = all(size % step == 0 for size, step in zip(kernel, stride, strict=True))
+    is_worthwhile = kernel == stride or math.prod(stride) > _FEW_PHASES
+    return is_even and is_worthwhile and set(dilation) == {1}
+
+
+def _all_phases(x: Tensor, weight: Tensor, stride: tuple[int, ...], groups: int) -> Tensor:
+    """The uncropped result as one contraction, if every phase has the same number of taps."""
+    rank, grouped = len(stride), (groups,) if groups > 1 else ()
+    ones = (1,) * rank
+    depths = [size // step for size, step in zip(weight.shape[2:], stride, strict=True)]
+    taps = depths if set(depths) != {1} else []
+    cells, filters = x, weight
+    if taps:
+        halo = {axis: (depth - 1, depth - 1) for axis, depth in enumerate(depths, start=2)}
+        cells = sliding_windows(x.pad(halo), depths, ones)
+        for axis, depth in enumerate(depths, start=2):
+            filters = filters.unflatten(axis, (depth, -1)).flip(axis).moveaxis(axis, -1)
+    # Both become [batch, *groups, in, out, *positions, *phases, *taps].
+    positions, group_width = cells.shape[2 : x.rank], x.shape[1] // groups
+    cells = cells.reshape(x.shape[0], *grouped, group_width, 1, *positions, *ones, *taps)
+    filters = filters.reshape(1, *grouped, group_width, weight.shape[1], *ones, *stride, *taps)
+    product = contract(cells, filters, [1 + len(grouped), *range(-len(taps), 0)])
     return interleave(product.flatten(1, 1 + len(grouped)))
 
 

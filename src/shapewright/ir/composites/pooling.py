@@ -18,11 +18,13 @@ from shapewright.ir.composites.spatial import (
 )
 from shapewright.ir.errors import type_error
 from shapewright.ir.nodes import DType
-from shapewright.ir.tensor import Tensor, arange, concat, full, where
+from shapewright.ir.tensor import Tensor, arange, concat, full, minimum, where
 
 _Ints = tuple[int, ...]
 _Sizes = tuple[Size, ...]
 _Margins = dict[int, tuple[Size, Size]]
+
+_FEW_SPANS = 16  # Slices read faster than a gather, but each is a kernel to compile.
 
 
 def _margins(x: Tensor, size: _Ints, stride: _Ints, padding: _Sizes, ceil_mode: bool) -> _Margins:
@@ -163,12 +165,18 @@ def _divisor(x: Tensor, **options: Any) -> Tensor | int:
     return sliding_windows(counted, size, options["stride"]).sum(_taps(size))
 
 
+def _in_single_precision(call: str) -> str:
+    """For a call that has no half-precision kernel on the CPU."""
+    widened = "{x}.to(torch.promote_types({x}.dtype, torch.float32))"
+    return call.replace("{x}", widened) + ".to({x}.dtype)"
+
+
 def _avg_pool_in_torch(x: Tensor, *, count_include_pad: bool, **options: Any) -> str | Tensor:
     # avg_pool3d refuses an input that is smaller than a window until it is padded.
     is_refused = x.rank == 5 and (any(options["padding"]) or options["ceil_mode"])
     call = _torch_call("avg_pool", options, ", count_include_pad={count_include_pad}")
     if call and not is_refused:
-        return call
+        return _in_single_precision(call) if x.rank == 5 else call
     plain = _unpadded(options["size"], options["stride"])
     means = avg_pool(x.pad(_margins(x, **options)), **plain)
     counted = _counted(x, count_include_pad=count_include_pad, **options)
@@ -234,9 +242,27 @@ def adaptive_avg_pool(x: Tensor, *, size: _Ints) -> Tensor:
         extent: Size = x.shape[axis]
         if extent % count == 0:
             x = x if extent == count else x.unflatten(axis, (count, -1)).mean(axis + 1)
-            continue
-        starts = [cell * extent // count for cell in range(count)]
-        ends = [(cell * extent + count - 1) // count for cell in range(1, count + 1)]
-        spans = [x.slice(axis, start, end - start) for start, end in zip(starts, ends, strict=True)]
-        x = concat([span.mean(axis, keepdim=True) for span in spans], axis)
+        elif count <= _FEW_SPANS:
+            spans = [_span(cell, extent, count) for cell in range(count)]
+            parts = [x.slice(axis, start, length) for start, length in spans]
+            x = concat([part.mean(axis, keepdim=True) for part in parts], axis)
+        else:
+            x = _gathered_means(x.moveaxis(axis, 0), count).moveaxis(0, axis)
     return x
+
+
+def _span(cell: Any, extent: Size, count: int) -> tuple[Any, Any]:
+    """The first input and the number of inputs of an output cell, or of a tensor of cells."""
+    start = cell * extent // count
+    return start, ((cell + 1) * extent + (count - 1)) // count - start
+
+
+def _gathered_means(x: Tensor, count: int) -> Tensor:
+    """Pool axis 0, reading as many cells for each span as the longest can have."""
+    extent, ones = x.shape[0], (1,) * (x.rank - 1)
+    starts, lengths = _span(arange(count), extent, count)
+    offsets = arange((extent + 2 * count - 2) // count).unsqueeze(1)
+    cells = x.gather(minimum(starts + offsets, extent - 1))
+    is_inside: Tensor = (offsets < lengths).reshape(*cells.shape[:2], *ones)
+    divisors: Tensor = lengths.cast(x.dtype).reshape(count, *ones)
+    return where(is_inside, cells, 0).sum(0) / divisors

@@ -13,6 +13,31 @@ if TYPE_CHECKING:
     from shapewright.language import resolve as resolve
     from shapewright.language import resolve_callable as resolve_callable
     from shapewright.language import resolve_file as resolve_file
+    from shapewright.native import Model as Model
+    from shapewright.native import compile as compile
+    from shapewright.operators import Arg as Arg
+    from shapewright.operators import Example as Example
+    from shapewright.operators import NodeView as NodeView
+    from shapewright.operators import Operator as Operator
+    from shapewright.operators import Policy as Policy
+    from shapewright.operators import Registry as Registry
+    from shapewright.operators import declare as declare
+    from shapewright.operators import operator as operator
+    from shapewright.plan import Limits as Limits
+    from shapewright.plan import Plan as Plan
+    from shapewright.plan.diff import PlanDiff as PlanDiff
+    from shapewright.plan.profile import PlanProfile as PlanProfile
+    from shapewright.tensor.init import kaiming_normal as kaiming_normal
+    from shapewright.tensor.init import kaiming_uniform as kaiming_uniform
+    from shapewright.tensor.init import normal as normal
+    from shapewright.tensor.init import orthogonal as orthogonal
+    from shapewright.tensor.init import truncated_normal as truncated_normal
+    from shapewright.tensor.init import uniform as uniform
+    from shapewright.tensor.init import xavier_normal as xavier_normal
+    from shapewright.tensor.init import xavier_uniform as xavier_uniform
+
+    HNDLError = ShapewrightError
+    ResolvedPlan = Plan
 
 __version__ = "0.1.0"
 
@@ -28,6 +53,11 @@ _EXPORTS = {
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 _ALIASES = {"HNDLError": "ShapewrightError", "ResolvedPlan": "Plan"}
 _MODULES = ("relations", "testing", "torch", "uir", "zoo")
+__all__ = [*_HOMES, *_ALIASES]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_MODULES, "__version__"]
 
 
 def __getattr__(name: str) -> Any:

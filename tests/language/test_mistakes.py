@@ -35,6 +35,13 @@ MISTAKES = {
         "import torch\nh = linear(4)\nh += relu(h)\nwhile True:\n    relu()\nconcat([x, x])",
         VECTOR,
     ),
+    "other_frameworks": (
+        "h = Dense(4)\nh = linear(4)(h)\nh.relu()\ncat(h, h)\nlinear(h.size(1))",
+        VECTOR,
+    ),
+    "unquoted_word": ("conv(4, kernel_size=3, padding=same)", IMAGE),
+    "list_of_layers": ("linear(4),\nrelu()", VECTOR),
+    "pasted_fence": ("```python\nrelu()\n```", VECTOR),
     "tuple_left_unused": ("a, b = split(2)\nrelu()", VECTOR),
     "unclosed_bracket": ("    linear(8\n    relu()", VECTOR),
 }

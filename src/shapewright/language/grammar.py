@@ -304,10 +304,14 @@ class _Checker:
                     self.checked.meanings[node] = "macro"
             case ast.Name(name) if name in (*FORMS, *SCHEMES, "range"):
                 self.refuse(node, f"{name} cannot be used here", _PLACES.get(name, _IN_INIT))
-            case ast.Name(name) | ast.Attribute(ast.Name("nn" | "F" | "torch" | "ops"), name):
+            case (
+                ast.Name(name)
+                | ast.Attribute(ast.Name("nn" | "F" | "torch" | "ops" | "layers"), name)
+                | ast.Attribute(ast.Attribute(_, "nn" | "functional" | "layers"), name)
+            ):
                 self.unknown_callee(node, name)
             case _:
-                self.refuse(node.func, "only an operator or a macro can be called, by its name")
+                self.report(node, spelling.applied(node, self.span(node), self.registry.aliases))
         if node not in self.checked.meanings:
             self.checked.faulty.add(node)
         if node.args or node.keywords:

@@ -26,6 +26,15 @@ _LOOKALIKES = {
     "\u00f7": "/",
 }
 
+# For a line that Python cannot parse, by what it holds.
+_ADVICE = (
+    (r"\0", "if the file is UTF-16, save it as UTF-8"),
+    (r"\x1b\[", "remove the terminal's colour codes"),
+    (r"^\s*```", "delete the Markdown fence"),
+    (r"^\s*(//|/\*)", "a comment begins with #"),
+    (r"\)\s*(->|=>|\|>)", "write one call on each line: each takes the result of the last"),
+)
+
 
 @dataclass(frozen=True, slots=True)
 class Document:
@@ -115,7 +124,8 @@ def _syntax_fault(error: SyntaxError, span: Span, added_lines: int) -> Shapewrig
     if re.search("too many (nested|levels)|too complex", error.msg):
         return too_deep(span)
     message = re.sub(r"line (\d+)", lambda line: f"line {int(line[1]) - added_lines}", error.msg)
-    fix = "if the file is UTF-16, save it as UTF-8" if "\0" in span.source.text else None
+    line = span.source.line(span.line)
+    fix = next((advice for pattern, advice in _ADVICE if re.search(pattern, line)), None)
     return ShapewrightError("E_SYNTAX", message, span=span, fix=fix)
 
 
@@ -132,7 +142,7 @@ def _lookalike_fault(span: Span, parsed: Source) -> ShapewrightError | None:
     line = parsed.line(span.line)
     character = line[span.column - 1 : span.column]
     plain = _plain_form(character)
-    if plain is None:
+    if plain is None or line.lstrip().startswith("```"):
         return None
     edits = [
         Edit(Span(span.source, span.line, column, span.line, column + 1), plain)

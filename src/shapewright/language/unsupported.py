@@ -39,6 +39,8 @@ def explain(node: ast.stmt | ast.expr, document: Document) -> ShapewrightError:
         return ShapewrightError("E_SYNTAX", message, span=span, fix=fix)
 
     match node:
+        case ast.Expr(ast.Tuple([ast.Call(), *_])):
+            return fault("calls are not separated by commas", "write one call on each line")
         case ast.Expr():
             return fault("this line has no effect", "call an operator; out = h selects the result")
         case ast.Assign():

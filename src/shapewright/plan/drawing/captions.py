@@ -90,7 +90,7 @@ class Captions:
             value = evaluated(node.arguments[name], self._substituted)
             text = _literal(value, may_collapse=operator.args[name].kind in ("pair", "triple"))
             words.append(text if name == main else f"{name}={text}")
-        owners = [target.node for target in node.overrides.ties.values()] or [node.overrides.shares]
+        owners = [node.overrides.shares, *(target.node for target in node.overrides.ties.values())]
         words += [f"tied to {owner}" for owner in dict.fromkeys(owners) if owner]
         return ", ".join(words)
 

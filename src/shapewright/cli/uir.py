@@ -94,6 +94,10 @@ def run(
 def check(
     files: Annotated[list[str], typer.Argument(help="Files that each end in their only assert.")],
     backend: BackendOption = Backend.INTERPRETER,
+    week: Annotated[
+        int | None,
+        typer.Option(min=1, max=1, help="1 allows only the first week's ops, and has a budget."),
+    ] = None,
     max_source_bytes: SourceBytes = DEFAULT_LIMITS.source_bytes,
     max_memory_bytes: MemoryBytes = DEFAULT_LIMITS.memory_bytes,
     max_nodes: Nodes = DEFAULT_LIMITS.nodes,
@@ -103,7 +107,7 @@ def check(
 
     limits = Limits(max_source_bytes, max_memory_bytes, max_nodes)
     for file in files:
-        word, reason = uir.check_claim(file, backend=backend, limits=limits)
+        word, reason = uir.check_claim(file, backend=backend, week=week, limits=limits)
         print(word, file, flush=True)
         if reason:
             _complain("invalid: " if word == "REJECTED" else "", reason)

@@ -10,7 +10,7 @@ from shapewright.dims import Expr, Size, Symbol, bounds, substitute, symbols_of
 from shapewright.ir import build
 from shapewright.ir.calls import inline
 from shapewright.ir.errors import InvalidProgramError
-from shapewright.ir.nodes import Node, Op, post_order
+from shapewright.ir.nodes import RECIPE_MATH, Node, Op, post_order
 from shapewright.ir.program import Program
 from shapewright.ir.recipes import expand_recipe
 
@@ -67,20 +67,25 @@ def expand_recipes(program: Program) -> Program:
 
 def expand_composites(program: Program, keep: Container[str] = ()) -> Program:
     """Leave no composite but those named in `keep`."""
-
-    def expansion(node: Node) -> Node | None:
-        if node.op is not Op.COMPOSITE or node.attrs["name"] in keep:
-            return None
-        from shapewright.ir.composites import decompose  # Most .uir programs never need them.
-
-        return decompose(node)
-
-    return _expand(program, expansion)
+    return _expand(program, lambda node: _decomposition(node, keep))
 
 
 def to_primitives(program: Program) -> Program:
     """Leave no call, composite or recipe."""
-    return expand_recipes(expand_composites(inline_calls(program)))
+    ops = {node.op for node in post_order(program.roots)}
+    if Op.CALL in ops:
+        program = inline_calls(program)
+    if Op.COMPOSITE in ops or not ops.isdisjoint(RECIPE_MATH):
+        program = _expand(program, lambda node: _decomposition(node) or expand_recipe(node))
+    return program
+
+
+def _decomposition(node: Node, keep: Container[str] = ()) -> Node | None:
+    if node.op is not Op.COMPOSITE or node.attrs["name"] in keep:
+        return None
+    from shapewright.ir.composites import decompose  # Most .uir programs never need them.
+
+    return decompose(node)
 
 
 def _expand(program: Program, expansion: Callable[[Node], Node | None]) -> Program:

@@ -157,7 +157,9 @@ def _check_assert(program: Program, name: str, actual: Array, expected: Array) -
         return
     claim = program.asserts[name]
     place = np.unravel_index(differs.argmax(), actual.shape)
-    left, right = (format_literal(x[place].item(), claim.operands[0].dtype) for x in (actual, expected))
+    left, right = (
+        format_literal(x[place].item(), claim.operands[0].dtype) for x in (actual, expected)
+    )
     where = f" at {format_shape(map(int, place))}" if place else ""
     error = AssertFailedError(
         "E_UIR_ASSERT",

@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from support.c_programs import kernel_call, needs_gcc, run_c
+from support.random_loops import random_loops
 from support.random_programs import random_program, same_bits
 from support.uir_cases import VALID_CASES, fault, write_case
 
@@ -49,6 +50,13 @@ def test_random_programs(tmp_path):
         jobs.append((uir.render(program), kernel_call(len(given)), given))
     for seed, (results, expected) in enumerate(zip(run_c(jobs, tmp_path), wanted, strict=True)):
         assert all(map(same_bits, results[-len(expected) :], expected)), seed
+
+
+@needs_gcc
+def test_random_loops(tmp_path):
+    programs = [uir.parse(random_loops(seed)) for seed in range(15)]
+    for program, arrays in zip(programs, run_c(list(map(job, programs)), tmp_path), strict=True):
+        assert all(map(same_bits, arrays, uir.run(program, backend="interpreter").buffers.values()))
 
 
 def threads_inside_a_loop(scratch):

@@ -29,7 +29,7 @@ def gradients(y: Node, xs: Sequence[Node], *, computed_offsets: bool = True) -> 
 def pull_back(
     seeds: Sequence[tuple[Node, Node]], xs: Sequence[Node], *, computed_offsets: bool = True
 ) -> list[Node]:
-    """The gradient of each of `xs`, given (value, its gradient) pairs: a vector-Jacobian product."""
+    """The gradient of each of `xs`, given some values, each paired with its own gradient."""
     for value, g in seeds:
         require_alike("a seed", _zeros(value), g)
     for x in xs:

@@ -31,15 +31,16 @@ def parse(
 ) -> Program:
     """Parse and verify a program. `folder` is where `url=` looks; without it no file is read."""
     limits.check("source_bytes", len(text), "the text")
-    return _parse(decode_source(text, name), None if folder is None else Path(folder), limits)
+    return parse_source(decode_source(text, name), None if folder is None else Path(folder), limits)
 
 
 def parse_file(path: str | os.PathLike[str], *, limits: Limits = DEFAULT_LIMITS) -> Program:
     """Parse and verify the program in a file."""
-    return _parse(read_program(Path(path), limits), Path(path).parent, limits)
+    return parse_source(read_program(Path(path), limits), Path(path).parent, limits)
 
 
-def _parse(source: Source, folder: Path | None, limits: Limits) -> Program:
+def parse_source(source: Source, folder: Path | None, limits: Limits) -> Program:
+    """Parse and verify a text that has been read already."""
     scope = Scope(source, folder, limits, is_extended(source))
     spans: dict[str, Span] = {}
     origins: dict[Node, Span] = {}

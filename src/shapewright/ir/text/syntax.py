@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -62,6 +62,15 @@ class Binding:
     atoms: list[Atom]
     attributes: dict[str, Atom]
     span: Span
+
+
+def names_in(atoms: Iterable[Atom]) -> Iterator[str]:
+    """Each name that the atoms mention, without its `%`."""
+    for atom in atoms:
+        if isinstance(atom, Brackets):
+            yield from names_in(atom.items)
+        elif atom.kind == "name":
+            yield atom.text[1:]
 
 
 def span_of(atom: Atom, source: Source) -> Span:
@@ -131,6 +140,8 @@ def _binding(tokens: list[Token], source: Source) -> Binding:
         elif token.kind in ("stray", "mark", "key"):
             fix = "write %name = for a binding, and key=value without spaces for an attribute"
             raise refusal(_unexpected(token), token, fix if "=" in token.text else None)
+        elif token.kind == "name" and key:
+            raise refusal(f"{key.text}= takes words and literals, not names", token)
         if unclosed:
             unclosed[-1][1].append(atom)
         elif key:

@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from shapewright.cli.uir import app
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    """Runs `uir WORDS... a.uir` on a text."""
+    monkeypatch.chdir(tmp_path)
+
+    def invoke(text, *words):
+        (tmp_path / "a.uir").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return CliRunner().invoke(app, [*words, "a.uir"], catch_exceptions=False)
+
+    return invoke
+
+
+@pytest.mark.parametrize("name", ["run", "simplify", "render"])
+@pytest.mark.parametrize(
+    "text", ["%out = add 1 1.0", b"%out = 1 # \xe9", "%out = 1".encode("utf-16")]
+)
+def test_an_invalid_program_exits_2(name, text, command):
+    result = command(text, name)
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert result.stderr.startswith("invalid: ")
+
+
+def sums(count):
+    return "%0 = 1 " + " ".join(f"%{n + 1} = add %{n} 1" for n in range(count))
+
+
+def doubling(depth):
+    lines = ["%p = param [] slot=0 dtype=i32 addrspace=ALU  %f0 = mul %p 1"]
+    lines += [f"%a{n} = call %f{n} %p  %f{n + 1} = call %f{n} %a{n}" for n in range(depth)]
+    return "\n".join([*lines, f"%r = call %f{depth} 0  %t = assert %r 0"])
+
+
+@pytest.mark.parametrize(
+    ("text", "verdict", "in_first_week"),
+    [
+        ("%a = add 1 2  %t = assert %a 3", "MATCH", "MATCH"),
+        ("%a = add 1 2  %t = assert %a 4", "MISMATCH", "MISMATCH"),
+        ("%a = add 1 2", "REJECTED", "REJECTED"),
+        ("%t = assert 1 1  %u = assert 2 2", "REJECTED", "REJECTED"),
+        ("%a = add 1 2  %t = assert 1 1", "REJECTED", "REJECTED"),
+        (
+            "%x = add 1.0 2.0  %y = add %x %x  %g = gradient %y %x  %t = assert %g 2.0",
+            "MATCH",
+            "REJECTED",
+        ),
+        ("%a = neg 1  %t = assert %a -1", "MATCH", "REJECTED"),
+        ("%t = assert [[1]] [[1]]", "MATCH", "REJECTED"),
+        ("%t = assert 1 1 #" + "." * 4096, "MATCH", "OVERBUDGET"),
+        (sums(96) + " %t = assert %96 97", "MATCH", "MATCH"),
+        (sums(97) + " %t = assert %97 98", "MATCH", "OVERBUDGET"),
+        (sums(97) + " %t = assert %97 true", "REJECTED", "OVERBUDGET"),
+        (f"%a = [{'1 ' * 298}]  %t = assert %a %a", "MATCH", "OVERBUDGET"),
+        (doubling(20), "REJECTED", "OVERBUDGET"),
+    ],
+    ids=lambda text: text[:24],
+)
+def test_verdicts(text, verdict, in_first_week, command):
+    for words, expected in (((), verdict), (("--week=1",), in_first_week)):
+        result = command(text, "check", *words)
+        assert (result.exit_code, result.stdout) == (0, f"{expected} a.uir\n")
+
+
+def test_check_goes_on_past_a_missing_file(command):
+    result = command("%t = assert 1 1", "check", "absent.uir")
+    assert result.stdout == "REJECTED absent.uir\nMATCH a.uir\n"
+
+
+def test_simplify_needs_an_out(command):
+    assert command("%out = add 1 2", "simplify").stdout == "%out = 3\n"
+    assert "no %out" in command("%a = 1", "simplify").stderr
+
+
+def test_an_extended_program_takes_and_saves_arrays(command):
+    text = "#!uir extended\n%x = input [2] dtype=f32  %d = add %x %x  %y = output %d"
+    np.savez("in.npz", x=np.float32([1, 2]))
+    assert command(text, "run", "--arrays", "in.npz").stdout == "output 'y' f32[2]: 2.0 4.0\n"
+    assert command(text, "run", "--arrays", "in.npz", "-o", "out.npz").exit_code == 0
+    assert np.load("out.npz")["y"].tolist() == [2, 4]
+    assert "no array was given for x" in command(text, "run").stderr

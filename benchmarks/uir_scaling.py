@@ -47,10 +47,8 @@ def main(short: int = 10_000, long: int = 100_000) -> None:
     dict(seconds(100))  # Imports and LLVM's start-up are not part of the growth.
     first, second = dict(seconds(short)), dict(seconds(long))
     print(f"{'CPU seconds':18}{short:>10,}{long:>10,}{'ratio':>8}")
-    for stage in first:
-        print(
-            f"{stage:18}{first[stage]:10.2f}{second[stage]:10.2f}{second[stage] / first[stage]:8.1f}"
-        )
+    for stage, less in first.items():
+        print(f"{stage:18}{less:10.2f}{second[stage]:10.2f}{second[stage] / less:8.1f}")
 
 
 if __name__ == "__main__":

@@ -116,6 +116,10 @@ def test_selection_and_scattering():
     check(lambda x, keys: scatter_add(x, top_k(keys, k=2), rows=4), (3, 2, 5), (3, 4))
 
 
+def test_a_composite_reaches_an_operand_that_is_itself_a_reshape_or_a_permute():
+    check(lambda x, w: linear(x.reshape(2, 3), w.transpose(0, 1)), (6,), (3, 4))
+
+
 def test_second_derivatives():
     def slope(x):
         y = (softmax(x, axis=0).window(0, 3) * x.flip(0).window(0, 3)).sum()

@@ -4,7 +4,8 @@ from shapewright import uir
 from shapewright.ir.simplifier import count_ops
 
 PARAMS = """
-    %i = param 0 dtype=i32   %j = param [] [0 7] slot=1 dtype=i32   %k = param [] [0 99] slot=2 dtype=i32
+    %i = param 0 dtype=i32   %j = param [] [0 7] slot=1 dtype=i32
+    %k = param [] [0 99] slot=2 dtype=i32
     %f = param 3 dtype=f32   %v = param 4 dtype=f32 shape=[6]   %b = param 5 dtype=bool
 """
 

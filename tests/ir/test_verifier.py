@@ -145,7 +145,9 @@ def nest(ranges, offset, shape="[]", value="1"):
 
 GRID = ["2 axis=global", "8 axis=local"]
 ROWS = "%row = mul {} %r0  %at = add %row %r1"
-DIGITS = "%g = mul %r0 64  %q = div %r1 4  %p = mod %r1 {}  %h = mul %p 2  %l = add %q %h  %at = add %g %l"
+DIGITS = """
+    %g = mul %r0 64  %q = div %r1 4  %p = mod %r1 {}  %h = mul %p 2  %l = add %q %h  %at = add %g %l
+"""
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,9 @@ from shapewright.ir.arrays import NUMPY_DTYPES
 from shapewright.ir.interpreter import interpret
 from shapewright.runtime import TARGETS
 
-DOUBLE = "%m = buffer 2 dtype=f32 slot=4  %x = load %m  %y = add %x %x  %s = store %m %y  %z = after %m %s"
+DOUBLE = """
+    %m = buffer 2 dtype=f32 slot=4  %x = load %m  %y = add %x %x  %s = store %m %y  %z = after %m %s
+"""
 
 
 @pytest.fixture(params=["interpreter", "native"])

@@ -105,7 +105,9 @@ class Body:
                 address = f"(uintptr_t){array.name} + ({self.index(offset * array.dtype.itemsize)})"
                 self.line(f"__builtin_prefetch((const void *)({address}), 0, 2);")
             case Bind(symbol, value):
-                self._bind(symbol, clamped(self._use(value), *symbol[1:], self._prelude))
+                self._bind(
+                    symbol, clamped(self._use(value), symbol.low, symbol.high, self._prelude)
+                )
             case Loop(symbol, start, stop, body):
                 ends = (dims.clamp(end, symbol.low, symbol.high + 1) for end in (start, stop))
                 with self.loop(symbol, *map(self.index, ends)):

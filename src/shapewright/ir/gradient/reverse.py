@@ -106,12 +106,13 @@ def _through_primitive(node: Node, g: Node, live: set[Node], computed_offsets: b
 
 
 def _through_composite(node: Node, g: Node, live: set[Node]) -> _Shares:
-    from shapewright.ir.composites import decompose, ruled_shares  # Few .uir files need them.
+    from shapewright.ir import composites  # Few .uir files need them.
 
-    if (shares := ruled_shares(node, g)) is not None:
+    if (shares := composites.ruled_shares(node, g)) is not None:
         return ((operand, amount) for operand, amount in shares if operand in live)
     operands = dict.fromkeys(node.operands)
-    found = _pull_back([(decompose(node), g)], live.intersection(operands), operands)
+    meaning = composites.decompose_over_operands(node)
+    found = _pull_back([(meaning, g)], live.intersection(operands), operands)
     return ((operand, found[operand]) for operand in operands if operand in found)
 
 

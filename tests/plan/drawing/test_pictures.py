@@ -1,5 +1,6 @@
 """What a picture says, read back from its SVG."""
 
+import os
 import pickle
 import random
 from pathlib import Path
@@ -174,7 +175,10 @@ def test_wires_lead_from_each_tensor_to_its_readers(seed, depth):
     }
 
 
-def test_the_picture_in_the_manual_is_current(request):
-    picture = Path(request.config.rootpath, "docs", "images", "unet.svg")
-    fresh = sw.zoo("unet").to_svg(title="unet")
-    assert picture.read_text("utf-8") == fresh, f"run shapewright draw zoo:unet -o {picture}"
+def test_the_picture_in_the_manual_is_current():
+    docs = Path(__file__).parents[3] / "docs"
+    source = (docs / "drawing.md").read_text("utf-8").split("```")[1].removeprefix("hndl\n")
+    picture, fresh = docs / "images" / "unet.svg", sw.resolve(source).to_svg(title="U-Net")
+    if os.environ.get("UPDATE_SNAPSHOTS"):
+        picture.write_text(fresh, "utf-8")
+    assert picture.read_text("utf-8") == fresh, "run this test with UPDATE_SNAPSHOTS=1, and look"

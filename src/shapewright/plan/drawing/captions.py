@@ -31,7 +31,7 @@ class Captions:
 
     def __init__(self, plan: Plan, sizes: Mapping[str, int]) -> None:
         self._plan = plan
-        self._bindings = Counter((node.scope, node.binding) for node in plan.nodes)
+        self._bindings = Counter(node.binding for node in plan.nodes)
         self._profile = profile = plan.profile(1, None, **sizes)
         self._sizes = {Ref(None, name): port.sizes for name, port in plan.inputs.items()}
         for node in plan.nodes:
@@ -71,13 +71,14 @@ class Captions:
         return " · ".join(parts)
 
     def name(self, node: PlanNode) -> str:
-        """The name that the user gave a node, or a variable that holds its result and no other."""
+        """The name that the user gave a node, or else its result."""
         name = node.id.removeprefix("".join(f"{scope}_" for scope in node.scope))
-        if not re.fullmatch(r"n\d+", name):
-            return name
-        return (
-            node.binding if node.binding and self._bindings[node.scope, node.binding] == 1 else ""
-        )
+        return self.variable(node) if re.fullmatch(r"n\d+", name) else name
+
+    def variable(self, node: PlanNode) -> str:
+        """The variable that holds a node's one result, unless it holds others as well."""
+        is_telling = self._bindings[node.binding] == 1 and len(node.outputs) == 1
+        return node.binding if node.binding and is_telling else ""
 
     def arguments(self, node: PlanNode) -> str:
         """The solved values of the arguments that were written, and of the main one."""

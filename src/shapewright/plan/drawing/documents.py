@@ -37,7 +37,7 @@ def to_svg(
     captions, entries = _contents(plan, depth, sizes)
     rows = list(rows_of(entries))
     costs = [row.cost for row in rows if row.kind != "heading"]
-    painter = Painter(rows, Cost(*map(max, zip(*costs, strict=True))))
+    painter = Painter(rows, Cost(*map(max, zip(*costs, strict=True))), captions.summary())
     frames: list[str] = []
     strips: list[str] = []
 
@@ -66,7 +66,7 @@ def to_svg(
         f"<title>{escaped(title or 'Network')}</title>",
         f"<style>\n{_asset('picture.css')}</style>",
         f'<rect class="paper" width="{width}" height="{height}" rx="8"/>',
-        painter.title(title or "Network", captions.summary()),
+        painter.title(title or "Network"),
         *reversed(frames),
         *strips,
         "</svg>\n",
@@ -101,7 +101,8 @@ def to_notebook(plan: Plan) -> str | None:
 
 def _foldable(plan: Plan, title: str, depth: int | None, sizes: Mapping[str, int] | None) -> str:
     captions, entries = _contents(plan, depth, sizes)
-    painter = Painter(list(rows_of(entries, hidden=True)), captions.cost(range(len(plan.nodes))))
+    total = captions.cost(range(len(plan.nodes)))
+    painter = Painter(list(rows_of(entries, hidden=True)), total, captions.summary())
 
     def strip(content: str, height: int) -> str:
         return f'<svg width="{painter.width}" height="{height}">{content}</svg>'
@@ -123,7 +124,7 @@ def _foldable(plan: Plan, title: str, depth: int | None, sizes: Mapping[str, int
     lines = [
         f"<style>\n{_asset('picture.css')}{_asset('folding.css')}</style>",
         f'<div class="shapewright foldable" style="width: {painter.width}px">',
-        strip(painter.title(title, captions.summary()), TITLE_HEIGHT),
+        strip(painter.title(title), TITLE_HEIGHT),
         *elements(entries, 0),
         "</div>",
     ]

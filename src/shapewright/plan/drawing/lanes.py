@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import TYPE_CHECKING
 
 from shapewright.plan.graph import Ref
@@ -19,16 +20,13 @@ class Wiring:
     """The lanes, at the top of a row, of the tensors that pass its box and that enter it.
 
     Those that pass close up to the left. The box stands in the next lane, and `made` leave it.
+    `tints` has the colour of each lane: 0 for a tensor that only the next node reads.
     """
 
+    tints: tuple[int, ...]
     passing: tuple[int, ...]
     entering: tuple[int, ...] = ()
     made: int = 0
-
-    @classmethod
-    def straight(cls, live: Live) -> Wiring:
-        """The wiring of a row without a box."""
-        return cls(tuple(range(len(live))))
 
     @property
     def box_lane(self) -> int:
@@ -44,6 +42,10 @@ class Wiring:
         """The top and bottom lane of each wire: first those that pass, then those that enter."""
         return [(top, bottom) for bottom, top in enumerate((*self.passing, *self.entering))]
 
+    @property
+    def has_crossing(self) -> bool:
+        return bool(self.passing and self.entering) and self.entering[0] < self.passing[-1]
+
 
 class Lanes:
     """The lifetimes of a plan's tensors. Steps are its nodes, and then its outputs."""
@@ -54,6 +56,18 @@ class Lanes:
         reads += [[port.ref] for port in plan.outputs.values()]
         self._reads = reads
         self._last_read = {ref: step for step, refs in enumerate(reads) for ref in refs}
+        self._tints: dict[Ref, int] = {}
+        holders: dict[int, int] = {}  # The last step that needs each tint.
+        births = [(-1, port.ref) for port in plan.inputs.values()]
+        births += [(k, Ref(n.id, port)) for k, n in enumerate(plan.nodes) for port in n.outputs]
+        for step, ref in births:
+            if (end := self._last_read.get(ref, -1)) > step + 1:
+                tint = next(each for each in count(1) if holders.get(each, step) <= step)
+                self._tints[ref], holders[tint] = tint, end
+
+    def straight(self, live: Live) -> Wiring:
+        """The wiring of a row without a box."""
+        return Wiring(tuple(self._tints.get(ref, 0) for ref in live), tuple(range(len(live))))
 
     def reads(self, steps: range) -> list[Ref]:
         """The tensors that these steps read. One step may read a tensor twice."""
@@ -70,7 +84,8 @@ class Lanes:
         lane = {ref: index for index, ref in enumerate(live)}
         passing, made = self._needed(live, steps), self.results(steps)
         entering = sorted(lane[ref] for ref in self.reads(steps) if ref in lane)
-        wiring = Wiring(tuple(lane[ref] for ref in passing), tuple(entering), len(made))
+        tints = self.straight(live).tints
+        wiring = Wiring(tints, tuple(lane[ref] for ref in passing), tuple(entering), len(made))
         return wiring, (*passing, *made)
 
     def _needed(self, refs: Sequence[Ref], after: range) -> list[Ref]:

@@ -11,7 +11,7 @@ from shapewright.plan.drawing.captions import Cost, abbreviated
 from shapewright.plan.drawing.rows import Row
 
 BOX_HEIGHT = 22
-STRAIGHT_GAP, BENT_GAP = 11, 22
+STRAIGHT_GAP, BENT_GAP, CROSSING_GAP = 11, 22, 38
 HEADING_HEIGHT, FOOTING_HEIGHT = 26, 11
 FRAME_MARGIN = 5  # Above and below the frame of an open block, and between nested frames.
 MAX_FRAME_DEPTH = 4
@@ -20,11 +20,12 @@ TITLE_HEIGHT = 84
 
 _LANE_INSET = 14  # From the left edge of a box to its first lane.
 _MAX_PITCH, _MIN_PITCH, _LANES_WIDTH = 34, 6, 240
+_TINTS = 5
 _COLUMN_GAP = 18
 _NUMBER_WIDTH, _BAR_WIDTH = 48, 44
-# Widths of a character in the style sheet's monospace and in its bold proportional type.
-_MONO, _BOLD = 6.7, 7.6
-_MAX_TITLE, _MAX_DETAIL, _MAX_NAME, _MAX_SHAPES = 24, 52, 18, 40
+# Widths of a character in the style sheet's monospace, bold and plain types, on the wide side.
+_MONO, _BOLD, _PLAIN = 6.7, 7.6, 6.5
+_MAX_TITLE, _MAX_DETAIL, _MAX_NAME, _MAX_SHAPES, _MAX_SUMMARY = 24, 52, 18, 40, 128
 _NOT_IN_XML = re.compile("[^\t\n\x20-\x7e\xa0-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
@@ -36,7 +37,8 @@ def escaped(text: str) -> str:
 class Painter:
     """Columns that are wide enough for all of `rows`. A full bar stands for `scale`."""
 
-    def __init__(self, rows: Sequence[Row], scale: Cost) -> None:
+    def __init__(self, rows: Sequence[Row], scale: Cost, summary: str) -> None:
+        self._summary = summary
         self._scale = scale
         lanes = max(row.wiring.box_lane + row.wiring.ports for row in rows)
         self._pitch = max(_MIN_PITCH, min(_MAX_PITCH, _LANES_WIDTH // lanes))
@@ -45,23 +47,28 @@ class Painter:
         )
         self._box_width = round(max(titles, 8) * _BOLD) + 28
         details = max(self._detail_x(row) + _width(row.detail, _MAX_DETAIL) for row in rows)
-        self._name_x = details + _COLUMN_GAP
         names = max(_width(row.name, _MAX_NAME) for row in rows)
-        self._shape_x = self._name_x + (max(names, 32) + _COLUMN_GAP if names else 0)
+        names = max(names, 32) + _COLUMN_GAP if names else 0
         shapes = max(_width(_shapes(row), None) for row in rows)
-        first = self._shape_x + max(shapes, 48) + _COLUMN_GAP + _NUMBER_WIDTH
-        self._cost_xs = first, first + _BAR_WIDTH + _COLUMN_GAP + _NUMBER_WIDTH
-        self.width = self._cost_xs[1] + _BAR_WIDTH + MARGIN
+        shapes, cost = max(shapes, 48), _COLUMN_GAP + _NUMBER_WIDTH + _BAR_WIDTH
+        columns = names + shapes + 2 * cost
+        heading = round(min(len(summary), _MAX_SUMMARY) * _PLAIN)
+        self.width = max(details + _COLUMN_GAP + columns, MARGIN + heading) + MARGIN
+        self._name_x = self.width - MARGIN - columns
+        self._shape_x = self._name_x + names
+        self._cost_xs = [self._shape_x + shapes + k * cost - _BAR_WIDTH for k in (1, 2)]
 
     def height(self, row: Row) -> int:
         if row.kind in ("heading", "footing"):
             return HEADING_HEIGHT if row.kind == "heading" else FOOTING_HEIGHT
+        if row.wiring.has_crossing:
+            return CROSSING_GAP + BOX_HEIGHT
         is_bent = any(top != bottom for top, bottom in row.wiring.wires)
         return (BENT_GAP if is_bent else STRAIGHT_GAP) + BOX_HEIGHT
 
-    def title(self, title: str, summary: str) -> str:
+    def title(self, title: str) -> str:
         """The top of the picture: its title, a summary and the names of the columns."""
-        room = int((self.width - 2 * MARGIN) / 6.1)
+        summary, room = self._summary, round((self.width - 2 * MARGIN) / _PLAIN)
         columns = [("name", self._name_x)] if self._shape_x > self._name_x else []
         columns += [("output", self._shape_x)]
         costs = zip(("params", "FLOPs"), self._cost_xs, strict=True)
@@ -113,18 +120,18 @@ class Painter:
     def _wires(self, row: Row) -> Iterator[str]:
         height = self.height(row)
         gap = height - BOX_HEIGHT
-        paths, arrows = [], []
+        # A fork branches off level, but wires that cross are told apart by their slopes.
+        pull = (gap - 5) // 2 if row.wiring.has_crossing else gap - 8
         for top, bottom in row.wiring.wires:
             start, end = self._lane_x(top), self._lane_x(bottom)
             enters = bottom >= row.wiring.box_lane
-            bend = f"C{start} {gap - 8} {end} 2 {end} {gap - 5}" if start != end else ""
-            paths.append(f"M{start} 0{bend}V{gap - 3 if enters else height}")
+            bend = f"C{start} {pull} {end} {gap - 5 - pull} {end} {gap - 5}" if start != end else ""
+            tint = row.wiring.tints[top]
+            style = f" tint{(tint - 1) % _TINTS + 1}" if tint else ""
+            stop = gap - 3 if enters else height
+            yield f'<path class="wire{style}" d="M{start} 0{bend}V{stop}"/>'
             if enters:
-                arrows.append(f"M{end - 3.5} {gap - 5.5}h7l-3.5 5z")
-        if paths:
-            yield f'<path class="wire" d="{"".join(paths)}"/>'
-        if arrows:
-            yield f'<path class="arrow" d="{"".join(arrows)}"/>'
+                yield f'<path class="arrow{style}" d="M{end - 3.5} {gap - 5.5}h7l-3.5 5z"/>'
 
     def _box(self, row: Row, baseline: int) -> Iterator[str]:
         left, width = self._box_span(row)

@@ -113,7 +113,7 @@ class _Builder:
         """The inputs that these steps are the first to read. Waiting saves them a lane."""
         for ref in self.lanes.reads(steps):
             if ref.node is None and (port := self.unread.pop(ref.port, None)) is not None:
-                wiring = replace(Wiring.straight(self.live), made=1)
+                wiring = replace(self.lanes.straight(self.live), made=1)
                 self.live += (ref,)
                 yield self.port(ref.port, "input", ref, port.dtype, wiring)
 
@@ -150,7 +150,7 @@ class _Builder:
 
     def block(self, part: Part, wiring: Wiring) -> Block:
         nodes, captions = self.plan.nodes, self.captions
-        above = Wiring.straight(self.live)
+        above = self.lanes.straight(self.live)
         children = tuple(map(self.entry, part.children))
         costliest = max(
             part.indices, key=lambda index: captions.cost(range(index, index + 1))[::-1]
@@ -163,16 +163,22 @@ class _Builder:
             wiring,
             part.title,
             part.detail or (contents if part.span is None else ""),
-            part.name,
+            part.name or captions.variable(nodes[part.indices[-1]]),
             tuple(map(captions.shape, self.lanes.results(part.indices))),
             captions.cost(part.indices),
             nodes[costliest].operator.category,
             (size, *source_line(part.span)),
         )
         heading = replace(
-            folded, kind="heading", wiring=above, detail=part.detail, shapes=(), category=""
+            folded,
+            kind="heading",
+            wiring=above,
+            detail=part.detail,
+            name=part.name,
+            shapes=(),
+            category="",
         )
-        footing = Row("footing", Wiring.straight(self.live))
+        footing = Row("footing", self.lanes.straight(self.live))
         structure = tuple(nodes[index].op for index in part.indices)
         return Block(
             folded, heading, footing, children, None if part.kind == "repeats" else structure

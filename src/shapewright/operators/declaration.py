@@ -43,7 +43,7 @@ class Example:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Operator:
-    """An operator. `docs/custom-operators.md` explains each field."""
+    """An operator. `docs/extending.md` explains each field."""
 
     alias: str
     _: KW_ONLY

@@ -6,7 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from shapewright.diagnostics import ShapewrightError
+from shapewright.diagnostics import ShapewrightError, listed
+
+CONTRACTS = ("tensor", "ids", "pixels")
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +21,9 @@ class Provider:
     shape_fn: Callable[..., Any] | None = None
 
     def __post_init__(self) -> None:
+        if self.contract not in CONTRACTS:
+            message = f"the contract must be {listed(CONTRACTS, 'or')}, not {self.contract!r:.60}"
+            raise ShapewrightError("E_REGISTRY", message)
         functions = {f"the readout {name}": each for name, each in self.readouts.items()}
         functions["build"] = self.build
         if self.shape_fn is not None:

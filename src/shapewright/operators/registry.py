@@ -42,6 +42,13 @@ class Registry:
             raise ShapewrightError("E_REGISTRY", message)
         return cls.builtins() if registry is None else registry
 
+    def __getstate__(self) -> dict[str, Any]:
+        """What can be pickled. A plan's nodes carry the operators that it needs."""
+        return {
+            name: {key: each for key, each in entries.items() if _can_pickle(each)}
+            for name, entries in vars(self).items()
+        }
+
     def __contains__(self, alias: object) -> bool:
         return alias in self._operators
 
@@ -134,11 +141,12 @@ class Registry:
         readouts: Mapping[str, Callable[..., Any]] | None = None,
         contract: str = "tensor",
         shape_fn: Callable[..., Any] | None = None,
-    ) -> None:
+    ) -> Callable[..., Any]:
         """Let `pretrained(provider=name)` load a bare state dict into `build()`."""
         if name in self.providers:
             raise ShapewrightError("E_REGISTRY", f"there is already a provider {name!r}")
         self.providers[name] = Provider(build, dict(readouts or {}), contract, shape_fn)
+        return build
 
     def pretrained_readout(self, provider: str, name: str, readout: Callable[..., Any]) -> None:
         """Let `pretrained(provider=provider, readout=name)` compute `readout(model, x)`."""
@@ -162,6 +170,16 @@ class Registry:
 
 def is_builtin(operator: Operator) -> bool:
     return operator.alias in _builtin_modules() and _builtin(operator.alias) is operator
+
+
+def _can_pickle(value: object) -> bool:
+    import pickle
+
+    try:
+        pickle.dumps(value)
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return False
+    return True
 
 
 def _declaration_of(declared: Any) -> Operator | None:

@@ -71,6 +71,12 @@ class Shapes:
         self.recorded: dict[str, Any] = {}
         self._ranks_read: list[Slot] = []
 
+    def reused_for(self, node: Any, inputs: Mapping[str, Slot]) -> Shapes:
+        """The view of another node, which makes the same call on inputs of the same shapes."""
+        view = Shapes(self.problem, self.call, {**self.slots, **inputs}, self.dtypes, node)
+        view.sizes, view.recorded = self.sizes, self.recorded
+        return view
+
     @property
     def args(self) -> Any:
         """The arguments, as attributes. Reading one that is being solved for waits for it."""
@@ -160,7 +166,7 @@ class Shapes:
 
     def equal(self, left: Size, right: Size, what: str, code: str = CONSTRAINT) -> None:
         """Two sizes are equal. `what` names the quantity in messages, like "the width"."""
-        if left is not right and not (type(left) is int and left == right):
+        if left is not right and not (type(left) is type(right) and left == right):
             self.system.require(Claim(self, what, left, "==", right, code))
 
     def at_least(self, size: Size, low: Size, what: str, code: str = CONSTRAINT) -> None:
@@ -194,7 +200,7 @@ class Shapes:
     def peek(self, size: Size) -> Size | None:
         """The size, if it is solved by now: an integer, or an expression in run-time symbols."""
         size = self.system.resolve(size)
-        return None if self.system.unknowns_in(size) else size
+        return size if self.system.is_solved(size) else None
 
     def value(self, *sizes: Size) -> Size:
         """The first of these sizes to be solved, as `peek` gives it."""

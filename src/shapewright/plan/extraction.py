@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 from shapewright.diagnostics import ShapewrightError
 from shapewright.dims import Expr, Size, symbols_of
@@ -18,6 +18,9 @@ from shapewright.plan.overrides import NO_OVERRIDES
 from shapewright.plan.plan import Plan
 from shapewright.plan.sites import origin_of
 from shapewright.solver import BlockedError, Claim, Condition, Requirements, Slot, analyse
+
+# A node's arguments, and the sizes of its inputs and of its outputs.
+Solution: TypeAlias = tuple[Mapping[str, Any], Mapping[str, Sizes], Mapping[str, Sizes]]
 
 
 class UndeterminedError(Exception):
@@ -72,6 +75,7 @@ class _Reader:
         self.requirements = requirements
         self.simplified: dict[Size, Size] = {}
         self.shapes: dict[Slot, Sizes] = {}
+        self.solved: dict[Shapes, Solution] = {}
         self.bindings = {
             ref.node: name for ref, name in reversed([*network.graph.variables.items()])
         }
@@ -89,7 +93,7 @@ class _Reader:
             return size
         simple = self.simplified.get(size)
         if simple is None:
-            if self.system.unknowns_in(size):
+            if not self.system.is_solved(size):
                 raise UndeterminedError
             simple = self.simplified[size] = self.requirements.simplify(size)
         return simple
@@ -120,6 +124,24 @@ class _Reader:
         return PlanPort(ref, sizes, self.network.dtypes[ref])
 
     def node(self, view: Shapes) -> PlanNode:
+        node, twin = view.node, self.network.twins.get(view.node.id)
+        if twin is None:
+            solved = self.solved[view] = self.solution(view)
+        else:
+            solved = self.solved[twin]
+        return PlanNode(
+            node.id,
+            node.call,
+            node.inputs,
+            *solved,
+            view.dtypes,
+            self.network.overrides.get(node.id, NO_OVERRIDES),
+            node.span,
+            node.scope,
+            self.bindings.get(node.id),
+        )
+
+    def solution(self, view: Shapes) -> Solution:
         node, slots = view.node, view.slots
         input_sizes = {port: self.sizes(slots[port]) for port in node.inputs}
         if equated := self.equated.get(view):
@@ -127,18 +149,10 @@ class _Reader:
                 port: tuple(equated.get(size, size) for size in sizes)
                 for port, sizes in input_sizes.items()
             }
-        return PlanNode(
-            node.id,
-            node.call,
-            node.inputs,
+        return (
             self.arguments(view) if node.call.open or view.recorded else node.call.args,
             input_sizes,
             {port: self.sizes(slots[port]) for port in node.call.outputs},
-            view.dtypes,
-            self.network.overrides.get(node.id, NO_OVERRIDES),
-            node.span,
-            node.scope,
-            self.bindings.get(node.id),
         )
 
     def arguments(self, view: Shapes) -> Mapping[str, Any]:

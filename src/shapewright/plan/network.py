@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from shapewright.diagnostics import Note, ShapewrightError, Span
@@ -48,6 +49,8 @@ class Network:
         self.slots: dict[Ref, Slot] = {}
         self.dtypes: dict[Ref, str] = {}
         self.views: dict[str, Shapes] = {}
+        self.twins: dict[str, Shapes] = {}  # The earlier node whose result each of these reuses.
+        self._finished: dict[tuple[object, ...], Shapes] = {}
         self.tied: set[str] = set()  # The nodes whose ties have nothing more to say.
         self.faults: list[ShapewrightError] = []
         self.statements = _statements(graph)
@@ -154,7 +157,11 @@ class Network:
             self.faults.append(ShapewrightError("E_ARGUMENT", message, span=measure.span))
 
     def add(self, node: Node) -> None:
-        """Check a node's dtypes, and apply its rules."""
+        """Check a node's dtypes, and apply its rules.
+
+        Networks repeat themselves. If an earlier node made the same call on the same shapes and
+        left nothing undecided, its result is this one's too.
+        """
         call, compute = node.call, self.graph.dtype
         operator = call.operator
         slots, dtypes = {}, {}
@@ -164,8 +171,17 @@ class Network:
             wanted = operator.port(name).dtype
             if wanted != "any" and dtype != (compute if wanted == "compute" else wanted):
                 self.faults.append(self._wrong_dtype(node, name, wanted))
-        for name in call.outputs:
-            ref = Ref(node.id, name)
+        refs = [Ref(node.id, name) for name in call.outputs]
+        key = None
+        if not self.system.explain and self.slots.keys().isdisjoint(refs):
+            key = (id(call), *dtypes.items(), *[slot.read(self.system) for slot in slots.values()])
+            if (twin := self._finished.get(key)) is not None:
+                self.views[node.id], self.twins[node.id] = twin.reused_for(node, slots), twin
+                for ref in refs:
+                    self.slots[ref], self.dtypes[ref] = twin.slots[ref.port], twin.dtypes[ref.port]
+                return
+        for ref in refs:
+            name = ref.port
             slots[name] = self.slot(ref)
             dtype = operator.port(name).dtype
             if operator.output_dtype is not None:
@@ -173,8 +189,18 @@ class Network:
             dtype = compute if dtype in ("compute", "any") else dtypes.get(dtype, dtype)
             dtypes[name] = self.dtypes[ref] = dtype
         view = self.views[node.id] = Shapes(self.problem, call, slots, dtypes, node)
+        first, undecided = len(self.system.unknowns), self._undecided()
         constrain(view)
+        if key and None not in key and self._undecided() == undecided:
+            newest = islice(
+                reversed(self.system.unknowns.values()), len(self.system.unknowns) - first
+            )
+            if all(unknown.value is not None for unknown in newest):
+                self._finished[key] = view
         self.system.propagate()
+
+    def _undecided(self) -> int:
+        return self.system.waits + len(self.problem.last_resorts)
 
     def _wrong_dtype(self, node: Node, port: str, wanted: str) -> ShapewrightError:
         ref = node.inputs[port]

@@ -26,9 +26,9 @@ class Slot:
         if not (self.settled or system.explain or self.axes is None):
             axes, settled = [], True
             for axis in self.axes:
-                if type(axis) is not int:
+                if type(axis) is not int and not system.is_solved(axis):
                     axis = system.resolve(axis)
-                    settled = settled and not system.unknowns_in(axis)
+                    settled = settled and system.is_solved(axis)
                 axes.append(axis)
             self.axes, self.settled = tuple(axes), settled
         return self.axes

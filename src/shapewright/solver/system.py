@@ -44,6 +44,7 @@ class System:
         self.conflicts: list[Conflict] = []
         self.changed: list[Task] = []  # Undecided conditions that `deduce` has not yet seen.
         self.bindings = 0
+        self.waits = 0
         self._ready: deque[Task] = deque()
 
     def unknown(self, label: str, low: int = 1, high: int = MAX_SIZE) -> Unknown:
@@ -59,13 +60,21 @@ class System:
         if type(size) is Unknown:
             if size.value is None:
                 return size
-            if type(size.value) is not int:
+            if not self.is_solved(size.value):
                 self._refresh(size)
             return size.value
+        if self.is_solved(size):
+            return size
         bound = self._bound_in(size)
         for unknown in bound:
             self._refresh(unknown)
         return _substitute(size, bound) if bound else size
+
+    def is_solved(self, size: Size) -> bool:
+        """Whether `size`, as it is written, mentions no unknown."""
+        if type(size) is Unknown:
+            return False
+        return type(size) is int or self.unknowns.keys().isdisjoint(symbols_of(size))
 
     def unknowns_in(self, size: Size) -> list[Unknown]:
         """The unknowns that `size` mentions, the oldest first."""
@@ -89,9 +98,9 @@ class System:
                 self.check(Condition(left % right if right else left, 0, 0, claims))
             else:
                 self.check(Condition(left - right * self.unknown(claim.what), 0, 0, claims))
-        elif type(left) is Unknown and type(right) is int:
+        elif type(left) is Unknown and self.is_solved(right):
             self.bind(left, right, claims)
-        elif type(right) is Unknown and type(left) is int:
+        elif type(right) is Unknown and self.is_solved(left):
             self.bind(right, left, claims)
         else:
             self.check(Condition(left - right, 0, 0, claims))
@@ -118,7 +127,7 @@ class System:
             return
         condition = Condition(size, low, high, claims)
         if unknowns:
-            self.changed.append(_wait(Task(condition), unknowns))
+            self.changed.append(self._wait(Task(condition), unknowns))
         else:
             self.assumptions.append(condition)
 
@@ -128,7 +137,7 @@ class System:
             unknown.fact = self.fact(claims)
         unknown.value = value
         _, low, high = unknown.symbol
-        least, most = bounds(value)
+        least, most = (value, value) if type(value) is int else bounds(value)
         conflicts = len(self.conflicts)
         if least < low:
             self.require(Claim(claims[0].site, unknown.label, unknown, ">=", low, claims[0].code))
@@ -147,7 +156,7 @@ class System:
         try:
             function(*arguments)
         except BlockedError as blocked:
-            _wait(Task((function, arguments)), blocked.args)
+            self._wait(Task((function, arguments)), blocked.args)
 
     def wake(self, watched: Any) -> None:
         """Schedule the tasks in the list `watched.watchers`."""
@@ -190,6 +199,12 @@ class System:
         ]
         return facts[0] if len(facts) == 1 else Fact(None, tuple(facts))
 
+    def _wait(self, task: Task, watched: Iterable[Any]) -> Task:
+        self.waits += 1
+        for each in watched:
+            each.watchers.append(task)
+        return task
+
     def _solve(self, size: Expr, unknowns: list[Unknown], claims: tuple[Claim, ...]) -> bool:
         # Binding the newest unknown keeps everything in terms of the few oldest.
         for unknown in reversed(unknowns):
@@ -227,9 +242,3 @@ class System:
 def _substitute(size: Size, bound: list[Unknown]) -> Size:
     values = {each.symbol: each.value for each in bound if each.value is not None}
     return values[size.symbol] if type(size) is Unknown else substitute(size, values)
-
-
-def _wait(task: Task, watched: Iterable[Any]) -> Task:
-    for each in watched:
-        each.watchers.append(task)
-    return task

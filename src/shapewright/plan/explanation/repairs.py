@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from shapewright.diagnostics import Edit, listed
-from shapewright.dims import MAX_SIZE, Size, Symbol
+from shapewright.dims import Size, Symbol
 from shapewright.operators import Shapes, bind_arguments
 from shapewright.operators.binding import EXPLICIT
+from shapewright.operators.rules import per_axis
 from shapewright.plan.explanation.attempts import (
     Attempt,
     Laboratory,
@@ -168,53 +169,49 @@ class Repairer:
             yield [node], name
 
     def _suspicion(self, node: Node, name: str) -> int | None:
-        value, origin = node.call.args[name], node.call.given.get(name)
-        entries = value if isinstance(value, tuple) else (value,)
-        is_number = bool(entries) and all(type(entry) is int for entry in entries)
-        if (
-            not is_number
-            or origin not in (None, EXPLICIT)
-            or name == node.call.operator.input_count
-        ):
+        """Lower for an argument that is likelier to be wrong; None if it is not worth trying."""
+        call, origin = node.call, node.call.given.get(name)
+        entries = per_axis(call.args[name])
+        if {type(entry) for entry in entries} != {int} or name == call.operator.input_count:
             return None
-        if origin and any(c.what == name and place_of(c.site) == node.id for c in self._claims):
+        if origin is None:
+            return 2 if name.endswith("padding") else 4 if name == "stride" else None
+        if origin != EXPLICIT:
+            return None
+        if any(claim.what == name and place_of(claim.site) == node.id for claim in self._claims):
             return 0 if node is self._nodes[0] else 1  # The number itself is in the conflict.
-        if origin is None and name.endswith("padding"):
-            return 2
-        return 3 if origin else 4 if name == "stride" else None
+        return 3
 
     def _with_other_value(self, nodes: list[Node], name: str) -> Repair | None:
-        calls = [written_call(node) for node in nodes]
-        editable = [call for call in calls if call and call.is_literal(name)]
-        if len(editable) < len(nodes):
-            editable = []
+        calls = [call for call in map(written_call, nodes) if call and call.is_literal(name)]
+        editable = {(c.span.source, c.span.start): c for c in calls if len(calls) == len(nodes)}
+        operator, old = nodes[0].call.operator, nodes[0].call.args[name]
         # An edit in a loop or a macro changes every node that its text makes.
-        places = {(call.span.source, call.span.start) for call in editable}
-        group = [n for n in self._graph.nodes if n.span and (n.span.source, n.span.start) in places]
-        group = [n for n in group if n.call.operator is nodes[0].call.operator] or nodes
-        arg, old = nodes[0].call.operator.args[name], nodes[0].call.args[name]
-        olds = old if isinstance(old, tuple) else (old,)
-        low, high = arg.integer_range
-        symbols = [Symbol(f"{name}#{k}", low, min(high, MAX_SIZE)) for k in range(len(olds))]
+        group = [
+            node
+            for node in self._graph.nodes
+            if node.call.operator is operator
+            and node.span
+            and (node.span.source, node.span.start) in editable
+        ] or nodes
+        arg = operator.args[name]
+        olds = {Symbol(f"{name}#{k}", *arg.integer_range): e for k, e in enumerate(per_axis(old))}
+
+        def value(entries: Mapping[Symbol, Size]) -> Any:
+            merged = tuple({**olds, **entries}.values())
+            return merged if isinstance(old, tuple) else merged[0]
+
         # A list's entries are tried one at a time, from the last; a pair's go together.
-        for opened in [[each] for each in symbols[::-1]] if arg.kind == "ints" else [symbols]:
-
-            def value(values: dict[Symbol, Any]) -> Any:
-                entries = tuple(
-                    values.get(s, entry) for s, entry in zip(symbols, olds, strict=True)
-                )
-                return entries if isinstance(old, tuple) else entries[0]
-
+        is_list = arg.kind == "ints"
+        for opened in [[symbol] for symbol in reversed(olds)] if is_list else [list(olds)]:
             graph = with_arguments(self._graph, group, name, value({s: s.expr for s in opened}))
-            values = self._solved(graph, {s: olds[symbols.index(s)] for s in opened}, (1, -1))
+            values = self._solved(graph, {symbol: olds[symbol] for symbol in opened}, (1, -1))
             if values is None or (new := value(values)) == old:
                 continue
             if after := self._mended(with_arguments(self._graph, group, name, new)):
-                text = str(new) if arg.kind == "ints" else literal(new)
-                edits = {call.span.start: call.setting(name, text) for call in editable}
-                return Repair(
-                    f"{name}={text} would fit{self._where(nodes)}", after, [*edits.values()]
-                )
+                text = str(new) if is_list else literal(new)
+                edits = [call.setting(name, text) for call in editable.values()]
+                return Repair(f"{name}={text} would fit{self._where(nodes)}", after, edits)
         return None
 
     def _solved(

@@ -6,6 +6,7 @@ import pytest
 import torch
 from support.torch_networks import NETWORKS, built, gradients, sample
 from torch import nn
+from torch.nn.utils.parametrizations import spectral_norm
 from torch.testing import assert_close
 
 import shapewright as sw
@@ -49,12 +50,12 @@ def test_text_file_function_and_plan_give_one_network(tmp_path):
 
 def test_a_seed_gives_the_draws_of_the_layers_by_hand_and_spares_the_global_generator():
     before = torch.get_rng_state()
-    module = small("linear(4)\nrelu()\nlinear(2)")
+    module = small("linear(4, spectral_norm=True)\nrelu()\nlinear(2)")
     assert torch.equal(torch.get_rng_state(), before)
     torch.manual_seed(0)
-    by_hand = nn.Sequential(nn.Linear(3, 4), nn.ReLU(), nn.Linear(4, 2))
+    by_hand = nn.Sequential(spectral_norm(nn.Linear(3, 4)), nn.ReLU(), nn.Linear(4, 2))
     assert_close(list(module.parameters()), list(by_hand.parameters()), rtol=0, atol=0)
-    assert module.build_receipt["state_bytes"] == 26 * 4
+    assert module.build_receipt["state_bytes"] == (26 + 7) * 4
     assert module.build_receipt["seed_mode"] == "isolated"
 
 
@@ -175,7 +176,10 @@ def test_names_that_generated_code_uses_are_free_for_inputs_and_nodes(name):
 
 
 def test_exported_source_imports_only_torch_and_keeps_ties_and_overrides():
-    source = 'linear(3, name="a", init={"bias": 2})\nlinear(3, tie={"weight": "a.weight"}, trainable={"bias": False})'
+    source = """
+    linear(3, name="a", init={"bias": 2})
+    linear(3, tie={"weight": "a.weight"}, trainable={"bias": False})
+    """
     text, namespace = small(source).plan.to_python_source("Net"), {}
     assert {
         line.split()[1].partition(".")[0] for line in text.splitlines() if "import " in line

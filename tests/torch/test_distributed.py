@@ -9,6 +9,8 @@ from pathlib import Path
 import torch
 from support.torch_networks import built, sample
 from torch import distributed
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
 
 RANKS = 2
@@ -34,10 +36,17 @@ def run_rank(rank, folder):
     module = built("transformer", initialization_seed=rank, checkpoint=True)
     train(DistributedDataParallel(module), sample("transformer", 4).chunk(RANKS)[rank])
     torch.save(module.state_dict(), folder / f"{rank}.pt")
+
+    sharded, mesh = built("transformer", checkpoint=True), init_device_mesh("cpu", (RANKS,))
+    fully_shard(sharded["n4"], mesh=mesh)
+    train(fully_shard(sharded, mesh=mesh), sample("transformer", 4).chunk(RANKS)[rank])
+    assert len(sharded.param_groups()) == 2
+    whole = {key: value.full_tensor() for key, value in sharded.state_dict().items()}
+    torch.save(whole, folder / f"sharded-{rank}.pt")
     distributed.destroy_process_group()
 
 
-def test_distributed_data_parallel(tmp_path):
+def test_data_parallel_and_fully_sharded(tmp_path):
     environment = os.environ | {
         "PYTHONPATH": str(Path(__file__).parents[1]),
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
@@ -53,8 +62,8 @@ def test_distributed_data_parallel(tmp_path):
             each.kill()
     alone = built("transformer")
     train(alone, sample("transformer", 4))
-    for rank in range(RANKS):
-        torch.testing.assert_close(torch.load(tmp_path / f"{rank}.pt"), alone.state_dict())
+    for name in ("0", "1", "sharded-0", "sharded-1"):
+        torch.testing.assert_close(torch.load(tmp_path / f"{name}.pt"), alone.state_dict())
 
 
 if __name__ == "__main__":

@@ -70,7 +70,8 @@ def test_it_is_solved_through_built_and_counted():
 def test_init_trainable_and_tie_reach_its_parameters():
     module = made(
         'linear(3, name="a")\n'
-        'b = widen(init={"layers.0.bias": 3}, trainable={"layers.0.weight": False, "offset": True})\n'
+        'b = widen(init={"layers.0.bias": 3},'
+        ' trainable={"layers.0.weight": False, "offset": True})\n'
         'linear(6, name="c", tie={"bias": "b.offset"})'
     )
     layer = module["b"].layers[0]

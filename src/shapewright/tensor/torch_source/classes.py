@@ -136,6 +136,8 @@ class _Class:
     def __init__(self, source: _Source, path: str) -> None:
         self._source = source
         self._path = path
+        # Buffers are drawn after parameters, as by PyTorch's wrappers, so that a seed agrees.
+        self._buffer_fills: list[str] = []
 
     def member(self, path: str) -> str:
         if self._path and not f"{path}.".startswith(f"{self._path}."):
@@ -167,6 +169,7 @@ class _Class:
         options, stock = self._source.options, self._source.stock.get(self._path)
         base = stock.class_name if stock else "nn.Module" if self._path else options.base
         setup = list(self._members(self._path))
+        setup += self._buffer_fills
         signature, forward = self._forward()
         if any(DTYPE_MARKER in line for line in forward):
             setup.append(
@@ -226,9 +229,10 @@ class _Class:
         empty = f"torch.empty({state.shape}{dtype})"
         if state.is_parameter:
             yield self._assign(state.path, f"nn.Parameter({empty})")
+            yield from self._fill(state.path, state.init)
         else:
             yield f"{self.member(parent)}.register_buffer({name!r}, {empty})"
-        yield from self._fill(state.path, state.init)
+            self._buffer_fills += self._fill(state.path, state.init)
 
     def _fill(self, path: str, init: Init) -> list[str]:
         target = self.member(path)

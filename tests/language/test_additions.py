@@ -239,3 +239,13 @@ def test_evaluation_is_bounded(source, limits, named):
     error = refusal(source, input_shape=("B", 4), limits=limits)
     assert error.code == "E_RESOURCE"
     assert named in error.message
+
+
+def test_an_equation_may_come_before_its_tensors():
+    first, last = 'einsum("bi,bj->bij", x, x)', 'einsum(x, x, "bi,bj->bij")'
+    assert sw.resolve(first, input_shape=("B", 4)) == sw.resolve(last, input_shape=("B", 4))
+
+
+def test_a_tensor_in_the_place_of_an_argument():
+    with pytest.raises(sw.ShapewrightError, match="must be an integer, not a tensor"):
+        sw.resolve("softmax(x, dim=relu())", input_shape=("B", 4))

@@ -63,6 +63,8 @@ class GraphBuilder:
         shares: str | None = None,
     ) -> Tensor | tuple[Tensor, ...]:
         """Add a node, in the loop iterations `indices`, and return its result."""
+        if operator.variadic and len(positional) > 1 and type(positional[0]) is str:
+            positional = (*positional[1:], positional[0])  # As in PyTorch's einsum("ij->i", h).
         count = 0
         room = len(positional) if operator.variadic else len(operator.inputs)
         while count < min(room, len(positional)) and type(positional[count]) is Tensor:

@@ -69,5 +69,6 @@ def index(apply: Apply, tensor: Tensor, indices: tuple[Value, ...]) -> Tensor:
             result = apply("select", result, dim=axis, index=item)
         else:
             message = f"a tensor is indexed by integers and slices, not by {describe(item)}"
-            raise ShapewrightError("E_SYNTAX", message)
-    return apply("identity", tensor) if result is tensor else result
+            fix = "add an axis with reshape" if item is None else None
+            raise ShapewrightError("E_SYNTAX", message, fix=fix)
+    return apply("slice", tensor, dim=1) if result is tensor else result

@@ -30,6 +30,9 @@ class Tensor:
     ref: Ref
     failed: bool = False
 
+    def __repr__(self) -> str:
+        return "a tensor"
+
 
 def parts(value: Value) -> list[Value]:
     """`value` and everything that it contains."""
@@ -61,8 +64,6 @@ def constants_among(variables: Iterable[tuple[str, Value]]) -> str:
 def describe(value: Value) -> str:
     """`value` as a message names it."""
     match value:
-        case Tensor():
-            return "a tensor"
         case Expr():
             return re.sub(r"#\d+", "", str(value))
         case tuple():

@@ -20,6 +20,9 @@ COMMANDS = {
     "mermaid": "reading:mermaid",
     "ops": "ops:ops",
     "draw": "draw:draw",
+    "run": "run:run",
+    "bench": "compiling:bench",
+    "lower": "compiling:lower",
     "lsp": "lsp:lsp",
     "uir": "uir:app",
 }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -15,6 +16,12 @@ if TYPE_CHECKING:
     from shapewright.plan import Plan
 
 ZOO_PREFIX = "zoo:"
+
+
+class Numerics(StrEnum):
+    EXACT = "exact"
+    FAST = "fast"
+
 
 Net = Annotated[
     str,
@@ -37,6 +44,9 @@ Weights = Annotated[
     str | None, typer.Option(metavar="W", help="A checkpoint's file or folder, or hf://owner/repo.")
 ]
 Threads = Annotated[int | None, typer.Option(min=1, help="Default: every core.")]
+NumericsOption = Annotated[
+    Numerics, typer.Option(help="fast may fuse multiply-adds and reorder sums.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 _SHAPE = re.compile(r"(?:(?P<port>\w+)=)?(?:(?P<dtype>\w+):)?[\[(]?(?P<sizes>[^\])]*)[\])]?")

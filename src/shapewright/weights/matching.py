@@ -27,6 +27,7 @@ class _Matching:
     arrays: dict[str, Array] = field(default_factory=dict)
     origins: dict[str, str] = field(default_factory=dict)
     unexpected: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    strays: dict[str, tuple[str, Rule]] = field(default_factory=dict)
     unfit: list[Note] = field(default_factory=list)
 
     def place(self, stored: str, array: Array, rules: Sequence[Rule]) -> None:
@@ -45,10 +46,8 @@ class _Matching:
     def _apply(self, rule: Rule, targets: list[str], stored: str, array: Array) -> None:
         keys = [state_key(*name.partition(".")[::2]) for name in targets if name != DISCARD]
         if unknown := [key for key in keys if key not in self.state]:
-            near = closest(unknown[0], self.state)
-            hint = f"; did you mean {near}?" if near else ""
-            message = f"{stored} is sent to {unknown[0]}, which the network does not have{hint}"
-            self.unfit.append(Note(message, rule.span))
+            self.unexpected[stored] = array.shape
+            self.strays[stored] = unknown[0], rule
             return
         if "transpose" in rule.steps and array.ndim > 1:
             array = array.swapaxes(0, 1)
@@ -131,7 +130,9 @@ def _report(
         hint = f"; the checkpoint has {near} {format_shape(unexpected[near])}" if near else ""
         notes.append(Note(f"missing: {key} {format_shape(shape)}{hint}"))
     for stored, shape in list(unexpected.items())[:MAX_SHOWN]:
-        notes.append(Note(f"unexpected: {stored} {format_shape(shape)}"))
+        target, rule = matching.strays.get(stored, ("", None))
+        hint = f"; a rule sends it to {target}, which does not exist" if rule else ""
+        notes.append(Note(f"unexpected: {stored} {format_shape(shape)}{hint}"))
     counts = {"missing": len(missing), "unexpected": len(unexpected), "mismatched": len(unfit)}
     summary = listed(f"{count:,} {kind}" for kind, count in counts.items() if count)
     needed = sum(not entry.tied_to for entry in matching.state.values())

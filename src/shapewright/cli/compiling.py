@@ -1,0 +1,158 @@
+"""The commands that show what the compiler makes of a network: `lower` and `bench`."""
+
+from __future__ import annotations
+
+import json
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from shapewright.cli import networks
+from shapewright.cli.networks import (
+    InputShapes,
+    Json,
+    Net,
+    Numerics,
+    NumericsOption,
+    OutputShapes,
+    Sidecar,
+    Sizes,
+    Threads,
+    Weights,
+)
+from shapewright.diagnostics import counted, listed
+
+if TYPE_CHECKING:
+    from shapewright.ir.arrays import Array
+    from shapewright.plan import Plan
+
+MIN_CALLS = 3
+MAX_PROFILED_CALLS = 50
+
+
+def lower(
+    net: Net,
+    stage: Annotated[str, typer.Option(help="uir, kernels, loops, llvm or assembly.")] = "uir",
+    inputs: InputShapes = None,
+    outputs: OutputShapes = None,
+    sidecar: Sidecar = None,
+    sizes: Sizes = None,
+    threads: Threads = None,
+    numerics: NumericsOption = Numerics.FAST,
+    out: Annotated[Path | None, typer.Option("--out", "-o", help="Save it here.")] = None,
+) -> None:
+    """Print a network as tensor IR, or as a later stage of the compiler."""
+    plan = networks.load_plan(net, inputs, outputs, sidecar, sizes)
+    if stage == "uir":
+        from shapewright.ir.text import format_program
+
+        networks.write_text(format_program(plan.lower()), out)
+        return
+    from shapewright import compiler, native
+
+    if stage not in compiler.STAGES:
+        stages = listed(["uir", *compiler.STAGES], "or")
+        raise typer.BadParameter(f"{stage!r} is not {stages}", param_hint="--stage")
+    program = _with_typical_sizes(plan).lower()
+    text = native.listing(program, stage, numerics=numerics.value, threads=threads)
+    networks.write_text(text, out)
+
+
+def bench(
+    net: Net,
+    weights: Weights = None,
+    inputs: InputShapes = None,
+    outputs: OutputShapes = None,
+    sidecar: Sidecar = None,
+    sizes: Sizes = None,
+    threads: Threads = None,
+    numerics: NumericsOption = Numerics.FAST,
+    seconds: Annotated[float, typer.Option(min=0, help="How long to keep calling.")] = 1.0,
+    as_json: Json = False,
+) -> None:
+    """Time a network on random inputs: each call, and each kernel with its source line."""
+    from shapewright import native
+    from shapewright.runtime import available_cores
+
+    plan = _with_typical_sizes(networks.load_plan(net, inputs, outputs, sidecar, sizes))
+    weights, threads = networks.weights_of(net, weights), threads or available_cores()
+    model = native.compile(plan, weights, threads=threads, numerics=numerics.value, seed=0)
+    arrays = _random_inputs(plan)
+    times = _time_calls(lambda: model(*arrays), seconds)
+    kernels = model.profile(*arrays, repeats=min(len(times), MAX_PROFILED_CALLS))
+    lines = {node.span.line: node.span.source.text for node in plan.nodes if node.span}
+    texts = {line: text.split("\n")[line - 1].strip() for line, text in lines.items()}
+    report = {
+        "inputs": {name: port.shape for name, port in plan.inputs.items()},
+        "threads": threads,
+        "calls": len(times),
+        "least_seconds": min(times),
+        "median_seconds": statistics.median(times),
+        "flops": sum(kernel.flops for kernel in kernels),
+        "kernels": [each._asdict() | {"source": texts.get(each.line or 0)} for each in kernels],
+    }
+    print(json.dumps(report, indent=2) if as_json else _format(report))
+
+
+def _with_typical_sizes(plan: Plan) -> Plan:
+    """The plan with every symbol fixed, at the sizes that its profile assumes."""
+    if not plan.symbols:
+        return plan
+    sizes = dict(plan.profile().sizes)
+    stated = ",".join(f"{name}={size}" for name, size in sizes.items())
+    print(f"note: assuming --size {stated}", file=sys.stderr)
+    return plan.bind(**sizes)
+
+
+def _random_inputs(plan: Plan) -> list[Array]:
+    """Floats are normal draws, masks hide nothing, and ids are 0, which every table has."""
+    import numpy as np
+
+    generator = np.random.default_rng(0)
+    arrays: list[Array] = []
+    for port in plan.inputs.values():
+        shape = tuple(map(int, port.shape))
+        if port.dtype == plan.dtype:
+            arrays.append(generator.standard_normal(shape, np.float32))
+        else:
+            arrays.append(np.full(shape, port.dtype == "bool", port.dtype))
+    return arrays
+
+
+def _time_calls(call: Callable[[], object], seconds: float) -> list[float]:
+    call()
+    times: list[float] = []
+    end = time.perf_counter() + seconds
+    while len(times) < MIN_CALLS or time.perf_counter() < end:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return times
+
+
+def _format(report: dict[str, Any]) -> str:
+    total = sum(kernel["seconds"] for kernel in report["kernels"])
+    width = max((len(kernel["label"]) for kernel in report["kernels"]), default=0)
+    rows = [f"{'ms':>9}  share  GFLOP/s  {'kernel':{width}}  line"]
+    for kernel in report["kernels"]:
+        seconds, source = kernel["seconds"], f"{kernel['line'] or '':>4}  {kernel['source'] or ''}"
+        figures = (
+            f"{seconds * 1e3:9.4f}  {seconds / total:5.1%}  {_rate(kernel['flops'], seconds):>7}"
+        )
+        rows.append(f"{figures}  {kernel['label']:{width}}  {source}".rstrip())
+    least, median = report["least_seconds"], report["median_seconds"]
+    summary = (
+        f"{least * 1e3:.4g} ms per call at best, {_rate(report['flops'], least)} GFLOP/s; median "
+        f"{median * 1e3:.4g} ms over {counted(report['calls'], 'call')} on "
+        f"{counted(report['threads'], 'thread')}"
+    )
+    return "\n".join([*rows, "", summary])
+
+
+def _rate(flops: int, seconds: float) -> str:
+    return f"{flops / seconds / 1e9:.1f}"

@@ -1,0 +1,166 @@
+"""Reads the INPUT arguments of `run`: arrays, pictures or text."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shapewright.cli import images
+from shapewright.diagnostics import ShapewrightError, listed, read_source
+from shapewright.diagnostics.extras import import_extra
+from shapewright.ir.arrays import Array
+from shapewright.plan import Plan, format_shape
+from shapewright.uir.archives import read_arrays
+from shapewright.weights import companion
+
+ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors")
+TEXTS_PER_CALL = 32
+
+
+class Batch(NamedTuple):
+    """The inputs of one call, and a title for each of its rows; arrays have none."""
+
+    arrays: dict[str, Array]
+    titles: Sequence[str] = ()
+
+
+def read_inputs(plan: Plan, arguments: Sequence[str], weights: str | None) -> Iterator[Batch]:
+    """The calls that the arguments ask for. The network's inputs say what kind they must be."""
+    are_arrays = [Path(each).suffix.lower() in ARRAY_SUFFIXES for each in arguments]
+    if all(are_arrays):
+        return _array_batches(plan, arguments)
+    other = arguments[are_arrays.index(False)]
+    if any(are_arrays):
+        raise ShapewrightError("E_ARGUMENT", f"{other} cannot be given together with arrays")
+    if takes_text(plan):
+        return _text_batches(plan, arguments, read_tokenizer(weights))
+    if takes_images(plan):
+        return _image_batches(plan, arguments, weights)
+    ports = listed(f"{name}={format_shape(port.shape)}" for name, port in plan.inputs.items())
+    raise ShapewrightError(
+        "E_ARGUMENT",
+        f"this network takes {ports}, so {other} can be neither an image nor text",
+        fix="give a .npy file for each input, or one .npz file",
+    )
+
+
+def takes_images(plan: Plan) -> bool:
+    shape = plan.input_shape
+    return len(plan.inputs) == 1 and len(shape) == 4 and shape[1] in images.MODES
+
+
+def takes_text(plan: Plan) -> bool:
+    """Whether the inputs are token ids and, perhaps, their mask."""
+    dtypes = [port.dtype for port in plan.inputs.values() if len(port.shape) == 2]
+    is_all = len(dtypes) == len(plan.inputs)
+    return is_all and dtypes[0] in ("int32", "int64") and dtypes[1:] in ([], ["bool"])
+
+
+def read_tokenizer(weights: str | None) -> Any:
+    """The tokenizer beside a checkpoint, set neither to pad nor to cut texts short."""
+    path = weights and companion(weights, "tokenizer.json")
+    if not path:
+        raise ShapewrightError(
+            "E_FILE",
+            "text needs a tokenizer.json beside the weights",
+            fix="give --weights hf://owner/repo or a model's folder, or token ids in a .npy file",
+        )
+    tokenizers = import_extra("tokenizers", "text", "reading text")
+    try:
+        tokenizer = tokenizers.Tokenizer.from_str(read_source(path, code="E_FILE").text)
+    except Exception as error:  # The library raises no class of its own.
+        raise ShapewrightError("E_FILE", f"{path} is not a tokenizer: {error}") from None
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return tokenizer
+
+
+def _array_batches(plan: Plan, arguments: Sequence[str]) -> Iterator[Batch]:
+    named: dict[str, Array] = {}
+    unnamed: list[Array] = []
+    for argument in arguments:
+        port, _, rest = argument.partition("=")
+        path = Path(rest if port in plan.inputs else argument)
+        arrays = {"": _read_npy(path)} if path.suffix.lower() == ".npy" else read_arrays(path)
+        if port in plan.inputs and len(arrays) == 1:
+            arrays = {port: next(iter(arrays.values()))}
+        if known := arrays.keys() & plan.inputs.keys():
+            if repeated := known & named.keys():
+                raise ShapewrightError("E_BINDING", f"{listed(sorted(repeated))} is given twice")
+            named |= {name: arrays[name] for name in known}
+        elif len(arrays) == 1 or all(re.fullmatch(r"arr_\d+", name) for name in arrays):
+            unnamed += arrays.values()
+        else:
+            message = f"{path} holds {listed(arrays)}, but the inputs are {listed(plan.inputs)}"
+            raise ShapewrightError("E_BINDING", message)
+    open_ports = [name for name in plan.inputs if name not in named]
+    if len(plan.inputs) == 1 and unnamed and not named:
+        yield from (Batch({open_ports[0]: array}) for array in unnamed)
+    elif len(unnamed) == len(open_ports):
+        yield Batch(named | dict(zip(open_ports, unnamed, strict=True)))
+    else:
+        raise ShapewrightError(
+            "E_BINDING",
+            f"this network takes {listed(plan.inputs)}, and got {len(named) + len(unnamed)}",
+            fix="give one array for each, in order or as NAME=FILE",
+        )
+
+
+def _read_npy(path: Path) -> Array:
+    try:
+        with path.open("rb") as file:
+            return np.lib.format.read_array(file)
+    except OSError as error:
+        raise ShapewrightError("E_FILE", f"cannot read {path}: {error.strerror}") from None
+    except Exception as error:  # A damaged header fails anywhere in Python's own parser.
+        message = f"{path} is not a sound .npy file of numbers: {error}"
+        raise ShapewrightError("E_FILE", message, fix="write it with numpy.save") from None
+
+
+def _image_batches(plan: Plan, arguments: Sequence[str], weights: str | None) -> Iterator[Batch]:
+    (name,) = plan.inputs
+    _, channels, height, width = plan.input_shape
+    for argument in arguments:
+        if not os.path.isfile(argument):  # noqa: PTH113 (Path's raises for a long name)
+            raise ShapewrightError("E_FILE", f"cannot read {argument}: there is no such file")
+    recipe = images.recipe_of(weights) if weights else None
+    if recipe is None:
+        is_imagenet = channels == 3 and plan.output_shape[1:] == (1000,)
+        recipe = images.IMAGENET if is_imagenet else images.Recipe()
+        what = "cropped and normalised as for ImageNet" if is_imagenet else "scaled to 0..1"
+        print(f"note: no config states how to prepare images, so they are {what}", file=sys.stderr)
+    if isinstance(height, int) and isinstance(width, int):
+        recipe = recipe.fitted((height, width))
+    for argument in arguments:
+        yield Batch({name: images.read_image(Path(argument), int(channels), recipe)}, [argument])
+
+
+def _text_batches(plan: Plan, arguments: Sequence[str], tokenizer: Any) -> Iterator[Batch]:
+    """Texts share a call only if a mask can hide their padding."""
+    ids_name, *mask_name = plan.inputs
+    rows, fixed_length = plan.input_shape
+    step = TEXTS_PER_CALL if mask_name and not isinstance(rows, int) else 1
+    for start in range(0, len(arguments), step):
+        titles = arguments[start : start + step]
+        tokens = [tokenizer.encode(_text_of(title)).ids for title in titles]
+        if not all(tokens):
+            raise ShapewrightError("E_ARGUMENT", "a text is empty")
+        lengths = np.array([len(each) for each in tokens])
+        least = fixed_length if mask_name and isinstance(fixed_length, int) else 0
+        mask = np.arange(max(lengths.max(), least)) < lengths[:, None]
+        ids = np.zeros(mask.shape, plan.input_dtype)
+        ids[mask] = np.concatenate(tokens)
+        yield Batch({ids_name: ids} | dict.fromkeys(mask_name, mask), titles)
+
+
+def _text_of(argument: str) -> str:
+    """The argument itself, or what is in the `.txt` file that it names."""
+    if argument.lower().endswith(".txt") and (" " not in argument or os.path.isfile(argument)):  # noqa: PTH113
+        return read_source(argument, code="E_FILE").text.rstrip("\n")
+    return argument.encode(errors="replace").decode()

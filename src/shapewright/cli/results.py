@@ -1,0 +1,110 @@
+"""What `run` does with a network's outputs: names the top classes, prints arrays or saves them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from shapewright import zoo
+from shapewright.cli import inputs
+from shapewright.diagnostics import ShapewrightError, listed, read_source
+from shapewright.ir.arrays import Array
+from shapewright.plan import Plan, format_shape
+from shapewright.uir.archives import write_arrays
+from shapewright.weights import companion_json
+
+Outputs: TypeAlias = Mapping[str, Array]
+Namer: TypeAlias = Callable[[int], str]
+
+
+def class_namer(plan: Plan, weights: str | None, labels: Path | None) -> Namer | None:
+    """What each class is called, if the network is a classifier."""
+    count = plan.output_shape[-1]
+    has_scores = len(plan.outputs) == 1 and len(plan.output_shape) == 2
+    names: Sequence[str] = ()
+    if labels is not None:
+        lines = read_source(labels, code="E_FILE").text.split("\n")
+        names = [line.strip() for line in lines if line.strip()]
+        if not has_scores or len(names) != count:
+            raise ShapewrightError(
+                "E_ARGUMENT",
+                f"{labels} has {len(names)} names, "
+                f"but the output is {format_shape(plan.output_shape)}",
+                fix="write one line for each class",
+            )
+    elif has_scores and weights is not None:
+        names = _published_names(companion_json(weights, "config.json"))
+        if not names and count == 1000 and inputs.takes_images(plan):
+            names = zoo.imagenet_classes()
+    return names.__getitem__ if len(names) == count else None
+
+
+def token_namer(plan: Plan, weights: str | None) -> Namer | None:
+    """The text of each token, if the network's output scores its tokenizer's vocabulary."""
+    tokenizer, width = inputs.read_tokenizer(weights), plan.output_shape[-1]
+    if len(plan.outputs) > 1 or not isinstance(width, int) or width < tokenizer.get_vocab_size():
+        return None
+    return lambda token: repr(tokenizer.decode([token], skip_special_tokens=False))
+
+
+def top_classes(scores: Array, namer: Namer, count: int) -> list[dict[str, Any]]:
+    """The likeliest classes of one sample; for a sequence, of its last position."""
+    chances = (scores[-1] if scores.ndim == 2 else scores).astype(np.float64)
+    if not (chances.min() >= 0 and abs(chances.sum() - 1) < 1e-4):  # Unless a softmax made them.
+        with np.errstate(invalid="ignore"):
+            chances = np.exp(chances - chances.max())
+        chances /= chances.sum()
+    best = np.argsort(-chances, kind="stable")[:count].tolist()
+    return [{"index": i, "name": namer(i), "probability": float(chances[i])} for i in best]
+
+
+def format_classes(classes: Sequence[Mapping[str, Any]]) -> str:
+    return "\n".join(
+        f"{each['probability']:6.1%}  {each['name']} ({each['index']})" for each in classes
+    )
+
+
+def format_arrays(outputs: Outputs) -> str:
+    return "\n".join(
+        f"{name}: {array.dtype.name}{format_shape(array.shape)}\n"
+        + np.array2string(array, precision=5, threshold=200, suppress_small=True)
+        for name, array in outputs.items()
+    )
+
+
+def check_destination(path: Path, plan: Plan) -> None:
+    """Refuse, before any work is done, a file that the outputs cannot be saved to."""
+    if path.suffix not in (".npy", ".npz"):
+        raise ShapewrightError("E_ARGUMENT", f"-o takes a .npy or .npz file, not {path.name}")
+    if path.suffix == ".npy" and len(plan.outputs) > 1:
+        message = f"a .npy file holds one array, and the outputs are {listed(plan.outputs)}"
+        raise ShapewrightError("E_ARGUMENT", message, fix=f"write -o {path.with_suffix('.npz')}")
+    if not path.parent.is_dir():
+        raise ShapewrightError("E_FILE", f"cannot write {path}: there is no folder {path.parent}")
+
+
+def save(path: Path, calls: Sequence[Outputs]) -> None:
+    """Write the outputs of all calls, joined along the batch."""
+    try:
+        joined = {name: np.concatenate([call[name] for call in calls]) for name in calls[0]}
+    except ValueError:
+        message = "the outputs of these inputs differ in shape, so they cannot share a file"
+        raise ShapewrightError("E_RUNTIME", message, fix="run them one at a time") from None
+    if path.suffix == ".npz":
+        write_arrays(path, joined)
+        return
+    try:
+        np.save(path, next(iter(joined.values())))
+    except OSError as error:
+        raise ShapewrightError("E_FILE", f"cannot write {path}: {error.strerror}") from None
+
+
+def _published_names(config: Mapping[str, Any]) -> list[str]:
+    """From transformers' `id2label`, or timm's `label_names`."""
+    names = config.get("id2label") or config.get("label_names")
+    if isinstance(names, dict):
+        names = [names.get(str(index), index) for index in range(len(names))]
+    return list(map(str, names)) if isinstance(names, list) else []

@@ -1,0 +1,147 @@
+"""The `run` command."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from shapewright.cli import networks
+from shapewright.cli.networks import (
+    InputShapes,
+    Json,
+    Net,
+    Numerics,
+    NumericsOption,
+    OutputShapes,
+    Sidecar,
+    Sizes,
+    Threads,
+    Weights,
+)
+
+if TYPE_CHECKING:
+    from shapewright.cli.inputs import Batch
+    from shapewright.cli.results import Namer, Outputs
+    from shapewright.plan import Plan
+
+DEFAULT_TOP = 5
+
+
+def run(
+    net: Net,
+    arguments: Annotated[
+        list[str],
+        typer.Argument(metavar="INPUT...", help=".npy or .npz files, images, texts or .txt files."),
+    ],
+    weights: Weights = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="Save the outputs to a .npy or .npz file.")
+    ] = None,
+    top: Annotated[
+        int | None, typer.Option(min=0, help="Print this many classes; 0 prints the array.")
+    ] = None,
+    labels: Annotated[Path | None, typer.Option(help="The classes' names, one a line.")] = None,
+    inputs: InputShapes = None,
+    outputs: OutputShapes = None,
+    sidecar: Sidecar = None,
+    sizes: Sizes = None,
+    seed: Annotated[int, typer.Option(help="For the random weights used without --weights.")] = 0,
+    threads: Threads = None,
+    numerics: NumericsOption = Numerics.FAST,
+    as_json: Json = False,
+) -> None:
+    """Run a network as native code. A classifier's top classes are printed by name."""
+    from shapewright import native
+    from shapewright.cli import results
+    from shapewright.cli.inputs import read_inputs
+
+    plan = networks.load_plan(net, inputs, outputs, sidecar, sizes)
+    weights = networks.weights_of(net, weights)
+    if out is not None:
+        results.check_destination(out, plan)
+    # A faulty input is reported before the weights are fetched.
+    batches = read_inputs(plan, arguments, weights)
+    first = next(batches)
+    plan.match({name: array.shape for name, array in first.arrays.items()})
+    namer = None if top == 0 else _namer(plan, first, weights, labels, is_asked=top is not None)
+    if weights is None and plan.state:
+        _warn_of_random_weights(net)
+    model = native.compile(plan, weights, threads=threads, numerics=numerics.value, seed=seed)
+
+    saved, reports = [], []
+    for batch in itertools.chain([first], batches):
+        result = model(*(batch.arrays[name] for name in plan.inputs))
+        named = result if isinstance(result, dict) else dict.fromkeys(plan.outputs, result)
+        if out is not None:
+            saved.append(named)
+        if out is not None and namer is None and not as_json:
+            continue
+        entries = _entries(batch, named, namer, top or DEFAULT_TOP)
+        if as_json:
+            reports += entries
+        else:
+            _print(entries, has_titles=len(arguments) > 1 or len(entries) > 1)
+    if out is not None:
+        results.save(out, saved)
+    if as_json:
+        print(json.dumps(reports, default=lambda array: array.tolist()))
+
+
+def _namer(
+    plan: Plan, first: Batch, weights: str | None, labels: Path | None, *, is_asked: bool
+) -> Namer | None:
+    from shapewright.cli import inputs, results
+
+    if namer := results.class_namer(plan, weights, labels):
+        return namer
+    is_text = first.titles and inputs.takes_text(plan)
+    if is_text and (namer := results.token_namer(plan, weights)):
+        return namer
+    has_scores = len(plan.outputs) == 1 and len(plan.output_shape) == 2
+    if is_asked and not has_scores:
+        raise typer.BadParameter("the output is not [B, classes]", param_hint="--top")
+    is_image = first.titles and not is_text
+    is_classifier = is_asked or (is_image and has_scores and plan.output_shape[1] != 1)
+    return (lambda _: "class") if is_classifier else None
+
+
+def _entries(batch: Batch, outputs: Outputs, namer: Namer | None, top: int) -> list[dict[str, Any]]:
+    """What is reported: each sample's classes, each titled sample's outputs, or the whole call."""
+    from shapewright.cli.results import top_classes
+
+    scores = next(iter(outputs.values()))
+    if namer is not None:
+        titles = batch.titles if len(batch.titles) == len(scores) else range(len(scores))
+        return [
+            {"input": title, "top": top_classes(row, namer, top)}
+            for title, row in zip(titles, scores, strict=True)
+        ]
+    if len(batch.titles) != len(scores) or not batch.titles:
+        return [{"outputs": outputs}]
+    return [
+        {"input": title, "outputs": {name: array[row] for name, array in outputs.items()}}
+        for row, title in enumerate(batch.titles)
+    ]
+
+
+def _print(entries: list[dict[str, Any]], *, has_titles: bool) -> None:
+    from shapewright.cli.results import format_arrays, format_classes
+
+    for entry in entries:
+        if has_titles and "input" in entry:
+            print(f"{entry['input']}:")
+        text = format_classes(entry["top"]) if "top" in entry else format_arrays(entry["outputs"])
+        print(text, flush=True)
+
+
+def _warn_of_random_weights(net: str) -> None:
+    from shapewright.zoo import CHECKPOINTS
+
+    published = {f"{networks.ZOO_PREFIX}{name}": where for name, where in CHECKPOINTS.items()}
+    advice = f"--weights {published.get(net, 'FILE')}"
+    print(f"warning: the weights are random; trained ones come with {advice}", file=sys.stderr)

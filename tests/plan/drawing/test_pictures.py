@@ -175,6 +175,14 @@ def test_wires_lead_from_each_tensor_to_its_readers(seed, depth):
     }
 
 
+@pytest.mark.parametrize("name", ["resnet18", "unet", "gpt2", "minilm"])
+def test_the_outermost_rows_add_up_to_the_whole(name):
+    plan = sw.zoo(name)
+    costs = [row.cost for row in rows_of(entries_of(plan, Captions(plan, {}), 0))]
+    assert sum(cost.parameters for cost in costs) == plan.parameter_count
+    assert sum(cost.flops for cost in costs) == plan.profile().forward_flops
+
+
 def test_the_picture_in_the_manual_is_current():
     docs = Path(__file__).parents[3] / "docs"
     source = (docs / "drawing.md").read_text("utf-8").split("```")[1].removeprefix("hndl\n")

@@ -90,6 +90,8 @@ class Captions:
         for name in names:
             value = evaluated(node.arguments[name], self._substituted)
             text = _literal(value, may_collapse=operator.args[name].kind in ("pair", "triple"))
+            if name == main == operator.positional_rest:
+                text = text.strip("()")
             words.append(text if name == main else f"{name}={text}")
         owners = [node.overrides.shares, *(target.node for target in node.overrides.ties.values())]
         words += [f"tied to {owner}" for owner in dict.fromkeys(owners) if owner]

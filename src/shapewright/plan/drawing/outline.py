@@ -12,7 +12,7 @@ from shapewright.plan.nodes import PlanNode
 
 Kind = Literal["node", "call", "loop", "round", "repeats"]
 
-# A loop of no more nodes is easier to read as a plain list than in rounds.
+# Two rounds with no more nodes between them are easier to read as a plain list.
 FEW_NODES = 6
 
 
@@ -98,7 +98,7 @@ def _simplified(block: Part, nodes: Sequence[PlanNode]) -> Part:
         return replace(block, children=first.children) if first.kind == "round" else first
     if block.kind == "round":
         return block
-    if len(block.indices) <= FEW_NODES:
+    if len(others) == 1 and len(block.indices) <= FEW_NODES:
         inside = (part.children if part.kind == "round" else (part,) for part in block.children)
         return replace(block, children=tuple(chain.from_iterable(inside)))
     runs = [list(run) for _, run in groupby(block.children, lambda part: _content(part, nodes))]

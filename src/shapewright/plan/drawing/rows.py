@@ -162,7 +162,7 @@ class _Builder:
             "folded",
             wiring,
             part.title,
-            part.detail or (contents if part.span is None else ""),
+            part.detail or contents,
             part.name or captions.variable(nodes[part.indices[-1]]),
             tuple(map(captions.shape, self.lanes.results(part.indices))),
             captions.cost(part.indices),

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from shapewright.diagnostics import ShapewrightError
 from shapewright.ir.nodes import DType
 from shapewright.tensor.init import GAINS, Init, check_fits
 from shapewright.tensor.tracing import State
@@ -71,6 +72,9 @@ def _draw(init: Init, shape: tuple[int, ...], generator: Generator) -> Array:
             from shapewright.ir.interpreter import evaluate
 
             return np.array(evaluate([init["node"]], {})[0])
+        case "module":
+            message = "only PyTorch can initialise the state of an operator that brings a module"
+            raise ShapewrightError("E_UNSUPPORTED", message, fix="use shapewright.torch")
         case "normal":
             return normal(init["mean"], init["std"])
         case "uniform":

@@ -62,7 +62,7 @@ class GraphModule(nn.Module):
     def _checked_call(self, *inputs: Any) -> Any:
         if torch.compiler.is_compiling():
             return super().__call__(*inputs)
-        if torch.jit.is_tracing():  # type: ignore[attr-defined]
+        if torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
             with exportable():
                 return super().__call__(*inputs)
         signature = [
@@ -77,7 +77,7 @@ class GraphModule(nn.Module):
         if "plan" in vars(self):  # The constructor converts the module before it has one.
             self._compute_dtype = fn(torch.empty(0, dtype=self._compute_dtype)).dtype
             self._last_checked = None
-        super()._apply(fn, recurse)
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         return self
 
     def __repr__(self) -> str:

@@ -43,7 +43,7 @@ class PortCheck:
             results = [result[port] for port in self.ports]
         else:
             results = list(result) if isinstance(result, tuple | list) else [result]
-        if not (torch.compiler.is_compiling() or torch.jit.is_tracing()):  # type: ignore[attr-defined]
+        if not (torch.compiler.is_compiling() or torch.jit.is_tracing()):  # type: ignore[attr-defined,no-untyped-call]
             self._check(inputs, results)
         return results[0] if len(results) == 1 else tuple(results)
 

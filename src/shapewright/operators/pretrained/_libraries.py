@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import nn
@@ -115,7 +115,6 @@ class _Transformers(Library):
         verbosity = logging.get_verbosity()
         logging.set_verbosity_error()  # It would list every key of the heads that go unused.
         try:
-            model: nn.Module
             model, report = self._class.from_pretrained(
                 None,
                 config=self._config,
@@ -133,7 +132,7 @@ class _Transformers(Library):
                 f"{self._class.__name__}, left untrained: {listed(missing[:4])}",
                 stacklevel=2,
             )
-        return model
+        return cast(nn.Module, model)
 
     def wrapped(self, model: nn.Module) -> Pretrained:
         return Field(model, self._class.main_input_name, self._field)

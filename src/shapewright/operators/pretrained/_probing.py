@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import nn
@@ -52,14 +54,24 @@ def _run(
     module: nn.Module, shape: Sequence[Size], point: Mapping[Size, int], dtype: torch.dtype
 ) -> list[tuple[int, ...]]:
     extents = [size if isinstance(size, int) else point[size] for size in shape]
-    # Libraries skip their checks of values for fake tensors, though not for plain meta ones.
-    fake = FakeTensorMode(allow_non_fake_inputs=True)
-    with reported(f"the model cannot take {extents}"), torch.no_grad(), fake:
+    with reported(f"the model cannot take {extents}"), torch.no_grad(), _faked():
         result = module(torch.zeros(extents, dtype=dtype))
     results = result if isinstance(result, tuple | list) else [result]
     if not all(isinstance(each, torch.Tensor) for each in results):
         raise failure(f"the model gives {result!r:.60}, not a tensor", "pick one with readout=")
     return [tuple(each.shape) for each in results]
+
+
+@contextmanager
+def _faked() -> Iterator[None]:
+    """Libraries skip their checks of values for fake tensors, though not for plain meta ones."""
+    log = logging.getLogger(FakeTensorMode.__module__)  # It would print each error that we catch.
+    was_disabled, log.disabled = log.disabled, True
+    try:
+        with FakeTensorMode(allow_non_fake_inputs=True):
+            yield
+    finally:
+        log.disabled = was_disabled
 
 
 def _following(extents: Sequence[int], points: Sequence[Mapping[Size, int]]) -> Size:

@@ -1,5 +1,6 @@
 """Large programs run without recursion, and what is too large or out of reach is refused."""
 
+import gc
 import hashlib
 import os
 import socket
@@ -73,6 +74,7 @@ def test_too_large_is_refused_before_it_runs(text, message):
         uir.parse(text)
     assert caught.value.code == "E_RESOURCE"
     assert message in caught.value.message
+    assert gc.isenabled()
 
 
 def test_the_deepest_loops_run():

@@ -13,6 +13,7 @@ from shapewright.diagnostics import Note, ShapewrightError, listed
 from shapewright.ir import build
 from shapewright.ir.accesses import length_of
 from shapewright.ir.arrays import Array, checked_arguments, checked_array, first_contents
+from shapewright.ir.collector import collector_paused
 from shapewright.ir.interpreter import interpret
 from shapewright.ir.limits import DEFAULT_LIMITS, Limits
 from shapewright.ir.nodes import DType, Node, Op, format_shape
@@ -101,16 +102,18 @@ class Runner:
             return interpret(self._observed, arrays, memory, self._limits)
         key = tuple(sizes.items())
         if key not in self._compiled:
-            from shapewright.native import CompiledProgram  # The interpreter needs no LLVM.
-
-            bound = bind(self._observed, sizes)
-            for node in bound.outputs.values():
-                if isinstance(count := build.element_count(node.shape), int):
-                    self._limits.check("memory_bytes", count * node.dtype.itemsize, "a result")
-            self._compiled[key] = CompiledProgram(
-                bound, arrays, numerics=self._numerics, threads=self._threads
-            )
+            self._compiled[key] = self._compile(arrays, sizes)
         return self._compiled[key](arrays, memory)
+
+    @collector_paused()
+    def _compile(self, arrays: Mapping[str, Array], sizes: Mapping[str, int]) -> CompiledProgram:
+        from shapewright.native import CompiledProgram  # The interpreter needs no LLVM.
+
+        bound = bind(self._observed, sizes)
+        for node in bound.outputs.values():
+            if isinstance(count := build.element_count(node.shape), int):
+                self._limits.check("memory_bytes", count * node.dtype.itemsize, "a result")
+        return CompiledProgram(bound, arrays, numerics=self._numerics, threads=self._threads)
 
 
 def run(

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from shapewright.diagnostics import ShapewrightError
 from shapewright.ir import simplifier
+from shapewright.ir.collector import collector_paused
 from shapewright.ir.limits import DEFAULT_LIMITS, Limits
 from shapewright.ir.nodes import MEMORY, DType, Op
 from shapewright.ir.program import Loop, Program
 from shapewright.ir.text import format_nodes
 
 
+@collector_paused()
 def simplify(program: Program, *, limits: Limits = DEFAULT_LIMITS) -> str:
     """The text of a program whose `%out`, and outputs, have the same bits and no more ops."""
     out = program.bindings.get("out")
@@ -34,6 +36,7 @@ def simplify(program: Program, *, limits: Limits = DEFAULT_LIMITS) -> str:
     return format_nodes(named, dict(zip(program.outputs, results, strict=False)), unnamed)
 
 
+@collector_paused()
 def render(program: Program) -> str:
     """C11 that defines `kernel`, which takes one pointer for each buffer in slot order."""
     from shapewright.compiler.c import render_program  # Most uses of a program need no compiler.

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from shapewright.diagnostics import ShapewrightError
 from shapewright.ir.arrays import Array, checked_arguments
+from shapewright.ir.collector import collector_paused
 from shapewright.ir.interpreter import machine
 from shapewright.ir.interpreter.values import Values
 from shapewright.ir.limits import DEFAULT_LIMITS, Limits
@@ -19,6 +20,7 @@ from shapewright.ir.program import Program
 __all__ = ["evaluate", "interpret"]
 
 
+@collector_paused()
 def interpret(
     program: Program,
     arrays: Mapping[str, ArrayLike] | None = None,

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from shapewright.diagnostics import Note, ShapewrightError, Source, Span, closest, decode_source
+from shapewright.ir.collector import collector_paused
 from shapewright.ir.limits import DEFAULT_LIMITS, Limits
 from shapewright.ir.nodes import Node, Op
 from shapewright.ir.program import Program
@@ -39,6 +40,7 @@ def parse_file(path: str | os.PathLike[str], *, limits: Limits = DEFAULT_LIMITS)
     return parse_source(read_program(Path(path), limits), Path(path).parent, limits)
 
 
+@collector_paused()
 def parse_source(source: Source, folder: Path | None, limits: Limits) -> Program:
     """Parse and verify a text that has been read already."""
     scope = Scope(source, folder, limits, is_extended(source))

@@ -1,0 +1,42 @@
+"""Runs the manual's programs. A console block after one shows a command and all that it prints."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from shapewright import uir
+from shapewright.cli.uir import app
+
+DOCS = Path(__file__).parents[2] / "docs"
+TEXT = "".join((DOCS / name).read_text("utf-8") for name in ("uir.md", "uir-tutorial.md"))
+EXAMPLE = re.compile(
+    r"```uir\n(.*?)```(?:\n\n```console\n\$ shapewright uir (.*?)\n(.*?)```)?", re.DOTALL
+)
+EXAMPLES = EXAMPLE.findall(TEXT)
+
+
+def printed(source, command):
+    """What the command prints in the current folder."""
+    Path("example.uir").write_text(source)
+    np.savez("x.npz", x=np.float32([1, 2, 3, 4]))
+    result = CliRunner().invoke(app, command or "run example.uir", catch_exceptions=False)
+    return result.stdout + result.stderr
+
+
+@pytest.mark.parametrize(("source", "command", "shown"), EXAMPLES, ids=range(len(EXAMPLES)))
+def test_program(source, command, shown, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert printed(source, command) == shown
+
+
+def test_python():
+    (code,) = re.findall(r"```python\n(.*?)```", TEXT, re.DOTALL)
+    exec(code, {})
+
+
+def test_limits():
+    rows = re.findall(r"^\| `(\w+)`.* \| ([\d,]+) \| `--max", TEXT, re.MULTILINE)
+    assert rows == [(name, f"{getattr(uir.Limits(), name):,}") for name in uir.Limits.__slots__]

@@ -132,7 +132,7 @@ def _name_positionals(
             )
         values[operator.positional_rest] = rest[0] if whole else tuple(rest)
     elif rest:
-        raise _too_many(operator, names, positional)
+        raise _too_many(operator, names, positional, keywords)
     for name, value in keywords.items():
         if name in values:
             raise ShapewrightError(
@@ -142,14 +142,16 @@ def _name_positionals(
     return values
 
 
-def _too_many(operator: Operator, names: Sequence[str], values: Sequence[Any]) -> ShapewrightError:
+def _too_many(
+    operator: Operator, names: Sequence[str], values: Sequence[Any], keywords: Mapping[str, Any]
+) -> ShapewrightError:
     alias = operator.alias
     others = [name for name in operator.args if name not in names]
     fix = f"give the others by name: {listed(others, 'or')}" if others else None
     widths = [name for name in others if name.startswith("in_") and operator.args[name].inferable]
     if widths and len(names) == 1 and all(type(value) is int for value in values[:2]):
         # PyTorch's layers take the input width first.
-        required = [name for name in operator.required if name not in names]
+        required = [name for name in operator.required if name not in (*names, *keywords)]
         rest = [f"{name}={value!r}" for name, value in zip(required, values[2:], strict=False)]
         fix = f"input widths are inferred: {alias}({', '.join([str(values[1]), *rest])})"
         if required and not rest:

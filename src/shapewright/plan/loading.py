@@ -6,10 +6,10 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from shapewright.diagnostics import Note, ShapewrightError
-from shapewright.dims import Size, parse_size
+from shapewright.dims import Size, Symbol, parse_size
 from shapewright.operators import Arg, Registry, bind_arguments, bind_inputs
 from shapewright.plan.contracts import check_port_name, read_shape
 from shapewright.plan.graph import Annotation, Graph, Input, Node, Output, Ref
@@ -17,8 +17,9 @@ from shapewright.plan.limits import Limits
 from shapewright.plan.nodes import PlanNode, Sizes, format_shape
 from shapewright.plan.plan import Plan
 from shapewright.plan.saving import VERSIONS, artifact_digest_of, semantic_digest_of
+from shapewright.plan.sites import origin_of
 from shapewright.plan.solving import solve
-from shapewright.solver import parse_condition
+from shapewright.solver import Claim, Requirements, analyse, describe, parse_condition
 
 Kind = TypeVar("Kind")
 Entry = dict[str, Any]
@@ -46,14 +47,30 @@ def from_json(text: str | bytes, registry: Registry | None, limits: Any) -> Plan
         if _field(document, f"{key}_digest", str) != digest(document):
             message = f"the plan does not match its {key} digest: it was changed or damaged"
             raise ShapewrightError("E_INTEGRITY", message, fix="save it again from its source")
+    graph = _graph(document, registry)
     try:
-        plan = solve(_graph(document, registry), registry=registry, limits=limits)
+        plan = solve(graph, registry=registry, limits=limits)
     except ShapewrightError as error:
         if error.code not in _SHAPE_CODES:
             raise
         raise _inconsistent(error.message, error.node) from None
     nodes = (_restored(plan, *pair) for pair in zip(plan.nodes, entries, strict=True))
-    return replace(plan, nodes=tuple(nodes))
+    outputs = {
+        name: replace(port, sizes=cast(Sizes, graph.outputs[name].shape))
+        for name, port in plan.outputs.items()
+    }
+    return replace(plan, nodes=tuple(nodes), outputs=outputs, conditions=_requirements(plan, graph))
+
+
+def _requirements(plan: Plan, graph: Graph) -> Requirements:
+    """The saved requirements, so that the digest does not depend on how sizes are simplified."""
+    origin = Claim(origin_of(None), "", 0, "==", 0)
+    conditions = [each._replace(claims=(origin,)) for each in graph.requirements]
+    saved = analyse(conditions, list(map(Symbol, plan.symbols)))
+    for point in (saved.smallest, *saved.samples):
+        if broken := plan.conditions.broken({s.name: value for s, value in point.items()}):
+            raise _inconsistent(f"it lacks the requirement {describe(broken[0])}")
+    return saved
 
 
 def _parse(text: str | bytes) -> Entry:
@@ -169,7 +186,8 @@ def _argument(arg: Arg | None, value: Any) -> Any:
 
 def _restored(plan: Plan, node: PlanNode, entry: Entry) -> PlanNode:
     """The solved node, with what the file says about how it was written."""
-    for port, stored in _shapes(entry, "input_shapes", tuple(node.refs)).items():
+    input_sizes = _shapes(entry, "input_shapes", tuple(node.refs))
+    for port, stored in input_sizes.items():
         solved = node.input_sizes[port]
         if len(stored) != len(solved) or not all(map(plan.conditions.agree, stored, solved)):
             why = f"{port} is {format_shape(solved)}, not {format_shape(stored)}"
@@ -177,6 +195,8 @@ def _restored(plan: Plan, node: PlanNode, entry: Entry) -> PlanNode:
     source = _field(entry, "source", dict, {})
     return replace(
         node,
+        input_sizes=input_sizes,
+        output_sizes=_shapes(entry, "output_shapes", node.outputs),
         binding=_binding(entry),
         position={key: source[key] for key in ("line", "column", "iterations") if key in source},
     )

@@ -189,18 +189,14 @@ class Network:
             dtype = compute if dtype in ("compute", "any") else dtypes.get(dtype, dtype)
             dtypes[name] = self.dtypes[ref] = dtype
         view = self.views[node.id] = Shapes(self.problem, call, slots, dtypes, node)
-        first, undecided = len(self.system.unknowns), self._undecided()
+        system, last_resorts = self.system, self.problem.last_resorts
+        unknowns, undecided = len(system.unknowns), system.waits + len(last_resorts)
         constrain(view)
-        if key and None not in key and self._undecided() == undecided:
-            newest = islice(
-                reversed(self.system.unknowns.values()), len(self.system.unknowns) - first
-            )
+        if key and None not in key and system.waits + len(last_resorts) == undecided:
+            newest = islice(reversed(system.unknowns.values()), len(system.unknowns) - unknowns)
             if all(unknown.value is not None for unknown in newest):
                 self._finished[key] = view
-        self.system.propagate()
-
-    def _undecided(self) -> int:
-        return self.system.waits + len(self.problem.last_resorts)
+        system.propagate()
 
     def _wrong_dtype(self, node: Node, port: str, wanted: str) -> ShapewrightError:
         ref = node.inputs[port]

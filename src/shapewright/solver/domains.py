@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from shapewright.dims import (
@@ -154,26 +154,40 @@ def _absorb(condition: Condition, domains: dict[Symbol, Domain]) -> bool:
             if progression is None:
                 raise _unsatisfiable([condition], domains)
             domains[domain.symbol] = domain.restricted(*progression, condition.claims)
-    return holds_throughout(_stepped(condition, domains), {})
+    stepped = _stepped(condition, domains)
+    if holds_throughout(stepped, {}):
+        return True
+    if len(symbols := symbols_of(stepped.size)) != 1 or _period(stepped.size) > MAX_PERIOD:
+        return False
+    (step,) = symbols
+    return all(holds_throughout(each, {}) for each, *_ in _by_residue(stepped, step, *step[1:]))
+
+
+def _by_residue(
+    condition: Condition, step: Symbol, first: int, last: int
+) -> Iterator[tuple[Condition, Symbol, int]]:
+    """The condition where `step` is `turn*period + residue`, with that turn and residue.
+
+    Within one residue of the period all divisions are exact, so ranges can decide the condition.
+    """
+    period = _period(condition.size)
+    for residue in range(period):
+        turn = Symbol("turn", ceil_div(first - residue, period), (last - residue) // period)
+        if turn.low <= turn.high:
+            size = substitute(condition.size, {step: turn.expr * period + residue})
+            yield condition._replace(size=size), turn, residue
 
 
 def _progression(
     condition: Condition, step: Symbol, first: int, last: int
 ) -> tuple[int, int, int] | None:
-    """The first and last value and the stride of a progression that holds every solution.
-
-    Within one residue of the period all divisions are exact, so ranges can decide the condition.
-    """
+    """The first and last value and the stride of a progression that holds every solution."""
     period = _period(condition.size)
     if period > MAX_PERIOD:
         return first, last, 1
     ends, stride = [], 0
-    for residue in range(period):
-        turn = Symbol("turn", ceil_div(first - residue, period), (last - residue) // period)
-        if turn.low > turn.high:
-            continue
-        size = substitute(condition.size, {step: turn.expr * period + residue})
-        ranges = tighten([condition._replace(size=size)], {turn: (turn.low, turn.high)})
+    for part, turn, residue in _by_residue(condition, step, first, last):
+        ranges = tighten([part], {turn: (turn.low, turn.high)})
         if ranges is not None:
             low, high = ranges[turn]
             ends += [low * period + residue, high * period + residue]

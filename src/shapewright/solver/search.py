@@ -10,7 +10,7 @@ from shapewright.solver.facts import Condition
 from shapewright.solver.ranges import Range, Ranges, holds_throughout, tighten
 
 # Counted in conditions examined, so that a search gives up within about a second.
-MAX_WORK = 10_000
+MAX_WORK = 4_000
 
 
 class Solutions(NamedTuple):

@@ -79,14 +79,21 @@ def relate_transposed(s: Shapes, x: Sequence[Size], out: Sequence[Size]) -> None
                 output_padding=extras[k],
             )
         s.equal(out[k + 2], size, f"the {what} of the result")
-    if "output_padding" in s.call.open:
-        s.separately(_bound_output_padding)
+        if not {"output_padding", "stride", "dilation"}.isdisjoint(s.call.open):
+            s.separately(_bound_output_padding, extras[k], strides[k], dilations[k])
 
 
-def _bound_output_padding(s: Shapes) -> None:
-    limits = map(max, per_axis(s.args.stride), per_axis(s.args.dilation))
-    for extra, limit in zip(per_axis(s["output_padding"]), limits, strict=True):
-        s.at_most(extra, limit - 1, "output_padding")
+def _bound_output_padding(s: Shapes, extra: Size, stride: Size, dilation: Size) -> None:
+    """It is less than the stride or the dilation: so less than one, unless less than the other."""
+    known = s.value(dilation, stride)
+    other = stride if s.peek(dilation) is not None else dilation
+    if isinstance(known, int) and known > 1:
+        s.value(other, extra)
+        if isinstance(limit := s.peek(other), int):
+            other = max(known, limit)
+        elif isinstance(amount := s.peek(extra), int) and amount < known:
+            return
+    s.at_most(extra, other - 1, "output_padding")
 
 
 def deconvolve(args: Args, x: Tensor, *, causal: bool = False) -> Tensor:

@@ -2,13 +2,16 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F  # noqa: N812
 from support import backends
 from support.plain_sequences import ACTIVATIONS, call, feed_forward, under
+from support.traced import interpreted, random
 
 import shapewright as sw
+from shapewright.ir.composites.routing import TILE, routed_linear
 from shapewright.ir.passes import to_primitives
 from shapewright.tensor import count_flops
 
@@ -79,6 +82,22 @@ def test_moe_lowers_to_the_work_of_the_chosen_experts():
         work = count_flops(to_primitives(plan.lower()).outputs.values())
         routing, weighing = width * experts, width * chosen
         assert work == 2 * tokens * (chosen * 2 * width * hidden + routing + weighing)
+
+
+def test_moe_on_many_tokens_wastes_at_most_a_tile_for_each_expert():
+    tokens, width, hidden, chosen, experts = 2000, 6, 32, 2, 16
+    plan = backends.plan_of(f"moe({experts}, {chosen}, {hidden})", (1, tokens, width))
+    work = count_flops(to_primitives(plan.lower()).outputs.values())
+    waste = work - plan.profile().forward_flops
+    assert 0 < waste <= 2 * experts * TILE * 2 * width * hidden
+
+
+@pytest.mark.parametrize("counts", [(0, 96, 0), (24, 48, 24), (1, 25, 73), (97, 0, 1)])
+def test_tiles_serve_any_division_of_the_rows(counts):
+    chosen = np.random.default_rng(0).permutation(np.repeat(np.arange(3), counts))
+    x, weights = random(len(chosen), 2), random(3, 4, 2)
+    expected = np.einsum("noi,ni->no", weights[chosen], x)
+    backends.assert_close(interpreted(routed_linear, x, chosen, weights), expected)
 
 
 def test_an_expert_that_is_not_chosen_has_no_effect():

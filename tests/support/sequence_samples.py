@@ -5,7 +5,7 @@ from support.plain_sequences import causal_filter, fading_memory
 
 import shapewright.tensor as st
 from shapewright.ir.composites.attention_gradient import attention_gradient, attention_log_total
-from shapewright.ir.composites.routing import routed_linear
+from shapewright.ir.composites.routing import routed_linear, running_counts
 
 HEADS = (2, 2, 5, 3)
 
@@ -51,6 +51,11 @@ SEQUENCE_SAMPLES = {
         lambda x, *state: routed_linear(x, st.argmax(x, axis=1), *state),
         routed,
         *((6, 3), (3, 4, 3), (3, 4)),
+    ),
+    "running_counts": (
+        lambda x: running_counts(st.argmax(x, axis=1), entries=3),
+        lambda x: torch.nn.functional.one_hot(x.argmax(1), 3).cumsum(0),
+        (7, 3),
     ),
     "attention_gradient": (
         lambda g, q, k: attention_gradient(g, g[..., :1], q, k, k, of="v", scale=0.5),

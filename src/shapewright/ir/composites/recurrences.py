@@ -11,37 +11,54 @@ from shapewright.ir.tensor import Tensor, full, scan
 # into products of small matrices, so only the chunks follow one another.
 _LINEAR_ATTENTION_BY_CHUNKS = """
 def linear_attention(q, k, v, log_decay, rate, chunk):
-    def matches(rows, keys, decays):
-        if decays.shape[-1] == 1:
-            return rows @ keys.transpose(2, 3) * decays[..., 0]
-        return (rows.unsqueeze(3) * keys.unsqueeze(2) * decays).sum(-1)
+    # A trace holds a fixed number of chunks, so it must fix the length.
+    length = int(v.shape[2]) if torch.jit.is_tracing() else v.shape[2]
+    chunk, result_dtype = min(chunk, length), v.dtype
+    count, dtype = (length + chunk - 1) // chunk, torch.promote_types(v.dtype, torch.float32)
 
-    def unit_lower_inverse(below, at):
-        # Doubling the inverted diagonal blocks is stable, unlike summing powers of the matrix.
-        inverse, size = (at[:, None] == at).to(below.dtype), 1
-        while size < min(chunk, below.shape[-1]):
-            blocks = at // size
-            is_corner = (blocks[:, None] == blocks + 1) & (blocks % 2 == 0)
-            inverse, size = inverse - inverse @ (below * is_corner) @ inverse, 2 * size
-        return inverse
+    def cut(x):
+        padded = F.pad(x.to(dtype), (0, 0, 0, count * chunk - length))
+        return padded.reshape(x.shape[0], x.shape[1], count, chunk, x.shape[3])
 
-    dtype = torch.promote_types(v.dtype, torch.float32)
-    given = (q, k, v, log_decay) if rate is None else (q, k, v, log_decay, rate)
-    state = v.new_zeros(v.shape[0], v.shape[1], k.shape[3], v.shape[3], dtype=dtype)
-    results = []
-    for q_, k_, v_, logs, *rates in zip(*(each.to(dtype).split(chunk, 2) for each in given)):
-        at = torch.arange(q_.shape[2], device=q_.device)
-        is_earlier, is_later = (at[:, None] > at)[..., None], (at[:, None] < at)[..., None]
-        # Each span is summed on its own: differences of running sums would cancel.
-        spans = torch.where(is_earlier, logs.unsqueeze(3), 0.0).cumsum(2)
-        decays = spans.exp().masked_fill(is_later, 0.0)
-        kept = logs.cumsum(2).exp()
-        if rates:
-            errors = rates[0] * (v_ - (k_ * kept) @ state)
-            v_ = unit_lower_inverse(rates[0] * matches(k_, k_, decays), at) @ errors
-        results.append((q_ * kept) @ state + matches(q_, k_, decays) @ v_)
-        state = kept[:, :, -1, :, None] * state + (k_ * decays[:, :, -1]).transpose(2, 3) @ v_
-    return torch.cat(results, 2).to(v.dtype)
+    q, k, v, logs = cut(q), cut(k), cut(v), cut(log_decay)
+    at = torch.arange(chunk, device=v.device)
+    is_past, is_now = at[:, None] > at, at[:, None] == at
+    # Halve the chunk again and again. Each pair of tokens is parted by exactly one of the cuts.
+    halvings, size = [], 1
+    while size < chunk:
+        blocks, size = at // size, 2 * size
+        is_parted = (blocks[:, None] == blocks + 1) & (blocks % 2 == 0)
+        halvings.append((blocks[:, None] == blocks, is_parted))
+
+    def decay(is_spanned):
+        # Each span is summed on its own, since differences of running sums would cancel.
+        return (is_spanned.to(dtype) @ logs).exp()
+
+    rows = q[None] if rate is None else torch.stack([q, k])
+    if logs.shape[4] == 1:
+        spans = torch.where(is_past, logs, 0.0).cumsum(3)
+        matches = rows @ k.transpose(3, 4) * (spans.exp() * (is_past | is_now))
+    else:
+        # A decay splits at its cut into a factor for each token, and neither can overflow.
+        matches = (rows * k).sum(5, keepdim=True) * is_now
+        for is_near, is_parted in halvings:
+            since, until = decay(is_near & ~is_past.t()), decay(is_near & is_past.t())
+            matches = matches + (rows * since) @ (k * until).transpose(3, 4) * is_parted
+    since, until = decay(is_past | is_now), decay(is_past.t())
+    erasers = [None] * count
+    if rate is not None:
+        # Inverts 1 + below by doubling its diagonal blocks, which is stable, unlike a power series.
+        below, inverse = cut(rate) * matches[1], is_now.to(dtype)
+        for _, is_parted in halvings:
+            inverse = inverse - inverse @ (below * is_parted) @ inverse
+        v, erasers = inverse @ (cut(rate) * v), (inverse @ (cut(rate) * k * since)).unbind(2)
+    memories, writes = [v.new_zeros(v.shape[0], v.shape[1], k.shape[4], v.shape[4])], []
+    keys, fades = (k * until).transpose(3, 4), since[:, :, :, -1].unsqueeze(4)
+    for key, value, fade, eraser in zip(keys.unbind(2), v.unbind(2), fades.unbind(2), erasers):
+        writes.append(value if eraser is None else value - eraser @ memories[-1])
+        memories.append(fade * memories[-1] + key @ writes[-1])
+    result = (q * since) @ torch.stack(memories[:-1], 2) + matches[0] @ torch.stack(writes, 2)
+    return result.flatten(2, 3)[:, :, :length].to(result_dtype)
 """
 
 
@@ -88,6 +105,9 @@ _WEIGHTS = "{weight_ih}, {weight_hh}, {bias_ih}, {bias_hh}"
 # One layer, batch first. cuDNN keeps what the backward pass needs only if told that it is training.
 _FUSED_LAYER = """
 def {name}(x, *weights):
+    if x.is_cpu and torch.is_autocast_enabled("cpu"):  # Not every CPU has the kernel in half.
+        with torch.autocast("cpu", enabled=False):
+            return {name}(x.to(weights[0].dtype), *weights)
     weights = [each for each in weights if each is not None]
     zeros = x.new_zeros(1, x.shape[0], weights[1].shape[1])
     options = len(weights) == 4, 1, 0.0, torch.is_grad_enabled(), False, True

@@ -16,9 +16,11 @@ def _relation(s: Shapes) -> None:
 
 def _low_rank(args: Args, name: str, x: Tensor, *, bias: bool) -> Tensor:
     """A value for each feature of each head, through a narrow hidden layer."""
-    width = _heads.head_width(args, x.shape[2])
-    rank = args.gate_rank or max(width, x.shape[2] // 16)
-    hidden = silu(Linear(f"{name}_down", x.shape[2], rank, bias=False)(x))
+    token_width = x.shape[2]
+    assert isinstance(token_width, int)
+    width = _heads.head_width(args, token_width)
+    rank = args.gate_rank or max(width, token_width // 16)
+    hidden = silu(Linear(f"{name}_down", token_width, rank, bias=False)(x))
     return Linear(f"{name}_up", rank, args.heads * width, bias=bias)(hidden)
 
 
@@ -74,7 +76,7 @@ def _cached(args: Args, shapes: Mapping[str, tuple[int, ...]]) -> int:
     examples=[
         Example("gated_delta_attention(2)", ("B", "T", 8), note="For any length."),
         Example(
-            'gated_delta_attention(tokens, 2, decay_kind="head", chunk_size=3, mask=real)',
+            'gated_delta_attention(tokens, 2, decay_kind="head", chunk_size=2, mask=real)',
             {"tokens": ("B", 5, 4), "real": ("B", 5)},
             note="Padding leaves the memory as it is.",
             input_dtype={"real": "bool"},

@@ -1,5 +1,6 @@
 """The `transformer_block` operator."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from shapewright.dims import Size
@@ -109,7 +110,7 @@ def transformer_block(args: Args, x: Tensor, mask: Tensor | None) -> Tensor:
     norms = [_norm(args, f"norm{number}", width) for number in (1, 2)]
     ffn = swiglu if args.ffn_kind == "swiglu" else feed_forward
     ffn_args = Args(**(vars(args) | {"hidden": args.hidden or args.mlp_ratio * width}))
-    branches = (
+    branches: tuple[Callable[[Tensor], Tensor], ...] = (
         lambda x: submodule("attn", bound(attention, args), x, mask=mask),
         lambda x: submodule("ffn", bound(ffn, ffn_args), x),
     )

@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 import torch.nn.functional as F  # noqa: N812
@@ -266,6 +267,17 @@ def test_a_query_with_no_key_gives_zero():
     plan = backends.plan_of("attention(x, 1, bias=False, mask=real)", shapes, **MASKED)
     inputs = {"x": np.float32([[[2], [4]]] * 2), "real": np.bool_([[1, 0], [0, 0]])}
     backends.assert_gives([[[2], [2]], [[0], [0]]], plan, averaging(plan), inputs)
+
+
+@pytest.mark.filterwarnings("ignore")  # The exporter warns of its own internals.
+def test_a_query_with_no_key_gives_zero_after_export(tmp_path):
+    source, path = "attention(x, 2, bias=False, causal=True, mask=real)", tmp_path / "model.onnx"
+    module = sw.torch.network(source, input_shape=PADDED, **MASKED).eval()
+    x, real = torch.randn(1, 3, 8), torch.tensor([[False, True, True]])
+    torch.onnx.export(module, (x, real), path, input_names=list(PADDED), verbose=False)
+    (result,) = onnxruntime.InferenceSession(path).run(None, {"x": x.numpy(), "real": real.numpy()})
+    assert not result[0, 0].any()
+    backends.assert_close(result, module(x, real).detach())
 
 
 @pytest.mark.parametrize("options", ["", "causal=True, ", "logit_softcap=2.0, "])

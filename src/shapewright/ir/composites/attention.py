@@ -27,11 +27,13 @@ def _attention_in_torch(
     restrictions = causal + (bias is not None) + (mask is not None)
     if window or restrictions > 1 or (causal and queries != keys):
         # The fused call takes one restriction only, so merge them.
-        allowed = Scores(q, k, None, mask, keys - queries, 1, causal, window, 0).allowed
+        scores = Scores(q, k, None, mask, keys - queries, 1, causal, window, 0)
+        allowed, sees_any = scores.allowed, scores.sees_any
         plain = {**options, "causal": False, "window": 0}
         if bias is None or allowed is None:
             return attention(q, k, v, bias, allowed, **plain)
-        return attention(q, k, v, where(allowed, bias, -math.inf), **plain)
+        result = attention(q, k, v, where(allowed, bias, -math.inf), **plain)
+        return result if sees_any is None else where(sees_any, result, 0)
     restriction = bias if mask is None else mask
     if restriction is not None and restriction.rank < 4:
         widened = restriction.reshape(*(1,) * (4 - restriction.rank), *restriction.shape)
@@ -42,7 +44,9 @@ def _attention_in_torch(
     fields += ", is_causal={causal}, scale={scale}"
     if q.shape[1] != k.shape[1]:
         fields += ", enable_gqa=True"
-    return f"F.scaled_dot_product_attention({fields})"
+    call = f"F.scaled_dot_product_attention({fields})"
+    # What a query with no key gives differs between PyTorch's kernels and its exporters.
+    return call if mask is None else call + ".masked_fill(~{mask}.any(-1, keepdim=True), 0.0)"
 
 
 @composite(torch=_attention_in_torch, gradient=attention_shares)

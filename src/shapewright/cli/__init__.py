@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -32,6 +33,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command line, and exit: with 0, with 1 for a faulty input, or with 2 for bad usage."""
     words = list(sys.argv[1:] if arguments is None else arguments)
     names = words[:1] if words and words[0] in COMMANDS else list(COMMANDS)
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="replace")  # Not every console is UTF-8.
     try:
         _application(names)(words, prog_name="shapewright")
     except ShapewrightError as error:

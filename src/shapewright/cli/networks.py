@@ -141,7 +141,11 @@ def _saved_plan(path: Path) -> Plan:
     from shapewright.plan import Plan
 
     if path.suffix == ".json":
-        return Plan.from_json(read_source(path, code="E_SCHEMA").text)
+        saved = read_source(path, code="E_SCHEMA").text
+        if '"input_shape"' in saved and '"nodes"' not in saved:
+            fix = f"give its network, {path.with_suffix('.hndl')}"
+            raise ShapewrightError("E_FILE", f"{path} is a sidecar, not a plan", fix=fix)
+        return Plan.from_json(saved)
     from shapewright.weights.files import PLAN_KEY, read_metadata
 
     text = read_metadata(path).get(PLAN_KEY)

@@ -38,7 +38,7 @@ def inspect(
     if plan.requirements:
         lines.append(f"Requires: {', '.join(plan.requirements)}")
     if profile:
-        lines += ["", str(plan.profile(batch_size))]
+        lines += ["", plan.profile(batch_size).summary()]
     print("\n".join(lines))
 
 
@@ -54,7 +54,7 @@ def check(
     """Resolve networks and report every fault. Exit 1 if there is one."""
     stated = networks.contract(inputs, outputs)
     reports = []
-    for name in _definitions(paths):
+    for name in list(_definitions(paths)):
         try:
             report = _summary(name, sidecar, stated)
             counts = f"nodes={report['nodes']}, params={report['parameters']:,}"
@@ -97,7 +97,7 @@ def _definitions(paths: list[str]) -> Iterator[str]:
             if not any(part.startswith(".") for part in path.relative_to(folder).parts)
         ]
         if not found:
-            print(f"warning: there are no .hndl files in {name}", file=sys.stderr)
+            raise ShapewrightError("E_FILE", f"there are no .hndl files in {name}")
         yield from found
 
 

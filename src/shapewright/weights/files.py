@@ -9,6 +9,7 @@ import json
 import mmap
 import os
 import zipfile
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -102,7 +103,7 @@ def _read_file(path: Path) -> dict[str, Array]:
         raise
     except OSError as error:
         raise ShapewrightError("E_FILE", f"cannot read {path}: {error.strerror or error}") from None
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+    except (ValueError, EOFError, NotImplementedError, zipfile.BadZipFile, zlib.error) as error:
         raise _damaged(path, error) from None
     if start.startswith(b"version https://git-lfs"):
         message = f"{path} is a Git LFS pointer, not the weights"

@@ -40,9 +40,13 @@ def load_state(
     if weights is None:
         arrays = _drawn(plan.state.values(), seed)
     else:
-        mapping = rules_of(plan) if rules is None else parse_rules(decode_source(rules, "<rules>"))
+        tensors = read_checkpoint(weights)
+        if rules is not None:
+            mapping = parse_rules(decode_source(rules, "<rules>"))
+        else:
+            mapping = [] if tensors.keys() <= plan.state.keys() else rules_of(plan)
         name = os.fspath(weights) if isinstance(weights, str | os.PathLike) else "the checkpoint"
-        found = match(plan.state, read_checkpoint(weights), mapping, name)
+        found = match(plan.state, tensors, mapping, name)
         arrays = _drawn((entry for entry in owners if entry.key not in found), 0)
         arrays |= {
             key: _converted(array, plan.state[key], keep_bfloat16) for key, array in found.items()
@@ -75,7 +79,7 @@ def _drawn(entries: Iterable[StateEntry], seed: object) -> dict[str, Array]:
     if seed is not None and (isinstance(seed, bool) or not isinstance(seed, Integral)):
         raise ShapewrightError("E_SCHEMA", f"seed must be None or an integer, not {seed!r:.60}")
     generator = np.random.default_rng(None if seed is None else int(seed) % 2**64)
-    arrays = {}
+    arrays: dict[str, Array] = {}
     for node, group in itertools.groupby(entries, lambda entry: entry.node):
         own = list(group)
         if not all(entry.tied_to for entry in own):

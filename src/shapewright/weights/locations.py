@@ -28,7 +28,7 @@ class Folder:
     path: Path
 
     def find(self, name: str) -> Path | None:
-        return self.path / name if (self.path / name).is_file() else None
+        return self.path / name if os.path.isfile(self.path / name) else None  # noqa: PTH113
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +73,8 @@ def locate(location: Location) -> tuple[Folder | Repository, str | None]:
     """The folder that `location` is or lies in, and the name of its file if it has one."""
     text = os.fspath(location)
     if not text.startswith("hf:"):
-        path = Path(os.path.expanduser(text))  # noqa: PTH111 (Path's raises for an unknown user)
+        # Path's own methods raise for an unknown user, or too long a name.
+        path = Path(os.path.expanduser(text))  # noqa: PTH111
         return (Folder(path), None) if os.path.isdir(path) else (Folder(path.parent), path.name)  # noqa: PTH112
     if (match := _HUB.fullmatch(text)) is None:
         raise ShapewrightError(

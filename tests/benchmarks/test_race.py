@@ -1,0 +1,44 @@
+"""The benchmark's machinery. No time is asserted on."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from benchmarks import report
+from benchmarks.race import Score
+from benchmarks.workloads import HERE, all_workloads
+
+ROOT = HERE.parent
+WORKLOADS = all_workloads()
+
+
+@pytest.mark.parametrize("name", [name for name, each in WORKLOADS.items() if each.source])
+def test_every_network_resolves(name):
+    assert not WORKLOADS[name].bound_plan().symbols
+
+
+def test_a_race_checks_each_contestants_output(tmp_path):
+    words = ["mlp_b1", "--quick", "--alone", "--with", "onnxruntime", "--json", tmp_path / "r.json"]
+    subprocess.run([sys.executable, "-m", "benchmarks", *words], cwd=ROOT, check=True)
+    scores = json.loads((tmp_path / "r.json").read_text())["results"]["mlp_b1"]
+    assert list(scores) == ["shapewright", "onnxruntime"]
+    assert all(0 < score["error"] < 1e-4 for score in scores.values())
+
+
+def test_the_ratio_is_against_the_fastest_peer_and_needs_a_right_answer():
+    peers = {"a": Score(3, 3, 0), "b": Score(2, 2, 0), "c": Score(failure="absent")}
+    right = report.Result(WORKLOADS["mlp_b1"], {"shapewright": Score(4, 4, 0), **peers})
+    wrong = report.Result(WORKLOADS["mlp_b1"], {"shapewright": Score(1, 1, 0.1), **peers})
+    assert (right.ratio, wrong.ratio) == (0.5, None)
+    assert "(wrong)" in report.markdown([wrong], 2, "command")
+
+
+def test_only_the_results_of_the_page_are_rewritten(tmp_path):
+    page, before = tmp_path / "page.md", report.PAGE.read_text("utf-8")
+    page.write_text(before, "utf-8")
+    report.rewrite_page("a\\1b\n", page)
+    after = page.read_text("utf-8")
+    assert "<!-- results -->\na\\1b\n<!-- end of results -->" in after
+    assert after.partition("<!-- end")[2] == before.partition("<!-- end")[2]

@@ -1,0 +1,33 @@
+import json
+
+import pytest
+from support.cli import run
+
+import shapewright as sw
+from shapewright.compiler import STAGES
+
+
+@pytest.fixture
+def net(tmp_path):
+    (tmp_path / "net.hndl").write_text("input([B, 24])\nlinear(40)\nrelu()\nlinear(8)\n")
+    return tmp_path / "net.hndl"
+
+
+def test_lower_prints_a_program_that_parses(net):
+    program = sw.uir.parse(run("lower", net).out)
+    assert set(program.weights) == set(sw.resolve_file(net).state)
+
+
+def test_each_stage_has_its_own_text(net):
+    outcomes = [run("lower", net, "--stage", stage) for stage in STAGES]
+    assert {outcome.err for outcome in outcomes} == {"note: assuming --size B=1\n"}
+    assert len({outcome.out for outcome in outcomes if outcome.status == 0}) == len(STAGES)
+    assert run("lower", net, "--stage", "binary").status == 2
+
+
+def test_bench_names_the_line_of_each_kernel(net):
+    report = json.loads(run("bench", net, "--size", "B=3", "--seconds", 0, "--json").out)
+    assert report["inputs"] == {"x": [3, 24]}
+    assert report["flops"] >= 2 * 3 * (24 * 40 + 40 * 8)
+    assert {"linear(40)", "linear(8)"} <= {kernel["source"] for kernel in report["kernels"]}
+    assert "GFLOP/s" in run("bench", net, "--seconds", 0).out

@@ -1,0 +1,158 @@
+import json
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+from safetensors.numpy import save_file
+from support.cli import run
+from support.published import CAT, checkpoint
+
+from shapewright.cli.images import Recipe, read_image, recipe_of
+
+X = np.arange(6, dtype=np.float32).reshape(2, 3)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, text in {
+        "fc.hndl": "input([B, 3])\nlinear(2, bias=False, name='fc')",
+        "pair.hndl": "input(a=[B, 3], b=[B, 3])\noutput(d=..., r=...)\nd = a - b\nr = relu(a)",
+        "colour.hndl": "input([B, 3, H, W])\nglobal_avg_pool()",
+        "colours.txt": "red\r\ngreen\r\nblue\r\n",
+        "broken.png": "not a picture",
+        "broken.npy": "not an array",
+    }.items():
+        (tmp_path / name).write_text(text)
+    save_file({"nodes.n_fc.weight": X}, "w.safetensors")
+    np.save("x.npy", X)
+    Image.new("RGB", (9, 5), (0, 255, 0)).save("green.png")
+    return tmp_path
+
+
+def test_arrays_are_joined_and_saved():
+    np.save("odd.npy", np.asfortranarray(X.astype(">f4")))
+    outcome = run("run", "fc.hndl", "--weights", "w.safetensors", "x.npy", "odd.npy", "-o", "y.npy")
+    assert outcome == (0, "", "")
+    np.testing.assert_array_equal(np.load("y.npy"), np.tile(X @ X.T, (2, 1)))
+
+
+@pytest.mark.parametrize("words", [["x.npy", "b.npy"], ["b=b.npy", "x.npy"], ["both.npz"]])
+def test_several_inputs_and_outputs(words):
+    np.save("b.npy", 3 * X)
+    np.savez("both.npz", b=3 * X, a=X, labels=[0, 1])
+    assert run("run", "pair.hndl", *words, "-o", "y.npz").status == 0
+    np.testing.assert_equal(dict(np.load("y.npz")), {"d": -2 * X, "r": X})
+
+
+def test_json_and_plain_output():
+    words = ["run", "fc.hndl", "--weights", "w.safetensors", "x.npy"]
+    assert json.loads(run(*words, "--json").out) == [{"outputs": {"output": (X @ X.T).tolist()}}]
+    assert run(*words).out.startswith("output: float32[2, 2]\n[[ 5. 14.]")
+
+
+def test_random_weights_are_announced():
+    assert "the weights are random" in run("run", "fc.hndl", "x.npy").err
+
+
+def test_classes_by_name():
+    Image.new("RGB", (4, 4), (200, 0, 0)).save("red.jpg")
+    words = ["green.png", "red.jpg", "--labels", "colours.txt", "--top", 1]
+    lines = run("run", "colour.hndl", *words).out.splitlines()
+    assert lines[:3] == ["green.png:", "100.0%  green (1)", "red.jpg:"]
+    assert lines[3].endswith("red (0)")
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        ("fc.hndl wide.npy", "[2, 4]"),
+        ("fc.hndl double.npy", "must be float32, not float64"),
+        ("fc.hndl objects.npy", "not a sound .npy file"),
+        ("fc.hndl broken.npy", "not a sound .npy file"),
+        ("fc.hndl nowhere.npy", "cannot read nowhere.npy"),
+        ("fc.hndl green.png", "neither an image nor text"),
+        ("fc.hndl x.npy --weights green.png", "green.png is not a checkpoint"),
+        ("fc.hndl x.npy -o y.csv", "takes a .npy or .npz"),
+        ("fc.hndl x.npy -o nowhere/y.npy", "there is no folder"),
+        ("fc.hndl x.npy --labels colours.txt", "has 3 names"),
+        ("pair.hndl x.npy", "takes a and b, and got 1"),
+        ("pair.hndl x.npy x.npy -o y.npy", "write -o y.npz"),
+        ("colour.hndl broken.png", "broken.png is not an image"),
+        ("colour.hndl cut.png", "cannot read the image cut.png"),
+        ("colour.hndl nowhere.png", "there is no such file"),
+        ("zoo:lenet green.png --weights w.safetensors", "10 missing and 1 unexpected"),
+        ("zoo:minilm hello", "needs a tokenizer.json"),
+        ("w.safetensors x.npy", "holds weights, but no network"),
+    ],
+)
+def test_mistakes(words, said, folder):
+    np.save("wide.npy", np.zeros((2, 4), np.float32))
+    np.save("double.npy", X.astype(float))
+    np.save("objects.npy", np.array([{}]))
+    (folder / "cut.png").write_bytes((folder / "green.png").read_bytes()[:48])
+    status, out, err = run("run", *words.split())
+    assert (status, out) == (1, "")
+    assert said in err
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "PIL.Image", None)
+    assert 'pip install "shapewright[images]"' in run("run", "colour.hndl", "green.png").err
+
+
+@pytest.mark.parametrize(
+    ("name", "image", "colour"),
+    [
+        ("grey.png", Image.new("L", (2, 2), 51), (51, 51, 51)),
+        ("deep.png", Image.new("I;16", (2, 2), 51 * 257), (51, 51, 51)),
+        ("clear.png", Image.new("RGBA", (2, 2), (9, 9, 9, 0)), (255, 255, 255)),
+        ("palette.gif", Image.new("RGB", (2, 2), (0, 51, 255)).quantize(), (0, 51, 255)),
+        ("print.tiff", Image.new("CMYK", (2, 2), (255, 0, 0, 0)), (0, 255, 255)),
+    ],
+)
+def test_kinds_of_picture(name, image, colour, folder):
+    image.save(name)
+    np.testing.assert_allclose(
+        read_image(folder / name, 3, Recipe())[0, :, 0, 0] * 255, colour, 1e-6
+    )
+
+
+def test_a_photo_is_turned_as_its_camera_says(folder):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.new("RGB", (8, 4)).save("turned.jpg", exif=exif)
+    assert read_image(folder / "turned.jpg", 1, Recipe()).shape == (1, 1, 8, 4)
+
+
+def test_timm_settings(folder):
+    config = {"input_size": [3, 224, 224], "crop_pct": 0.95, "mean": [0.5] * 3, "std": [0.25] * 3}
+    (folder / "config.json").write_text(json.dumps({"pretrained_cfg": config}))
+    with Image.open(CAT) as photo:  # 451 by 300
+        pixels = photo.convert("RGB").resize((353, 235), Image.BICUBIC).crop((64, 6, 288, 230))
+    expected = (np.asarray(pixels).transpose(2, 0, 1) / 255 - 0.5) / 0.25
+    actual = read_image(folder / CAT, 3, recipe_of("w.safetensors"))
+    np.testing.assert_allclose(actual[0], expected, atol=1e-6)
+    (folder / "config.json").write_text('{"pretrained_cfg": {"input_size": 3}}')
+    assert "malformed" in run("run", "colour.hndl", "green.png", "--weights", ".").err
+
+
+def test_transformers_settings(folder):
+    from transformers import ViTImageProcessorPil
+
+    processor = ViTImageProcessorPil(size={"height": 40, "width": 56}, image_mean=[0.1, 0.2, 0.3])
+    processor.save_pretrained(folder)
+    with Image.open(CAT) as photo:
+        expected = processor(photo.convert("RGB"), return_tensors="np")["pixel_values"]
+    np.testing.assert_allclose(read_image(folder / CAT, 3, recipe_of(".")), expected, atol=1e-6)
+
+
+def test_texts_of_mixed_lengths(folder):
+    (folder / "text.txt").write_text("A kitten is sitting on the old carpet.\n", "utf-16")
+    texts = ["The cat sat on the mat.", "text.txt", "Rates rose."]
+    assert (
+        run("run", "zoo:minilm", "--weights", checkpoint("minilm"), *texts, "-o", "e.npy")[0] == 0
+    )
+    cat, kitten, rates = np.load("e.npy")
+    assert cat @ kitten > cat @ rates + 0.3

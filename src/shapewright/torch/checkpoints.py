@@ -58,7 +58,7 @@ def load_weights(
         fix = "nothing was loaded; key_map= renames keys, and strict=False skips stray ones"
         raise CheckpointError(error.code, error.message, notes=error.notes, fix=fix) from None
     tensors = {
-        key: torch.from_numpy(widen(array) if array.dtype == BFLOAT16 else array)
+        key: torch.tensor(widen(array) if array.dtype == BFLOAT16 else array)
         for key, array in fitted.items()
     }
     model.load_state_dict(tensors, strict=False)

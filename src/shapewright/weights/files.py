@@ -86,6 +86,21 @@ def widen(array: Array) -> Array:
     return bits.view(np.float32)
 
 
+class _Mapping(mmap.mmap):
+    """A file that is mapped read-only, so that its pages can be dropped at any time."""
+
+
+def release(array: Array) -> None:
+    """If `array` lies in a mapped checkpoint, give back its memory until it is next read."""
+    owner: Any = array
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    if isinstance(owner, _Mapping) and hasattr(mmap, "MADV_DONTNEED") and array.size:
+        start = array.ctypes.data - np.frombuffer(owner, np.uint8).ctypes.data
+        slack = start % mmap.PAGESIZE
+        owner.madvise(mmap.MADV_DONTNEED, start - slack, array.nbytes + slack)
+
+
 def _read_file(path: Path) -> dict[str, Array]:
     """Goes by the contents, because files are named `.bin`, `.ckpt` and much else."""
     try:
@@ -118,7 +133,7 @@ def _read_safetensors(path: Path) -> dict[str, Array]:
         if path.stat().st_size < MIN_MAPPED_BYTES:
             data = np.fromfile(file, np.uint8)
         else:
-            data = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), np.uint8)
+            data = np.frombuffer(_Mapping(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
     start = 8 + int.from_bytes(data[:8].tobytes(), "little")
     header = json.loads(data[8:start].tobytes())
     header.pop("__metadata__", None)

@@ -71,7 +71,7 @@ def load_into(module: Module, weights: Any, *, rules: str | None = None) -> Modu
             f"the module and its plan disagree about {changed[0]}",
             fix="load the weights before changing layers, or use load_state_dict",
         )
-    module.load_state_dict({key: torch.from_numpy(array) for key, array in state.items()})
+    module.load_state_dict({key: torch.tensor(array) for key, array in state.items()})
     return module
 
 

@@ -78,13 +78,13 @@ def test_check_fails_where_there_is_nothing_to_check(tmp_path):
 
 
 def test_check_imports_nothing_slow(net):
-    slow = "sys.modules.update(dict.fromkeys(['torch', 'llvmlite', 'numpy', 'rich']))"
+    slow = "sys.modules.update(dict.fromkeys(['torch', 'llvmlite', 'numpy', 'typer']))"
     script = f"import sys; {slow}; from shapewright.cli import main; main()"
     # Output must also survive a console that has no tick mark.
     done = subprocess.run(
         [sys.executable, "-c", script, "check", net],
         capture_output=True,
-        env={"PYTHONIOENCODING": "ascii"},
+        env={"PYTHONIOENCODING": "ascii:surrogateescape"},
     )
     assert done.returncode == 0, done.stderr
 

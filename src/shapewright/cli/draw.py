@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
+from shapewright.cli.definitions import ZOO_PREFIX
 from shapewright.cli.networks import (
-    ZOO_PREFIX,
     InputShapes,
     Net,
     OutputShapes,

@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from shapewright.cli.definitions import definition_path
 from shapewright.diagnostics import ShapewrightError
 
 if TYPE_CHECKING:
     from shapewright.plan import Plan
-
-ZOO_PREFIX = "zoo:"
 
 
 class Numerics(StrEnum):
@@ -71,15 +70,6 @@ def load_plan(
     else:
         plan = resolve_file(definition_path(net), sidecar=sidecar, **stated)
     return plan.bind(**fixed) if fixed else plan
-
-
-def definition_path(net: str) -> Path:
-    """The file that `zoo:NAME` or a path means."""
-    if not net.startswith(ZOO_PREFIX):
-        return Path(net)
-    from shapewright.zoo import path_of
-
-    return path_of(net.removeprefix(ZOO_PREFIX))
 
 
 def weights_of(net: str, weights: str | None) -> str | None:

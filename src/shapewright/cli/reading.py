@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import json
-import sys
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from shapewright.cli import networks, uses_color
+from shapewright.cli import networks
+from shapewright.cli.definitions import check_all
 from shapewright.cli.networks import InputShapes, Json, Net, OutputShapes, Sidecar, Sizes
-from shapewright.diagnostics import ShapewrightError
 
 
 def inspect(
@@ -53,24 +50,7 @@ def check(
 ) -> None:
     """Resolve networks and report every fault. Exit 1 if there is one."""
     stated = networks.contract(inputs, outputs)
-    reports = []
-    for name in list(_definitions(paths)):
-        try:
-            report = _summary(name, sidecar, stated)
-            counts = f"nodes={report['nodes']}, params={report['parameters']:,}"
-            if not as_json:
-                print(f"✓ {name} ({counts if report['nodes'] else 'macros only'})", flush=True)
-        except ShapewrightError as error:
-            report = {"path": name, "ok": False, "errors": list(map(_fault, error.errors))}
-            if not as_json:
-                print(f"✗ {name}: {error.render(color=uses_color())}", file=sys.stderr)
-        reports.append(report)
-    failed = sum(not report["ok"] for report in reports)
-    if as_json:
-        print(json.dumps(reports, indent=2))
-    else:
-        print(f"\nCheck completed: {len(reports) - failed} passed, {failed} failed.")
-    raise typer.Exit(1 if failed else 0)
+    raise typer.Exit(check_all(paths, as_json=as_json, sidecar=sidecar, **stated))
 
 
 def mermaid(
@@ -83,31 +63,3 @@ def mermaid(
 ) -> None:
     """Print a network as a Mermaid flowchart."""
     networks.write_text(networks.load_plan(net, inputs, outputs, sidecar, sizes).to_mermaid(), out)
-
-
-def _definitions(paths: list[str]) -> Iterator[str]:
-    for name in paths:
-        folder = Path(name)
-        if not folder.is_dir():
-            yield name
-            continue
-        found = [
-            str(path)
-            for path in sorted(folder.rglob("*.hndl"))
-            if not any(part.startswith(".") for part in path.relative_to(folder).parts)
-        ]
-        if not found:
-            raise ShapewrightError("E_FILE", f"there are no .hndl files in {name}")
-        yield from found
-
-
-def _summary(name: str, sidecar: Path | None, stated: dict[str, Any]) -> dict[str, Any]:
-    from shapewright.language import check_file
-
-    plan = check_file(networks.definition_path(name), sidecar=sidecar, **stated)
-    nodes, parameters = (len(plan.nodes), plan.parameter_count) if plan else (0, 0)
-    return {"path": name, "ok": True, "nodes": nodes, "parameters": parameters}
-
-
-def _fault(error: ShapewrightError) -> dict[str, Any]:
-    return {name: getattr(error, name) for name in ("code", "message", "line", "column", "fix")}

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from shapewright.cli import networks
+from shapewright.cli.definitions import ZOO_PREFIX
 from shapewright.cli.networks import (
     InputShapes,
     Json,
@@ -142,6 +143,6 @@ def _print(entries: list[dict[str, Any]], *, has_titles: bool) -> None:
 def _warn_of_random_weights(net: str) -> None:
     from shapewright.zoo import CHECKPOINTS
 
-    published = {f"{networks.ZOO_PREFIX}{name}": where for name, where in CHECKPOINTS.items()}
+    published = {f"{ZOO_PREFIX}{name}": where for name, where in CHECKPOINTS.items()}
     advice = f"--weights {published.get(net, 'FILE')}"
     print(f"warning: the weights are random; trained ones come with {advice}", file=sys.stderr)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from shapewright.cli.networks import Numerics, NumericsOption
 from shapewright.diagnostics import ShapewrightError
 from shapewright.ir.limits import DEFAULT_LIMITS, Limits
 
@@ -26,11 +27,6 @@ class Backend(StrEnum):
     INTERPRETER = "interpreter"
 
 
-class Numerics(StrEnum):
-    EXACT = "exact"
-    FAST = "fast"
-
-
 File = Annotated[Path, typer.Argument(help="A .uir file.", show_default=False)]
 BackendOption = Annotated[Backend, typer.Option(help="Machine code, or the NumPy interpreter.")]
 SourceBytes = Annotated[int, typer.Option(min=0, help="The limit on the text's length.")]
@@ -42,9 +38,7 @@ Nodes = Annotated[int, typer.Option(min=0, help="The limit on nodes, with calls 
 def run(
     file: File,
     backend: BackendOption = Backend.NATIVE,
-    numerics: Annotated[
-        Numerics, typer.Option(help="fast may fuse multiply-adds and reorder sums.")
-    ] = Numerics.EXACT,
+    numerics: NumericsOption = Numerics.EXACT,
     threads: Annotated[int | None, typer.Option(min=1, help="Default: every core.")] = None,
     arrays: Annotated[
         list[Path] | None,

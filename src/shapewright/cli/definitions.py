@@ -1,0 +1,73 @@
+"""Finds the definitions that a command line names, and checks them. Typer is not imported."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from shapewright.cli import uses_color
+from shapewright.diagnostics import ShapewrightError
+
+ZOO_PREFIX = "zoo:"
+
+
+def definition_path(net: str) -> Path:
+    """The file that `zoo:NAME` or a path means."""
+    if not net.startswith(ZOO_PREFIX):
+        return Path(net)
+    from shapewright.zoo import path_of
+
+    return path_of(net.removeprefix(ZOO_PREFIX))
+
+
+def check_all(paths: list[str], *, as_json: bool = False, **options: Any) -> int:
+    """Report on each file, resolved with the options of `check_file`, and give the exit status."""
+    reports = []
+    for name in list(_definitions(paths)):
+        try:
+            report = _summary(name, options)
+            counts = f"nodes={report['nodes']}, params={report['parameters']:,}"
+            if not as_json:
+                print(f"✓ {name} ({counts if report['nodes'] else 'macros only'})", flush=True)
+        except ShapewrightError as error:
+            report = {"path": name, "ok": False, "errors": list(map(_fault, error.errors))}
+            if not as_json:
+                print(f"✗ {name}: {error.render(color=uses_color())}", file=sys.stderr)
+        reports.append(report)
+    failed = sum(not report["ok"] for report in reports)
+    if as_json:
+        print(json.dumps(reports, indent=2))
+    else:
+        print(f"\nCheck completed: {len(reports) - failed} passed, {failed} failed.")
+    return 1 if failed else 0
+
+
+def _definitions(paths: list[str]) -> Iterator[str]:
+    for name in paths:
+        folder = Path(name)
+        if not folder.is_dir():
+            yield name
+            continue
+        found = [
+            str(path)
+            for path in sorted(folder.rglob("*.hndl"))
+            if not any(part.startswith(".") for part in path.relative_to(folder).parts)
+        ]
+        if not found:
+            raise ShapewrightError("E_FILE", f"there are no .hndl files in {name}")
+        yield from found
+
+
+def _summary(name: str, options: dict[str, Any]) -> dict[str, Any]:
+    from shapewright.language import check_file
+
+    plan = check_file(definition_path(name), **options)
+    nodes, parameters = (len(plan.nodes), plan.parameter_count) if plan else (0, 0)
+    return {"path": name, "ok": True, "nodes": nodes, "parameters": parameters}
+
+
+def _fault(error: ShapewrightError) -> dict[str, Any]:
+    return {name: getattr(error, name) for name in ("code", "message", "line", "column", "fix")}

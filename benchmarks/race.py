@@ -19,7 +19,6 @@ from benchmarks.worker import TOLERANCE
 from benchmarks.workloads import HERE
 
 _ENVIRONMENT = {
-    "ORT_DISABLE_TELEMETRY": "1",
     # glibc would hand PyTorch's freed tensors back to the kernel, and fault them in on each call.
     "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
     "MALLOC_MMAP_THRESHOLD_": str(1 << 30),

@@ -71,6 +71,8 @@ def test_classes_by_name():
         ("fc.hndl double.npy", "must be float32, not float64"),
         ("fc.hndl objects.npy", "not a sound .npy file"),
         ("fc.hndl broken.npy", "not a sound .npy file"),
+        ("fc.hndl damaged.npz", "cannot read damaged.npz"),
+        ("lenet green.png", "write zoo:lenet"),
         ("fc.hndl nowhere.npy", "cannot read nowhere.npy"),
         ("fc.hndl green.png", "neither an image nor text"),
         ("fc.hndl x.npy --weights green.png", "green.png is not a checkpoint"),
@@ -91,6 +93,10 @@ def test_mistakes(words, said, folder):
     np.save("wide.npy", np.zeros((2, 4), np.float32))
     np.save("double.npy", X.astype(float))
     np.save("objects.npy", np.array([{}]))
+    np.savez_compressed("damaged.npz", x=X)
+    with (folder / "damaged.npz").open("r+b") as file:
+        file.seek(55)
+        file.write(b"\xff" * 20)
     (folder / "cut.png").write_bytes((folder / "green.png").read_bytes()[:48])
     status, out, err = run("run", *words.split())
     assert (status, out) == (1, "")

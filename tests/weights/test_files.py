@@ -86,11 +86,14 @@ def test_a_mapping_is_copied():
     np.testing.assert_equal(loaded, STATE)
 
 
-def test_writing_to_a_mapped_array_leaves_the_file_alone(tmp_path, monkeypatch):
+def test_a_mapped_array_is_read_only_and_survives_its_release(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "MIN_MAPPED_BYTES", 0)
     save_file(STATE, tmp_path / "w.safetensors")
-    read_checkpoint(tmp_path)["nodes.n_fc.weight"][...] = 0
-    np.testing.assert_equal(read_checkpoint(tmp_path), STATE)
+    mapped = read_checkpoint(tmp_path)
+    for array in mapped.values():
+        assert not array.flags.writeable
+        files.release(array)
+    np.testing.assert_equal(mapped, STATE)
 
 
 def test_a_pickled_module_is_not_unpickled(tmp_path):

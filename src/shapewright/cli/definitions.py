@@ -16,11 +16,14 @@ ZOO_PREFIX = "zoo:"
 
 def definition_path(net: str) -> Path:
     """The file that `zoo:NAME` or a path means."""
-    if not net.startswith(ZOO_PREFIX):
+    if net.endswith(".hndl") and not net.startswith(ZOO_PREFIX):
         return Path(net)
-    from shapewright.zoo import path_of
+    from shapewright import zoo
 
-    return path_of(net.removeprefix(ZOO_PREFIX))
+    if net in zoo.NAMES and not Path(net).exists():
+        message = f"cannot read {net}: there is no such file"
+        raise ShapewrightError("E_FILE", message, fix=f"write {ZOO_PREFIX}{net}")
+    return zoo.path_of(net.removeprefix(ZOO_PREFIX)) if net.startswith(ZOO_PREFIX) else Path(net)
 
 
 def check_all(paths: list[str], *, as_json: bool = False, **options: Any) -> int:

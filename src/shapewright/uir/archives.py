@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zipfile
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -22,7 +23,15 @@ def read_arrays(path: Path) -> dict[str, Array]:
             return dict(load_file(path))
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             return dict(archive)
-    except (OSError, TypeError, ValueError, SafetensorError, zipfile.BadZipFile) as error:
+    except (
+        OSError,
+        TypeError,
+        ValueError,
+        SafetensorError,
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+    ) as error:
         raise ShapewrightError(
             "E_FILE", f"cannot read {path}: {error}", fix="give a .npz or .safetensors file"
         ) from None

@@ -27,7 +27,7 @@ class _Matching:
     arrays: dict[str, Array] = field(default_factory=dict)
     origins: dict[str, str] = field(default_factory=dict)
     unexpected: dict[str, tuple[int, ...]] = field(default_factory=dict)
-    strays: dict[str, tuple[str, Rule]] = field(default_factory=dict)
+    strays: dict[str, str] = field(default_factory=dict)
     unfit: list[Note] = field(default_factory=list)
 
     def place(self, stored: str, array: Array, rules: Sequence[Rule]) -> None:
@@ -35,7 +35,7 @@ class _Matching:
         while name not in self.state and name.startswith(_WRAPPERS):
             name = name.partition(".")[2]
         if name in self.state:
-            self._assign(name, array, stored, None)
+            self._assign(name, array, stored)
             return
         for rule in rules:
             if (targets := rule.rename(name)) is not None:
@@ -47,7 +47,7 @@ class _Matching:
         keys = [state_key(*name.partition(".")[::2]) for name in targets if name != DISCARD]
         if unknown := [key for key in keys if key not in self.state]:
             self.unexpected[stored] = array.shape
-            self.strays[stored] = unknown[0], rule
+            self.strays[stored] = unknown[0]
             return
         if "transpose" in rule.steps and array.ndim > 1:
             array = array.swapaxes(0, 1)
@@ -57,7 +57,7 @@ class _Matching:
         for key, part in zip(keys, parts, strict=True):
             entry = self.state[key]
             reshapes = "reshape" in rule.steps and part.size == entry.size
-            self._assign(key, part.reshape(entry.shape) if reshapes else part, stored, rule)
+            self._assign(key, part.reshape(entry.shape) if reshapes else part, stored)
 
     def _split(self, array: Array, keys: list[str], *, has_rest: bool) -> list[Array]:
         """As many rows for each key as its elements fill. The last takes any that are over."""
@@ -66,7 +66,7 @@ class _Matching:
         ends = np.cumsum([self.state[key].size // row for key in keys])
         return np.split(array, ends if has_rest else ends[:-1])[: len(keys)]
 
-    def _assign(self, key: str, array: Array, stored: str, rule: Rule | None) -> None:
+    def _assign(self, key: str, array: Array, stored: str) -> None:
         entry = self.state[key]
         owner = entry.tied_to or key
         first = self.origins.setdefault(owner, stored)
@@ -83,7 +83,7 @@ class _Matching:
         else:
             self.arrays.setdefault(owner, array)
             return
-        self.unfit.append(Note(problem, rule.span if rule else None))
+        self.unfit.append(Note(problem))
 
 
 def match(
@@ -91,8 +91,8 @@ def match(
 ) -> dict[str, Array]:
     """Views of `tensors` by state key, a tied one under its owner's. Raises unless all fit."""
     matching = _Matching(state)
-    for stored, array in tensors.items():
-        matching.place(stored, array, rules)
+    for stored in sorted(tensors):
+        matching.place(stored, tensors[stored], rules)
     missing = {
         key: entry.shape
         for key, entry in state.items()
@@ -130,8 +130,8 @@ def _report(
         hint = f"; the checkpoint has {near} {format_shape(unexpected[near])}" if near else ""
         notes.append(Note(f"missing: {key} {format_shape(shape)}{hint}"))
     for stored, shape in list(unexpected.items())[:MAX_SHOWN]:
-        target, rule = matching.strays.get(stored, ("", None))
-        hint = f"; a rule sends it to {target}, which does not exist" if rule else ""
+        target = matching.strays.get(stored)
+        hint = f"; a rule sends it to {target}, which does not exist" if target else ""
         notes.append(Note(f"unexpected: {stored} {format_shape(shape)}{hint}"))
     counts = {"missing": len(missing), "unexpected": len(unexpected), "mismatched": len(unfit)}
     summary = listed(f"{count:,} {kind}" for kind, count in counts.items() if count)

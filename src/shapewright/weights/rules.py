@@ -33,7 +33,6 @@ class Rule:
     wildcards: tuple[str, ...]
     targets: tuple[str, ...]
     steps: tuple[str, ...]
-    span: Span
 
     def rename(self, stored: str) -> list[str] | None:
         """The targets of the tensor with this name; None if the rule is not about it."""
@@ -58,7 +57,7 @@ def parse_rules(source: Source) -> list[Rule]:
         if found := _DIRECTIVE.fullmatch(line):
             span = Span(source, number, found.start("rule") + 1, number, found.end("rule") + 1)
             try:
-                rules.append(_parse(found["rule"], span))
+                rules.append(_parse(found["rule"]))
             except ShapewrightError as error:
                 faults.append(error.at(span))
     if faults:
@@ -66,7 +65,7 @@ def parse_rules(source: Source) -> list[Rule]:
     return rules
 
 
-def _parse(text: str, span: Span) -> Rule:
+def _parse(text: str) -> Rule:
     if (parts := _RULE.fullmatch(text)) is None:
         fix = "write #map STORED -> TARGET, or #map STORED -> FIRST, SECOND (transpose)"
         raise ShapewrightError("E_SYNTAX", "this is not a mapping rule", fix=fix)
@@ -82,7 +81,7 @@ def _parse(text: str, span: Span) -> Rule:
     if DISCARD in targets[:-1]:
         raise ShapewrightError("E_SYNTAX", f"only the last target may be {DISCARD}")
     pattern = re.compile("".join(map(_expression, _PIECE.split(parts["stored"]))))
-    return Rule(pattern, wildcards, targets, steps, span)
+    return Rule(pattern, wildcards, targets, steps)
 
 
 def _expression(piece: str) -> str:

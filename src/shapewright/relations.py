@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from shapewright.diagnostics import ShapewrightError
 from shapewright.operators import NodeView, rules
@@ -85,9 +86,11 @@ def _spatial(is_transposed: bool, x: str, out: str, s: NodeView) -> None:
             shapes.divides(groups, channels, name)
     defaults = {"kernel_size": None, "stride": 1, "padding": 0, "dilation": 1}
     defaults |= {"output_padding": 0} if is_transposed else {}
-    values = [shapes[name] if name in shapes.call.args else d for name, d in defaults.items()]
+    values: list[Any] = [
+        shapes[name] if name in shapes.call.args else d for name, d in defaults.items()
+    ]
     if None in values:
         shapes.fail("E_REGISTRY", "an operator with a spatial relation needs a kernel_size")
     for k in range(2):
-        settings = (each[k] if isinstance(each, tuple) else each for each in values)
+        settings: Any = (each[k] if isinstance(each, tuple) else each for each in values)
         (conv_transpose_axis if is_transposed else conv_axis)(s, k + 2, *settings, x=x, out=out)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple, cast
 
 from shapewright.diagnostics import ShapewrightError, closest, listed
 from shapewright.dims import MAX_SIZE, Expr, Size
@@ -164,7 +164,7 @@ class Arg:
                 return Formula(float, (value,))
             if isinstance(value, bool) or not isinstance(value, Real):
                 raise self._mistyped(name, value)
-            if not abs(value) < 1e308:
+            if not -1e308 < cast(float, value) < 1e308:
                 raise ShapewrightError("E_ARGUMENT", f"{name} must be a finite number")
             value = float(value)
         elif not isinstance(value, bool if kind == "bool" else str):

@@ -103,7 +103,9 @@ class _Adapter:
                     s.record(name, value)
         for name in self._parameters() & s.sizes.keys() - s.call.args.keys() - {"B"}:
             s.fixed(s[name], name)
-        if view.awaited:
+        if view.is_stale:
+            self.relate(s)
+        elif view.awaited:
             raise BlockedError(*view.awaited)
 
     def build(self, node: Any, registry: object) -> Any:

@@ -210,7 +210,10 @@ def declare(alias: str, **fields: Any) -> Callable[[Callable[..., Any]], Operato
 
     def decorate(forward: Callable[..., Any]) -> Operator:
         summary, _, doc = (forward.__doc__ or "").strip().partition("\n\n")
-        text = {"summary": " ".join(summary.split()) or alias, "doc": dedent(doc).strip()}
+        text: dict[str, Any] = {
+            "summary": " ".join(summary.split()) or alias,
+            "doc": dedent(doc).strip(),
+        }
         return Operator(alias, forward=forward, **(text | fields))
 
     return decorate

@@ -65,7 +65,7 @@ def _match(s: Shapes, port: str, pattern: Pattern, middle: tuple[Size, ...]) -> 
     entries = (*pattern.head, *middle, *(pattern.tail or ()))
     sizes = s.sizes
     if s.slots[port].axes is None:
-        s.set(port, [_extent(s, each) if type(each) is Axis else each for each in entries])
+        s.set(port, [_extent(s, each) if isinstance(each, Axis) else each for each in entries])
         return
     for k, (axis, entry) in enumerate(zip(s.axes(port, len(entries)), entries, strict=True)):
         if not isinstance(entry, Axis):

@@ -70,6 +70,7 @@ class Shapes:
         self.sizes: dict[str, Any] = {}  # Those of the pattern, and the open arguments.
         self.recorded: dict[str, Any] = {}
         self._ranks_read: list[Slot] = []
+        self._has_wrong_rank = False  # Then no rule may run: they take their ranks for granted.
 
     def reused_for(self, node: Any, inputs: Mapping[str, Slot]) -> Shapes:
         """The view of another node, which makes the same call on inputs of the same shapes."""
@@ -237,6 +238,7 @@ class Shapes:
         slot = self.slots[port]
         claim = Claim(self, f"the rank of {port}", len(slot.axes or ()), relation, rank, code)
         slot.refute_rank(self.system, claim, self._ranks_read)
+        self._has_wrong_rank = True
         raise BlockedError
 
     def argument(self, name: str) -> Any:
@@ -283,7 +285,8 @@ class Shapes:
 
     def _guarded(self, rule: Callable[..., None], arguments: Sequence[Any]) -> None:
         try:
-            rule(self, *arguments)
+            if not self._has_wrong_rank:
+                rule(self, *arguments)
         except ShapewrightError as error:
             if not self.system.explain:
                 raise UnexplainedError from None

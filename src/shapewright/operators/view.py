@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from shapewright.dims import Expr, Size, parse_size
 from shapewright.operators.shapes import CONSTRAINT, Shapes
-from shapewright.solver import BlockedError
+from shapewright.solver import BlockedError, Slot
 
 
 class NodeView:
@@ -25,6 +25,12 @@ class NodeView:
         self.outputs = shapes.outputs
         self.policy = shapes.policy
         self.awaited: list[Any] = []
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether something that was read as None has since become known."""
+        facts = (each.axes if isinstance(each, Slot) else each.value for each in self.awaited)
+        return any(fact is not None for fact in facts)
 
     @property
     def args(self) -> Mapping[str, Any]:

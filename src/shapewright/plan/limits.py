@@ -15,8 +15,8 @@ from shapewright.dims import MAX_SIZE
 class Limits:
     """The limits, each of which `limits={name: value}` overrides.
 
-    `max_elements` counts one sample of one tensor. `max_iterations` bounds how often the solver
-    may return to one rule, and `max_steps` how many expressions a config may evaluate.
+    `max_elements` counts one sample of one tensor. `max_steps` bounds how many expressions a
+    config may evaluate. `max_iterations` is HNDL's and has no effect: this solver does not sweep.
     """
 
     max_nodes: int = 100_000

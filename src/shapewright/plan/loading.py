@@ -18,7 +18,7 @@ from shapewright.plan.nodes import PlanNode, Sizes, format_shape
 from shapewright.plan.plan import Plan
 from shapewright.plan.saving import VERSIONS, artifact_digest_of, semantic_digest_of
 from shapewright.plan.sites import origin_of
-from shapewright.plan.solving import solve
+from shapewright.plan.solving import solve_shapes
 from shapewright.solver import Claim, Requirements, analyse, describe, parse_condition
 
 Kind = TypeVar("Kind")
@@ -49,7 +49,7 @@ def from_json(text: str | bytes, registry: Registry | None, limits: Any) -> Plan
             raise ShapewrightError("E_INTEGRITY", message, fix="save it again from its source")
     graph = _graph(document, registry)
     try:
-        plan = solve(graph, registry=registry, limits=limits)
+        plan = solve_shapes(graph, registry, limits)
     except ShapewrightError as error:
         if error.code not in _SHAPE_CODES:
             raise

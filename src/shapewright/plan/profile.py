@@ -148,7 +148,7 @@ def _named_lengths(plan: Plan, lengths: Any) -> dict[str, int]:
         return {}
     if not isinstance(lengths, Mapping):
         lengths = dict.fromkeys(plan.inputs, lengths)
-    named = {}
+    named: dict[str, int] = {}
     for name, length in lengths.items():
         if name in plan.inputs and name not in plan.symbols:
             varying = filter(None, map(as_symbol, plan.inputs[name].sizes[1:]))

@@ -22,6 +22,14 @@ UNSOLVED = (UnexplainedError, UnsatisfiableError, UndeterminedError, VaryingErro
 
 def solve(graph: Graph, *, registry: Registry | None = None, limits: Any = None) -> Plan:
     """Check a graph and solve its shapes. All faults that are found are raised together."""
+    plan = solve_shapes(graph, registry, limits)
+    if any(node.overrides.ties or node.overrides.shares for node in plan.nodes):
+        _ = plan.state  # Only the state shows whether tied tensors have one shape.
+    return plan
+
+
+def solve_shapes(graph: Graph, registry: Registry | None, limits: Any) -> Plan:
+    """As `solve`, without tracing the operators for their state."""
     registry, limits = Registry.of(registry), Limits.of(limits)
     structure.check_size(graph, limits)
     check_dtypes(graph.dtype, graph.inputs)

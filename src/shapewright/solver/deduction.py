@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 
-from shapewright.dims import Size, Symbol, bounds, substitute, symbols_of
-from shapewright.solver.equations import eliminate
+from shapewright.dims import Expr, Size, Symbol, bounds, substitute, symbols_of
+from shapewright.solver.equations import eliminate, implied
 from shapewright.solver.facts import Claim, Condition, Unknown
 from shapewright.solver.ranges import tighten
 from shapewright.solver.requirements import UnsatisfiableError, analyse
@@ -98,7 +98,8 @@ def _forced(conditions: Sequence[Condition], solutions: Solutions) -> dict[Symbo
     if solutions.complete:
         first, *others = solutions.found
         return {s: value for s, value in first.items() if all(o[s] == value for o in others)}
-    return {s: low for s, (low, high) in (tighten(conditions, {}) or {}).items() if low == high}
+    ranges = tighten([*conditions, *implied(conditions)], {}) or {}
+    return {symbol: low for symbol, (low, high) in ranges.items() if low == high}
 
 
 def _refute(system: System, conditions: list[Condition]) -> None:
@@ -122,10 +123,23 @@ def _has_parameters(system: System, size: Size) -> bool:
     return not symbols_of(size) <= system.unknowns.keys()
 
 
+def _binds_at_any_size(system: System, condition: Condition) -> bool:
+    """Whether a condition with parameters restricts the unknowns, rather than the parameters.
+
+    An equation does, and so does a ratio such as `stride*H >= 2*H`. `kernel <= H` does not.
+    """
+    size = condition.size
+    if isinstance(size, int) or not _has_parameters(system, size):
+        return False
+    terms = (Expr({monomial: 1}, 0) for monomial in size.terms)
+    solved = {system.is_solved(term) for term in terms if _has_parameters(system, term)}
+    return condition.is_equation or len(solved) == 2
+
+
 def _instances(system: System, conditions: Sequence[Condition]) -> list[Condition]:
-    """Conditions on unknowns alone: an equation with parameters must hold at any value of them."""
+    """Conditions on unknowns alone: those with parameters are taken at a few values of them."""
     plain = [each for each in conditions if not _has_parameters(system, each.size)]
-    mixed = [each for each in conditions if each.is_equation and _has_parameters(system, each.size)]
+    mixed = [each for each in conditions if _binds_at_any_size(system, each)]
     if not mixed:
         return plain
     parameters = {symbol for each in mixed for symbol in symbols_of(each.size)}

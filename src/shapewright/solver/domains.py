@@ -147,7 +147,7 @@ def _absorb(condition: Condition, domains: dict[Symbol, Domain]) -> bool:
             raise _unsatisfiable([condition], domains)
         involved = [domains[symbol] for symbol in symbols_of(condition.size)]
         for domain in involved:
-            first, last = ranges.get(domain.step, domain.step[1:])
+            first, last = ranges.get(domain.step, domain.step[1:3])
             progression: tuple[int, int, int] | None = first, last, 1
             if by_residue and len(involved) == 1:
                 progression = _progression(stepped, domain.step, first, last)

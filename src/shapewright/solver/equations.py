@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import combinations
 
 from shapewright.dims import Expr, Size, Symbol, bounds, divide_exactly, symbols_of
 from shapewright.solver.facts import Condition
 
 # Elimination takes cubic time. Substitution has dealt with all but the rare coupled equations.
 MAX_EQUATIONS = 32
+MAX_COUPLED = 16
 
 
 def linear_parts(size: Expr, symbol: Symbol) -> tuple[Size, Size] | None:
@@ -54,6 +56,25 @@ def reduce_equation(size: Expr) -> Expr | None:
     if divisor == 1:
         return size
     return Expr({m: c // divisor for m, c in size.terms.items()}, size.constant // divisor)
+
+
+def implied(conditions: Sequence[Condition]) -> list[Condition]:
+    """Sums of two conditions in which terms cancel: one round of Fourier-Motzkin elimination.
+
+    Ranges alone cannot tell that `n - m >= 8` and `m - n >= -7` contradict each other.
+    """
+    coupled = [each for each in conditions if len(symbols_of(each.size)) > 1][:MAX_COUPLED]
+    sides = [each.size - int(each.low) for each in coupled if math.isfinite(each.low)]
+    sides += [int(each.high) - each.size for each in coupled if math.isfinite(each.high)]
+    sums: dict[Size, None] = {}
+    for left, right in combinations([side for side in sides if isinstance(side, Expr)], 2):
+        for monomial, a in left.terms.items():
+            if a * (b := right.terms.get(monomial, 0)) < 0:
+                total = left * abs(b) + right * abs(a)
+                count = len(total.terms) if isinstance(total, Expr) else 0
+                if count < max(len(left.terms), len(right.terms)) and bounds(total)[0] < 0:
+                    sums[total] = None
+    return [Condition.at_least(total, 0) for total in sums][:MAX_COUPLED]
 
 
 def eliminate(equations: Sequence[Condition]) -> list[Condition]:

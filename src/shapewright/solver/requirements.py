@@ -105,7 +105,7 @@ class Requirements:
         domains = list(self.domains.values())
         ranges = {}
         for position, domain in enumerate(domains, 1):
-            _, low, high = domain.step
+            low, high = domain.step.low, domain.step.high
             ranges[domain.step] = min(low + position * spacing + shift, high), high
         forms = {domain.symbol: domain.form for domain in domains}
         relations = [each._replace(size=substitute(each.size, forms)) for each in self.relations]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from shapewright.dims import Symbol, symbols_of
+from shapewright.solver.equations import implied
 from shapewright.solver.facts import Condition
 from shapewright.solver.ranges import Range, Ranges, holds_throughout, tighten
 
@@ -25,7 +26,7 @@ def search(conditions: Sequence[Condition], count: int, ranges: Ranges | None = 
     symbols = sorted({symbol for each in conditions for symbol in symbols_of(each.size)})
     start = {symbol: (symbol.low, symbol.high) for symbol in symbols} | (ranges or {})
     found: list[dict[Symbol, int]] = []
-    stack = [(start, conditions)]
+    stack = [(start, [*conditions, *implied(conditions)])]
     work = -len(conditions)
     while stack and len(found) < count and work < MAX_WORK:
         wide, remaining = stack.pop()
@@ -39,7 +40,7 @@ def search(conditions: Sequence[Condition], count: int, ranges: Ranges | None = 
             # Every point of the box is a solution: take one, and keep the rest for later.
             for symbol in undecided:
                 point, *rest = _peel(box[symbol])
-                stack += [(box | {symbol: part}, ()) for part in rest if len(found) + 1 < count]
+                stack += [(box | {symbol: part}, []) for part in rest if len(found) + 1 < count]
                 box[symbol] = point
             found.append({symbol: low for symbol, (low, _) in box.items()})
         elif undecided:

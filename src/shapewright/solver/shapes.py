@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from shapewright.dims import Size
+from shapewright.dims import Expr, Size
+from shapewright.solver.complexity import check_complexity
 from shapewright.solver.facts import Claim, Conflict, Fact, Side, Unknown
 from shapewright.solver.system import System
 
@@ -37,6 +38,9 @@ class Slot:
         self, system: System, axes: tuple[Size, ...], site: Any, basis: Sequence[Slot] = ()
     ) -> None:
         """Give an empty slot its axes. `site` concluded the rank from the ranks of `basis`."""
+        for axis in axes:
+            if type(axis) is Expr:
+                check_complexity(axis)
         self.axes = axes
         if system.explain:
             premises = tuple(slot.fact for slot in basis if slot.fact)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from shapewright.dims import MAX_SIZE, Expr, Size, Symbol, bounds, substitute, symbols_of
+from shapewright.solver.complexity import check_complexity
 from shapewright.solver.equations import isolate, reduce_equation
 from shapewright.solver.facts import Claim, Condition, Conflict, Fact, Side, Unknown
 
@@ -133,10 +134,11 @@ class System:
 
     def bind(self, unknown: Unknown, value: Size, claims: Sequence[Claim]) -> None:
         """Record that `claims` give an unbound unknown this resolved value."""
+        check_complexity(value)
         if self.explain:
             unknown.fact = self.fact(claims)
         unknown.value = value
-        _, low, high = unknown.symbol
+        low, high = unknown.symbol.low, unknown.symbol.high
         least, most = (value, value) if type(value) is int else bounds(value)
         conflicts = len(self.conflicts)
         if least < low:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import starmap
 from typing import Any, NamedTuple
 
 from shapewright.diagnostics import Note, ShapewrightError, listed
@@ -32,6 +33,7 @@ class Question(NamedTuple):
     candidates: Iterator[Any]
     answered: Callable[[Any], Graph | None]
     advice: Callable[[Examples], str]
+    shown: Callable[[Any, Attempt], str] = lambda value, trial: str(value)
     code: str = "E_AMBIGUOUS"
 
 
@@ -49,8 +51,11 @@ def ambiguities(laboratory: Laboratory) -> Iterator[ShapewrightError]:
                 examples.append((value, trial))
             if len(examples) == EXAMPLES:
                 break
-        yield _error(attempt.network, question, examples)
-        if not examples or not examples[0][1].is_ambiguous:
+        more_is_open = bool(examples) and examples[0][1].is_ambiguous
+        # With one answer it only looked open, being written in terms of something that is.
+        if len(examples) != 1 or not more_is_open or laboratory.is_spent:
+            yield _error(attempt.network, question, examples)
+        if not more_is_open:
             return
         attempt = examples[0][1]
 
@@ -59,7 +64,7 @@ def _error(network: Network, question: Question, examples: Examples) -> Shapewri
     origin = origin_of(question.site)
     message, notes = f"nothing determines {question.what}", []
     if len(examples) > 1:
-        message += f": it could be {_some([value for value, _ in examples])}"
+        message += f": it could be {listed(starmap(question.shown, examples), 'or')}"
         notes = list(_consequences(network, examples))[:2]
     return ShapewrightError(
         question.code,
@@ -71,21 +76,21 @@ def _error(network: Network, question: Question, examples: Examples) -> Shapewri
     )
 
 
-def _some(values: list[Any]) -> str:
-    return listed(map(literal, values), "or")
-
-
 def _consequences(network: Network, examples: Examples) -> Iterator[Note]:
     """The other arguments that each example decides, unless they merely repeat it."""
     seen = [[value for value, _ in examples]]
     for view, name in _open_arguments(network):
+        if view.call.operator.args[name].kind == "ints":
+            continue
         views = (trial.network.views[view.node.id] for _, trial in examples)
         values = [_argument(each, name) for each in views]
         if None not in values and values not in seen and len(set(values)) > 1:
             seen.append(values)
             origin = origin_of(view)
             owner = "" if origin.span else f" of {origin.name}"
-            yield Note(f"{name}{owner} would then be {_some(values)}", origin.span)
+            yield Note(
+                f"{name}{owner} would then be {listed(map(literal, values), 'or')}", origin.span
+            )
 
 
 def _questions(network: Network) -> Iterator[Question]:
@@ -190,14 +195,22 @@ def _argument_question(network: Network, view: Shapes, name: str) -> Question:
     entries = value if isinstance(value, tuple) else (value,)
     known = [view.peek(entry) if isinstance(entry, Expr) else entry for entry in entries]
     candidates: Iterator[Any] = iter(())
+    is_list = view.call.operator.args[name].kind == "ints"
     if None in known:
         position = known.index(None)
         candidates = _values(network, entries[position])
-        if isinstance(value, tuple):
+        if is_list:
+            rest = [... if entry is None else entry for entry in known[position + 1 :]]
+            candidates = ((*known[:position], first, *rest) for first in candidates)
+        elif isinstance(value, tuple):
             candidates = _spread(view, entries, known, candidates)
 
+    def shown(value: Any, trial: Attempt) -> str:
+        solved = _argument(trial.network.views[view.node.id], name) if is_list else None
+        return str(solved or value).replace("Ellipsis", "...") if is_list else literal(value)
+
     def advice(examples: Examples) -> str:
-        fix = f"give it, as in {name}={literal(examples[0][0])}" if examples else f"give {name}"
+        fix = f"give it, as in {name}={shown(*examples[0])}" if examples else f"give {name}"
         outputs = network.graph.outputs.values()
         decides = examples and any(
             each.shape is None
@@ -212,6 +225,7 @@ def _argument_question(network: Network, view: Shapes, name: str) -> Question:
         candidates,
         lambda value: with_arguments(network.graph, [view.node], name, value),
         advice,
+        shown,
     )
 
 

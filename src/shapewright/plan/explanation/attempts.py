@@ -76,7 +76,10 @@ class Laboratory:
         if graph is None or self.is_spent:
             return None
         self._left -= 1
-        return self._solve(graph, unknowns)
+        try:
+            return self._solve(graph, unknowns)
+        except ShapewrightError:
+            return None
 
     def _solve(self, graph: Graph, unknowns: Sequence[Symbol]) -> Attempt:
         network = Network(graph, self._overrides, self.registry, explain=True, unknowns=unknowns)
@@ -160,7 +163,7 @@ def _late_trouble(network: Network, error: Exception) -> Trouble:
         claims, names = [error.claim], listed(sorted(symbols_of(error.size)))
         need = f"{origin_of(error.claim.site).name} needs {error.claim.what} to be fixed"
         message = f"{need}, but it would be {error.size}, which varies at run time"
-        fix = f"write a number for {names} in the input shape, or pool that axis away first"
+        fix = f"write a number for {names} in the shape that has it, or pool that axis away first"
     elif isinstance(error, ForcedError):
         symbol, value = next(iter(error.requirements.forced.items()))
         claims = error.requirements.domains[symbol].claims

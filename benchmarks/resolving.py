@@ -83,7 +83,8 @@ def time_command(command: Sequence[str]) -> float:
 
 def report(hndl_python: str | None) -> None:
     ours, short, long = (
-        in_process_of_its_own(sys.executable, "shapewright", nodes) for nodes in (NODES, SHORT, LONG)
+        in_process_of_its_own(sys.executable, "shapewright", nodes)
+        for nodes in (NODES, SHORT, LONG)
     )
     theirs = in_process_of_its_own(hndl_python, "hndl", NODES) if hndl_python else {}
     print(f"| Network | {NODES:,} nodes | HNDL | Speed-up | {LONG:,} nodes over {SHORT:,} |")
@@ -95,7 +96,9 @@ def report(hndl_python: str | None) -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "small.hndl")
         path.write_text(SMALL_FILE)
-        check = time_command([str(Path(sys.executable).with_name("shapewright")), "check", str(path)])
+        check = time_command(
+            [str(Path(sys.executable).with_name("shapewright")), "check", str(path)]
+        )
     torch = time_command([sys.executable, "-c", "import torch"])
     print(f"\n`shapewright check` takes {check * 1e3:.0f} ms,", end=" ")
     print(f"{check / torch:.2f} of the {torch * 1e3:.0f} ms of `import torch`.")

@@ -37,7 +37,8 @@ def test_a_graph_that_is_no_chain_names_its_sources():
     assert str(vector("a, b = split(1)\nadd(a, b)")).splitlines()[1:] == [
         "index  name  operation  input shapes        output shapes              from",
         "0      n0    split      x=[B, 2]            first=[B, 1], rest=[B, 1]  x=x",
-        "1      n1    add        a=[B, 1], b=[B, 1]  out=[B, 1]                 a=n0.first, b=n0.rest",
+        "1      n1    add        a=[B, 1], b=[B, 1]  out=[B, 1]                 "
+        "a=n0.first, b=n0.rest",
     ]
 
 

@@ -44,7 +44,8 @@ def test_it_is_refused_with_a_reason_or_it_lowers(seed):
         assert not re.search(r"\?\d|Ellipsis", str(error)), error
         return
     assert sw.Plan.from_json(plan.to_json()).to_json() == plan.to_json()
-    smallest = plan.bind(**{symbol.name: n for symbol, n in plan.conditions.smallest.items()})
+    values = {symbol.name: value for symbol, value in plan.conditions.smallest.items()}
+    smallest = plan.bind(**{name: values[name] for name in plan.symbols})
     for each in plan, smallest:
         assert each.profile().total_parameters == plan.parameter_count
         assert each.lower().outputs

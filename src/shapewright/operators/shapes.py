@@ -70,7 +70,6 @@ class Shapes:
         self.sizes: dict[str, Any] = {}  # Those of the pattern, and the open arguments.
         self.recorded: dict[str, Any] = {}
         self._ranks_read: list[Slot] = []
-        self._has_wrong_rank = False  # Then no rule may run: they take their ranks for granted.
 
     def reused_for(self, node: Any, inputs: Mapping[str, Slot]) -> Shapes:
         """The view of another node, which makes the same call on inputs of the same shapes."""
@@ -238,7 +237,7 @@ class Shapes:
         slot = self.slots[port]
         claim = Claim(self, f"the rank of {port}", len(slot.axes or ()), relation, rank, code)
         slot.refute_rank(self.system, claim, self._ranks_read)
-        self._has_wrong_rank = True
+        self.slots = {**self.slots, port: Slot()}  # Other rules take its rank for granted.
         raise BlockedError
 
     def argument(self, name: str) -> Any:
@@ -285,8 +284,7 @@ class Shapes:
 
     def _guarded(self, rule: Callable[..., None], arguments: Sequence[Any]) -> None:
         try:
-            if not self._has_wrong_rank:
-                rule(self, *arguments)
+            rule(self, *arguments)
         except ShapewrightError as error:
             if not self.system.explain:
                 raise UnexplainedError from None

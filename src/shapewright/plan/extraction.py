@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import chain
 from typing import Any, TypeAlias
 
 from shapewright.diagnostics import ShapewrightError
-from shapewright.dims import Expr, Size, symbols_of
+from shapewright.dims import Expr, Size, Symbol, symbols_of
 from shapewright.operators import Shapes
 from shapewright.operators.binding import check_arguments
 from shapewright.plan.graph import Ref
@@ -46,7 +47,7 @@ class ForcedError(Exception):
 def extract(network: Network, limits: Limits) -> Plan:
     """The plan, or one of this module's exceptions, or the solver's `UnsatisfiableError`."""
     graph = network.graph
-    requirements = analyse(network.system.assumptions, network.input_symbols)
+    requirements = analyse(network.system.assumptions, _input_symbols(network))
     if requirements.forced:
         raise ForcedError(requirements)
     reader = _Reader(network, requirements)
@@ -68,6 +69,13 @@ def extract(network: Network, limits: Limits) -> Plan:
     ).within_limits()
 
 
+def _input_symbols(network: Network) -> list[Symbol]:
+    """Those that the inputs state, and those in terms of which their other sizes were solved."""
+    shapes = (network.stated(Ref(None, name)) or () for name in network.graph.inputs)
+    solved = (sorted(symbols_of(size)) for shape in shapes for size in shape if size is not None)
+    return list(dict.fromkeys(chain(network.input_symbols, *solved)))
+
+
 class _Reader:
     def __init__(self, network: Network, requirements: Requirements) -> None:
         self.network = network
@@ -81,11 +89,13 @@ class _Reader:
         }
         # Sizes that a node needs to be equal, and that only the requirements make so.
         self.equated: dict[object, dict[Size, Size]] = {}
-        for condition in self.system.assumptions if requirements.relations else ():
+        for condition in self.system.assumptions:
             claim = condition.claims[0]
             if condition.is_equation and claim.relation == "==":
-                equated = self.equated.setdefault(claim.site, {})
-                equated[self.size(claim.left)] = self.size(claim.right)
+                left, right = self.size(claim.left), self.size(claim.right)
+                if left != right:
+                    old, new = (right, left) if isinstance(left, int) else (left, right)
+                    self.equated.setdefault(claim.site, {})[old] = new
 
     def size(self, size: Size) -> Size:
         size = self.system.resolve(size)

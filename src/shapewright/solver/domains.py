@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from shapewright.dims import (
     Expr,
-    Quotient,
-    Remainder,
     Size,
     Symbol,
-    ceil_div,
     substitute,
     symbols_of,
 )
 from shapewright.solver.facts import Claim, Condition
+from shapewright.solver.periods import by_residue, period_of
 from shapewright.solver.ranges import MAX_ROUNDS, holds_throughout, tighten
 from shapewright.solver.search import search
 
@@ -138,7 +136,7 @@ def find_domains(
 
 def _absorb(condition: Condition, domains: dict[Symbol, Domain]) -> bool:
     """Shrink the domains to suit the condition, and tell whether they then imply it."""
-    for by_residue in (False, True):
+    for is_thorough in (False, True):
         stepped = _stepped(condition, domains)
         if holds_throughout(stepped, {}):
             return True
@@ -149,7 +147,7 @@ def _absorb(condition: Condition, domains: dict[Symbol, Domain]) -> bool:
         for domain in involved:
             first, last = ranges.get(domain.step, domain.step[1:3])
             progression: tuple[int, int, int] | None = first, last, 1
-            if by_residue and len(involved) == 1:
+            if is_thorough and len(involved) == 1:
                 progression = _progression(stepped, domain.step, first, last)
             if progression is None:
                 raise _unsatisfiable([condition], domains)
@@ -157,37 +155,24 @@ def _absorb(condition: Condition, domains: dict[Symbol, Domain]) -> bool:
     stepped = _stepped(condition, domains)
     if holds_throughout(stepped, {}):
         return True
-    if len(symbols := symbols_of(stepped.size)) != 1 or _period(stepped.size) > MAX_PERIOD:
+    period = period_of(stepped.size)
+    if len(symbols := symbols_of(stepped.size)) != 1 or period > MAX_PERIOD:
         return False
     (step,) = symbols
-    return all(holds_throughout(each, {}) for each, *_ in _by_residue(stepped, step, *step[1:]))
-
-
-def _by_residue(
-    condition: Condition, step: Symbol, first: int, last: int
-) -> Iterator[tuple[Condition, Symbol, int]]:
-    """The condition where `step` is `turn*period + residue`, with that turn and residue.
-
-    Within one residue of the period all divisions are exact, so ranges can decide the condition.
-    """
-    period = _period(condition.size)
-    for residue in range(period):
-        turn = Symbol("turn", ceil_div(first - residue, period), (last - residue) // period)
-        if turn.low <= turn.high:
-            size = substitute(condition.size, {step: turn.expr * period + residue})
-            yield condition._replace(size=size), turn, residue
+    parts = by_residue([stepped], step, step.low, step.high, period)
+    return all(holds_throughout(part, {}) for (part,), _, _ in parts)
 
 
 def _progression(
     condition: Condition, step: Symbol, first: int, last: int
 ) -> tuple[int, int, int] | None:
     """The first and last value and the stride of a progression that holds every solution."""
-    period = _period(condition.size)
+    period = period_of(condition.size)
     if period > MAX_PERIOD:
         return first, last, 1
     ends, stride = [], 0
-    for part, turn, residue in _by_residue(condition, step, first, last):
-        ranges = tighten([part], {turn: (turn.low, turn.high)})
+    for part, turn, residue in by_residue([condition], step, first, last, period):
+        ranges = tighten(part, {turn: (turn.low, turn.high)})
         if ranges is not None:
             low, high = ranges[turn]
             ends += [low * period + residue, high * period + residue]
@@ -195,12 +180,6 @@ def _progression(
     if not ends:
         return None
     return min(ends), max(ends), math.gcd(stride, *(end - ends[0] for end in ends)) or 1
-
-
-def _period(size: Size) -> int:
-    atoms = () if isinstance(size, int) else (atom for term in size.terms for atom in term)
-    divisions = (atom for atom in atoms if isinstance(atom, Quotient | Remainder))
-    return math.lcm(*(atom.divisor * _period(atom.dividend) for atom in divisions))
 
 
 def _stepped(condition: Condition, domains: dict[Symbol, Domain]) -> Condition:

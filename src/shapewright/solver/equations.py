@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from itertools import combinations
 
-from shapewright.dims import Expr, Size, Symbol, bounds, divide_exactly, symbols_of
+from shapewright.dims import Expr, Quotient, Size, Symbol, bounds, divide_exactly, symbols_of
 from shapewright.solver.facts import Condition
 
 # Elimination takes cubic time. Substitution has dealt with all but the rare coupled equations.
@@ -66,6 +66,11 @@ def implied(conditions: Sequence[Condition]) -> list[Condition]:
     coupled = [each for each in conditions if len(symbols_of(each.size)) > 1][:MAX_COUPLED]
     sides = [each.size - int(each.low) for each in coupled if math.isfinite(each.low)]
     sides += [int(each.high) - each.size for each in coupled if math.isfinite(each.high)]
+    terms = (monomial for each in sides if isinstance(each, Expr) for monomial in each.terms)
+    for atom, *others in dict.fromkeys(terms):
+        if isinstance(atom, Quotient) and not others:
+            remainder = atom.dividend - Expr({(atom,): atom.divisor}, 0)
+            sides += [remainder, atom.divisor - 1 - remainder]
     sums: dict[Size, None] = {}
     for left, right in combinations([side for side in sides if isinstance(side, Expr)], 2):
         for monomial, a in left.terms.items():

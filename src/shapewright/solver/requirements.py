@@ -23,6 +23,7 @@ from shapewright.dims import (
 from shapewright.solver.domains import Domain, UnsatisfiableError, find_domains
 from shapewright.solver.equations import isolate
 from shapewright.solver.facts import Condition
+from shapewright.solver.ranges import range_of
 from shapewright.solver.search import search
 
 __all__ = ["Requirements", "UnsatisfiableError", "analyse", "describe", "parse_condition"]
@@ -65,7 +66,8 @@ class Requirements:
         for symbol in sorted(symbols_of(size)):
             if symbol in self.domains and self.domains[symbol].modulus > 1:
                 size = self.domains[symbol].simplify(size)
-        return size
+        low, high = range_of(size, {s: (each.low, each.high) for s, each in self.domains.items()})
+        return low if low == high else size
 
     def agree(self, left: Size, right: Size) -> bool:
         """Whether two sizes are equal, as far as the requirements and some samples show."""

@@ -3,10 +3,13 @@
 import os
 import random
 import re
+import textwrap
 
 import pytest
 
 import shapewright as sw
+from shapewright.plan import solving
+from shapewright.plan.network import Network
 
 EXAMPLES = [
     example
@@ -49,3 +52,21 @@ def test_it_is_refused_with_a_reason_or_it_lowers(seed):
     for each in plan, smallest:
         assert each.profile().total_parameters == plan.parameter_count
         assert each.lower().outputs
+
+
+@pytest.mark.parametrize("seed", range(0, 600, 3))
+def test_the_short_cuts_change_no_plan(seed, monkeypatch):
+    source, shapes = random_config(seed)
+    source = f"for _ in range(2):\n{textwrap.indent(source, '    ')}\n    x = identity()"
+
+    def outcome():
+        try:
+            return sw.resolve(source, **shapes).to_json()
+        except sw.ShapewrightError as error:
+            return error.code
+
+    quick = outcome()
+    if quick.startswith("{"):
+        monkeypatch.setattr(solving, "Network", lambda *each, explain: Network(*each, explain=True))
+        assert outcome() == quick
+    assert quick != "E_INTERNAL"

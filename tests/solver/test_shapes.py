@@ -1,6 +1,7 @@
 """Questions that the solver answers, and those that it must refuse."""
 
 import pytest
+from support.backends import BACKENDS, random_inputs, random_state, run
 
 import shapewright as sw
 
@@ -174,3 +175,24 @@ def test_equal_calls_on_equal_inputs_may_be_solved_differently():
 def test_a_long_chain_is_solved_backwards():
     plan = resolve("for _ in range(3000): conv1d(1, 3)", (1, "?"), (1, 5))
     assert plan.input_shape == ("B", 1, 6005)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(
+    ("source", "given", "output"),
+    [
+        ("conv(4, kernel_size=3); max_pool(2); flatten(); linear(3)", (1, 12, 12), (3,)),
+        ("conv1d(4,3); conv1d(8,3); flatten(); linear(1, in_features=48)", (1, "?"), (1,)),
+        ("a = linear(x); concat(a, a)", (3,), (16,)),
+        (DOWN_AND_UP, (1, 8), (1, 8)),
+        (DOWN_AND_UP, (1, 7), (1, 7)),
+        (U_NET, (1, "H", "W"), (3, "H", "W")),
+        (GENERATOR, (5,), (3, 12, 20)),
+    ],
+)
+def test_what_was_solved_runs(source, given, output, backend):
+    plan = resolve(source, given, output)
+    inputs = random_inputs(plan)
+    sizes = plan.match({"x": inputs["x"].shape})
+    result = run(backend, plan, random_state(plan), inputs)["output"]
+    assert result.shape == plan.bind(**sizes).output_shape

@@ -129,6 +129,13 @@ class Operator:
         """Whether it has one required input, which may be left to the current tensor."""
         return not self.variadic and sum(not port.optional for port in self.inputs) == 1
 
+    @cached_property
+    def keeps_any_shape(self) -> bool:
+        """Whether all that it says of shapes is that its one result is like its one input."""
+        ports = (*self.inputs, *self.outputs)
+        is_plain = not (self.relation or self.dims or self.variadic or self.outputs_from)
+        return is_plain and [str(port.pattern) for port in ports] == ["[B, ...]"] * 2
+
     def positional_names(self, count: int | None = None) -> Sequence[str]:
         """The arguments that `count` positional values fill; by default, as many as can be."""
         if callable(self.positional):

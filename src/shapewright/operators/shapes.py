@@ -71,12 +71,6 @@ class Shapes:
         self.recorded: dict[str, Any] = {}
         self._ranks_read: list[Slot] = []
 
-    def reused_for(self, node: Any, inputs: Mapping[str, Slot]) -> Shapes:
-        """The view of another node, which makes the same call on inputs of the same shapes."""
-        view = Shapes(self.problem, self.call, {**self.slots, **inputs}, self.dtypes, node)
-        view.sizes, view.recorded = self.sizes, self.recorded
-        return view
-
     @property
     def args(self) -> Any:
         """The arguments, as attributes. Reading one that is being solved for waits for it."""

@@ -157,46 +157,59 @@ class Network:
             self.faults.append(ShapewrightError("E_ARGUMENT", message, span=measure.span))
 
     def add(self, node: Node) -> None:
-        """Check a node's dtypes, and apply its rules.
+        """Check a node's dtypes, and apply its rules."""
+        call, slots = node.call, {name: self.slots[ref] for name, ref in node.inputs.items()}
+        view = self.views[node.id] = Shapes(self.problem, call, slots, self._dtypes_of(node), node)
+        results = [Ref(node.id, name) for name in call.outputs]
+        # The short cuts keep no reasons, and cannot meet a shape that was stated of a result.
+        if self.system.explain or not self.slots.keys().isdisjoint(results):
+            slots.update({ref.port: self.slot(ref) for ref in results})
+            constrain(view)
+        elif call.operator.keeps_any_shape and not call.open:
+            (slots[call.outputs[0]],) = slots.values()
+        else:
+            self._constrain_once(view, slots)
+        for ref in results:
+            self.slots.setdefault(ref, slots[ref.port])
+            self.dtypes[ref] = view.dtypes[ref.port]
+        self.system.propagate()
+
+    def _constrain_once(self, view: Shapes, slots: dict[str, Slot]) -> None:
+        """Add the slots of a node's results, and apply its rules unless that was done before.
 
         Networks repeat themselves. If an earlier node made the same call on the same shapes and
         left nothing undecided, its result is this one's too.
         """
-        call, compute = node.call, self.graph.dtype
-        operator = call.operator
-        slots, dtypes = {}, {}
+        system, last_resorts = self.system, self.problem.last_resorts
+        shapes = [slot.read(system) for slot in slots.values()]
+        key = (id(view.call), *view.dtypes.items(), *shapes)
+        twin = self._finished.get(key)
+        for name in view.outputs:
+            slots[name] = Slot() if twin is None else twin.slots[name]
+        if twin is not None:
+            self.twins[view.node.id], view.sizes, view.recorded = twin, twin.sizes, twin.recorded
+            return
+        unknowns, undecided = len(system.unknowns), system.waits + len(last_resorts)
+        constrain(view)
+        if None not in shapes and system.waits + len(last_resorts) == undecided:
+            newest = islice(reversed(system.unknowns.values()), len(system.unknowns) - unknowns)
+            is_ranked = all(slot.axes is not None for slot in slots.values())
+            if is_ranked and all(unknown.value is not None for unknown in newest):
+                self._finished[key] = view
+
+    def _dtypes_of(self, node: Node) -> dict[str, str]:
+        operator, compute, dtypes = node.call.operator, self.graph.dtype, {}
         for name, ref in node.inputs.items():
-            slots[name] = self.slots[ref]
             dtype = dtypes[name] = self.dtypes[ref]
             wanted = operator.port(name).dtype
             if wanted != "any" and dtype != (compute if wanted == "compute" else wanted):
                 self.faults.append(self._wrong_dtype(node, name, wanted))
-        refs = [Ref(node.id, name) for name in call.outputs]
-        key = None
-        if not self.system.explain and self.slots.keys().isdisjoint(refs):
-            key = (id(call), *dtypes.items(), *[slot.read(self.system) for slot in slots.values()])
-            if (twin := self._finished.get(key)) is not None:
-                self.views[node.id], self.twins[node.id] = twin.reused_for(node, slots), twin
-                for ref in refs:
-                    self.slots[ref], self.dtypes[ref] = twin.slots[ref.port], twin.dtypes[ref.port]
-                return
-        for ref in refs:
-            name = ref.port
-            slots[name] = self.slot(ref)
+        for name in node.call.outputs:
             dtype = operator.port(name).dtype
             if operator.output_dtype is not None:
-                dtype = operator.output_dtype(Args(**call.args))
-            dtype = compute if dtype in ("compute", "any") else dtypes.get(dtype, dtype)
-            dtypes[name] = self.dtypes[ref] = dtype
-        view = self.views[node.id] = Shapes(self.problem, call, slots, dtypes, node)
-        system, last_resorts = self.system, self.problem.last_resorts
-        unknowns, undecided = len(system.unknowns), system.waits + len(last_resorts)
-        constrain(view)
-        if key and None not in key and system.waits + len(last_resorts) == undecided:
-            newest = islice(reversed(system.unknowns.values()), len(system.unknowns) - unknowns)
-            if all(unknown.value is not None for unknown in newest):
-                self._finished[key] = view
-        system.propagate()
+                dtype = operator.output_dtype(Args(**node.call.args))
+            dtypes[name] = compute if dtype in ("compute", "any") else dtypes.get(dtype, dtype)
+        return dtypes
 
     def _wrong_dtype(self, node: Node, port: str, wanted: str) -> ShapewrightError:
         ref = node.inputs[port]

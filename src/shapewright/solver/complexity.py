@@ -24,5 +24,5 @@ def _atoms(size: Size) -> int:
     count = 0
     for monomial in () if isinstance(size, int) else size.terms:
         for atom in monomial:
-            count += 1 if type(atom) is Symbol else 1 + _atoms(atom[0])
+            count += 1 if isinstance(atom, Symbol) else 1 + _atoms(atom[0])
     return count

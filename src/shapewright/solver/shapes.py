@@ -14,24 +14,26 @@ from shapewright.solver.system import System
 class Slot:
     """The shape of one tensor. `axes` is None until the rank is known; `fact` is its reason."""
 
-    __slots__ = ("axes", "fact", "settled", "watchers")
+    __slots__ = ("axes", "fact", "read_at", "settled", "watchers")
 
     def __init__(self) -> None:
         self.axes: tuple[Size, ...] | None = None
         self.fact: Fact | None = None
         self.settled = False  # No axis mentions an unknown.
+        self.read_at = -1  # How many unknowns were bound when the axes were last resolved.
         self.watchers: list[Any] = []
 
     def read(self, system: System) -> tuple[Size, ...] | None:
         """The axes. They are resolved, unless that would lose the reasons for them."""
-        if not (self.settled or system.explain or self.axes is None):
+        is_current = self.settled or self.read_at == system.bindings
+        if not (is_current or system.explain or self.axes is None):
             axes, settled = [], True
             for axis in self.axes:
                 if type(axis) is not int and not system.is_solved(axis):
                     axis = system.resolve(axis)
                     settled = settled and system.is_solved(axis)
                 axes.append(axis)
-            self.axes, self.settled = tuple(axes), settled
+            self.axes, self.settled, self.read_at = tuple(axes), settled, system.bindings
         return self.axes
 
     def fill(

@@ -64,11 +64,10 @@ class System:
             if not self.is_solved(size.value):
                 self._refresh(size)
             return size.value
-        if self.is_solved(size):
-            return size
         bound = self._bound_in(size)
         for unknown in bound:
-            self._refresh(unknown)
+            if type(unknown.value) is not int:
+                self._refresh(unknown)
         return _substitute(size, bound) if bound else size
 
     def is_solved(self, size: Size) -> bool:
@@ -223,7 +222,11 @@ class System:
     def _bound_in(self, size: Size | None) -> list[Unknown]:
         if size is None or type(size) is int:
             return []
-        return [unknown for unknown in self.unknowns_in(size) if unknown.value is not None]
+        bound = []
+        for symbol in symbols_of(size):
+            if (unknown := self.unknowns.get(symbol)) is not None and unknown.value is not None:
+                bound.append(unknown)
+        return sorted(bound, key=lambda unknown: unknown.index) if len(bound) > 1 else bound
 
     def _refresh(self, unknown: Unknown) -> None:
         """Rewrite a value so that it mentions no bound unknown. Chains can be very long."""

@@ -64,7 +64,6 @@ class Operator:
     input_count: str | None = None
     outputs_from: str | Callable[[Args], Sequence[str]] | None = None
     output_dtype: Callable[[Args], str] | None = None
-    changes_batch: bool = False
     forward: Callable[..., Any] | None = None
     module: Any = None
     declared_on: type | None = None

@@ -34,7 +34,6 @@ def _relation(s: Shapes) -> None:
     },
     positional=("chunks",),
     outputs_from="chunks",
-    changes_batch=True,
     relation=_relation,
     examples=[
         Example(

@@ -29,7 +29,6 @@ def _relation(s: Shapes) -> None:
         "axis": Arg(int, 1, min=0, help="The axis to join along."),
     },
     input_count="input_count",
-    changes_batch=True,
     relation=_relation,
     examples=[
         Example(

@@ -1,25 +1,22 @@
-"""Places buffers in one block of memory, sharing space between those that never live together."""
+"""Gives each buffer a slot of memory, which it shares with buffers that never live beside it.
+
+A slot is as large as its largest buffer, so one plan serves every run-time size.
+"""
 
 from __future__ import annotations
 
-import heapq
-from bisect import insort
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from bisect import bisect_left
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from shapewright import dims
 from shapewright.compiler.kernels.formulas import Buffer
 from shapewright.compiler.kernels.kernel import Item, Scan, buffers_in
-from shapewright.compiler.layout import Layout
-from shapewright.runtime.target import CACHE_LINE
+from shapewright.compiler.layout import Layouts
+from shapewright.dims import Size
+from shapewright.runtime.image import Region, Slot
 
 Lifetime = tuple[int, int]
-
-
-@dataclass(frozen=True, slots=True)
-class Arena:
-    size: int
-    offsets: Mapping[Buffer, int]
 
 
 def lifetimes(items: Sequence[Item]) -> dict[Buffer, Lifetime]:
@@ -43,54 +40,51 @@ def lifetimes(items: Sequence[Item]) -> dict[Buffer, Lifetime]:
     return spans
 
 
-def plan_arena(spans: Mapping[Buffer, Lifetime], layouts: Mapping[Buffer, Layout]) -> Arena:
-    """First fit, in order of birth.
+@dataclass(slots=True)
+class _Tenants:
+    buffers: list[Buffer] = field(default_factory=list)
+    spans: list[Lifetime] = field(default_factory=list)
 
-    A halo is zeroed only once, when the arena is made. So a buffer that has one shares its place
-    only with buffers of the very same layout, which never write to the halo either.
+    def admit(self, buffer: Buffer, span: Lifetime) -> bool:
+        at = bisect_left(self.spans, span)
+        if (at and self.spans[at - 1][1] >= span[0]) or (
+            self.spans[at:] and self.spans[at][0] <= span[1]
+        ):
+            return False
+        self.buffers.append(buffer)
+        self.spans.insert(at, span)
+        return True
+
+
+def plan_slots(
+    region: Region, spans: Mapping[Buffer, Lifetime], layouts: Layouts
+) -> list[tuple[Slot, list[Buffer]]]:
+    """The largest buffers choose first, and take the first slot that is free for their whole life.
+
+    A halo is zeroed only when the sizes change. So a buffer that has one shares its slot only with
+    buffers of the very same layout, which never write to the halo either.
     """
-    offsets: dict[Buffer, int] = {}
-    by_birth = sorted(spans, key=spans.__getitem__)
-    free_from: dict[tuple[object, ...], dict[int, int]] = {}
-    floor = 0
-    for buffer in (each for each in by_birth if layouts[each].halo):
-        born, dies = spans[buffer]
-        places = free_from.setdefault((buffer.dtype, buffer.shape, layouts[buffer]), {})
-        offsets[buffer] = next((place for place, step in places.items() if step < born), floor)
-        places[offsets[buffer]] = dies
-        floor = max(floor, offsets[buffer] + _bytes(buffer, layouts))
 
-    size = floor
-    taken: list[tuple[int, int]] = []
-    deaths: list[tuple[int, tuple[int, int]]] = []
-    for buffer in (each for each in by_birth if not layouts[each].halo):
-        born, dies = spans[buffer]
-        while deaths and deaths[0][0] < born:
-            taken.remove(heapq.heappop(deaths)[1])
-        length = _bytes(buffer, layouts)
-        offsets[buffer] = start = _first_gap(taken, floor, length)
-        insort(taken, (start, start + length))
-        heapq.heappush(deaths, (dies, (start, start + length)))
-        size = max(size, start + length)
-    return Arena(size, offsets)
+    def size(buffer: Buffer) -> Size:
+        return layouts[buffer].size * buffer.dtype.itemsize
 
-
-def line_up(buffers: Iterable[Buffer], layouts: Mapping[Buffer, Layout]) -> Arena:
-    """Buffers that all live for ever, end to end."""
-    offsets, size = {}, 0
-    for buffer in buffers:
-        offsets[buffer] = size
-        size += _bytes(buffer, layouts)
-    return Arena(size, offsets)
-
-
-def _first_gap(taken: Iterable[tuple[int, int]], start: int, length: int) -> int:
-    for first, end in taken:
-        if first - start >= length:
-            break
-        start = end
-    return start
-
-
-def _bytes(buffer: Buffer, layouts: Mapping[Buffer, Layout]) -> int:
-    return dims.ceil_div(layouts[buffer].size * buffer.dtype.itemsize, CACHE_LINE) * CACHE_LINE
+    kinds: dict[Hashable, list[_Tenants]] = {}
+    for buffer in sorted(spans, key=lambda buffer: -dims.typical(size(buffer))):
+        border = (buffer.dtype, buffer.shape, layouts[buffer]) if layouts[buffer].halo else None
+        slots = kinds.setdefault((buffer.role.is_per_thread, border), [])
+        shared = region in (Region.ARENA, Region.STAGING)
+        if not (shared and any(slot.admit(buffer, spans[buffer]) for slot in slots)):
+            slots.append(_Tenants([buffer], [spans[buffer]]))
+    return [
+        (
+            Slot(
+                region,
+                tuple(dict.fromkeys(map(size, slot.buffers))),
+                per_thread=slot.buffers[0].role.is_per_thread,
+                has_halo=bool(layouts[slot.buffers[0]].halo),
+            ),
+            slot.buffers,
+        )
+        for slots in kinds.values()
+        for slot in slots
+    ]

@@ -5,29 +5,28 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from shapewright.compiler.arena import lifetimes, line_up, plan_arena
+from shapewright.compiler.arena import lifetimes, plan_slots
 from shapewright.compiler.kernels.formulas import Buffer, Role
 from shapewright.compiler.kernels.kernel import (
+    Axes,
     Item,
     Kernel,
     KernelProgram,
-    Nest,
     Scan,
     buffers_in,
     extent,
+    kernels_in,
+    repeats,
     volume,
 )
-from shapewright.compiler.kernels.text import format_item
-from shapewright.compiler.layout import Layout
-from shapewright.compiler.layout.packing import PACKED
+from shapewright.compiler.kernels.text import format_item, summarise
+from shapewright.compiler.layout import Layouts
 from shapewright.compiler.loops.proof import prove_in_bounds
 from shapewright.compiler.loops.statements import Routine
 from shapewright.compiler.options import Options
 from shapewright.compiler.schedules.routines import arguments, schedule
-from shapewright.dims import Symbol
+from shapewright.dims import Size, Symbol
 from shapewright.runtime.image import Image, Port, Region, Step
-
-_PER_CALL = (Role.SCRATCH, Role.LOCAL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,30 +37,34 @@ class Module:
     routines: Mapping[str, Routine]
 
 
-def link(program: KernelProgram, layouts: Mapping[Buffer, Layout], options: Options) -> Module:
+def link(program: KernelProgram, layouts: Layouts, options: Options) -> Module:
     prepare = [item for item in program.items if _fills_constant(item)]
     run = [item for item in program.items if not _fills_constant(item)]
     in_call, at_load = lifetimes(run), lifetimes(prepare)
     passed = {buffer for item in _steps(run) for buffer in arguments(item, layouts)}
-    scratch = {b: span for b, span in in_call.items() if b.role in _PER_CALL and b in passed}
-    staged = {b: s for b, s in at_load.items() if b.role is Role.CONSTANT and b not in in_call}
-    arenas = {
-        Region.ARENA: plan_arena(scratch, layouts),
-        Region.CONSTANTS: line_up((b for b in in_call if b.role is Role.CONSTANT), layouts),
-        Region.STAGING: plan_arena(staged, layouts),
-        Region.FAULTS: line_up((b for b in in_call if b.role is Role.FAULTS), layouts),
+    spans = {
+        Region.ARENA: {
+            b: span for b, span in in_call.items() if b.role.is_per_call and b in passed
+        },
+        Region.CONSTANTS: {b: span for b, span in in_call.items() if b.role is Role.CONSTANT},
+        Region.STAGING: {
+            b: s for b, s in at_load.items() if b.role is Role.CONSTANT and b not in in_call
+        },
+        Region.FAULTS: {b: span for b, span in in_call.items() if b.role is Role.FAULTS},
     }
+    slots = [slot for region in Region for slot in plan_slots(region, spans[region], layouts)]
     ports = (program.weights, program.inputs, program.outputs)
-    places = {b: (int(r), at) for r, arena in arenas.items() for b, at in arena.offsets.items()}
-    places |= {buffer: (n, 0) for n, buffer in enumerate(sum(ports, ()), len(Region))}
+    places = {buffer: number for number, (_, buffers) in enumerate(slots) for buffer in buffers}
+    places |= {buffer: number for number, buffer in enumerate(sum(ports, ()), len(slots))}
 
-    linker = _Linker(layouts, places, options)
+    linker = _Linker(layouts, places, program.sizes, options)
     weights, inputs, outputs = (
         tuple(Port(str(b.name), b.dtype.value, b.shape) for b in buffers) for buffers in ports
     )
     image = Image(
         b"",
-        tuple(arenas[region].size for region in Region),
+        program.sizes,
+        tuple(slot for slot, _ in slots),
         weights,
         inputs,
         outputs,
@@ -74,13 +77,10 @@ def link(program: KernelProgram, layouts: Mapping[Buffer, Layout], options: Opti
 
 class _Linker:
     def __init__(
-        self,
-        layouts: Mapping[Buffer, Layout],
-        places: Mapping[Buffer, tuple[int, int]],
-        options: Options,
+        self, layouts: Layouts, places: Mapping[Buffer, int], sizes: Axes, options: Options
     ) -> None:
         self.routines: dict[object, tuple[str, Routine]] = {}
-        self._layouts, self._places, self._options = layouts, places, options
+        self._layouts, self._places, self._sizes, self._options = layouts, places, sizes, options
 
     def steps(self, items: Sequence[Item], counter: Symbol | None = None) -> Iterator[Step]:
         for item in items:
@@ -91,15 +91,19 @@ class _Linker:
                 continue
             name, routine = self._routine(item, counter)
             arrays = tuple(self._places[buffer] for buffer in arguments(item, self._layouts))
-            line = item.line if isinstance(item, Kernel) else None
-            yield Step(name, routine.tasks, arrays, _label(item), _flops(item), line)
+            line = next((kernel.line for kernel in kernels_in([item]) if kernel.line), None)
+            tasks = extent(routine.task)
+            yield Step(name, tasks, routine.work, arrays, summarise(item), _flops(item), line)
 
-    def _routine(self, item: Kernel | Nest, counter: Symbol | None) -> tuple[str, Routine]:
+    def _routine(self, item: Item, counter: Symbol | None) -> tuple[str, Routine]:
         numbers = {buffer: number for number, buffer in enumerate(buffers_in(item))}
-        kinds = [(b.dtype, self._layouts[b].size, b.data, b.role is Role.LOCAL) for b in numbers]
+        kinds = [
+            (b.dtype, self._layouts[b].size, b.data, b.role.is_per_thread and b.role)
+            for b in numbers
+        ]
         key = (format_item(item, lambda buffer: f"b{numbers[buffer]}"), counter, *kinds)
         if key not in self.routines:
-            routine = schedule(item, self._layouts, counter, self._options)
+            routine = schedule(item, self._layouts, counter, self._sizes, self._options)
             prove_in_bounds(routine)
             self.routines[key] = f"kernel{len(self.routines)}", routine
         return self.routines[key]
@@ -109,24 +113,13 @@ def _fills_constant(item: Item) -> bool:
     return isinstance(item, Kernel) and item.target.buffer.role is Role.CONSTANT
 
 
-def _steps(items: Sequence[Item]) -> Iterator[Kernel | Nest]:
+def _steps(items: Sequence[Item]) -> Iterator[Item]:
     for item in items:
         yield from _steps(item.body) if isinstance(item, Scan) else (item,)
 
 
-def _label(item: Kernel | Nest) -> str:
-    if isinstance(item, Nest):
-        return f"loop of {extent(item.counter)}"
-    if item.tiling:
-        columns = extent(item.tiling.columns)
-        return f"contract {volume(item.axes) // columns}x{columns}x{volume(item.reduction_axes)}"
-    kind = "pack" if item.target.buffer.name == PACKED else "map"
-    if item.reduction:
-        return f"{item.reduction.op.value} {volume(item.axes)}x{volume(item.reduction_axes)}"
-    return f"{kind} {volume(item.axes)}"
-
-
-def _flops(item: Kernel | Nest) -> int:
-    if isinstance(item, Kernel) and item.factors:
-        return 2 * volume(item.axes + item.reduction_axes)
-    return 0
+def _flops(item: Item) -> Size:
+    """Those of its contractions, as they are done: Winograd's are fewer than the network's."""
+    if isinstance(item, Kernel):
+        return 2 * volume(item.axes + item.reduction_axes) if item.factors else 0
+    return repeats(item) * sum(map(_flops, item.body))

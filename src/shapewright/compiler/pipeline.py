@@ -6,39 +6,52 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from shapewright.compiler.kernels.axes import split_axes
-from shapewright.compiler.kernels.formulas import Buffer
+from shapewright.compiler.kernels.in_place import update_in_place
 from shapewright.compiler.kernels.kernel import KernelProgram
 from shapewright.compiler.kernels.ordering import form_kernels
-from shapewright.compiler.layout import Layout, lay_out
+from shapewright.compiler.layout import Layouts, choose_layouts, flatten
+from shapewright.compiler.layout.bands import form_bands
 from shapewright.compiler.linking import Module, link
 from shapewright.compiler.llvm import emit_function
 from shapewright.compiler.options import Options
 from shapewright.compiler.rewrites.broadcasts import sink_broadcasts
+from shapewright.compiler.rewrites.regions import narrow_to_what_is_used
+from shapewright.compiler.rewrites.winograd import use_winograd
 from shapewright.ir.passes import to_primitives
 from shapewright.ir.program import Program
 from shapewright.runtime.image import Image
 from shapewright.runtime.machine import assemble
 
 
-def to_kernels(program: Program, options: Options) -> tuple[KernelProgram, Mapping[Buffer, Layout]]:
-    """Fuse a program whose sizes are all known into kernels over flat memory."""
+def to_kernels(
+    program: Program, options: Options, in_place: Mapping[str, str] = {}
+) -> tuple[KernelProgram, Layouts]:
+    """Fuse a program into kernels over flat memory. Each symbol must have a typical value.
+
+    `in_place` names, for some outputs, the input whose memory they take over.
+    """
     program = to_primitives(program)
+    program = program if options.is_plain else narrow_to_what_is_used(program)
     program = sink_broadcasts(program)
-    kernels = form_kernels(program)
+    kernels = form_kernels(program, in_place)
     kernels = kernels.map(lambda kernel: [split_axes(kernel)])
-    return lay_out(kernels, options)
+    kernels = use_winograd(kernels, options)
+    kernels = update_in_place(kernels, in_place)
+    kernels, layouts = choose_layouts(kernels, options)
+    kernels, layouts = form_bands(kernels, layouts, options)
+    return flatten(kernels, layouts, options), layouts
 
 
-def to_loops(program: Program, options: Options) -> Module:
+def to_loops(program: Program, options: Options, in_place: Mapping[str, str] = {}) -> Module:
     """Schedule the kernels, prove their accesses in bounds and plan the memory."""
-    return link(*to_kernels(program, options), options)
+    return link(*to_kernels(program, options, in_place), options)
 
 
 def to_llvm(module: Module) -> str:
     return "\n".join(emit_function(name, routine) for name, routine in module.routines.items())
 
 
-def compile_program(program: Program, options: Options) -> Image:
+def compile_program(program: Program, options: Options, in_place: Mapping[str, str] = {}) -> Image:
     """Machine code for this host."""
-    module = to_loops(program, options)
+    module = to_loops(program, options, in_place)
     return replace(module.image, code=assemble(to_llvm(module)))

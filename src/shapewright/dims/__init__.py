@@ -19,7 +19,19 @@ from shapewright.dims.expressions import (
     symbol,
     symbols_of,
 )
-from shapewright.dims.queries import as_symbol, ceil_div, coefficient, congruence, evaluate
+from shapewright.dims.proofs import at_most, by_counters, ends
+from shapewright.dims.queries import (
+    as_symbol,
+    ceil_div,
+    coefficient,
+    congruence,
+    counter,
+    evaluate,
+    product,
+    slope,
+    typical,
+    value_of,
+)
 from shapewright.dims.text import parse_size
 
 __all__ = [
@@ -32,15 +44,23 @@ __all__ = [
     "Size",
     "Symbol",
     "as_symbol",
+    "at_most",
     "bounds",
+    "by_counters",
     "ceil_div",
     "clamp",
     "coefficient",
     "congruence",
+    "counter",
     "divide_exactly",
+    "ends",
     "evaluate",
     "parse_size",
+    "product",
+    "slope",
     "substitute",
     "symbol",
     "symbols_of",
+    "typical",
+    "value_of",
 ]

@@ -14,11 +14,17 @@ MAX_SIZE = 2**63 - 1
 
 
 class Symbol(NamedTuple):
-    """A named integer with an inclusive range."""
+    """A named integer with an inclusive range.
+
+    The compiler uses two special kinds. A counter has a `last` value, which may depend on sizes.
+    A size that is known only at run time has a `typical` value, as has a counter that it bounds.
+    """
 
     name: str
     low: int = 1
     high: int = MAX_SIZE
+    last: Size | None = None
+    typical: int | None = None
 
     @property
     def expr(self) -> Expr:
@@ -163,9 +169,12 @@ def symbol(name: str, low: int = 1, high: int = MAX_SIZE) -> Expr:
     return Symbol(name, low, high).expr
 
 
-def clamp(value: Size, low: int, high: int) -> Size:
+def clamp(value: Size, low: int, high: Size = MAX_SIZE) -> Size:
     """`min(max(value, low), high)`."""
+    if isinstance(high, Expr):
+        return high - clamp(high - clamp(value, low), 0)
     least, most = bounds(value)
+    most = min(most, MAX_SIZE)
     if most <= low or low == high:
         return low
     if least >= high:
@@ -180,17 +189,28 @@ def bounds(size: Size) -> tuple[int, int]:
     if isinstance(size, int):
         return size, size
     if size._bounds is None:
-        low = high = size.constant
-        for monomial, factor in size.terms.items():
-            least = most = factor
-            for atom in monomial:
-                a, b = _atom_bounds(atom)
-                corners = (least * a, least * b, most * a, most * b)
-                least, most = min(corners), max(corners)
-            low += least
-            high += most
-        size._bounds = low, high
+        low, high = size._bounds = termwise_bounds(size)
+        if any(each.typical is not None for each in symbols_of(size)):
+            from shapewright.dims.proofs import least  # It is written in terms of this module.
+
+            size._bounds = max(low, least(size)), min(high, -least(-size))
     return size._bounds
+
+
+def termwise_bounds(size: Size) -> tuple[int, int]:
+    """Bounds that take each term on its own."""
+    if isinstance(size, int):
+        return size, size
+    low = high = size.constant
+    for monomial, factor in size.terms.items():
+        least = most = factor
+        for atom in monomial:
+            a, b = atom_bounds(atom)
+            corners = (least * a, least * b, most * a, most * b)
+            least, most = min(corners), max(corners)
+        low += least
+        high += most
+    return low, high
 
 
 def symbols_of(size: Size) -> frozenset[Symbol]:
@@ -260,7 +280,7 @@ def _operand(size: Expr) -> str:
     return text if text.isidentifier() else f"({text})"
 
 
-def _atom_bounds(atom: Atom) -> tuple[int, int]:
+def atom_bounds(atom: Atom) -> tuple[int, int]:
     if isinstance(atom, Symbol):
         return atom.low, atom.high
     low, high = bounds(atom[0])

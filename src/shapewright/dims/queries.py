@@ -3,13 +3,38 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from typing import overload
 
-from shapewright.dims.expressions import Expr, Size, Symbol, substitute, symbols_of
+from shapewright.dims.expressions import (
+    MAX_SIZE,
+    Atom,
+    Expr,
+    Quotient,
+    Remainder,
+    Size,
+    Symbol,
+    bounds,
+    substitute,
+    symbols_of,
+)
 
 
-def ceil_div(dividend: int, divisor: int) -> int:
-    return -(-dividend // divisor)
+@overload
+def ceil_div(dividend: int, divisor: int) -> int: ...
+@overload
+def ceil_div(dividend: Size, divisor: int) -> Size: ...
+def ceil_div(dividend: Size, divisor: int) -> Size:
+    if isinstance(dividend, int):
+        return -(-dividend // divisor)
+    return (dividend + divisor - 1) // divisor
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    total: Size = 1
+    for size in sizes:
+        total = total * size
+    return total
 
 
 def as_symbol(size: Size) -> Symbol | None:
@@ -28,6 +53,21 @@ def coefficient(size: Size, symbol: Symbol) -> int | None:
     return size.terms[symbol,]
 
 
+def slope(size: Size, symbol: Symbol) -> Size | None:
+    """As `coefficient`, but the growth may depend on other symbols."""
+    if isinstance(size, int) or symbol not in symbols_of(size):
+        return 0
+    total: Size = 0
+    for monomial, factor in size.terms.items():
+        others = tuple(atom for atom in monomial if atom != symbol)
+        cofactor = Expr({others: factor}, 0) if others else factor
+        if len(monomial) - len(others) > 1 or symbol in symbols_of(cofactor):
+            return None
+        if len(others) < len(monomial):
+            total += cofactor
+    return total
+
+
 def congruence(size: Size) -> tuple[int, int]:
     """`(modulus, residue)` that every value of `size` has. A constant has modulus 0."""
     if isinstance(size, int):
@@ -39,3 +79,38 @@ def congruence(size: Size) -> tuple[int, int]:
 def evaluate(size: Size, values: Mapping[str, Size]) -> Size:
     """Replace the symbols that `values` names."""
     return substitute(size, {s: values[s.name] for s in symbols_of(size) if s.name in values})
+
+
+def value_of(size: Size, value: Callable[[Symbol], int]) -> int:
+    """The number that `size` is, given that of each symbol."""
+    if isinstance(size, int):
+        return size
+    total = size.constant
+    for monomial, factor in size.terms.items():
+        for atom in monomial:
+            factor *= _atom_value(atom, value)
+        total += factor
+    return total
+
+
+def typical(size: Size) -> int:
+    """What `size` is at the sizes that code is tuned for, with each counter at its last value."""
+    return value_of(size, lambda each: each.high if each.typical is None else each.typical)
+
+
+def counter(name: str, last: Size, first: int = 0) -> Symbol:
+    """A symbol for each of `first..last`. If `last` is symbolic there may be no such value."""
+    if isinstance(last, int):
+        return Symbol(name, first, last, last)
+    return Symbol(name, first, min(bounds(last)[1], MAX_SIZE), last, typical(last))
+
+
+def _atom_value(atom: Atom, value: Callable[[Symbol], int]) -> int:
+    if isinstance(atom, Symbol):
+        return value(atom)
+    inner = value_of(atom[0], value)
+    if isinstance(atom, Quotient):
+        return inner // atom.divisor
+    if isinstance(atom, Remainder):
+        return inner % atom.divisor
+    return min(max(inner, atom.low), atom.high)

@@ -6,14 +6,14 @@ import ast
 from collections.abc import Mapping
 
 from shapewright.diagnostics import ShapewrightError
-from shapewright.dims.expressions import Size, Symbol
+from shapewright.dims.expressions import Size, Symbol, clamp
 
 MAX_TEXT_LENGTH = 1000
 MAX_TERMS = 256
 
 
 def parse_size(text: str, known: Mapping[str, Symbol] | None = None) -> Size:
-    """Parse integers, names, `+ - * // %` and brackets. A name not in `known` is any size."""
+    """Parse integers, names, `+ - * // %`, `clamp` and brackets. Unknown names are any size."""
 
     def read(node: ast.expr) -> Size:
         match node:
@@ -23,6 +23,12 @@ def parse_size(text: str, known: Mapping[str, Symbol] | None = None) -> Size:
                 return (known or {}).get(name, Symbol(name)).expr
             case ast.UnaryOp(op=ast.USub(), operand=operand):
                 return -read(operand)
+            case ast.Call(
+                func=ast.Name(id="clamp"), args=[value_node, low_node, high_node], keywords=[]
+            ):
+                low, high = read(low_node), read(high_node)
+                if isinstance(low, int) and isinstance(high, int) and low <= high:
+                    return clamp(read(value_node), low, high)
             case ast.BinOp(left=left, op=operator, right=right):
                 size = _apply(operator, read(left), read(right))
                 if isinstance(size, int) or len(size.terms) <= MAX_TERMS:

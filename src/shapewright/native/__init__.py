@@ -1,6 +1,7 @@
 """Plans and IR programs as machine code, with no PyTorch and no C compiler."""
 
+from shapewright.native.images import listing
 from shapewright.native.model import KernelTiming, Model, compile
-from shapewright.native.programs import CompiledProgram, listing, run_program
+from shapewright.native.programs import CompiledProgram, run_program
 
 __all__ = ["CompiledProgram", "KernelTiming", "Model", "compile", "listing", "run_program"]

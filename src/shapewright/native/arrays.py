@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from shapewright import dims
 from shapewright.diagnostics import ShapewrightError
 from shapewright.ir.arrays import NUMPY_DTYPES, Array, checked_array
 from shapewright.ir.nodes import DType
@@ -15,6 +16,11 @@ from shapewright.runtime.image import Port
 
 def dtype_of(port: Port) -> np.dtype[Any]:
     return NUMPY_DTYPES[DType(port.dtype)]
+
+
+def fixed_shape(port: Port) -> tuple[int, ...]:
+    """The shape of a port that has no run-time size."""
+    return tuple(map(dims.typical, port.shape))
 
 
 def as_input(given: Any, dtype: DType, name: str) -> Array:
@@ -33,18 +39,18 @@ def as_input(given: Any, dtype: DType, name: str) -> Array:
     return np.asarray(checked_array(given, dtype, f"input {name}"), order="C")
 
 
-def check_output(given: Any, port: Port) -> Array:
-    """`given`, if the port's result can be written to it."""
-    wanted = f"a {dtype_of(port).name} array of shape {list(port.shape)}"
+def check_output(given: Any, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """`given`, if the output of that name can be written to it."""
     if not isinstance(given, np.ndarray):
         problem = f"not {type(given).__name__}"
-    elif given.shape != port.shape or given.dtype != dtype_of(port):
+    elif given.shape != shape or given.dtype != dtype:
         problem = f"not {given.dtype.name} of shape {list(given.shape)}"
     elif not given.flags.writeable:
         problem = "but it is read-only"
     else:
         return given
-    raise ShapewrightError("E_RUNTIME", f"out must be {wanted} to take {port.name}, {problem}")
+    wanted = f"a {dtype.name} array of shape {list(shape)}"
+    raise ShapewrightError("E_RUNTIME", f"out must be {wanted} to take {name}, {problem}")
 
 
 def can_write_directly(output: Array, others: Sequence[Array]) -> bool:

@@ -8,18 +8,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from shapewright import dims
 from shapewright.diagnostics import ShapewrightError, listed
 from shapewright.ir.arrays import NUMPY_DTYPES, Array
-from shapewright.ir.passes import bind
-from shapewright.native.arrays import as_input, can_write_directly, check_output, dtype_of
-from shapewright.native.programs import build_image
+from shapewright.native.arrays import as_input, can_write_directly, check_output
+from shapewright.native.runner import Call, Runner
 from shapewright.native.settings import Settings
+from shapewright.native.varying import Varying
 from shapewright.plan import Plan
-from shapewright.runtime import Executable, cached_image
+from shapewright.plan.foreign import require_forward
+from shapewright.runtime.executable import measure_at
 from shapewright.tensor import DTYPES
+from shapewright.weights import load_state, widen
 
-# Each set of input shapes has its own code, arena and packed weights.
-MAX_SPECIALISATIONS = 8
+_REMEMBERED_SHAPES = 1024
 
 
 class KernelTiming(NamedTuple):
@@ -38,18 +40,31 @@ def compile(
     threads: int | None = None,
     numerics: str = "fast",
     seed: int | None = None,
+    hints: Mapping[str, int] | None = None,
 ) -> Model:
-    """Compile a plan, in eval mode, for this CPU.
+    """Compile a plan, in eval mode, for this CPU. The code serves every size that the plan allows.
 
     `weights` is a mapping of arrays, a path or `hf://owner/repo`; with None they are initialised
-    from `seed`. `threads` defaults to the cores that this process may use.
+    from `seed`. `threads` defaults to the cores that this process may use. `hints` gives the sizes
+    to tune for, by symbol.
     """
+    require_native(plan, "compile")
+    settings, varying = Settings.of(numerics, threads), Varying.of(plan, hints)
+    state = load_state(plan, weights, seed, keep_bfloat16=True)
+    # Only matrices are large enough, and simple enough to read, to gain from staying narrow.
+    state = {key: array if array.ndim == 2 else widen(array) for key, array in state.items()}
+    return Model(plan, state, settings, varying)
+
+
+def require_native(plan: Any, user: str) -> None:
+    """Refuse anything but a plan that native code can run."""
     if not isinstance(plan, Plan):
         raise ShapewrightError(
             "E_ARGUMENT",
-            f"compile takes a plan, not {type(plan).__name__}",
+            f"{user} takes a plan, not {type(plan).__name__}",
             fix="make one with resolve, resolve_file or zoo",
         )
+    require_forward(plan)
     if plan.dtype != "float32":
         raise ShapewrightError(
             "E_UNSUPPORTED",
@@ -57,26 +72,34 @@ def compile(
             fix='resolve it with dtype="float32" (half-precision weights still load), or use '
             "shapewright.torch",
         )
-    from shapewright.weights import load_state  # Running a .uir file needs none of it.
 
-    settings = Settings.of(numerics, threads)
-    return Model(plan, load_state(plan, weights, seed), settings)
+
+def cache_key(plan: Plan) -> str | None:
+    """What identifies a plan's code; None if it has a user's operator, whose code may change."""
+    # Steps carry their source lines, which the digest leaves out.
+    lines = [node.span and node.span.line for node in plan.nodes]
+    return None if plan.has_custom_operators else f"{plan.semantic_digest} {lines}"
 
 
 class Model:
     """A compiled network. Calls from several threads are safe, and take turns."""
 
-    def __init__(self, plan: Plan, state: Mapping[str, Array], settings: Settings) -> None:
+    def __init__(
+        self, plan: Plan, state: Mapping[str, Array], settings: Settings, varying: Varying
+    ) -> None:
         self.plan = plan
         self._state = state
         self._settings = settings
         self._dtypes = {name: DTYPES[port.dtype] for name, port in plan.inputs.items()}
         self._numpy_dtypes = [NUMPY_DTYPES[dtype] for dtype in self._dtypes.values()]
-        self._specialised = functools.lru_cache(MAX_SPECIALISATIONS)(
-            functools.partial(_specialise, plan, state, settings)
-        )
-        if not plan.symbols:
-            self._specialised(*(tuple(port.sizes) for port in plan.inputs.values()))
+        self._runner = Runner(plan.lower, cache_key(plan), varying, state, settings)
+        call_for = functools.partial(_call_for, plan, self._runner)
+        self._call_for = functools.lru_cache(_REMEMBERED_SHAPES * self._runner.is_general)(call_for)
+
+    @property
+    def compilations(self) -> int:
+        """How many pieces of code this model has needed. New sizes normally need none."""
+        return self._runner.compilations
 
     def __call__(self, *inputs: Any, out: Any = None, **named: Any) -> Any:
         """Run on NumPy or DLPack arrays. One output comes back as an array and several as a dict.
@@ -84,28 +107,32 @@ class Model:
         `out` is an array, or a dict of them, to fill and return.
         """
         arrays = self._arrays(inputs, named)
-        executable, results = self._specialised(*[array.shape for array in arrays])
+        call = self._call_for(*[array.shape for array in arrays])
         if out is not None:
-            return self._fill(executable, arrays, out)
-        outputs = [np.empty(shape, dtype) for shape, dtype in results]
-        executable(arrays + outputs)
+            return self._fill(call, arrays, out)
+        outputs = [np.empty(shape, dtype) for shape, dtype in call.outputs]
+        call.run(arrays + outputs)
         return (
             outputs[0] if len(outputs) == 1 else dict(zip(self.plan.outputs, outputs, strict=True))
         )
 
     def state_dict(self) -> dict[str, Array]:
         """A copy of every parameter and buffer, by state key."""
-        return {key: array.copy() for key, array in self._state.items()}
+        return {key: np.array(widen(array)) for key, array in self._state.items()}
 
     def profile(self, *inputs: Any, repeats: int = 20, **named: Any) -> list[KernelTiming]:
         """The least time that each kernel takes over `repeats` calls, in running order."""
         arrays = self._arrays(inputs, named)
-        executable, results = self._specialised(*[array.shape for array in arrays])
-        timings = []
-        for steps, seconds in executable.profile(arrays + [np.empty(*r) for r in results], repeats):
-            last = steps[-1]
-            label = f"scan {last.iterations}x{len(steps)}" if last.body_length else last.label
-            flops = sum(step.flops for step in steps) * last.iterations
+        executable, sizes, outputs = self._call_for(*[array.shape for array in arrays])
+        if executable is None:
+            return []
+        measure, timings = measure_at(executable.image, sizes), []
+        for steps, seconds in executable.profile(
+            arrays + [np.empty(*o) for o in outputs], sizes, repeats
+        ):
+            last, turns = steps[-1], measure(steps[-1].iterations)
+            label = f"scan {turns}x{len(steps)}" if last.body_length else last.label
+            flops = sum(measure(step.flops) for step in steps) * turns
             timings.append(KernelTiming(label, last.line, flops, seconds))
         return timings
 
@@ -131,34 +158,34 @@ class Model:
             raise ShapewrightError("E_BINDING", f"this model takes {listed(names)}, not {given}")
         return [*inputs, *(named[name] for name in names[len(inputs) :])]
 
-    def _fill(self, executable: Executable, arrays: list[Array], out: Any) -> Any:
-        ports = executable.image.outputs
-        if isinstance(out, np.ndarray) and len(ports) == 1:
-            targets = [check_output(out, ports[0])]
-        elif isinstance(out, Mapping) and out.keys() == self.plan.outputs.keys():
-            targets = [check_output(out[port.name], port) for port in ports]
+    def _fill(self, call: Call, arrays: list[Array], out: Any) -> Any:
+        names = self.plan.outputs
+        if isinstance(out, np.ndarray) and len(names) == 1:
+            targets = [out]
+        elif isinstance(out, Mapping) and out.keys() == names.keys():
+            targets = [out[name] for name in names]
         else:
-            wanted = (
-                "an array" if len(ports) == 1 else f"a dict of {listed(list(self.plan.outputs))}"
-            )
+            wanted = "an array" if len(names) == 1 else f"a dict of {listed(list(names))}"
             raise ShapewrightError("E_RUNTIME", f"out must be {wanted}")
-        for target in targets:
-            direct = can_write_directly(target, arrays)
-            arrays.append(target if direct else np.empty(target.shape, target.dtype))
-        executable(arrays)
+        for target, name, (shape, dtype) in zip(targets, names, call.outputs, strict=True):
+            direct = can_write_directly(check_output(target, name, shape, dtype), arrays)
+            arrays.append(target if direct else np.empty(shape, dtype))
+        call.run(arrays)
         for target, written in zip(targets, arrays[-len(targets) :], strict=True):
             if written is not target:
                 target[...] = written
         return out
 
 
-def _specialise(
-    plan: Plan, state: Mapping[str, Array], settings: Settings, *shapes: tuple[int, ...]
-) -> tuple[Executable, list[tuple[tuple[int, ...], np.dtype[Any]]]]:
-    """The code for these input shapes, and the shapes and dtypes of its outputs."""
-    sizes = plan.match(dict(zip(plan.inputs, shapes, strict=True)))
-    # The JSON holds source lines too, which the image repeats.
-    key = f"{plan.to_json()} {sizes} {settings}"
-    image = cached_image(key, lambda: build_image(bind(plan.lower(), sizes), settings))
-    results = [(port.shape, dtype_of(port)) for port in image.outputs]
-    return Executable(image, state, settings.threads), results
+def _call_for(plan: Plan, runner: Runner, *shapes: tuple[int, ...]) -> Call:
+    values = plan.match(dict(zip(plan.inputs, shapes, strict=True)))
+    if all(values.values()):
+        return runner.at(values)
+    outputs = [
+        (
+            tuple(dims.typical(dims.evaluate(n, values)) for n in p.sizes),
+            NUMPY_DTYPES[DTYPES[p.dtype]],
+        )
+        for p in plan.outputs.values()
+    ]
+    return Call(None, (), outputs)

@@ -7,31 +7,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from shapewright.diagnostics import ShapewrightError
 from shapewright.ir.arrays import Array, checked_arguments, first_contents
-from shapewright.ir.nodes import post_order
-from shapewright.ir.passes import bind, symbols_in
+from shapewright.ir.passes import bind
 from shapewright.ir.program import Program
-from shapewright.native.arrays import can_write_directly, check_output, dtype_of
+from shapewright.native.arrays import can_write_directly, check_output, dtype_of, fixed_shape
+from shapewright.native.images import build_image
 from shapewright.native.settings import Settings
-from shapewright.runtime import Executable, Image, Target
-
-
-def build_image(program: Program, settings: Settings) -> Image:
-    from shapewright import compiler  # A warm start never needs it.
-
-    _require_bound(program)
-    return compiler.compile_program(program, compiler.Options(*settings))
-
-
-def listing(
-    program: Program, stage: str, *, numerics: str = "fast", threads: int | None = None
-) -> str:
-    """The text of one of the compiler's `STAGES`."""
-    from shapewright import compiler
-
-    _require_bound(program)
-    return compiler.STAGES[stage](program, compiler.Options(*Settings.of(numerics, threads)))
+from shapewright.runtime import Executable, Target
 
 
 class CompiledProgram:
@@ -59,9 +41,12 @@ class CompiledProgram:
         program, ports = self._program, self.image.outputs
         arrays = list(_dense(checked_arguments(program.inputs, inputs or {})[0]).values())
         named, slots = ports[: len(program.outputs)], ports[len(program.outputs) :]
-        outputs = {port.name: np.empty(port.shape, dtype_of(port)) for port in named}
+        outputs = {port.name: np.empty(fixed_shape(port), dtype_of(port)) for port in named}
         arrays += outputs.values()
-        given = [check_output(buffer, port) for buffer, port in zip(buffers, slots, strict=False)]
+        given = [
+            check_output(buffer, port.name, fixed_shape(port), dtype_of(port))
+            for buffer, port in zip(buffers, slots, strict=False)
+        ]
         given += map(first_contents, program.buffers[len(given) :])
         for buffer in given:
             arrays.append(buffer if can_write_directly(buffer, arrays) else buffer.copy())
@@ -91,12 +76,3 @@ def run_program(
 
 def _dense(arrays: Mapping[str, Array]) -> dict[str, Array]:
     return {name: np.asarray(array, order="C") for name, array in arrays.items()}
-
-
-def _require_bound(program: Program) -> None:
-    if unknown := symbols_in(post_order(program.roots)):
-        raise ShapewrightError(
-            "E_BINDING",
-            f"machine code needs every size, and {unknown[0].name} is not known",
-            fix="give the inputs' shapes in full",
-        )

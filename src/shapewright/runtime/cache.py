@@ -6,6 +6,7 @@ import contextlib
 import functools
 import hashlib
 import os
+import pickle
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -73,11 +74,13 @@ def _read(path: Path) -> Image | None:
         return None
     with contextlib.suppress(OSError):
         path.touch()  # Eviction goes by last use.
-    return Image.from_bytes(payload)
+    # An entry holds machine code, so unpickling it trusts the private folder no further.
+    image: Image = pickle.loads(payload)
+    return image
 
 
 def _write(path: Path, image: Image) -> None:
-    payload = image.to_bytes()
+    payload = pickle.dumps(image)
     descriptor, temporary = tempfile.mkstemp(dir=path.parent, suffix=f".partial{_SUFFIX}")
     try:
         with os.fdopen(descriptor, "wb") as file:

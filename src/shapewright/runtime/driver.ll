@@ -1,26 +1,43 @@
 ; Runs a table of steps, sharing each step's tasks between the caller and a pool of workers.
 ;
-; Every thread has a ticket: a range of task numbers packed as (end << 32 | next). It takes tasks
+; Every thread has a ticket: a range of shares, packed as (end << 32 | next). It takes shares
 ; from the front of its own ticket, so it meets the same weights in every call, and then from the
 ; back of the others'. The caller therefore never waits for a worker that is asleep or descheduled,
-; only for tasks that have begun. The job is read after a task is taken, and cannot change until
-; that task is counted off.
+; only for shares that have begun. The job is read after one is taken, and cannot change until
+; that share is counted off.
 ;
-; pool.py mirrors %Pool and executable.py mirrors %Step. A %Line is two cache lines, since
+; pool.py mirrors %Pool and tables.py mirrors %Step. A %Line is two cache lines, since
 ; neighbouring lines are fetched together.
 
-%Step = type { ptr, i64, ptr, i64, i64 }  ; routine, tasks, arrays, body length, iterations
+%Step = type { ptr, i64, ptr, i64, i64, i64 }  ; routine, shares, arrays, body length, iterations, tasks
 %Line = type [16 x i64]
 %Pool = type [0 x %Line]
 ; line 0: threads, idle spins before a worker sleeps, the system's yield function
 ; line 1: whether a call is running    line 2: the job (step, iteration, bases)
-; line 3: tasks not yet finished       line 4 on: tickets
+; line 3: shares not yet finished      line 4 on: tickets
 
-define internal void @run_task(ptr %step, i64 %task, i64 %iteration, ptr %bases) {
+; Runs the adjacent tasks that make up one of `shares` shares.
+define internal void @run_share(ptr %step, i64 %share, i64 %shares, i64 %thread, i64 %iteration, ptr %bases) {
+entry:
   %routine = load ptr, ptr %step
   %arrays.at = getelementptr %Step, ptr %step, i64 0, i32 2
   %arrays = load ptr, ptr %arrays.at
-  call void %routine(i64 %task, i64 %iteration, ptr %bases, ptr %arrays)
+  %tasks.at = getelementptr %Step, ptr %step, i64 0, i32 5
+  %tasks = load i64, ptr %tasks.at
+  %below = mul i64 %share, %tasks
+  %above = add i64 %below, %tasks
+  %first = udiv i64 %below, %shares
+  %end = udiv i64 %above, %shares
+  br label %test
+test:
+  %task = phi i64 [ %first, %entry ], [ %task.next, %work ]
+  %more = icmp ult i64 %task, %end
+  br i1 %more, label %work, label %done
+work:
+  call void %routine(i64 %task, i64 %thread, i64 %iteration, ptr %bases, ptr %arrays)
+  %task.next = add i64 %task, 1
+  br label %test
+done:
   ret void
 }
 
@@ -39,7 +56,7 @@ done:
   ret void
 }
 
-; Runs tasks until no ticket has any, and returns how many it ran.
+; Runs shares until no ticket has any, and returns how many it ran.
 define internal i64 @drain(ptr %pool, i64 %self) {
 entry:
   %threads = load i64, ptr %pool
@@ -67,11 +84,13 @@ take:
   br i1 %taken, label %work, label %look
 work:
   %last = sub i64 %end, 1
-  %task = select i1 %own, i64 %next, i64 %last
+  %share = select i1 %own, i64 %next, i64 %last
   %step = load ptr, ptr %step.at
   %iteration = load i64, ptr %iteration.at
   %bases = load ptr, ptr %bases.at
-  call void @run_task(ptr %step, i64 %task, i64 %iteration, ptr %bases)
+  %shares.at = getelementptr %Step, ptr %step, i64 0, i32 1
+  %shares = load i64, ptr %shares.at
+  call void @run_share(ptr %step, i64 %share, i64 %shares, i64 %self, i64 %iteration, ptr %bases)
   %ran.more = add i64 %ran, 1
   br label %look
 empty:
@@ -90,7 +109,7 @@ done:
   ret i64 %ran
 }
 
-define internal void @share(ptr %pool, ptr %step, i64 %tasks, i64 %iteration, ptr %bases) {
+define internal void @share(ptr %pool, ptr %step, i64 %shares, i64 %iteration, ptr %bases) {
 entry:
   %threads = load i64, ptr %pool
   %step.at = getelementptr %Pool, ptr %pool, i64 0, i64 2, i64 0
@@ -100,13 +119,13 @@ entry:
   store ptr %step, ptr %step.at
   store i64 %iteration, ptr %iteration.at
   store ptr %bases, ptr %bases.at
-  store atomic i64 %tasks, ptr %pending.at monotonic, align 8
+  store atomic i64 %shares, ptr %pending.at monotonic, align 8
   br label %deal
 deal:
   %dealt = phi i64 [ %threads, %entry ], [ %owner, %deal ]
-  %end = phi i64 [ %tasks, %entry ], [ %first, %deal ]
+  %end = phi i64 [ %shares, %entry ], [ %first, %deal ]
   %owner = sub i64 %dealt, 1
-  %scaled = mul i64 %owner, %tasks
+  %scaled = mul i64 %owner, %shares
   %first = udiv i64 %scaled, %threads
   %upper = shl i64 %end, 32
   %ticket = or i64 %upper, %first
@@ -156,8 +175,8 @@ done:
   ret void
 }
 
-; `call` holds the pool, the first step, the end of the steps, and then the base of each region and
-; port. If another call has the pool, this one runs on its own thread.
+; `call` holds the pool, the first step, the end of the steps, and then the table of sizes and
+; addresses. If another call has the pool, this one runs on its own thread.
 define void @run(ptr %call) {
 entry:
   %pool = load ptr, ptr %call
@@ -176,20 +195,17 @@ steps:
   %ended = icmp eq ptr %step, %end
   br i1 %ended, label %finish, label %begin
 begin:
-  %tasks.at = getelementptr %Step, ptr %step, i64 0, i32 1
-  %tasks = load i64, ptr %tasks.at
-  %several = icmp ugt i64 %tasks, 1
+  %shares.at = getelementptr %Step, ptr %step, i64 0, i32 1
+  %shares = load i64, ptr %shares.at
+  %several = icmp ugt i64 %shares, 1
   %shared = and i1 %several, %pooled
   br i1 %shared, label %together, label %alone
 together:
-  call void @share(ptr %pool, ptr %step, i64 %tasks, i64 %iteration, ptr %bases)
+  call void @share(ptr %pool, ptr %step, i64 %shares, i64 %iteration, ptr %bases)
   br label %advance
 alone:
-  %task = phi i64 [ 0, %begin ], [ %task.next, %alone ]
-  call void @run_task(ptr %step, i64 %task, i64 %iteration, ptr %bases)
-  %task.next = add i64 %task, 1
-  %more = icmp ult i64 %task.next, %tasks
-  br i1 %more, label %alone, label %advance
+  call void @run_share(ptr %step, i64 0, i64 1, i64 0, i64 %iteration, ptr %bases)
+  br label %advance
 advance:
   %length.at = getelementptr %Step, ptr %step, i64 0, i32 3
   %length = load i64, ptr %length.at

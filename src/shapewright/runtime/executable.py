@@ -3,89 +3,119 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import threading
 import time
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from shapewright import dims
 from shapewright.diagnostics import ShapewrightError
 from shapewright.runtime.image import NO_FAULT, Image, Region, Step
 from shapewright.runtime.machine import Library
 from shapewright.runtime.memory import address, allocate
 from shapewright.runtime.pool import driver, shared_pool
+from shapewright.runtime.tables import AddressTable, Measure, StepTable
 
 Array = NDArray[Any]
+Sizes = tuple[int, ...]
+"""A value for each of an image's run-time sizes, in its order."""
 
-_POOL, _FIRST_STEP, _END_OF_STEPS, _BASES = range(4)
+_POOL, _FIRST_STEP, _END_OF_STEPS, _TABLE = range(4)
 
 
-class _StepTable:
-    """Steps as the driver reads them."""
+class Timing(NamedTuple):
+    steps: Sequence[Step]
+    seconds: float
 
-    def __init__(self, steps: Sequence[Step], library: Library) -> None:
-        self._arrays = [np.array(step.arrays, np.int64) for step in steps]
-        self._rows = np.array(
-            [
-                (library.address(s.routine), s.tasks, address(arrays), s.body_length, s.iterations)
-                for s, arrays in zip(steps, self._arrays, strict=True)
-            ],
-            np.int64,
-        )
-        self.parallel = any(step.tasks > 1 for step in steps)
 
-    def span(self, start: int = 0, stop: int | None = None) -> tuple[int, int]:
-        rows = self._rows[start:stop]
-        return address(rows), address(rows) + rows.nbytes
+def measure_at(image: Image, sizes: Sizes) -> Measure:
+    values = {symbol.name: size for symbol, size in zip(image.sizes, sizes, strict=True)}
+    return functools.cache(lambda size: dims.value_of(size, lambda symbol: values[symbol.name]))
 
 
 class Executable:
     """Runs an image. Every array given to it must be as its port says: nothing is checked here."""
 
-    def __init__(self, image: Image, weights: Mapping[str, Array], threads: int) -> None:
+    def __init__(
+        self,
+        image: Image,
+        weights: Mapping[str, Array],
+        threads: int,
+        release: Callable[[Array], None] = lambda weight: None,
+    ) -> None:
+        """`release` is told of each weight that has just been packed, and may leave memory for now."""
         self.image = image
+        self._threads = threads
         self._library = Library(image.code, {step.routine for step in image.prepare + image.run})
         self._pool = shared_pool(threads)
         self._run = driver().run
         self._lock = threading.Lock()  # Calls share the arena.
-        self._memory = [allocate(size) for size in image.region_bytes]
-        self._faults = self._memory[Region.FAULTS].view(np.int64)[: len(image.checks)]
-        self._faults[:] = NO_FAULT
-        self._memory += [weights[port.name] for port in image.weights]
-        self._first_argument = _BASES + len(self._memory)
-        words = self._first_argument + len(image.inputs) + len(image.outputs)
-        self._call = (ctypes.c_uint64 * words)(
-            self._pool.address, 0, 0, *map(address, self._memory)
-        )
+        self._addresses = addresses = AddressTable(image, threads)
+        self._call = (ctypes.c_uint64 * (_TABLE + addresses.places[-1]))(self._pool.address)
         self._call_address = ctypes.addressof(self._call)
-        self._select(_StepTable(image.prepare, self._library))
-        self(())
-        self._memory[Region.STAGING] = allocate(0)
-        self._select(_StepTable(image.run, self._library))
+        self._table = np.frombuffer(self._call, np.uint64)[_TABLE:]
+        first_weight = addresses.places[len(image.slots)]
+        self._first_argument = _TABLE + first_weight + len(image.weights)
+        self._held: dict[int, Array] = {}
+        self._hold(first_weight, [weights[port.name] for port in image.weights])
 
-    def __call__(self, arrays: Sequence[Array]) -> None:
+        fixed = measure_at(image, tuple(symbol.low for symbol in image.sizes))
+        for region in (Region.CONSTANTS, Region.STAGING, Region.FAULTS):
+            addresses.place(region, fixed, self._table)
+        self._faults = addresses.regions[Region.FAULTS].view(np.int64)[: len(image.checks)]
+        self._faults[:] = NO_FAULT
+        self._select(StepTable(image.prepare, self._library, addresses.places))
+        self._steps.resize(fixed, threads)
+        for number, step in enumerate(image.prepare):
+            self._call[_FIRST_STEP], self._call[_END_OF_STEPS] = self._steps.span(
+                number, number + 1
+            )
+            if self._steps.parallel:
+                self._pool.wake()
+            self._run(self._call_address)
+            for place in self._held.keys() & {addresses.places[each] for each in step.arrays}:
+                release(self._held[place])
+        addresses.regions[Region.STAGING] = allocate(0)
+        self._select(StepTable(image.run, self._library, addresses.places))
+        self._sizes: Sizes | None = None
+
+    @property
+    def arena_bytes(self) -> int:
+        """The memory for a call's values, which grows to fit the largest call so far."""
+        return len(self._addresses.regions[Region.ARENA])
+
+    def attach(self, outputs: Sequence[Array]) -> None:
+        """Use these arrays for the last outputs in every later call, which then leaves them out."""
+        with self._lock:
+            self._hold(len(self._table) - len(outputs), outputs)
+
+    def __call__(self, arrays: Sequence[Array], sizes: Sizes = ()) -> None:
         """Run once, on the inputs followed by the outputs."""
         with self._lock:
+            if sizes != self._sizes:
+                self._resize(sizes)
             call = self._call
             for word, array in enumerate(arrays, self._first_argument):
                 call[word] = address(array)
-            if self._table.parallel:
+            if self._steps.parallel:
                 self._pool.wake()
             self._run(self._call_address)
             if self.image.checks:
-                self._raise_faults()
+                self._raise_faults(sizes)
 
-    def profile(self, arrays: Sequence[Array], repeats: int) -> list[tuple[Sequence[Step], float]]:
+    def profile(self, arrays: Sequence[Array], sizes: Sizes, repeats: int) -> list[Timing]:
         """The least seconds that each step, or each scan, takes in its place in a whole call."""
-        self(arrays)
+        self(arrays, sizes)
         steps = self.image.run
         stops = set(range(1, len(steps) + 1))
         for stop, step in enumerate(steps, 1):
             stops -= set(range(stop - step.body_length + 1, stop))
         groups = list(zip([0, *sorted(stops)], sorted(stops), strict=False))
-        spans = [self._table.span(*group) for group in groups]
+        spans = [self._steps.span(*group) for group in groups]
         best = [float("inf")] * len(groups)
         with self._lock:
             try:
@@ -97,20 +127,32 @@ class Executable:
                         self._run(self._call_address)
                         best[number] = min(best[number], time.perf_counter() - start)
             finally:
-                self._select(self._table)
-        return [(steps[a:b], seconds) for (a, b), seconds in zip(groups, best, strict=True)]
+                self._select(self._steps)
+        return [Timing(steps[a:b], seconds) for (a, b), seconds in zip(groups, best, strict=True)]
 
-    def _select(self, table: _StepTable) -> None:
-        self._table = table
-        self._call[_FIRST_STEP], self._call[_END_OF_STEPS] = table.span()
+    def _hold(self, first: int, arrays: Sequence[Array]) -> None:
+        self._held |= enumerate(arrays, first)
+        self._table[first : first + len(arrays)] = [address(array) for array in arrays]
 
-    def _raise_faults(self) -> None:
+    def _resize(self, sizes: Sizes) -> None:
+        self._sizes = None  # Until this has succeeded, the tables fit no sizes.
+        measure = measure_at(self.image, sizes)
+        self._addresses.place(Region.ARENA, measure, self._table)
+        self._steps.resize(measure, self._threads)
+        self._table[: len(sizes)] = self._sizes = sizes
+
+    def _select(self, steps: StepTable) -> None:
+        self._steps = steps
+        self._call[_FIRST_STEP], self._call[_END_OF_STEPS] = steps.span()
+
+    def _raise_faults(self, sizes: Sizes) -> None:
         for check, value in zip(self.image.checks, self._faults.tolist(), strict=True):
             if value != NO_FAULT:
                 self._faults[:] = NO_FAULT
+                rows = measure_at(self.image, sizes)(check.size)
                 raise ShapewrightError(
                     "E_RUNTIME",
-                    f"index {value} is outside a table of {check.size} rows",
+                    f"index {value} is outside a table of {rows} rows",
                     line=check.line,
-                    fix=f"indices must lie in 0..{check.size - 1}",
+                    fix=f"indices must lie in 0..{rows - 1}",
                 )

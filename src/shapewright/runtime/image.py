@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from shapewright.dims import Size, Symbol
 
 NO_FAULT = -(2**63)
 
 
 class Region(IntEnum):
-    """Memory that the runtime owns. Ports are numbered after these, in the image's order."""
+    """Memory that the runtime owns."""
 
     ARENA = 0  # the values of one call
     CONSTANTS = 1  # what `prepare` leaves for every call, such as packed weights
@@ -19,12 +20,21 @@ class Region(IntEnum):
     FAULTS = 3  # one i64 per check: an index that was out of range, or NO_FAULT
 
 
+class Slot(NamedTuple):
+    """A part of a region, which holds buffers of these sizes in bytes, one at a time."""
+
+    region: Region
+    sizes: tuple[Size, ...]
+    per_thread: bool
+    has_halo: bool  # If so it must start as zeros, and again whenever the sizes change.
+
+
 class Port(NamedTuple):
     """A dense, row-major array that the caller supplies."""
 
     name: str
     dtype: str
-    shape: tuple[int, ...]
+    shape: tuple[Size, ...]
 
 
 class Step(NamedTuple):
@@ -34,19 +44,20 @@ class Step(NamedTuple):
     """
 
     routine: str
-    tasks: int
-    arrays: tuple[tuple[int, int], ...]  # (region or port, byte offset) of each argument
+    tasks: Size
+    work: Size  # in instructions, to decide how widely the tasks are shared
+    arrays: tuple[int, ...]  # each argument, counting the image's slots and then its ports
     label: str
-    flops: int
+    flops: Size
     line: int | None
     body_length: int = 0
-    iterations: int = 1
+    iterations: Size = 1
 
 
 class Check(NamedTuple):
     """An index that comes from data and must lie in `0..size-1`."""
 
-    size: int
+    size: Size
     line: int | None
 
 
@@ -55,38 +66,11 @@ class Image:
     """Everything needed to run a program, without the compiler."""
 
     code: bytes
-    region_bytes: tuple[int, ...]
+    sizes: tuple[Symbol, ...]
+    slots: tuple[Slot, ...]
     weights: tuple[Port, ...]
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     prepare: tuple[Step, ...]
     run: tuple[Step, ...]
     checks: tuple[Check, ...]
-
-    def to_bytes(self) -> bytes:
-        tables = {name: getattr(self, name) for name in _ROW_TYPES}
-        return json.dumps([self.region_bytes, tables]).encode() + b"\n" + self.code
-
-    @staticmethod
-    def from_bytes(data: bytes) -> Image:
-        header, _, code = data.partition(b"\n")
-        region_bytes, tables = json.loads(header)
-        rows = {
-            name: tuple(kind(*_frozen(row)) for row in tables[name])
-            for name, kind in _ROW_TYPES.items()
-        }
-        return Image(code, tuple(region_bytes), **rows)
-
-
-_ROW_TYPES: dict[str, Any] = {
-    "weights": Port,
-    "inputs": Port,
-    "outputs": Port,
-    "prepare": Step,
-    "run": Step,
-    "checks": Check,
-}
-
-
-def _frozen(value: Any) -> Any:
-    return tuple(map(_frozen, value)) if isinstance(value, list) else value

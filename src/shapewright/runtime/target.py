@@ -12,6 +12,7 @@ from shapewright.runtime.machine import host_features
 
 KIB = 1024
 CACHE_LINE = 64
+_MAX_PLANNED_CORES = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +24,7 @@ class Target:
     registers: int
     l1_bytes: int = 32 * KIB
     l2_bytes: int = 512 * KIB
+    cores: int = 2  # Work is cut for this many, however many threads a model is given.
 
 
 TARGETS = {
@@ -48,7 +50,10 @@ def host_target() -> Target:
         target = TARGETS["sse" if "sse2" in features else "neon"]
     sizes = _data_cache_sizes()
     return replace(
-        target, l1_bytes=sizes.get(1, target.l1_bytes), l2_bytes=sizes.get(2, target.l2_bytes)
+        target,
+        l1_bytes=sizes.get(1, target.l1_bytes),
+        l2_bytes=sizes.get(2, target.l2_bytes),
+        cores=min(os.cpu_count() or 1, _MAX_PLANNED_CORES),
     )
 
 

@@ -19,7 +19,7 @@ def outputs_in_c(samples, fast, folder):
         module = to_loops(program, Options(targets[number % len(targets)], fast, threads=2))
         image = module.image
         wanted.append(list(interpret(program, arrays).values()))
-        given = [np.zeros(size, np.uint8) for size in image.region_bytes]
+        given = [np.zeros(max(slot.sizes), np.uint8) for slot in image.slots]
         given += [arrays[port.name] for port in (*image.weights, *image.inputs)]
         given += map(np.zeros_like, wanted[-1])
         jobs.append((emit_module(module), "prepare((char **)arrays); run((char **)arrays);", given))

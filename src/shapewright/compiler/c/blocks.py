@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from shapewright import dims
 from shapewright.compiler.c.prelude import SCALAR_TYPES, Prelude, literal
 from shapewright.compiler.c.scalars import bare, clamped, index, scalar_operation
 from shapewright.compiler.c.vectors import Vectors, lane_of
@@ -24,6 +23,7 @@ from shapewright.compiler.loops.statements import (
     Value,
     Variable,
     Within,
+    last_of,
     walk,
 )
 from shapewright.dims import Size, Symbol
@@ -106,15 +106,14 @@ class Body:
                 self.line(f"__builtin_prefetch((const void *)({address}), 0, 2);")
             case Bind(symbol, value):
                 self._bind(
-                    symbol, clamped(self._use(value), symbol.low, symbol.high, self._prelude)
+                    symbol, clamped(self._use(value), 0, self.index(last_of(symbol)), self._prelude)
                 )
-            case Loop(symbol, start, stop, body):
-                ends = (dims.clamp(end, symbol.low, symbol.high + 1) for end in (start, stop))
-                with self.loop(symbol, *map(self.index, ends)):
+            case Loop(symbol, body=body):
+                with self.loop(symbol, *map(self.index, statement.span)):
                     self._block(body)
             case Within(symbol, position, body):
                 name = self._bind(symbol, self.index(position))
-                with self._braces(f"if ({symbol.low} <= {name} && {name} <= {symbol.high})"):
+                with self._braces(f"if (0 <= {name} && {name} <= {self.index(last_of(symbol))})"):
                     self._block(body)
 
     def _scalar(self, value: Value) -> None:

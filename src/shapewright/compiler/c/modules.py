@@ -14,7 +14,7 @@ from shapewright.runtime.image import Step
 def emit_module(module: Module) -> str:
     """Defines `static void prepare(char *const *bases)`, to call once, and `run`, for each call.
 
-    `bases` holds the image's regions, zeroed, and then its ports. Steps run on the calling thread.
+    `bases` holds the image's slots, zeroed, and then its ports. Steps run on the calling thread.
     Exact numerics need `-ffp-contract=off`.
     """
     prelude = Prelude()
@@ -43,9 +43,9 @@ def _entry(name: str, steps: Sequence[Step]) -> str:
     in_scan = {end - back for end, step in enumerate(steps) for back in range(step.body_length)}
     lines: list[str] = []
     for position, step in enumerate(steps):
-        arguments = ["task" if step.tasks > 1 else "0", "step" if position in in_scan else "0"]
-        arguments += [f"(void *)(bases[{base}] + {offset})" for base, offset in step.arrays]
-        tasks = f"for (int64_t task = 0; task < {step.tasks}; task++) " * (step.tasks > 1)
+        arguments = ["task" if step.tasks != 1 else "0", "step" if position in in_scan else "0"]
+        arguments += [f"(void *)bases[{place}]" for place in step.arrays]
+        tasks = f"for (int64_t task = 0; task < {step.tasks}; task++) " * (step.tasks != 1)
         lines.append(f"  {tasks}{step.routine}({', '.join(arguments)});")
         if step.body_length:
             inner = "".join(f"  {line}\n" for line in lines[-step.body_length :])

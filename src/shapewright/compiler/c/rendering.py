@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from shapewright import dims
 from shapewright.compiler.c.blocks import Body
 from shapewright.compiler.c.prelude import SCALAR_TYPES, Prelude, literal_array
-from shapewright.compiler.kernels.facts import static_shape
 from shapewright.compiler.kernels.formulas import Buffer, Constant, Role
-from shapewright.compiler.kernels.kernel import Item, Kernel, Nest, buffers_in, extent
+from shapewright.compiler.kernels.kernel import Item, Kernel, Nest, Scan, buffers_in, extent
 from shapewright.compiler.loops.builder import Builder
 from shapewright.compiler.loops.proof import prove_in_bounds
 from shapewright.compiler.loops.statements import Array, Loop
@@ -73,6 +72,7 @@ class _Renderer:
             if isinstance(item, Kernel):
                 self._kernel(item, body)
                 continue
+            assert isinstance(item, Nest | Scan), "plain code has no bands"
             count = self._count(item, body) if isinstance(item, Nest) else str(extent(item.counter))
             # A device loop, which may hold a global one, leaves the threads to that.
             if isinstance(item, Nest) and item.parallel and not _has_parallel(item.body):
@@ -135,7 +135,7 @@ class _Renderer:
             if buffer in self._ports:
                 continue
             user, *others = self._users[buffer]
-            size = array.size * array.dtype.itemsize
+            size = dims.typical(array.size) * array.dtype.itemsize
             declaration = f"{SCALAR_TYPES[array.dtype]} {array.name}[{array.size}]"
             is_per_task = not others and user is not self._main and buffer.role is Role.LOCAL
             fits = stack_bytes[user] + size <= _STACK_BYTES
@@ -162,7 +162,7 @@ def _has_parallel(items: Iterable[Item]) -> bool:
 def _is_straight_line(program: Program) -> bool:
     """Whether this is a program that the format wants without any loop."""
     for node in post_order(program.roots):
-        elements = 1 if node.op in MEMORY else math.prod(static_shape(node))
+        elements = 1 if node.op in MEMORY else dims.typical(dims.product(node.shape))
         is_loop = node.op in (Op.RANGE, Op.REDUCE, Op.MMA, Op.SCAN)
         if is_loop or elements > (1 if node.op in ELEMENTWISE else _MOST_UNROLLED):
             return False

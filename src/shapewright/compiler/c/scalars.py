@@ -92,7 +92,7 @@ def index(size: Size, names: Mapping[Symbol, str], prelude: Prelude) -> str:
     return text if text.isidentifier() else f"({text})"
 
 
-def clamped(text: str, low: int, high: int, prelude: Prelude) -> str:
+def clamped(text: str, low: int, high: int | str, prelude: Prelude) -> str:
     """An integer, moved to the nearer end of `low..high` if it lies outside."""
     parameters = "int64_t a, int64_t low, int64_t high"
     function = prelude.helper("int64_t", "clamp", parameters, "a < low ? low : a > high ? high : a")

@@ -4,12 +4,20 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from shapewright import dims
 from shapewright.compiler.kernels.formulas import Choice
-from shapewright.compiler.kernels.kernel import Axes, Kernel, axis, extent, volume
+from shapewright.compiler.kernels.kernel import (
+    Axes,
+    Kernel,
+    axis,
+    extent,
+    position_on,
+    split,
+    usual,
+    volume,
+)
 from shapewright.dims import Clamp, Expr, Size, Symbol
 
 # Below this many tests a kernel is quicker as it is than as several.
@@ -19,12 +27,9 @@ _MAX_PIECES = 64
 
 def split_axes(kernel: Kernel) -> Kernel:
     """Split each axis that a reshape divides into two, so that the division disappears."""
-    while split := next(_splits(kernel.sizes, {*kernel.axes, *kernel.reduction_axes}), None):
-        whole, factor = split
-        outer, inner = (
-            axis(f"{whole.name}_0", extent(whole) // factor),
-            axis(f"{whole.name}_1", factor),
-        )
+    while found := next(_splits(kernel.sizes, {*kernel.axes, *kernel.reduction_axes}), None):
+        whole, factor = found
+        outer, inner = split(whole, factor)
         kernel = kernel.rewritten({whole: outer.expr * factor + inner.expr})
     return kernel
 
@@ -40,58 +45,80 @@ def _splits(sizes: Sequence[Size], axes: set[Symbol]) -> Iterator[tuple[Symbol, 
             for symbol in sorted(dims.symbols_of(atom.dividend) & axes):
                 step = dims.coefficient(atom.dividend, symbol)
                 factor = atom.divisor // math.gcd(atom.divisor, step or 0)
-                if 1 < factor < extent(symbol) and extent(symbol) % factor == 0:
+                if factor not in (1, extent(symbol)) and extent(symbol) % factor == 0:
                     yield symbol, factor
 
 
-def cut_into_pieces(kernel: Kernel) -> list[Kernel]:
+def cut_into_pieces(kernel: Kernel, most: int = _MAX_PIECES, always: bool = False) -> list[Kernel]:
     """Cut the loops where a pad or a join begins and ends, so that most pieces need no test.
 
-    The largest piece comes first.
+    The largest piece comes first. Run-time sizes may leave a piece empty.
     """
     choices = [formula for formula in kernel.formulas if isinstance(formula, Choice)]
-    if len(choices) * volume(kernel.axes + kernel.reduction_axes) < _MIN_TESTS_TO_CUT:
+    tests = len(choices) * usual(*kernel.axes, *kernel.reduction_axes)
+    if kernel.unrolled or (tests < _MIN_TESTS_TO_CUT and not always):
         return [kernel]
-    cuts: dict[Symbol, set[int]] = defaultdict(set)
+    cuts: dict[Symbol, list[Size]] = {}
     for choice in choices:
-        moving = [a for a in kernel.axes if a in dims.symbols_of(choice.position)]
-        if len(moving) == 1 and moving[0] not in kernel.unrolled:
-            cuts[moving[0]].update(_turning_points(choice, moving[0]))
+        if along := _deciding_axis(choice, kernel.axes):
+            cuts.setdefault(along, []).extend(_turning_points(choice, along))
     pieces = [kernel]
     for along, points in sorted(cuts.items(), key=lambda cut: -len(cut[1])):
-        ends = [0, *sorted(p for p in points if 0 < p < extent(along)), extent(along)]
-        if len(pieces) == 1 or len(pieces) * (len(ends) - 1) <= _MAX_PIECES:
-            pieces = [_part(p, along, *span) for p in pieces for span in itertools.pairwise(ends)]
-    return sorted(pieces, key=lambda piece: -volume(piece.axes))
+        spans = list(itertools.pairwise(_in_order(points, extent(along))))
+        if len(pieces) == 1 or len(pieces) * len(spans) <= most:
+            pieces = [_part(piece, along, *span) for piece in pieces for span in spans]
+    if len(pieces) > 1:  # A cut can leave another axis to decide.
+        share = most // len(pieces)
+        pieces = [
+            p for piece in pieces for p in ([piece] if share < 2 else cut_into_pieces(piece, share))
+        ]
+    return sorted(pieces, key=lambda piece: -usual(*piece.axes))
 
 
-def _turning_points(choice: Choice, along: Symbol) -> Iterator[int]:
+def _deciding_axis(choice: Choice, axes: Axes) -> Symbol | None:
+    """The axis whose single step outweighs all that the kernel's other axes add to the position."""
+    steps = {a: abs(dims.coefficient(choice.position, a) or 0) for a in axes}
+    along = max(steps, key=steps.__getitem__, default=None)
+    others = sum(step * a.high for a, step in steps.items() if a != along)
+    return along if along and steps[along] > others else None
+
+
+def _turning_points(choice: Choice, along: Symbol) -> Iterator[Size]:
     """Where the choice first can, and first must, differ from what it is at the axis's start."""
     step = dims.coefficient(choice.position, along)
-    if step:
-        for rest in dims.bounds(choice.position - along.expr * step):
-            gap = choice.limit - rest
-            yield dims.ceil_div(gap, step) if step > 0 else gap // step + 1
+    assert step
+    for rest in dims.ends(choice.position - along.expr * step):
+        gap = choice.limit - rest
+        yield dims.ceil_div(gap, step) if step > 0 else gap // step + 1
 
 
-def _part(kernel: Kernel, along: Symbol, start: int, stop: int) -> Kernel:
-    offset = axis(along.name, stop - start).expr if stop - start > 1 else 0
-    return kernel.rewritten({along: start + offset})
+def _in_order(points: Sequence[Size], length: Size) -> list[Size]:
+    """0, those of the points that lie in order for every size, and `length`."""
+    ends: list[Size] = [0]
+    for point in sorted(points, key=dims.typical):
+        is_new = point not in (ends[-1], length)
+        if is_new and dims.at_most(ends[-1], point) and dims.at_most(point, length):
+            ends.append(point)
+    return [*ends, length]
 
 
-def merge_axes(kernel: Kernel, axes: Axes, sizes: Sequence[Size] | None = None) -> Kernel:
-    """Merge neighbours among `axes` that step through all of `sizes` as one axis would."""
-    sizes = kernel.sizes if sizes is None else sizes
+def _part(kernel: Kernel, along: Symbol, start: Size, stop: Size) -> Kernel:
+    return kernel.rewritten({along: start + position_on(axis(along.name, stop - start))})
+
+
+def merge_axes(kernel: Kernel, axes: Axes) -> Kernel:
+    """Merge neighbours among `axes` that step through every index as one axis would."""
+    sizes = kernel.sizes
     runs = [[symbol] for symbol in axes[:1]]
     for outer, inner in itertools.pairwise(axes):
-        steps = ((dims.coefficient(size, outer), dims.coefficient(size, inner)) for size in sizes)
+        steps = ((dims.slope(size, outer), dims.slope(size, inner)) for size in sizes)
         if all(b is not None and a == b * extent(inner) for a, b in steps):
             runs[-1].append(inner)
         else:
             runs.append([inner])
     values: dict[Symbol, Size] = {}
-    for run in runs:
-        merged = axis(run[0].name, volume(run)).expr
-        for position, symbol in enumerate(run if len(run) > 1 else ()):
-            values[symbol] = merged // volume(run[position + 1 :]) % extent(symbol)
+    for *outers, inner in runs:
+        if outers:
+            values |= dict.fromkeys(outers, 0)
+            values[inner] = axis(inner.name, volume([*outers, inner])).expr
     return kernel.rewritten(values) if values else kernel

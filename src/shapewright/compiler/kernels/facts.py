@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from enum import Enum
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 from shapewright import dims
 from shapewright.dims import Size, Symbol
@@ -15,6 +15,7 @@ from shapewright.ir.program import Block, Loop, Program
 
 # Divisions nested deeper than this stay values, since index expressions are trees.
 _MAX_DIVISIONS = 4
+_CHEAP = frozenset({Op.ADD, Op.MUL, Op.CMPLT, Op.XOR, Op.RESHAPE, Op.PERMUTE})
 
 
 class Time(Enum):
@@ -24,12 +25,6 @@ class Time(Enum):
 
 Scope: TypeAlias = Time | Node
 """When a node is computed: at load, once a call, or in each iteration of a range or step."""
-
-
-def static_shape(node: Node) -> tuple[int, ...]:
-    shape = tuple(size for size in node.shape if isinstance(size, int))
-    assert len(shape) == len(node.shape), "symbols are bound before compiling"
-    return shape
 
 
 def values_used(node: Node) -> Sequence[Node]:
@@ -47,6 +42,8 @@ class Facts:
         """The integer scalars that are index expressions, and so need no memory."""
         self.literals: set[Node] = set()
         """Constants, and stacks of them."""
+        self.patterns: set[Node] = set()
+        """Integers and bools that follow from broadcasts and positions alone, such as masks."""
         self.snapshots: set[Node] = set()
         """The loads whose memory changes while their value may still be needed."""
         self._depths: dict[Scope, int] = {Time.LOAD: 0, Time.CALL: 1}
@@ -86,13 +83,23 @@ class Facts:
             self.scopes[node] = Time.CALL
         elif node not in self.scopes:
             scopes = (self.scopes[operand] for operand in node.operands)
-            self.scopes[node] = max(scopes, key=self._depths.__getitem__, default=Time.LOAD)
+            is_fixed = node.op is not Op.SIZE and all(isinstance(n, int) for n in node.shape)
+            earliest = Time.LOAD if is_fixed else Time.CALL
+            self.scopes[node] = max((earliest, *scopes), key=self._depths.__getitem__)
         if node.op in (Op.STEP, Op.RANGE):
-            self.counters[node] = Symbol(f"n{len(self.counters)}", 0, interval(node)[1])
+            last = node.attrs["length"] - 1 if node.op is Op.STEP else interval(node)[1]
+            self.counters[node] = dims.counter(f"n{len(self.counters)}", last)
+        if self._is_pattern(node):
+            self.patterns.add(node)
         if node.op is Op.CONST or (node.op is Op.STACK and self.literals.issuperset(node.operands)):
             self.literals.add(node)
         if not node.shape and node.dtype in (DType.I32, DType.I64):
             self._learn_index(node)
+
+    def _is_pattern(self, node: Node) -> bool:
+        if node.dtype.is_float or node.op not in _CHEAP:
+            return node.op is Op.IOTA
+        return all(each in self.patterns or each.op is Op.EXPAND for each in node.operands)
 
     def _learn_index(self, node: Node) -> None:
         divisions = (node.op in (Op.DIV, Op.MOD)) + sum(
@@ -101,13 +108,17 @@ class Facts:
         size = self._as_index(node) if divisions <= _MAX_DIVISIONS else None
         if size is not None:
             (low, high), (least, most) = dims.bounds(size), WHOLE_RANGE[node.dtype]
-            if least <= low and high <= most:  # Values wrap and index expressions do not.
+            if node.op is Op.SIZE or (
+                least <= low and high <= most
+            ):  # Values wrap and index expressions do not.
                 self.indices[node] = size
                 self._divisions[node] = 0 if isinstance(size, int) else divisions
 
     def _as_index(self, node: Node) -> Size | None:
         if node.op is Op.CONST:
             return int(node.attrs["value"])
+        if node.op is Op.SIZE:
+            return cast(Size, node.attrs["size"])
         if node in self.counters:
             return self.counters[node].expr
         if not all(operand in self.indices for operand in node.operands):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import TypeAlias
@@ -21,12 +22,21 @@ class Role(Enum):
     LITERAL = "literal"  # part of the code
     FAULTS = "faults"  # read by the runtime after each call
     CONSTANT = "constant"  # computed once, from weights and literals
-    SCRATCH = "scratch"  # computed in each call; the only kind that reads as zero outside its shape
+    SCRATCH = "scratch"  # computed in each call; it reads as zero outside its shape
+    SLICE = "slice"  # the part of a scratch buffer that one thread of a band is working on
     LOCAL = "local"  # private to one iteration of a hand-written loop
 
     @property
     def is_constant(self) -> bool:
         return self in (Role.WEIGHT, Role.LITERAL, Role.CONSTANT)
+
+    @property
+    def is_per_thread(self) -> bool:
+        return self in (Role.SLICE, Role.LOCAL)
+
+    @property
+    def is_per_call(self) -> bool:
+        return self is Role.SCRATCH or self.is_per_thread
 
     @property
     def has_free_layout(self) -> bool:
@@ -39,7 +49,7 @@ class Buffer:
 
     role: Role
     dtype: DType
-    shape: tuple[int, ...]
+    shape: tuple[Size, ...]
     name: str | None = None
     data: bytes | None = None
 
@@ -58,7 +68,7 @@ class Index:
     dtype: DType
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Element:
     """One element of a buffer. Once layouts are chosen, `index` is a single flat offset."""
 
@@ -69,7 +79,7 @@ class Element:
     def dtype(self) -> DType:
         return self.buffer.dtype
 
-    @property
+    @functools.cached_property
     def symbols(self) -> frozenset[Symbol]:
         return frozenset().union(*map(dims.symbols_of, self.index))
 
@@ -119,9 +129,11 @@ def apply(op: Op, *operands: Formula) -> Formula:
 
 
 def choose(
-    position: Size, limit: int, below: Callable[[], Formula], above: Callable[[], Formula]
+    position: Size, limit: Size, below: Callable[[], Formula], above: Callable[[], Formula]
 ) -> Formula:
     """A choice, unless the position's range decides it; a side that cannot occur is never built."""
+    if not isinstance(limit, int):
+        position, limit = position - limit, 0
     low, high = dims.bounds(position)
     if high < limit:
         return below()
@@ -131,6 +143,21 @@ def choose(
     return Choice(position, limit, first, above(), first.dtype)
 
 
+def select(
+    position: Size, starts: Sequence[Size], cases: Sequence[Callable[[], Formula]]
+) -> Formula:
+    """Case `n` holds from `starts[n]` on."""
+    if len(cases) == 1:
+        return cases[0]()
+    half = len(cases) // 2
+    return choose(
+        position,
+        starts[half],
+        lambda: select(position, starts[:half], cases[:half]),
+        lambda: select(position, starts[half:], cases[half:]),
+    )
+
+
 def operands_of(formula: Formula) -> tuple[Formula, ...]:
     match formula:
         case Apply(_, operands):
@@ -138,6 +165,21 @@ def operands_of(formula: Formula) -> tuple[Formula, ...]:
         case Choice(_, _, first, second) | Lookup(_, first, second):
             return first, second
     return ()
+
+
+@functools.lru_cache(maxsize=4096)
+def depends_on(formula: Formula) -> frozenset[Symbol | None]:
+    """The symbols that a formula mentions. None stands for the reduction's total."""
+    match formula:
+        case Element():
+            return formula.symbols
+        case Total():
+            return frozenset({None})
+        case Index(size) | Choice(size):
+            own = dims.symbols_of(size)
+        case _:
+            own = frozenset()
+    return frozenset[Symbol | None](own).union(*map(depends_on, operands_of(formula)))
 
 
 def parts(roots: Iterable[Formula]) -> list[Formula]:

@@ -1,7 +1,7 @@
 """Decides which nodes are stored in memory; every other one is computed where it is used.
 
 Nodes are visited from the results back to the inputs. Each learns how its consumers use it, and is
-fused only if that computes none of its elements twice.
+fused only if that computes none of its elements twice, or they cost next to nothing.
 """
 
 from __future__ import annotations
@@ -11,13 +11,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from shapewright.compiler.kernels.facts import Facts, Scope, Time, values_used
-from shapewright.ir.nodes import ELEMENTWISE, Node, Op
+from shapewright.ir.nodes import ELEMENTWISE, DType, Node, Op
 
 # Formulas are built by recursion, so their depth is limited. Views get twice as much, since storing
 # one can mean storing a broadcast.
 _MAX_DEPTH = 64
 # A reshape that regroups elements can triple the size of an index expression.
 _REGROUPING_DEPTH = 24
+# Masks are recomputed wherever they are used, since they can be far larger than their sources.
+_MAX_PATTERN_DEPTH = 48
 
 _BIJECTIONS = frozenset({Op.RESHAPE, Op.PERMUTE, Op.FLIP})
 _VIEWS = _BIJECTIONS | {Op.EXPAND, Op.WINDOW, Op.SHRINK, Op.INDEX, Op.LOAD}
@@ -94,8 +96,10 @@ class _Planner:
 
     def _fuses(self, node: Node, use: _Use, depth: int) -> bool:
         scope = self._facts.scopes[node]
-        if node.op in _VIEWS or node.op is Op.IOTA or _pads_nothing(node):
+        if node.op in _VIEWS or node.op is Op.IOTA or _pads_nothing(node) or _widens(node):
             return depth < 2 * _MAX_DEPTH
+        if node in self._facts.patterns and depth < _MAX_PATTERN_DEPTH:
+            return True
         if node.op is Op.PAD and use.windowed and depth < 2 * _MAX_DEPTH:
             if not _pads_zeros(node):
                 return True
@@ -137,6 +141,11 @@ class _Planner:
 
 def _pads_nothing(node: Node) -> bool:
     return node.op is Op.PAD and node.shape == node.operands[0].shape
+
+
+def _widens(node: Node) -> bool:
+    """A bfloat16 is widened in registers, which costs less than reading twice the bytes."""
+    return node.op is Op.CAST and node.operands[0].dtype is DType.BF16
 
 
 def _pads_zeros(node: Node) -> bool:

@@ -7,21 +7,25 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from shapewright import dims
-from shapewright.compiler.kernels.facts import Facts, static_shape
+from shapewright.compiler.kernels.facts import Facts
 from shapewright.compiler.kernels.formulas import (
     Apply,
     Buffer,
+    Choice,
     Constant,
     Element,
     Formula,
     Index,
     Lookup,
     Total,
+    apply,
     choose,
+    select,
 )
 from shapewright.compiler.kernels.fusion import IN_MEMORY, Fusion, Root
-from shapewright.compiler.kernels.kernel import Axes, Kernel, Reduction, axis, new_axes
+from shapewright.compiler.kernels.kernel import Axes, Kernel, Reduction, axis, extent, new_axes
 from shapewright.compiler.kernels.movement import (
+    MustSplitError,
     Position,
     replaced,
     result_position,
@@ -29,7 +33,9 @@ from shapewright.compiler.kernels.movement import (
 )
 from shapewright.dims import Size, Symbol
 from shapewright.ir.accesses import Access, accesses
-from shapewright.ir.nodes import ELEMENTWISE, DType, Node, Op
+from shapewright.ir.nodes import ELEMENTWISE, DType, Node, Op, Shape
+
+_MAX_POSITION = 2**62  # Values wrap and index expressions do not.
 
 
 class Indexer:
@@ -51,27 +57,44 @@ class Indexer:
         self._stored = stored
         self._home = home
         self._formulas: dict[tuple[Node, Position], Formula] = {}
-        self._bindings: dict[tuple[Node, int], tuple[Symbol, Formula]] = {}
+        self._bindings: dict[tuple[Node, Size], tuple[Symbol, Formula]] = {}
         self._lookups = itertools.count()
-        self._reduction: Reduction | None = None
+        self._splits: dict[Symbol, Size] = {}
 
     def fill(self, root: Root, target: Callable[[Position], Element]) -> Kernel:
         """The kernel that puts each element of a root where `target` says."""
+        return self.splitting(partial(self._fill, root, target))
+
+    def splitting(self, build: Callable[[], Kernel]) -> Kernel:
+        """Build a kernel, again with finer axes whenever a reshape asks for them."""
+        while True:
+            try:
+                return build()
+            except MustSplitError as request:
+                if request.axis in self._splits:  # It is not one of this kernel's own.
+                    raise
+                self._splits[request.axis] = request.factor
+                self._formulas, self._bindings, self._lookups = {}, {}, itertools.count()
+
+    def axes(self, prefix: str, shape: Shape) -> tuple[Axes, Position]:
+        return new_axes(prefix, shape, self._splits)
+
+    def _fill(self, root: Root, target: Callable[[Position], Element]) -> Kernel:
         node = root if isinstance(root, Node) else root.value
-        origin = node
-        axes, index = new_axes("a", static_shape(node))
+        origin, reduction = node, None
+        axes, index = self.axes("a", node.shape)
         if root in self._fusion.reductions:
             # The loops are the reduce's own, whatever shape its result is given afterwards.
             origin, moves = self._fusion.reductions[root]
-            axes, index = new_axes("a", static_shape(origin))
+            axes, index = self.axes("a", origin.shape)
             source = origin.operands[0]
-            folded, taps = new_axes("k", static_shape(source)[: origin.attrs["pop"]])
+            folded, taps = self.axes("k", source.shape[: origin.attrs["pop"]])
             term = self.element(source, (*taps, *index))
-            self._reduction = Reduction(origin.attrs["op"], folded, term)
+            reduction = Reduction(origin.attrs["op"], folded, term)
             for move in moves:
                 index = result_position(move, index)
         value = self._compute(node, index) if root is node else self.element(node, index)
-        return self.kernel(axes, target(index), value, self._reduction, origin)
+        return self.kernel(axes, target(index), value, reduction, origin)
 
     def kernel(
         self,
@@ -93,7 +116,7 @@ class Indexer:
 
     def memory(self, access: Access, offset: Size) -> Element:
         """The element at `offset` within an access to a buffer or alloc."""
-        last = static_shape(access.storage)[0] - access.length
+        last = access.storage.shape[0] - access.length
         start = dims.clamp(sum(self._offset(node, last) for node in access.offsets), 0, last)
         return Element(self._home(access.storage), (start + offset,))
 
@@ -109,7 +132,7 @@ class Indexer:
             case Op.STAGE | Op.DETACH:
                 return self.element(operands[0], index)
             case op if op in ELEMENTWISE:
-                return Apply(op, tuple(self.element(o, index) for o in operands), node.dtype)
+                return _elementwise(op, tuple(self.element(o, index) for o in operands), node.dtype)
             case Op.IOTA:
                 return Index(index[0], DType.I64)
             case Op.REDUCE:
@@ -123,18 +146,18 @@ class Indexer:
                 return _join(index[0], range(len(parts) + 1), parts)
             case Op.CONCAT:
                 along = node.attrs["axis"]
-                starts = [0, *itertools.accumulate(static_shape(o)[along] for o in operands)]
+                starts = [0, *itertools.accumulate(o.shape[along] for o in operands)]
                 parts = [partial(self._joined, part, index, along) for part in operands]
                 return _join(index[along], starts, parts)
             case Op.SHRINK:
-                slack = zip(static_shape(operands[0]), static_shape(node), strict=True)
+                slack = zip(operands[0].shape, node.shape, strict=True)
                 offsets = map(self._offset, operands[1:], (whole - part for whole, part in slack))
                 shifted = tuple(i + offset for i, offset in zip(index, offsets, strict=True))
                 return self.element(operands[0], shifted)
             case Op.GATHER if operands[1].shape:
                 return self._gather(*operands, index=index)
             case Op.INDEX | Op.GATHER:
-                limits = (length - 1 for length in static_shape(operands[0]))
+                limits = (length - 1 for length in operands[0].shape)
                 return self.element(operands[0], (*map(self._offset, operands[1:], limits), *index))
         return self.element(operands[0], source_position(node, index))
 
@@ -158,16 +181,21 @@ class Indexer:
         def outside(_: Size) -> Formula:
             return Constant(node.attrs["value"], node.dtype)
 
-        length = static_shape(source)[along]
+        length = source.shape[along]
         return _join(position, (-1, 0, length, length + 1), (outside, inside, outside))
 
     def _gather(self, table: Node, indices: Node, *, index: Position) -> Formula:
         rank = len(indices.shape)
-        row = axis(f"g{next(self._lookups)}", static_shape(table)[0])
-        body = self.element(table, (row.expr, *index[rank:]))
-        return Lookup(row, self.element(indices, index[:rank]), body, body.dtype)
+        digits, (row,) = self.axes(f"g{next(self._lookups)}_", table.shape[:1])
+        position = Apply(Op.CAST, (self.element(indices, index[:rank]),), DType.I64)
+        body = self.element(table, (row, *index[rank:]))
+        for digit in reversed(digits):  # There are several if the table is a reshaped one.
+            base = Index(extent(digit), DType.I64)
+            value = position if digit is digits[0] else apply(Op.MOD, position, base)
+            body, position = Lookup(digit, value, body, body.dtype), apply(Op.DIV, position, base)
+        return body
 
-    def _offset(self, node: Node, last: int) -> Size:
+    def _offset(self, node: Node, last: Size) -> Size:
         if node in self._facts.indices:
             return dims.clamp(self._facts.indices[node], 0, last)
         if (node, last) not in self._bindings:
@@ -177,15 +205,32 @@ class Indexer:
 
 
 def _join(
-    position: Size, starts: Sequence[int], parts: Sequence[Callable[[Size], Formula]]
+    position: Size, starts: Sequence[Size], parts: Sequence[Callable[[Size], Formula]]
 ) -> Formula:
     """Part `n` holds from `starts[n]` on, and is given a position that is clamped to its extent."""
-    if len(parts) == 1:
-        return parts[0](dims.clamp(position - starts[0], 0, starts[1] - starts[0] - 1))
-    half = len(parts) // 2
-    return choose(
-        position,
-        starts[half],
-        lambda: _join(position, starts[: half + 1], parts[:half]),
-        lambda: _join(position, starts[half:], parts[half:]),
-    )
+
+    def case(number: int) -> Formula:
+        start, stop = starts[number : number + 2]
+        return parts[number](dims.clamp(position - start, 0, stop - start - 1))
+
+    return select(position, starts, [partial(case, number) for number in range(len(parts))])
+
+
+def _elementwise(op: Op, operands: tuple[Formula, ...], dtype: DType) -> Formula:
+    """Arithmetic on positions stays in index expressions, whose ranges are known."""
+    sizes = [
+        each.size if isinstance(each, Index) else int(each.value)
+        for each in operands
+        if isinstance(each, Index | Constant) and each.dtype is DType.I64
+    ]
+    match op, operands:
+        case Op.ADD | Op.MUL | Op.CMPLT, _ if len(sizes) == 2:
+            left, right = sizes
+            size = left + right if op is Op.ADD else left * right if op is Op.MUL else left - right
+            if max(map(abs, dims.bounds(size))) < _MAX_POSITION:
+                if op is Op.CMPLT:
+                    return choose(size, 0, lambda: Constant(1, dtype), lambda: Constant(0, dtype))
+                return Index(size, dtype)
+        case Op.WHERE, (Choice(position, limit, Constant(1), Constant(0)), chosen, otherwise):
+            return Choice(position, limit, chosen, otherwise, dtype)
+    return Apply(op, operands, dtype)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
@@ -21,28 +21,61 @@ from shapewright.compiler.kernels.formulas import (
     parts,
 )
 from shapewright.dims import Size, Symbol
-from shapewright.ir.nodes import Op
+from shapewright.ir.nodes import ACCURATE_MATH, DType, Op
 from shapewright.runtime.image import Check
 
 Axes: TypeAlias = tuple[Symbol, ...]
 
-
-def axis(name: str, length: int) -> Symbol:
-    return Symbol(name, 0, length - 1)
+_INSTRUCTIONS = {**dict.fromkeys(ACCURATE_MATH, 16), Op.DIVF: 6, Op.RECIP: 6}
 
 
-def extent(symbol: Symbol) -> int:
-    return symbol.high + 1
+def axis(name: str, length: Size) -> Symbol:
+    return dims.counter(name, length - 1)
 
 
-def volume(axes: Iterable[Symbol]) -> int:
-    return math.prod(map(extent, axes))
+def extent(symbol: Symbol) -> Size:
+    assert symbol.last is not None
+    return symbol.last + 1
 
 
-def new_axes(prefix: str, shape: Sequence[int]) -> tuple[Axes, tuple[Size, ...]]:
-    """An axis for each extent above 1, and the index that they form."""
-    symbols = [axis(f"{prefix}{number}", length) for number, length in enumerate(shape)]
-    return tuple(s for s in symbols if s.high), tuple(s.expr if s.high else 0 for s in symbols)
+def position_on(symbol: Symbol) -> Size:
+    """The axis as an index. One that has a single point gets no loop."""
+    return 0 if symbol.last == 0 else symbol.expr
+
+
+def volume(axes: Iterable[Symbol]) -> Size:
+    return dims.product(map(extent, axes))
+
+
+def usual(*axes: Symbol) -> int:
+    """The volume at the sizes that code is tuned for."""
+    total = 1
+    for each in axes:
+        total *= max(1, 1 + (each.high if each.typical is None else each.typical))
+    return total
+
+
+def split(symbol: Symbol, factor: Size) -> tuple[Symbol, Symbol]:
+    """An outer and an inner axis that together count as `symbol` does."""
+    outer = axis(f"{symbol.name}_0", extent(symbol) // factor)
+    return outer, axis(f"{symbol.name}_1", factor)
+
+
+def new_axes(
+    prefix: str, shape: Sequence[Size], splits: Mapping[Symbol, Size] = {}
+) -> tuple[Axes, tuple[Size, ...]]:
+    """An axis for each extent above 1, or two if it is in `splits`, and the index that they form."""
+    axes: list[Symbol] = []
+
+    def count(symbol: Symbol) -> Size:
+        if symbol in splits:
+            outer, inner = split(symbol, splits[symbol])
+            return count(outer) * extent(inner) + count(inner)
+        axes.extend([symbol] * (symbol.last != 0))
+        return position_on(symbol)
+
+    index = tuple(count(axis(f"{prefix}{number}", length)) for number, length in enumerate(shape))
+    return tuple(axes), index
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,17 +87,15 @@ class Reduction:
     term: Formula
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Tiling:
-    """How a contraction uses the registers. Its term is `rows * panel`, in that order."""
+@dataclass(frozen=True, slots=True)
+class Strips:
+    """How a contraction cuts up its columns. Its term is `rows * panel`, in that order."""
 
-    columns: Symbol  # the axis that lies along the lanes; only the panel depends on it
     vectors: int
-    rows: Mapping[Symbol, int]  # a tile's extent on each axis that only the rows depend on
-    packed: bool  # if so the panel is contiguous, in order of use, and padded to whole vectors
+    packed: bool  # if so the panel is contiguous, in order of use, and padded to whole strips
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Kernel:
     """For each point of `axes`, in any order, `target = value`."""
 
@@ -74,21 +105,36 @@ class Kernel:
     reduction: Reduction | None = None
     bindings: tuple[tuple[Symbol, Formula], ...] = ()  # offsets that come from data, in order
     line: int | None = None
-    unrolled: Axes = ()  # short axes whose points share most of their work
-    tiling: Tiling | None = None
+    unrolled: Axes = ()
+    """Short axes whose points share most of their work. If they share a target, the first wins."""
+    lanes: Symbol | None = None
+    """The axis that layouts were chosen to run along a vector. In a contraction, the columns."""
+    strips: Strips | None = None
 
     @property
     def reduction_axes(self) -> Axes:
         return self.reduction.axes if self.reduction else ()
 
-    @property
+    @functools.cached_property
     def formulas(self) -> list[Formula]:
         term = [self.reduction.term] if self.reduction else []
         return parts([*(position for _, position in self.bindings), *term, self.value])
 
-    @property
+    @functools.cached_property
     def reads(self) -> list[Element]:
         return [formula for formula in self.formulas if isinstance(formula, Element)]
+
+    @property
+    def value_dtype(self) -> DType:
+        """The dtype in which most of the work is done."""
+        return (self.reduction.term if self.reduction else self.value).dtype
+
+    @property
+    def operations(self) -> float:
+        """About how many instructions one point, or one term of its reduction, takes."""
+        formulas = parts([self.reduction.term]) if self.reduction else self.formulas
+        count = sum(_INSTRUCTIONS.get(f.op, 1) if isinstance(f, Apply) else 0.5 for f in formulas)
+        return 1 + count / usual(*self.unrolled)
 
     @property
     def sizes(self) -> list[Size]:
@@ -105,8 +151,10 @@ class Kernel:
     def factors(self) -> tuple[Element, Element] | None:
         """The two operands, if this is a contraction: a sum of products of two elements."""
         match self.reduction:
-            case Reduction(Op.ADD, _, Apply(Op.MUL, (Element() as left, Element() as right))):
-                return left, right
+            case Reduction(Op.ADD, _, Apply(Op.MUL, (left, right))):
+                left, right = _stored(left), _stored(right)
+                if isinstance(left, Element) and isinstance(right, Element):
+                    return left, right
         return None
 
     def rewritten(
@@ -114,15 +162,17 @@ class Kernel:
         values: Mapping[Symbol, Size],
         leaf: Callable[[Element | Total], Formula] = lambda leaf: leaf,
     ) -> Kernel:
-        """Rewrite every formula. Each axis gives way to the symbols of its value."""
+        """Rewrite every formula. Each axis gives way to the new counters in its value."""
         rewrite = Rewriter(values, leaf)
 
         def renamed(axes: Axes) -> Axes:
             groups = (sorted(dims.symbols_of(values.get(a, a.expr))) for a in axes)
-            return tuple(dict.fromkeys(symbol for group in groups for symbol in group))
+            symbols = (symbol for group in groups for symbol in group if symbol.last is not None)
+            return tuple(dict.fromkeys(symbols))
 
         target, reduction = rewrite(self.target), self.reduction
         assert isinstance(target, Element)
+        lanes = renamed((self.lanes,) if self.lanes else ())
         return replace(
             self,
             axes=renamed(self.axes),
@@ -131,7 +181,20 @@ class Kernel:
             reduction=reduction
             and Reduction(reduction.op, renamed(reduction.axes), rewrite(reduction.term)),
             bindings=tuple((symbol, rewrite(position)) for symbol, position in self.bindings),
+            lanes=lanes[-1] if lanes else None,
         )
+
+    def with_elements(self, new: Callable[[Element], Formula]) -> Kernel:
+        """Replace each element that is read or written."""
+        return self.rewritten({}, lambda leaf: leaf if isinstance(leaf, Total) else new(leaf))
+
+
+def _stored(formula: Formula) -> Formula:
+    """What is in memory, if `formula` only widens it from half precision."""
+    match formula:
+        case Apply(Op.CAST, (Element(Buffer(dtype=DType.BF16)) as element,)):
+            return element
+    return formula
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -152,7 +215,24 @@ class Nest:
     body: tuple[Item, ...]
 
 
-Item: TypeAlias = Kernel | Scan | Nest
+@dataclass(frozen=True, slots=True, eq=False)
+class Band:
+    """Kernels that run back to back on one slice of their data for each point of `counters`."""
+
+    counters: Axes
+    body: tuple[Item, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Case:
+    """The part of a band that runs if `position` lies in the range of `counter`."""
+
+    counter: Symbol
+    position: Size
+    body: tuple[Item, ...]
+
+
+Item: TypeAlias = Kernel | Scan | Nest | Band | Case
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,20 +240,25 @@ class KernelProgram:
     """Items in running order. A kernel that fills a constant runs only once, at load."""
 
     items: tuple[Item, ...]
+    sizes: Axes  # the symbols that each call supplies
     weights: tuple[Buffer, ...]
     inputs: tuple[Buffer, ...]
     outputs: tuple[Buffer, ...]
     checks: tuple[Check, ...]
 
-    def map(self, rewrite: Callable[[Kernel], Iterable[Kernel]]) -> KernelProgram:
-        """Replace each kernel with any number of others."""
+    def map(
+        self, rewrite: Callable[[Kernel], Iterable[Kernel]], nests: bool = True
+    ) -> KernelProgram:
+        """Replace each kernel with any number of others; in hand-written loops only if `nests`."""
 
         def block(items: Iterable[Item]) -> Iterator[Item]:
             for item in items:
                 if isinstance(item, Kernel):
                     yield from rewrite(item)
-                else:
+                elif nests or not isinstance(item, Nest):
                     yield replace(item, body=tuple(block(item.body)))
+                else:
+                    yield item
 
         return replace(self, items=tuple(block(self.items)))
 
@@ -181,6 +266,11 @@ class KernelProgram:
 def kernels_in(items: Iterable[Item]) -> Iterator[Kernel]:
     for item in items:
         yield from (item,) if isinstance(item, Kernel) else kernels_in(item.body)
+
+
+def repeats(item: Scan | Nest | Band | Case) -> Size:
+    """How often an item runs its body. A band's cases count its last axis between them."""
+    return volume(item.counters[:-1] if isinstance(item, Band) else [item.counter])
 
 
 def buffers_in(item: Item) -> list[Buffer]:

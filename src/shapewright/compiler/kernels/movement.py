@@ -2,22 +2,31 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
-from shapewright.compiler.kernels.facts import static_shape
-from shapewright.dims import Size
-from shapewright.ir.nodes import Node, Op
+from shapewright import dims
+from shapewright.compiler.kernels.kernel import extent
+from shapewright.compiler.sizes import NeedsSizesError
+from shapewright.dims import Expr, Size, Symbol
+from shapewright.ir.nodes import Node, Op, format_shape
 
 Position = tuple[Size, ...]
 
 
+class MustSplitError(NeedsSizesError):
+    """A reshape divides `axis` by a run-time size, which is exact if it is split by `factor`."""
+
+    def __init__(self, axis: Symbol, factor: Size) -> None:
+        super().__init__(f"a reshape divides an axis by {factor}")
+        self.axis, self.factor = axis, factor
+
+
 def source_position(node: Node, index: Position) -> Position:
     """Where in its operand a reshape, permute, flip, expand or window finds this element."""
-    shape, attrs = static_shape(node.operands[0]), node.attrs
+    shape, attrs = node.operands[0].shape, node.attrs
     match node.op:
         case Op.RESHAPE:
-            return _reshape(index, static_shape(node), shape)
+            return _reshape(index, node.shape, shape)
         case Op.PERMUTE:
             return tuple(index[attrs["order"].index(axis)] for axis in range(len(index)))
         case Op.FLIP:
@@ -31,7 +40,7 @@ def source_position(node: Node, index: Position) -> Position:
 def result_position(node: Node, index: Position) -> Position:
     """Where a reshape, permute or flip puts this element of its operand."""
     if node.op is Op.RESHAPE:
-        return _reshape(index, static_shape(node.operands[0]), static_shape(node))
+        return _reshape(index, node.operands[0].shape, node.shape)
     if node.op is Op.PERMUTE:
         return tuple(index[axis] for axis in node.attrs["order"])
     return source_position(node, index)
@@ -41,23 +50,45 @@ def replaced(index: Position, axis: int, value: Size) -> Position:
     return (*index[:axis], value, *index[axis + 1 :])
 
 
-def unflatten(offset: Size, shape: Sequence[int]) -> Position:
-    """The row-major index of an offset that is in range."""
-    index = [offset // math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    return (*index[:1], *(i % length for i, length in zip(index[1:], shape[1:], strict=True)))
-
-
-def _reshape(index: Position, shape: Sequence[int], new_shape: Sequence[int]) -> Position:
+def _reshape(index: Position, shape: Sequence[Size], new_shape: Sequence[Size]) -> Position:
     # Runs of axes with equal products are converted apart, which keeps each expression small.
     result: list[Size] = []
     offset: Size = 0
-    elements = 1
+    elements: Size = 1
     for i, length in zip(index, shape, strict=True):
         offset, elements = offset * length + i, elements * length
         remaining = new_shape[len(result) :]
         for count in range(1, len(remaining) + 1):
-            if math.prod(remaining[:count]) == elements:
-                result += unflatten(offset, remaining[:count])
+            if dims.product(remaining[:count]) == elements:
+                result += _unflatten(offset, remaining[:count])
                 offset, elements = 0, 1
                 break
+    if elements != 1:
+        raise NeedsSizesError(f"{format_shape(shape)} may not fill {format_shape(new_shape)}")
     return (*result, *[0] * (len(new_shape) - len(result)))
+
+
+def _unflatten(offset: Size, shape: Sequence[Size]) -> Position:
+    """The row-major index of an offset that is in range."""
+    index: list[Size] = []
+    for length in reversed(shape[1:]):
+        is_fixed = isinstance(length, int)
+        offset, rest = (offset // length, offset % length) if is_fixed else _divide(offset, length)
+        index.append(rest)
+    return (offset, *reversed(index))
+
+
+def _divide(offset: Size, length: Size) -> tuple[Size, Size]:
+    """Quotient and remainder, which must be plain sums since `length` is symbolic."""
+    whole: Size = 0
+    for atoms, step in dims.by_counters(offset).items():
+        if (times := dims.divide_exactly(step, length)) is not None:
+            whole += times * (Expr({atoms: 1}, 0) if atoms else 1)
+    rest = offset - whole * length
+    if dims.at_most(0, rest) and dims.at_most(rest, length - 1):
+        return whole, rest
+    for axis in sorted(each for each in dims.symbols_of(rest) if each.last is not None):
+        factor = dims.divide_exactly(length, dims.slope(rest, axis) or 0)
+        if factor is not None and dims.divide_exactly(extent(axis), factor) not in (None, 1):
+            raise MustSplitError(axis, factor)
+    raise NeedsSizesError(f"a reshape divides {offset} by {length}")

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from shapewright.compiler.kernels.facts import Facts, Scope, Time, static_shape, values_used
+from shapewright.compiler.kernels.facts import Facts, Scope, Time, values_used
 from shapewright.compiler.kernels.formulas import (
     Apply,
     Buffer,
     Constant,
     Element,
+    Index,
     Role,
     Total,
     apply,
@@ -23,6 +24,7 @@ from shapewright.compiler.kernels.fusion import Write, fuse
 from shapewright.compiler.kernels.indexing import Indexer
 from shapewright.compiler.kernels.kernel import (
     Item,
+    Kernel,
     KernelProgram,
     Nest,
     Reduction,
@@ -30,24 +32,28 @@ from shapewright.compiler.kernels.kernel import (
     new_axes,
 )
 from shapewright.compiler.kernels.movement import Position
+from shapewright.dims import at_most
 from shapewright.ir.accesses import accesses
 from shapewright.ir.arrays import NUMPY_DTYPES
 from shapewright.ir.build.memory import TILE
-from shapewright.ir.intervals import interval
 from shapewright.ir.nodes import DType, Node, Op, post_order
+from shapewright.ir.passes import symbols_in
 from shapewright.ir.program import Block, Loop, Program
 from shapewright.runtime.image import NO_FAULT, Check
 
 _PARALLEL_AXES = ("thread", "global", "device")
 
 
-def form_kernels(program: Program) -> KernelProgram:
-    """The outputs of the result are the program's outputs, followed by its buffers."""
-    return _Sequencer(program).result
+def form_kernels(program: Program, in_place: Container[str] = ()) -> KernelProgram:
+    """The outputs of the result are the program's outputs, followed by its buffers.
+
+    Kernels that use an output named in `in_place` read it where it ends up.
+    """
+    return _Sequencer(program, in_place).result
 
 
 class _Sequencer:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, in_place: Container[str]) -> None:
         self._facts = facts = Facts(program)
         self._blocks: dict[Scope, list[Item]] = defaultdict(list)
         self._done: set[Node] = set()
@@ -64,26 +70,31 @@ class _Sequencer:
 
         results = {name: Write(node, Time.CALL) for name, node in program.outputs.items()}
         self._writes = {node: self._writes_of(node) for node in facts.order}
-        self._fusion = fuse(
+        self._fusion = fusion = fuse(
             facts,
             [*results.values(), *(write for writes in self._writes.values() for write in writes)],
             [operand for node in facts.order for operand in self._needs_of(node)],
         )
-        self._stored = {
-            node: self._new_buffer(node, facts.scopes[node]) for node in self._fusion.stored
-        }
+        self._stored = {node: self._new_buffer(node, facts.scopes[node]) for node in fusion.stored}
+        outputs = {name: _port(Role.OUTPUT, write.value, name) for name, write in results.items()}
+        with_halo = {pad.operands[0] for pad in fusion.halos}
+        for name, node in program.outputs.items():
+            is_scratch = node in self._stored and self._stored[node].role is Role.SCRATCH
+            if name in in_place and is_scratch and node not in with_halo:
+                self._stored[node] = outputs[name]
 
         self._run(program.body, Time.CALL)
-        outputs = [_port(Role.OUTPUT, write.value, name) for name, write in results.items()]
-        for write, buffer in zip(results.values(), outputs, strict=True):
-            self._write(write, partial(Element, buffer))
-        checks = (Check(static_shape(g.operands[0])[0], facts.lines.get(g)) for g in self._gathers)
+        for name, write in results.items():
+            self._require(write.value)
+            if self._stored.get(write.value) is not outputs[name]:
+                self._write(write, partial(Element, outputs[name]))
         self.result = KernelProgram(
             (*self._blocks[Time.LOAD], *self._blocks[Time.CALL]),
+            tuple(symbols_in(facts.order)),
             tuple(weights.values()),
             inputs,
-            (*outputs, *buffers.values()),
-            tuple(checks),
+            (*outputs.values(), *buffers.values()),
+            tuple(Check(g.operands[0].shape[0], facts.lines.get(g)) for g in self._gathers),
         )
 
     def _writes_of(self, node: Node) -> Sequence[Write]:
@@ -104,11 +115,11 @@ class _Sequencer:
         in_nest = isinstance(scope, Node) and scope.op is Op.RANGE
         is_constant = scope is Time.LOAD
         role = Role.LOCAL if in_nest else Role.CONSTANT if is_constant else Role.SCRATCH
-        return Buffer(role, node.dtype, static_shape(node))
+        return Buffer(role, node.dtype, node.shape)
 
     def _home(self, node: Node) -> Buffer:
         if node not in self._homes:
-            shape = static_shape(node)
+            shape = node.shape
             if node in self._facts.literals:
                 data = np.array(_literal(node), NUMPY_DTYPES[node.dtype]).tobytes()
                 self._homes[node] = Buffer(Role.LITERAL, node.dtype, shape, data=data)
@@ -161,7 +172,7 @@ class _Sequencer:
             self._write(start, partial(Element, self._home(carry)))
         self._write(emitted, lambda index: Element(self._home(node), (counter.expr, *index)))
         # Each new state is complete before any replaces the old one that it was computed from.
-        news = [Buffer(Role.SCRATCH, carry.dtype, static_shape(carry)) for carry in carries]
+        news = [Buffer(Role.SCRATCH, carry.dtype, carry.shape) for carry in carries]
         for update, new in zip(updates, news, strict=True):
             self._write(update, partial(Element, new))
         for carry, new in zip(carries, news, strict=True):
@@ -174,19 +185,20 @@ class _Sequencer:
     def _check(self, gather: Node) -> None:
         """Record the largest index that is out of range. The gather itself clamps it."""
         (table, indices), indexer = gather.operands, self._indexer()
-        axes, index = new_axes("k", static_shape(indices))
-        value = Apply(Op.CAST, (indexer.element(indices, index),), DType.I64)
-        zero, last, none, least = (
-            Constant(number, DType.I64)
-            for number in (0, static_shape(table)[0] - 1, NO_FAULT, NO_FAULT + 1)
-        )
-        outside = apply(Op.ADD, apply(Op.CMPLT, value, zero), apply(Op.CMPLT, last, value))
-        worst = Reduction(Op.MAX, axes, apply(Op.WHERE, outside, apply(Op.MAX, value, least), none))
+        zero, none, least = (Constant(number, DType.I64) for number in (0, NO_FAULT, NO_FAULT + 1))
+        last = Index(table.shape[0] - 1, DType.I64)
         fault = Element(self._faults, (self._gathers[gather],))
+
+        def build() -> Kernel:
+            axes, index = indexer.axes("k", indices.shape)
+            value = Apply(Op.CAST, (indexer.element(indices, index),), DType.I64)
+            outside = apply(Op.ADD, apply(Op.CMPLT, value, zero), apply(Op.CMPLT, last, value))
+            found = apply(Op.WHERE, outside, apply(Op.MAX, value, least), none)
+            worst = apply(Op.MAX, fault, Total(DType.I64))
+            return indexer.kernel((), fault, worst, Reduction(Op.MAX, axes, found), gather)
+
         scope = self._facts.scopes[indices]
-        self._blocks[Time.CALL if scope is Time.LOAD else scope].append(
-            indexer.kernel((), fault, apply(Op.MAX, fault, Total(DType.I64)), worst, gather)
-        )
+        self._blocks[Time.CALL if scope is Time.LOAD else scope].append(indexer.splitting(build))
 
     def _run(self, block: Block, scope: Scope) -> None:
         for item in block:
@@ -234,13 +246,13 @@ class _Sequencer:
         )
 
     def _zero(self, alloc: Node, scope: Scope) -> None:
-        axes, index = new_axes("a", static_shape(alloc))
+        axes, index = new_axes("a", alloc.shape)
         target = Element(self._home(alloc), index)
         self._blocks[scope].append(self._indexer().kernel(axes, target, Constant(0, alloc.dtype)))
 
 
 def _port(role: Role, node: Node, name: str) -> Buffer:
-    return Buffer(role, node.dtype, static_shape(node), name)
+    return Buffer(role, node.dtype, node.shape, name)
 
 
 def _loops(block: Block) -> list[Loop]:
@@ -251,8 +263,9 @@ def _loops(block: Block) -> list[Loop]:
 def _needs_check(node: Node) -> bool:
     if node.op is not Op.GATHER:
         return False
-    low, high = interval(node.operands[1])
-    return low < 0 or high >= static_shape(node.operands[0])[0]
+    table, indices = node.operands
+    low, high = indices.interval
+    return not (at_most(0, low) and at_most(high + 1, table.shape[0]))
 
 
 def _literal(node: Node) -> Any:

@@ -16,12 +16,28 @@ from shapewright.compiler.kernels.formulas import (
     Lookup,
     operands_of,
 )
-from shapewright.compiler.kernels.kernel import Axes, Item, Kernel, Nest, extent
+from shapewright.compiler.kernels.kernel import Axes, Band, Case, Item, Kernel, Nest, extent, usual
 from shapewright.ir.nodes import Op
 
 
 def format_item(item: Item, name: Callable[[Buffer], str]) -> str:
     return "\n".join(_lines(item, name))
+
+
+def summarise(item: Item) -> str:
+    """A few words for a profile, with the typical sizes."""
+    if isinstance(item, Kernel):
+        points, depth = usual(*item.axes), usual(*item.reduction_axes)
+        if item.strips and item.lanes:
+            return f"contract {points // usual(item.lanes)}x{usual(item.lanes)}x{depth}"
+        if item.reduction:
+            return f"{item.reduction.op.value} {points}x{depth}"
+        return f"{'transform' if item.unrolled else 'map'} {points}"
+    if isinstance(item, Band):
+        return f"{usual(*item.counters)} slices of {summarise(item.body[0])}"
+    if isinstance(item, Case):
+        return ", ".join(map(summarise, item.body))
+    return f"loop of {usual(item.counter)}"
 
 
 def _lines(item: Item, name: Callable[[Buffer], str]) -> Iterator[str]:
@@ -31,6 +47,10 @@ def _lines(item: Item, name: Callable[[Buffer], str]) -> Iterator[str]:
     if isinstance(item, Nest):
         kind = "parallel" if item.parallel else "loop"
         yield f"{kind} {_axes((item.counter,))} while below {_Printer(name).text(item.count)}:"
+    elif isinstance(item, Band):
+        yield f"band {_axes(item.counters)}:"
+    elif isinstance(item, Case):
+        yield f"if {_axes((item.counter,))} = {item.position}:"
     else:
         yield f"scan {_axes((item.counter,))}:"
     yield from (f"  {line}" for inner in item.body for line in _lines(inner, name))
@@ -59,10 +79,11 @@ class _Printer:
             self._lines.append(f"total = {reduction.op.value} over {_axes(reduction.axes)}: {term}")
         self._lines.append(f"{self.text(kernel.target)} = {self.text(kernel.value)}")
         note = ""
-        if tiling := kernel.tiling:
-            rows = "".join(f"{size} of {symbol} by " for symbol, size in tiling.rows.items())
-            panel = "packed" if tiling.packed else "in place"
-            note = f"  # tile: {rows}{tiling.vectors} vectors of {tiling.columns}, {panel}"
+        if strips := kernel.strips:
+            panel = "packed" if strips.packed else "in place"
+            note = f"  # strips of {strips.vectors} vectors along {kernel.lanes}, {panel}"
+        elif kernel.unrolled:
+            note = f"  # unrolled: {', '.join(map(str, kernel.unrolled))}"
         yield f"for {_axes(kernel.axes)}:{note}" if kernel.axes else "once:"
         yield from (f"  {line}" for line in self._lines)
 

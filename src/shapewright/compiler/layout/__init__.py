@@ -1,6 +1,7 @@
 """Chooses where elements lie and which axis runs along the lanes, and packs operands to suit."""
 
-from shapewright.compiler.layout.assign import lay_out
-from shapewright.compiler.layout.strides import Layout
+from shapewright.compiler.layout.choosing import choose_layouts
+from shapewright.compiler.layout.flattening import flatten
+from shapewright.compiler.layout.strides import Layout, Layouts
 
-__all__ = ["Layout", "lay_out"]
+__all__ = ["Layout", "Layouts", "choose_layouts", "flatten"]

@@ -14,7 +14,7 @@ from shapewright.compiler.kernels.formulas import (
     Role,
     choose,
 )
-from shapewright.compiler.kernels.kernel import Kernel, axis, extent
+from shapewright.compiler.kernels.kernel import Kernel, axis, extent, position_on
 from shapewright.compiler.layout.tiling import is_constant
 from shapewright.dims import Size, Symbol
 
@@ -32,7 +32,7 @@ def pack_panels(
     length = extent(columns)
     strip, place = axis("strip", dims.ceil_div(length, width)), axis("place", width)
     batch = [a for a in kernel.axes if a in panel.symbols and a != columns]
-    column = (strip.expr * width if strip.high else 0) + place.expr
+    column = position_on(strip) * width + place.expr
     value = choose(
         column,
         length,
@@ -57,7 +57,8 @@ def _copy(
     constant = is_constant(kernel, source)
     role = Role.CONSTANT if constant else Role.SCRATCH
     buffer = Buffer(role, source.dtype, tuple(map(extent, axes)), PACKED)
-    target = Element(buffer, tuple(a.expr if a.high else 0 for a in axes))
+    target = Element(buffer, tuple(map(position_on, axes)))
     bindings = () if constant else kernel.bindings
-    copy = Kernel(tuple(a for a in axes if a.high), target, value, None, bindings, kernel.line)
+    loops = tuple(a for a in axes if a.last != 0)
+    copy = Kernel(loops, target, value, None, bindings, kernel.line, lanes=axes[-1])
     return copy, Element(buffer, tuple(read))

@@ -2,60 +2,96 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, TypeAlias
 
 from shapewright import dims
-from shapewright.compiler.kernels.formulas import Buffer, Role
-from shapewright.compiler.kernels.kernel import Kernel
-from shapewright.dims import Size
+from shapewright.compiler.kernels.formulas import Buffer, Element, Role
+from shapewright.compiler.kernels.kernel import Axes, Kernel
+from shapewright.compiler.sizes import NeedsSizesError
+from shapewright.dims import Size, Symbol
 from shapewright.runtime.target import CACHE_LINE
 
-Halo = tuple[tuple[int, int], ...]
+Halo: TypeAlias = tuple[tuple[int, int], ...]
+Stride: TypeAlias = Callable[[Element, Symbol], int | None]
+"""About how far an element moves with each step of an axis, or None if irregularly."""
 
 # Rows that lie a multiple of this apart compete for four or fewer of L1's sets.
 _ALIASING_BYTES = 1024
+_MAX_HALO = 2**20
 
 
 class Layout(NamedTuple):
-    strides: tuple[int, ...]
-    origin: int  # the offset of the element whose index is all zeros
-    size: int
+    order: tuple[int, ...]  # the dimensions, outermost first
+    strides: tuple[Size, ...]
+    origin: Size  # the offset of the element whose index is all zeros
+    size: Size
     halo: Halo = ()
 
     def offset(self, index: Sequence[Size]) -> Size:
         return sum((i * stride for i, stride in zip(index, self.strides, strict=True)), self.origin)
 
 
+Layouts: TypeAlias = dict[Buffer, Layout]
+
+
 def arrange(buffer: Buffer, order: Iterable[int] | None = None, halo: Halo = ()) -> Layout:
-    """Lay the dimensions out in `order`, outermost first; by default, densely and row-major."""
-    strides, origin, size = [0] * len(buffer.shape), 0, 1
+    """Lay the dimensions out in `order`; by default, densely and row-major."""
     spread = order is not None
-    for dimension in reversed(range(len(strides)) if order is None else list(order)):
+    order = tuple(range(len(buffer.shape)) if order is None else order)
+    strides: list[Size] = [0] * len(order)
+    origin: Size = 0
+    size: Size = 1
+    for dimension in reversed(order):
         before, after = halo[dimension] if halo else (0, 0)
         length = before + buffer.shape[dimension] + after
-        if spread and size > 1 and length > 1:
+        if spread and 1 not in (size, length):
             spread = False
             if size * buffer.dtype.itemsize % _ALIASING_BYTES == 0:
                 size += CACHE_LINE // buffer.dtype.itemsize
         strides[dimension] = size
         origin += before * size
         size *= length
-    return Layout(tuple(strides), origin, size, halo)
+    return Layout(order, tuple(strides), origin, size, halo)
 
 
 def find_halos(kernels: Iterable[Kernel]) -> dict[Buffer, Halo]:
     """How far beyond its shape each scratch buffer is read, before and after each dimension."""
     halos: dict[Buffer, Halo] = {}
     for read in (read for kernel in kernels for read in kernel.reads):
-        shape = read.buffer.shape
-        known = halos.get(read.buffer, ((0, 0),) * len(shape))
+        if read.buffer.role is not Role.SCRATCH:
+            continue
+        known = halos.get(read.buffer, ((0, 0),) * len(read.index))
         halo = tuple(
-            (max(before, -low), max(after, high + 1 - length))
-            for (low, high), length, (before, after) in zip(
-                map(dims.bounds, read.index), shape, known, strict=True
+            (max(before, -dims.bounds(index)[0]), max(after, dims.bounds(index + 1 - length)[1]))
+            for index, length, (before, after) in zip(
+                read.index, read.buffer.shape, known, strict=True
             )
         )
-        if read.buffer.role is Role.SCRATCH and halo != known:
+        if halo != known:
             halos[read.buffer] = halo
+            is_fixed = all(isinstance(length, int) for length in read.buffer.shape)
+            if not is_fixed and max(map(max, halo)) > _MAX_HALO:
+                raise NeedsSizesError("the padding of a window depends on the sizes")
     return halos
+
+
+def stride_of(offset: Size, axis: Symbol) -> int | None:
+    """As `Stride`. One that depends on run-time sizes never counts as small."""
+    step = dims.slope(offset, axis)
+    return max(abs(dims.typical(step)), CACHE_LINE) if isinstance(step, dims.Expr) else step
+
+
+def flat_stride(element: Element, axis: Symbol) -> int | None:
+    """The stride of an element whose index is already an offset."""
+    return stride_of(element.index[0], axis)
+
+
+def outermost_first(axes: Iterable[Symbol], element: Element, stride: Stride) -> Axes:
+    """The axes in the order in which they step through memory. Irregular ones count as outer."""
+
+    def step(axis: Symbol) -> float:
+        found = stride(element, axis)
+        return -float("inf") if found is None else -abs(found)
+
+    return tuple(sorted(axes, key=step))

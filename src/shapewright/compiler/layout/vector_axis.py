@@ -2,29 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from shapewright import dims
 from shapewright.compiler.kernels.formulas import Element, Formula, Lookup, parts
-from shapewright.compiler.kernels.kernel import Kernel, extent, volume
+from shapewright.compiler.kernels.kernel import Kernel, usual
+from shapewright.compiler.layout.strides import Stride
 from shapewright.compiler.options import Options
 from shapewright.dims import Symbol
 from shapewright.ir.nodes import Op
 
-Stride = Callable[[Element, Symbol], int | None]
-"""How far an element moves with each step of an axis, or None if irregularly."""
-
 _LANE_BY_LANE = 1.5  # instructions to move one element in or out of a vector
 _HORIZONTAL_FOLD = 8.0
-
-
-def vector_lanes(kernel: Kernel, options: Options) -> int:
-    return options.lanes((kernel.reduction.term if kernel.reduction else kernel.value).dtype)
+_TRANSPOSED_LOAD = 5.0
 
 
 def choose_vector_axis(kernel: Kernel, stride: Stride, options: Options) -> Symbol | None:
     """The axis that needs the fewest instructions for each element of the result."""
-    reduction, lanes = kernel.reduction, vector_lanes(kernel, options)
+    reduction, lanes = kernel.reduction, options.lanes(kernel.value_dtype)
     candidates = [axis for axis in kernel.axes if axis not in kernel.unrolled]
     if reduction and (options.fast or reduction.op is Op.MAX or not reduction.term.dtype.is_float):
         candidates += reduction.axes
@@ -32,15 +27,17 @@ def choose_vector_axis(kernel: Kernel, stride: Stride, options: Options) -> Symb
     term = parts([reduction.term] if reduction else [])
 
     def instructions(formulas: Iterable[Formula], axis: Symbol) -> float:
-        share = dims.ceil_div(extent(axis), lanes) / extent(axis)
+        share = dims.ceil_div(usual(axis), lanes) / usual(axis)
         total = 0.0
         for formula in formulas:
             if isinstance(formula, Element):
-                step = stride(formula, axis)
-                regular = step is not None and (
-                    step == 1 or (formula is not kernel.target and abs(step) <= 2)
-                )
-                total += share * (1 if step in (0, 1) else 3) if regular else _LANE_BY_LANE
+                step, is_read = stride(formula, axis), formula is not kernel.target
+                if step == 1 or (is_read and step is not None and abs(step) <= 2):
+                    total += share * (1 if step in (0, 1) else 3)
+                elif is_read and transposing_axis(kernel, formula, axis, stride, lanes):
+                    total += share * _TRANSPOSED_LOAD
+                else:
+                    total += _LANE_BY_LANE * (1 if is_read else usual(*kernel.unrolled))
             elif isinstance(formula, Lookup) and _varies(formula.position, axis):
                 total += 4 * _LANE_BY_LANE
             else:
@@ -48,12 +45,28 @@ def choose_vector_axis(kernel: Kernel, stride: Stride, options: Options) -> Symb
         return total
 
     def cost(axis: Symbol) -> float:
-        folding = volume(kernel.reduction_axes) * instructions(term, axis)
+        folding = usual(*kernel.reduction_axes) * instructions(term, axis)
         if axis in kernel.reduction_axes:
             return folding + _HORIZONTAL_FOLD + len(result)
         return folding + instructions(result, axis)
 
-    return min(reversed(candidates), key=cost, default=None)
+    return min(reversed(candidates), key=cost, default=None) if lanes > 1 else None
+
+
+def transposing_axis(
+    kernel: Kernel, read: Element, along: Symbol, stride: Stride, lanes: int
+) -> Symbol | None:
+    """The axis on which to load squares of `read` whole, to be turned to lie `along` the lanes."""
+    step = stride(read, along)
+    if (
+        kernel.reduction
+        or kernel.unrolled
+        or step is None
+        or abs(step) <= 2
+        or usual(along) < lanes
+    ):
+        return None
+    return next((a for a in kernel.axes if stride(read, a) == 1 and usual(a) >= lanes), None)
 
 
 def _varies(formula: Formula, axis: Symbol) -> bool:

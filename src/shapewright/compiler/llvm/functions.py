@@ -21,6 +21,7 @@ from shapewright.compiler.loops.statements import (
     Value,
     Variable,
     Within,
+    last_of,
 )
 from shapewright.dims import Atom, Clamp, Expr, Quotient, Size, Symbol
 from shapewright.ir.nodes import DType
@@ -30,7 +31,10 @@ _ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "probe-stack"="inline-asm
 
 
 def emit_function(name: str, routine: Routine) -> str:
-    """The text of `void name(task, iteration, bases, arrays)`, with the data that it needs."""
+    """The text of `void name(task, thread, iteration, bases, arrays)`, with the data that it needs.
+
+    `bases` starts with the run-time sizes, and `arrays` says where in it each argument's address is.
+    """
     return _Function(name, routine).text
 
 
@@ -44,23 +48,22 @@ class _Function:
         self._indices: ChainMap[Hashable, str] = ChainMap()
         if routine.iteration:
             self._names[routine.iteration] = "%iteration"
+        for position, symbol in enumerate(routine.sizes):
+            self._names[symbol] = self._word("i64", "%bases", str(position))
         for position, array in enumerate(routine.arguments):
-            self._names[array] = self._argument(position)
+            place = self._word("i64", "%arrays", str(position))
+            place = self._emit(f"add i64 {place}, %thread") if array.per_thread else place
+            self._names[array] = self._word("ptr", "%bases", place)
         data = [line for array in routine.private for line in self._private(name, array)]
         self._block(routine.body)
-        signature = f"@{name}(i64 %task, i64 %iteration, ptr %bases, ptr %arrays)"
-        header = f"define void {signature} {_ATTRIBUTES} {{"
+        parameters = "i64 %task, i64 %thread, i64 %iteration, ptr %bases, ptr %arrays"
+        header = f"define void @{name}({parameters}) {_ATTRIBUTES} {{"
         self.text = "\n".join([*data, header, *self._entry, *self._lines, "  ret void", "}", ""])
 
-    def _argument(self, position: int) -> str:
-        region, offset = (
-            self._emit(f"load i64, ptr {self._emit(f'getelementptr i64, ptr %arrays, i64 {word}')}")
-            for word in (2 * position, 2 * position + 1)
+    def _word(self, kind: str, table: str, place: str) -> str:
+        return self._emit(
+            f"load {kind}, ptr {self._emit(f'getelementptr i64, ptr {table}, i64 {place}')}"
         )
-        base = self._emit(
-            f"load ptr, ptr {self._emit(f'getelementptr ptr, ptr %bases, i64 {region}')}"
-        )
-        return self._emit(f"getelementptr i8, ptr {base}, i64 {offset}")
 
     def _private(self, function: str, array: Array) -> Iterator[str]:
         kind = f"[{array.size * array.dtype.itemsize} x i8]"
@@ -84,21 +87,18 @@ class _Function:
                     pointer = self._pointer(array, offset)
                     self._do(f"call void @llvm.prefetch.p0(ptr {pointer}, i32 0, i32 2, i32 1)")
                 case Bind(symbol, value):
-                    self._bind(symbol, self._clamp(self._names[value], symbol.low, symbol.high))
+                    self._bind(symbol, self._clamp(self._names[value], 0, last_of(symbol)))
                 case Loop():
                     self._loop(instruction)
                 case Within(symbol, value, body):
                     self._bind(symbol, self._index(value))
-                    above = self._emit(f"sub i64 {self._names[symbol]}, {symbol.low}")
-                    with self._when(f"icmp ule i64 {above}, {symbol.high - symbol.low}"):
+                    count = self._index(dims.clamp(last_of(symbol) + 1, 0))
+                    with self._when(f"icmp ult i64 {self._names[symbol]}, {count}"):
                         self._block(body)
 
     def _loop(self, loop: Loop) -> None:
         symbol = loop.symbol
-        start, stop = (
-            self._index(dims.clamp(end, symbol.low, symbol.high + 1))
-            for end in (loop.start, loop.stop)
-        )
+        start, stop = map(self._index, loop.span)
         counter, head, done = self._allocate("i64"), self._label(), self._label()
         self._do(f"store i64 {start}, ptr {counter}")
         with self._when(f"icmp slt i64 {start}, {stop}"):
@@ -165,27 +165,41 @@ class _Function:
         self._do(f"store {typed}, ptr {self._pointer(array, offset)}, align 1")
 
     def _pointer(self, array: Array, offset: Size) -> str:
-        # The constant comes last, so that it folds into the instruction's displacement.
-        fixed = offset if isinstance(offset, int) else offset.constant
-        step = f"getelementptr {type_name(stored_dtype(array.dtype))}, ptr"
-        base = self._shared(f"{step} {self._names[array]}, i64 {self._index(offset - fixed)}")
-        return self._shared(f"{step} {base}, i64 {fixed}") if fixed else base
+        # One step for each loop, so that an inner loop adds only its own term to a fixed pointer.
+        # The constant comes last, and folds into the instruction's displacement.
+        pointer = self._names[array]
+        for term in self._terms(offset):
+            kind = type_name(stored_dtype(array.dtype))
+            pointer = self._shared(f"getelementptr {kind}, ptr {pointer}, i64 {term}")
+        return pointer
 
     def _index(self, size: Size) -> str:
-        if isinstance(size, int):
-            return str(size)
         if size not in self._indices:
-            total = None
-            # Outer loops' terms come first, so that their partial sums can be hoisted.
-            for monomial, factor in sorted(size.terms.items(), key=lambda t: self._depth(t[0])):
-                term = self._atom(monomial[0])
-                for other in [*map(self._atom, monomial[1:]), *([factor] if factor != 1 else [])]:
-                    term = self._shared(f"mul i64 {term}, {other}")
-                total = term if total is None else self._shared(f"add i64 {total}, {term}")
-            if size.constant:
-                total = self._shared(f"add i64 {total}, {size.constant}")
-            self._indices[size] = str(total)
+            total, *others = self._terms(size) or ["0"]
+            for term in others:
+                total = self._shared(f"add i64 {total}, {term}")
+            self._indices[size] = total
         return self._indices[size]
+
+    def _terms(self, size: Size) -> list[str]:
+        """Outer loops' terms come first, so that their partial sums can be hoisted."""
+        if isinstance(size, int):
+            return [str(size)] * bool(size)
+        groups = dims.by_counters(size - size.constant)
+        fixed = groups.pop(())
+        terms = [
+            self._product(*term)
+            for term in (fixed.terms.items() if isinstance(fixed, Expr) else ())
+        ]
+        for atoms in sorted(groups, key=self._depth):
+            terms.append(self._product(atoms, self._index(groups[atoms])))
+        return terms + self._terms(size.constant)
+
+    def _product(self, atoms: tuple[Atom, ...], factor: int | str) -> str:
+        product, *others = map(self._atom, atoms)
+        for other in others + [str(factor)] * (str(factor) != "1"):
+            product = self._shared(f"mul i64 {product}, {other}")
+        return product
 
     def _atom(self, atom: Atom) -> str:
         if isinstance(atom, Symbol):
@@ -200,9 +214,10 @@ class _Function:
         quotient = self._shared(f"udiv i64 {dividend}, {atom.divisor}")
         return self._shared(f"sub i64 {quotient}, {lift}") if lift else quotient
 
-    def _clamp(self, name: str, low: int, high: int) -> str:
-        raised = self._shared(f"call i64 @llvm.smax.i64(i64 {name}, i64 {low})")
-        return self._shared(f"call i64 @llvm.smin.i64(i64 {raised}, i64 {high})")
+    def _clamp(self, name: str, low: int, high: Size) -> str:
+        if high != dims.MAX_SIZE:
+            name = self._shared(f"call i64 @llvm.smin.i64(i64 {name}, i64 {self._index(high)})")
+        return self._shared(f"call i64 @llvm.smax.i64(i64 {name}, i64 {low})")
 
     def _depth(self, monomial: tuple[Atom, ...]) -> int:
         return max(self._depths.get(s, 0) for s in dims.symbols_of(Expr({monomial: 1}, 0)))

@@ -28,11 +28,12 @@ from shapewright.ir.nodes import DType
 Operand: TypeAlias = Value | float
 
 _LANE = "lane"
+_MAX_NARROW_STRIDE = 2**20
 
 
 def lane(count: int) -> Size:
     """The lane number, as part of an index: using it makes an access `count` lanes wide."""
-    return dims.symbol(_LANE, 0, count - 1) if count > 1 else 0
+    return dims.counter(_LANE, count - 1).expr if count > 1 else 0
 
 
 def lane_symbol(size: Size) -> Symbol | None:
@@ -47,53 +48,67 @@ class Builder:
         self._scopes: list[dict[Hashable, Value]] = [{}]
         self._private: list[Array] = []
         self._symbol_count = 0
-        self._task = Symbol("task", 0, 0)
+        self._task = dims.counter("task", 0)
+        self._work: Size = 0
         # Counts stores and loops, past which an earlier load may be stale.
         self._epoch = 0
 
-    def routine(self, arguments: Sequence[Array], iteration: Symbol | None = None) -> Routine:
+    def routine(
+        self,
+        arguments: Sequence[Array],
+        iteration: Symbol | None = None,
+        sizes: Sequence[Symbol] = (),
+    ) -> Routine:
+        private, body = tuple(self._private), tuple(self._block)
         return Routine(
-            tuple(arguments), tuple(self._private), self._task, iteration, tuple(self._block)
+            tuple(arguments), private, self._task, iteration, tuple(sizes), body, self._work
         )
 
-    def tasks(self, count: int) -> Size:
+    def tasks(self, count: Size, work: Size) -> Size:
         """Make the routine run `count` times, and return the number of the run."""
-        self._task = Symbol("task", 0, count - 1)
-        return self._task.expr if count > 1 else 0
+        self._task, self._work = dims.counter("task", count - 1), work
+        return self._task.expr if count != 1 else 0
 
-    def private(self, dtype: DType, size: int, data: bytes | None = None) -> Array:
+    def private(self, dtype: DType, size: Size, data: bytes | None = None) -> Array:
         self._private.append(Array(f"local{len(self._private)}", dtype, size, data))
         return self._private[-1]
 
     # Control
 
     @contextmanager
-    def loop(self, count: int, start: Size = 0, stop: Size | None = None) -> Iterator[Size]:
+    def loop(self, count: Size, start: Size = 0, stop: Size | None = None) -> Iterator[Size]:
         """Loop over the part of `0..count-1` that lies in `start..stop-1`."""
         if count == 1 and dims.bounds(start)[1] <= 0 and (stop is None or dims.bounds(stop)[0] > 0):
             yield 0
             return
-        symbol = self._symbol(0, count - 1)
+        symbol = self._counter(count - 1)
         self._epoch += 1
         with self._nested(lambda body: Loop(symbol, start, count if stop is None else stop, body)):
             yield symbol.expr
 
     @contextmanager
-    def within(self, value: Size, low: int, high: int) -> Iterator[Size]:
-        """Run only if `low <= value <= high`, and yield the value with that range."""
-        least, most = dims.bounds(value)
-        if low <= least and most <= high:
+    def within(self, value: Size, count: Size) -> Iterator[Size]:
+        """Run only if `0 <= value < count`, and yield the value with that range."""
+        if dims.at_most(0, value) and dims.at_most(value + 1, count):
             yield value
             return
-        symbol = self._symbol(low, high)
+        symbol = self._counter(count - 1)
         with self._nested(lambda body: Within(symbol, value, body)):
-            yield symbol.expr if low < high else low
+            yield 0 if count == 1 else symbol.expr
 
-    def bind(self, value: Value, low: int, high: int) -> Size:
-        """An integer scalar as an index, clamped to `low..high`."""
-        symbol = self._symbol(low, high)
+    def bind(self, value: Value, last: Size) -> Size:
+        """An integer scalar as an index, clamped to `0..last`."""
+        symbol = self._counter(last)
         self._block.append(Bind(symbol, self.convert(value, DType.I64)))
         return symbol.expr
+
+    def divide(self, dividend: Size, divisor: Size, last: Size) -> tuple[Size, Size]:
+        """Quotient and remainder, where the quotient is known to lie in `0..last`."""
+        if isinstance(divisor, int):
+            return dividend // divisor, dividend % divisor
+        operands = self.index(dividend), self.index(dims.clamp(divisor, 1))
+        quotient, rest = (self.apply(code, *operands) for code in (Code.DIV, Code.REM))
+        return self.bind(quotient, last), self.bind(rest, divisor - 1)
 
     # Memory
 
@@ -101,6 +116,8 @@ class Builder:
         lanes = lane_symbol(offset)
         if lanes is None:
             return self._load(array, offset, 1)
+        if known := self._scopes[-1].get((array, offset, self._epoch)):
+            return known
         count, stride = lanes.high + 1, dims.coefficient(offset, lanes)
         if stride is None or abs(stride) > 2:
             return self.pack([self.load(array, each) for each in _each_lane(offset, lanes)])
@@ -110,6 +127,26 @@ class Builder:
         parts = [self._load(array, lowest + start, count) for start in sorted({0, second})]
         places = [abs(stride) * each for each in range(count)][:: 1 if stride > 0 else -1]
         return self.shuffle(parts, [p if p < count else count + p - second for p in places])
+
+    def load_square(self, array: Array, offsets: Sequence[Size]) -> None:
+        """Prepare the loads at `offsets`, which are adjacent while their lanes are far apart.
+
+        Whole vectors are loaded the other way and transposed, in log(n) rounds of shuffles.
+        """
+        count, lanes = len(offsets), lane_symbol(offsets[0])
+        assert lanes
+        rows = [self._load(array, start, count) for start in _each_lane(offsets[0], lanes)]
+        for distance, patterns in _transposing_rounds(count):
+            pairs = [(n, n + distance) for n in range(count) if not n & distance]
+            old, rows = rows, list(rows)
+            for first, second in pairs:
+                rows[first], rows[second] = (
+                    self.shuffle([old[first], old[second]], p) for p in patterns
+                )
+        for number, offset in enumerate(offsets):
+            # The first two rounds leave the two lowest bits of a row's number swapped.
+            row = number & ~3 | (number & 1) << 1 | (number & 2) >> 1
+            self._scopes[-1][array, offset, self._epoch] = rows[row]
 
     def store(self, array: Array, offset: Size, value: Value) -> None:
         lanes = lane_symbol(offset)
@@ -155,6 +192,17 @@ class Builder:
             return self.pack([self.index(each) for each in _each_lane(size, lanes)])
         ramp = self.index(lanes.expr * stride)
         return self.apply(Code.ADD, self.index(size - lanes.expr * stride), ramp)
+
+    def is_below(self, size: Size, limit: int) -> Value:
+        """Whether `size < limit`. Lanes are compared in 32 bits, like the values they select."""
+        lanes = lane_symbol(size)
+        stride = dims.coefficient(size, lanes) if lanes else None
+        if lanes is None or stride is None or abs(stride) > _MAX_NARROW_STRIDE:
+            return self.apply(Code.LESS, self.index(size), limit)
+        ramp, reach = lanes.expr * stride, abs(stride) * (lanes.high + 1)
+        room = self.index(dims.clamp(limit - (size - ramp), -reach, reach))
+        steps = self._constants(tuple(range(0, stride * (lanes.high + 1), stride)), DType.I32)
+        return self.apply(Code.LESS, steps, self.convert(room, DType.I32))
 
     def apply(self, code: Code, *operands: Operand) -> Value:
         """A lane-wise operation. Scalars are broadcast and numbers take their neighbours' type."""
@@ -214,9 +262,9 @@ class Builder:
         self._block.append(value)
         return value
 
-    def _symbol(self, low: int, high: int) -> Symbol:
+    def _counter(self, last: Size) -> Symbol:
         self._symbol_count += 1
-        return Symbol(f"i{self._symbol_count}", low, high)
+        return dims.counter(f"i{self._symbol_count}", last)
 
     @contextmanager
     def _nested(self, statement: Callable[[Block], Instruction]) -> Iterator[None]:
@@ -226,6 +274,23 @@ class Builder:
         self._scopes.pop()
         outer.append(statement(tuple(self._block)))
         self._block = outer
+
+
+def _transposing_rounds(count: int) -> Iterator[tuple[int, list[list[int]]]]:
+    """The distance between the rows of a pair, and their two shuffles: each one instruction."""
+
+    def in_groups(size: int, *patterns: Sequence[int]) -> list[list[int]]:
+        """Patterns over two groups of `size` lanes, repeated for each group of a vector."""
+        starts = range(0, count, size)
+        return [
+            [s + p + (p >= size) * (count - size) for s in starts for p in each]
+            for each in patterns
+        ]
+
+    yield 1, in_groups(4, (0, 4, 1, 5), (2, 6, 3, 7))
+    for half in (2**power for power in range(1, count.bit_length() - 1)):
+        low = [*range(half), *range(2 * half, 3 * half)]
+        yield half, in_groups(2 * half, low, [place + half for place in low])
 
 
 def _each_lane(size: Size, lanes: Symbol) -> list[Size]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from shapewright import dims
 from shapewright.compiler.loops.statements import (
     Array,
@@ -14,34 +16,43 @@ from shapewright.compiler.loops.statements import (
     Value,
     Within,
 )
+from shapewright.compiler.sizes import NeedsSizesError
 from shapewright.diagnostics import ShapewrightError
 from shapewright.dims import Size, Symbol
 
 
 def prove_in_bounds(routine: Routine) -> None:
     """Raise unless each load and store lies inside its array for all values of its symbols."""
-    _prove_block(routine.body, {routine.task, routine.iteration or routine.task})
+    # Accesses that differ by a constant need only their two extremes proved.
+    spans: dict[tuple[Array, Size], tuple[int, int]] = {}
+    outer = {routine.task, routine.iteration or routine.task, *routine.sizes}
+    for array, offset, lanes in _accesses(routine.body, outer):
+        fixed = offset if isinstance(offset, int) else offset.constant
+        low, high = spans.get((array, offset - fixed), (fixed, fixed))
+        spans[array, offset - fixed] = min(low, fixed), max(high, fixed + lanes)
+    for (array, moving), (low, high) in spans.items():
+        if not (dims.at_most(0, moving + low) and dims.at_most(moving + high, array.size)):
+            claim = f"{low}..{high - 1} from {moving} lie in the {array.size} of {array.name}"
+            if routine.sizes:
+                raise NeedsSizesError(f"cannot prove for all sizes that the elements {claim}")
+            raise _fault(f"cannot prove that the elements {claim}")
 
 
-def _prove_block(block: Block, bound: set[Symbol]) -> None:
+def _accesses(block: Block, bound: set[Symbol]) -> Iterator[tuple[Array, Size, int]]:
     for instruction in block:
         match instruction:
-            case Value(code=Code.LOAD, attribute=(array, offset), lanes=lanes):
-                _prove_access(array, offset, lanes, bound)
-            case Store(array, offset, value):
-                _prove_access(array, offset, value.lanes, bound)
+            case Value(Code.LOAD, lanes=lanes, attribute=(array, offset)) | Store(
+                array, offset, Value(lanes=lanes)
+            ):
+                if not dims.symbols_of(offset) <= bound:
+                    raise _fault(f"{offset} uses a counter outside its loop")
+                yield array, offset, lanes
             case Bind(symbol):
                 bound.add(symbol)
             case Loop(symbol, body=body) | Within(symbol, body=body):
-                _prove_block(body, bound | {symbol})
+                yield from _accesses(body, bound | {symbol})
 
 
-def _prove_access(array: Array, offset: Size, lanes: int, bound: set[Symbol]) -> None:
-    low, high = dims.bounds(offset)
-    if low < 0 or high + lanes > array.size or not dims.symbols_of(offset) <= bound:
-        raise ShapewrightError(
-            "E_INTERNAL",
-            f"cannot prove that {lanes} elements at {offset}, which lies in [{low}, {high}], "
-            f"fit the {array.size} of {array.name}",
-            fix="this is a fault in Shapewright's compiler; please report it with the program",
-        )
+def _fault(message: str) -> ShapewrightError:
+    fix = "this is a fault in Shapewright's compiler; please report it with the program"
+    return ShapewrightError("E_INTERNAL", message, fix=fix)

@@ -1,7 +1,7 @@
 """The grammar of the loop IR.
 
 A block lists instructions in order. Every index is a `dims` size, and each statement that binds a
-symbol keeps it inside the symbol's own range by construction. Interval arithmetic on an offset is
+counter keeps it inside the counter's own range by construction. The bounds of an offset are
 therefore a proof that its access is in bounds.
 """
 
@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any, TypeAlias
 
-from shapewright.dims import Size, Symbol
+from shapewright.dims import Size, Symbol, clamp
 from shapewright.ir.nodes import DType
 
 
@@ -51,8 +51,9 @@ class Array:
 
     name: str
     dtype: DType
-    size: int
+    size: Size
     data: bytes | None = None
+    per_thread: bool = False  # Each thread is given memory of its own for this argument.
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -99,7 +100,10 @@ class Prefetch:
 
 @dataclass(frozen=True, slots=True)
 class Bind:
-    """For the rest of the block, `symbol` is the i64 scalar `value`, clamped to its range."""
+    """For the rest of the block, `symbol` is the i64 scalar `value`, clamped to its range.
+
+    That range must not be empty where this runs.
+    """
 
     symbol: Symbol
     value: Value
@@ -113,6 +117,11 @@ class Loop:
     start: Size
     stop: Size
     body: Block
+
+    @property
+    def span(self) -> tuple[Size, Size]:
+        count = last_of(self.symbol) + 1
+        return clamp(self.start, 0), count if self.stop == count else clamp(self.stop, 0, count)
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,11 +145,14 @@ class Routine:
     private: tuple[Array, ...]
     task: Symbol
     iteration: Symbol | None  # the position in the enclosing scan
+    sizes: tuple[Symbol, ...]  # supplied with each call
     body: Block
+    work: Size  # about how many instructions all tasks take
 
-    @property
-    def tasks(self) -> int:
-        return self.task.high + 1
+
+def last_of(counter: Symbol) -> Size:
+    assert counter.last is not None
+    return counter.last
 
 
 def walk(block: Block) -> Iterator[Instruction]:

@@ -16,12 +16,14 @@ from shapewright.compiler.loops.statements import (
     Value,
     Variable,
     Within,
+    last_of,
 )
+from shapewright.dims import Symbol
 
 
 def format_routine(name: str, routine: Routine) -> str:
     arguments = ", ".join(f"{a.name}: {a.dtype.value}[{a.size}]" for a in routine.arguments)
-    lines = [f"routine {name}({arguments}) for task in 0..{routine.task.high}:"]
+    lines = [f"routine {name}({arguments}) for task in 0..{routine.task.last}:"]
     lines += [f"  private {a.name}: {a.dtype.value}[{a.size}]" for a in routine.private]
     return "\n".join([*lines, *_Printer().block(routine.body, "  ")])
 
@@ -45,13 +47,17 @@ class _Printer:
                     yield f"{indent}{self._name(variable)} = {self._name(value)}"
                 case Prefetch(array, offset):
                     yield f"{indent}prefetch {array.name}[{offset}]"
-                case Bind((name, low, high), value):
+                case Bind(Symbol(name, low, _, high), value):
                     yield f"{indent}{name} = clamp({self._name(value)}, {low}, {high})"
-                case Loop((name, low, high), start, stop, body):
-                    part = "" if (start, stop) == (low, high + 1) else f" from {start} below {stop}"
+                case Loop(Symbol(name, low, _, high), start, stop, body):
+                    part = (
+                        ""
+                        if (start, stop) == (low, last_of(instruction.symbol) + 1)
+                        else f" from {start} below {stop}"
+                    )
                     yield f"{indent}for {name} in {low}..{high}{part}:"
                     yield from self.block(body, indent + "  ")
-                case Within((name, low, high), value, body):
+                case Within(Symbol(name, low, _, high), value, body):
                     yield f"{indent}if {name} := {value} in {low}..{high}:"
                     yield from self.block(body, indent + "  ")
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeGuard
 
@@ -18,16 +18,18 @@ from shapewright.compiler.kernels.formulas import (
     Formula,
     Index,
     Lookup,
+    depends_on,
 )
 from shapewright.compiler.kernels.kernel import Kernel
 from shapewright.compiler.loops.builder import Builder, lane_symbol
-from shapewright.compiler.loops.statements import Array, Code, Value
+from shapewright.compiler.loops.statements import Array, Code, Value, last_of
 from shapewright.compiler.options import Options
 from shapewright.dims import Size, Symbol
 from shapewright.ir.nodes import DType, Op
 
 Point = Mapping[Symbol, Size]
 """A value for each axis. One of them may involve the lane number."""
+_Known = dict[Hashable, Value]
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,20 +47,22 @@ class Context:
         context = self
         for symbol, position in kernel.bindings:
             value = context.evaluate(position, {})
-            context = context.inside({symbol: self.builder.bind(value, symbol.low, symbol.high)})
+            context = context.inside({symbol: self.builder.bind(value, last_of(symbol))})
         return context
 
     def offset(self, element: Element, point: Point) -> Size:
         return dims.substitute(element.index[0], {**self.outer, **point})
 
-    def evaluate(self, formula: Formula, point: Point, total: Value | None = None) -> Value:
-        return _Evaluator(self.inside(point), total).value(formula)
+    def evaluate(self, formula: Formula, point: Point) -> Value:
+        return _Evaluator(self, point, None, {}).value(formula)
 
-    def finish(self, kernel: Kernel, results: list[tuple[Point, Value | None]]) -> None:
+    def finish(self, kernel: Kernel, results: Sequence[tuple[Point, Value | None]]) -> None:
         """Compute and store the kernel's value at each point, given its reduction's total there."""
         # Every load comes before the first store, so that points can share them.
-        values = [self.evaluate(kernel.value, point, total) for point, total in results]
-        for (point, _), value in zip(results, values, strict=True):
+        known: _Known = {}
+        values = [_Evaluator(self, *result, known).value(kernel.value) for result in results]
+        stores = list(zip(results, values, strict=True))
+        for (point, _), value in reversed(stores) if kernel.unrolled else stores:
             target = kernel.target
             self.builder.store(self.arrays[target.buffer], self.offset(target, point), value)
 
@@ -73,20 +77,25 @@ class Context:
 
     def fold(self, op: Op, total: Value, term: Formula, point: Point) -> Value:
         """`total` with one more term in it."""
-        return _Evaluator(self.inside(point), None).fold(op, total, term)
+        return _Evaluator(self, point, None, {}).fold(op, total, term)
 
 
 class _Evaluator:
-    def __init__(self, context: Context, total: Value | None) -> None:
-        self._context = context
+    """Points that agree on all that a formula depends on share its value, through `known`."""
+
+    def __init__(self, context: Context, point: Point, total: Value | None, known: _Known) -> None:
+        self._context = context.inside(point)
         self._builder = context.builder
+        self._point = {**point, None: total}
         self._total = total
-        self._values: dict[Formula, Value] = {}
+        self._known = known
 
     def value(self, formula: Formula) -> Value:
-        if formula not in self._values:
-            self._values[formula] = self._compute(formula)
-        return self._values[formula]
+        inputs = depends_on(formula)
+        key = (formula, *(at for symbol, at in self._point.items() if symbol in inputs))
+        if key not in self._known:
+            self._known[key] = self._compute(formula)
+        return self._known[key]
 
     def fold(self, op: Op, total: Value, term: Formula) -> Value:
         if op is Op.ADD and _is_product(term):
@@ -113,7 +122,7 @@ class _Evaluator:
                 low, high = dims.bounds(position)
                 if high < limit or low >= limit:
                     return self.value(below if high < limit else above)
-                test = builder.apply(Code.LESS, builder.index(position), limit)
+                test = builder.is_below(position, limit)
                 return builder.apply(Code.SELECT, test, self.value(below), self.value(above))
             case Lookup():
                 return self._look_up(formula)
@@ -124,13 +133,13 @@ class _Evaluator:
         context, builder, symbol = self._context, self._builder, lookup.symbol
         position = self.value(lookup.position)
         if position.lanes == 1:
-            row = builder.bind(position, symbol.low, symbol.high)
+            row = builder.bind(position, last_of(symbol))
             return context.evaluate(lookup.body, {symbol: row})
         (lanes,) = {found for size in context.outer.values() if (found := lane_symbol(size))}
         scalars = []
         for number in range(position.lanes):
             point = {a: dims.substitute(size, {lanes: number}) for a, size in context.outer.items()}
-            row = builder.bind(builder.shuffle([position], [number]), symbol.low, symbol.high)
+            row = builder.bind(builder.shuffle([position], [number]), last_of(symbol))
             scalars.append(context.evaluate(lookup.body, {**point, symbol: row}))
         return builder.pack(scalars)
 

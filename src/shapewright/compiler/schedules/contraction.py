@@ -8,244 +8,237 @@
         finish and store each tile
 
 Rows are read where they lie, one scalar at a time, so any view serves and nothing like im2col is
-built. Each sum is taken in order whatever the blocks and tasks are.
+built. The order of a sum never depends on how the work is shared out.
 """
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from typing import NamedTuple
 
 from shapewright import dims
-from shapewright.compiler.kernels.kernel import Kernel, Tiling, extent, volume
-from shapewright.compiler.kernels.movement import unflatten
-from shapewright.compiler.layout.tiling import exclusive_axes
+from shapewright.compiler import costs
+from shapewright.compiler.kernels.formulas import Apply
+from shapewright.compiler.kernels.kernel import Kernel, extent, volume
 from shapewright.compiler.loops.builder import lane
-from shapewright.compiler.loops.statements import Value
+from shapewright.compiler.loops.statements import Array, Value
+from shapewright.compiler.schedules.blocking import block
 from shapewright.compiler.schedules.context import Context, Point
 from shapewright.compiler.schedules.nests import (
     identity,
+    loops,
     points,
     ragged,
     ragged_box,
+    remainder,
     share,
     shared_loops,
     tile_counts,
-    unrolling,
+    unflatten,
     vectors,
-    wanted_tasks,
 )
 from shapewright.dims import Size
 from shapewright.ir.nodes import Op
 from shapewright.runtime.target import CACHE_LINE
 
-# The shares of L2 for a chunk's rows and for a block of the panel. The next block needs room too.
-_ROWS_SHARE = 0.35
-_PANEL_SHARE = 0.25
-_MAX_PARTIAL_BYTES = 96 * 1024  # on the stack
-_UNROLLED_MULTIPLY_ADDS = 48
-
-Tile = list[list[Value]]
+Sums = list[list[Value]]
 
 
-def contract(context: Context, kernel: Kernel, tiling: Tiling) -> None:
-    _Generator(context.with_bindings(kernel), kernel, tiling).emit()
+class _Tile(NamedTuple):
+    number: Size  # within its chunk
+    first_row: Size  # within its chunk
+    rows: Sequence[Point]
+
+
+class _Strip(NamedTuple):
+    number: Size
+    start: Size
+    count: int  # the columns that are computed
+
+
+def contract(context: Context, kernel: Kernel, parallel: bool) -> None:
+    _Generator(context.with_bindings(kernel), kernel, parallel).emit()
 
 
 class _Generator:
-    def __init__(self, context: Context, kernel: Kernel, tiling: Tiling) -> None:
-        assert kernel.factors
-        self._context, self._builder = context, context.builder
-        self._kernel, self._tiling = kernel, tiling
-        self._rows, self._panel = kernel.factors
-        self._lanes = context.options.lanes(self._panel.dtype)
-        self._width = tiling.vectors * self._lanes
-        self._height = math.prod(tiling.rows.values())
-        row_axes = exclusive_axes(kernel, self._rows, self._panel)
-        self._row_axes = tuple(sorted(row_axes, key=self._row_stride, reverse=True))
-        self._batch = tuple(a for a in kernel.axes if a not in (*row_axes, tiling.columns))
-        self._tile_counts = tile_counts(self._row_axes, tiling.rows)
-        self._tiles = math.prod(self._tile_counts)
-        self._strips = dims.ceil_div(extent(tiling.columns), self._width)
-
-        depth, itemsize = kernel.reduction_axes, self._panel.dtype.itemsize
-        l2_bytes = context.options.target.l2_bytes
-        budget = _UNROLLED_MULTIPLY_ADDS // (self._height * tiling.vectors)
-        self._unrolled = unrolling(depth, extent(depth[-1]) if extent(depth[-1]) <= 7 else budget)
-        self._depth_counts = tile_counts(depth, self._unrolled)
-        self._strip_bytes = volume(depth) * self._width * itemsize
-        blocks = math.ceil(self._strip_bytes / (l2_bytes * _PANEL_SHARE)) if self._tiles > 1 else 1
-        self._block_counts = _cut(self._depth_counts, blocks)
-        self._blocks = math.prod(self._block_counts)
-
-        row_bytes = (
-            min(
-                volume(depth) * volume(row_axes),
-                context.arrays[self._rows.buffer].size
-                / volume(set(self._batch) & self._rows.symbols),
-            )
-            * itemsize
-        )
-        chunks = math.ceil(row_bytes / (l2_bytes * _ROWS_SHARE)) if self._strips > 1 else 1
-        if self._blocks > 1:
-            partial_bytes = self._tiles * self._height * self._width * itemsize
-            chunks = max(chunks, math.ceil(partial_bytes / _MAX_PARTIAL_BYTES))
-        # Strips go outermost if the rows all stay in cache: each thread then has its own weights.
-        self._strips_first = chunks == 1 and self._strip_bytes * self._strips > row_bytes
-        vector_steps = volume(depth) * self._strips * tiling.vectors * volume(self._batch)
-        self._tasks = wanted_tasks(vector_steps * (volume(row_axes) + 4), context.options)
-        units = volume(self._batch) * self._strips
-        if units < self._tasks and not (
-            self._strips_first and units % context.options.threads == 0
-        ):
-            chunks = max(chunks, dims.ceil_div(self._tasks, units))
-        self._chunks = min(chunks, self._tiles)
-        self._chunk_tiles = dims.ceil_div(self._tiles, self._chunks)
+    def __init__(self, context: Context, kernel: Kernel, parallel: bool) -> None:
+        assert kernel.factors and kernel.strips and kernel.lanes and kernel.reduction
+        assert isinstance(kernel.reduction.term, Apply)
+        self._context, self._builder, self._kernel = context, context.builder, kernel
+        self._rows, self._panel = kernel.reduction.term.operands
+        rows, self._stored_panel = kernel.factors
+        self._columns, self._packed = kernel.lanes, kernel.strips.packed
+        self._dtype = kernel.value_dtype
+        self._lanes = context.options.lanes(self._dtype)
+        row_elements = dims.typical(context.arrays[rows.buffer].size)
+        self._plan = block(kernel, row_elements, parallel, context.options)
 
     def emit(self) -> None:
-        inner = [self._strips, self._chunks][:: 1 if self._strips_first else -1]
-        counts = [*map(extent, self._batch), *inner]
-        with shared_loops(self._builder, counts, self._tasks) as (*batch, first, second):
-            strip, chunk = (first, second) if self._strips_first else (second, first)
-            self._context = self._context.inside(dict(zip(self._batch, batch, strict=True)))
-            length = extent(self._tiling.columns)
-            for start, count in ragged(self._builder, strip, length, self._width):
-                (self._whole_depth if self._blocks == 1 else self._in_blocks)(chunk, start, count)
+        builder, plan = self._builder, self._plan
+        inner = [plan.strips, plan.chunks][:: 1 if plan.strips_first else -1]
+        counts = [*map(extent, plan.batch), *inner]
+        with shared_loops(builder, counts, plan.work, self._context.options) as indices:
+            *batch, first, second = indices
+            number, chunk = (first, second) if plan.strips_first else (second, first)
+            self._context = self._context.inside(dict(zip(plan.batch, batch, strict=True)))
+            tiles = share(builder, chunk, plan.chunks, plan.tiles)
+            length, width = extent(self._columns), plan.width
+            # A last strip of unknown width is computed whole, since it is packed with zeros.
+            is_known = isinstance(length % width, int)
+            for span in (
+                ragged(builder, number, length, [width]) if is_known else [(number * width, width)]
+            ):
+                run = self._whole_depth if math.prod(plan.blocks) == 1 else self._in_blocks
+                run(tiles, _Strip(number, *span))
 
-    def _whole_depth(self, chunk: Size, start: Size, count: int) -> None:
-        for number, rows in self._each_tile(chunk):
-            block = [0] * len(self._depth_counts)
-            tile = self._accumulate(rows, start, count, block, number, self._zero)
-            self._finish(rows, start, count, tile)
+    def _whole_depth(self, tiles: tuple[Size, Size], strip: _Strip) -> None:
+        for tile in self._each_tile(*tiles):
+            sums = self._accumulate(tile, strip, [0] * len(self._plan.blocks), self._zero)
+            self._finish(tile, strip, sums)
 
-    def _in_blocks(self, chunk: Size, start: Size, count: int) -> None:
+    def _in_blocks(self, tiles: tuple[Size, Size], strip: _Strip) -> None:
         """Between blocks, the chunk's sums wait in scratch memory."""
-        builder, dtype = self._builder, self._panel.dtype
-        partial = builder.private(dtype, self._chunk_tiles * self._height * self._width)
-
-        def places(number: Size) -> Callable[[int, int, int], Size]:
-            return lambda row, vector, lanes: (
-                (number * self._height + row) * self._width + vector * self._lanes + lane(lanes)
-            )
-
-        with builder.loop(partial.size // self._lanes) as index:
+        builder, plan = self._builder, self._plan
+        partial = builder.private(self._dtype, plan.chunk_tiles * plan.height * plan.width)
+        used = (tiles[1] - tiles[0]) * plan.height * (plan.width // self._lanes)
+        with builder.loop(partial.size // self._lanes, 0, used) as index:
             zeros = self._zero(0, 0, self._lanes)
             builder.store(partial, index * self._lanes + lane(self._lanes), zeros)
-        with shared_loops(builder, self._block_counts, 1) as block:
-            for number, rows in self._each_tile(chunk):
-                place = places(number)
-                tile = self._accumulate(
-                    rows,
-                    start,
-                    count,
-                    block,
-                    number,
-                    lambda *at, place=place: builder.load(partial, place(*at)),
-                )
-                for row, values in enumerate(tile):
-                    for vector, value in enumerate(values):
-                        builder.store(partial, place(row, vector, value.lanes), value)
-        for number, rows in self._each_tile(chunk):
-            place, widths = places(number), self._widths(count)
-            tile = [
-                [builder.load(partial, place(row, *each)) for each in enumerate(widths)]
-                for row in range(len(rows))
-            ]
-            self._finish(rows, start, count, tile)
 
-    def _each_tile(self, chunk: Size) -> Iterator[tuple[Size, Sequence[Point]]]:
-        """The number of a tile within its chunk, and its rows."""
-        first, stop = share(chunk, self._chunks, self._tiles)
-        with self._builder.loop(self._tiles, first, stop) as tile:
-            number = dims.clamp(tile - first, 0, self._chunk_tiles - 1)
-            tiles = dict(zip(self._row_axes, unflatten(tile, self._tile_counts), strict=True))
-            for box in ragged_box(self._builder, tiles, self._tiling.rows):
-                yield number, points(box)
+        def waiting(tile: _Tile, row: int, vector: int, lanes: int) -> Value:
+            return builder.load(partial, self._place(tile.first_row + row, vector, lanes))
+
+        with loops(builder, plan.blocks) as block:
+            for tile in self._each_tile(*tiles):
+                sums = self._accumulate(tile, strip, block, functools.partial(waiting, tile))
+                self._put(partial, tile.first_row, sums)
+        for tile in self._each_tile(*tiles):
+            widths = list(enumerate(self._widths(strip)))
+            rows = range(len(tile.rows))
+            self._finish(
+                tile, strip, [[waiting(tile, row, *each) for each in widths] for row in rows]
+            )
+
+    def _each_tile(self, first: Size, stop: Size) -> Iterator[_Tile]:
+        builder, plan = self._builder, self._plan
+        lengths = [extent(axis) for axis in plan.row_axes]
+        sizes = [plan.height, max(1, plan.height // 2)]
+        with builder.loop(plan.tiles, first, stop) as tile:
+            for start, count in ragged(builder, tile, volume(plan.row_axes), sizes):
+                indices = (unflatten(builder, start + row, lengths) for row in range(count))
+                last = plan.chunk_tiles * plan.height - count
+                yield _Tile(
+                    tile - first,
+                    dims.clamp(start - first * plan.height, 0, last),
+                    [dict(zip(plan.row_axes, index, strict=True)) for index in indices],
+                )
 
     def _accumulate(
         self,
-        rows: Sequence[Point],
-        start: Size,
-        count: int,
+        tile: _Tile,
+        strip: _Strip,
         block: Sequence[Size],
-        number: Size,
         initial: Callable[[int, int, int], Value],
-    ) -> Tile:
-        context, builder, columns = self._context, self._builder, self._tiling.columns
-        widths, depth = self._widths(count), self._kernel.reduction_axes
-        sums = [
-            [builder.variable(initial(row, *each)) for each in enumerate(widths)]
-            for row in range(len(rows))
+    ) -> Sums:
+        context, builder, plan = self._context, self._builder, self._plan
+        widths, depth = self._widths(strip), self._kernel.reduction_axes
+        # A small tile takes its steps in turns on several sets of sums, which do not wait for each other.
+        steps = math.prod(size for (size,) in plan.unrolled.values()) if context.options.fast else 1
+        sets = [
+            [
+                [
+                    builder.variable((self._zero if turn else initial)(row, *w))
+                    for w in enumerate(widths)
+                ]
+                for row in range(len(tile.rows))
+            ]
+            for turn in range(
+                min(steps, dims.ceil_div(costs.LATENCY, len(tile.rows) * len(widths)))
+            )
         ]
         with ExitStack() as stack:
-            tiles = {
-                axis: stack.enter_context(builder.loop(total, *share(part, parts, total)))
-                if parts < total
-                else part
-                for axis, total, part, parts in zip(
-                    depth, self._depth_counts, block, self._block_counts, strict=True
-                )
+            counts = zip(depth, tile_counts(depth, plan.unrolled), block, plan.blocks, strict=True)
+            indices = {
+                axis: part
+                if parts == total
+                else stack.enter_context(builder.loop(total, *share(builder, part, parts, total)))
+                for axis, total, part, parts in counts
             }
-            for box in ragged_box(builder, tiles, self._unrolled):
-                for step in points(box):
-                    self._prefetch({**step, columns: start}, number)
+            for box in ragged_box(builder, indices, plan.unrolled):
+                for turn, step in enumerate(points(box)):
+                    self._prefetch({**step, self._columns: strip.start}, tile.number)
                     panel = [
-                        context.evaluate(self._panel, {**step, columns: index})
-                        for index in vectors(start, sum(widths), self._lanes)
+                        context.evaluate(self._panel, {**step, self._columns: index})
+                        for index in vectors(strip.start, sum(widths), self._lanes)
                     ]
-                    for row, variables in zip(rows, sums, strict=True):
+                    for row, variables in zip(tile.rows, sets[turn % len(sets)], strict=True):
                         scalar = context.evaluate(self._rows, {**step, **row})
                         for vector, total in zip(panel, variables, strict=True):
                             value = context.multiply_add(scalar, vector, builder.read(total))
                             builder.assign(total, value)
-        return [[builder.read(total) for total in variables] for variables in sums]
+        add = functools.partial(context.combine, Op.ADD)
+        return [
+            [functools.reduce(add, map(builder.read, turns)) for turns in zip(*rows, strict=True)]
+            for rows in zip(*sets, strict=True)
+        ]
 
     def _prefetch(self, step: Point, number: Size) -> None:
         """Fetch the next block while this one is in use, each tile taking its share."""
-        array = self._context.arrays[self._panel.buffer]
-        if not self._tiling.packed or self._strips * self._blocks * volume(self._batch) == 1:
+        plan, array = self._plan, self._context.arrays[self._stored_panel.buffer]
+        size, itemsize = dims.typical(array.size), array.dtype.itemsize
+        is_small = size * itemsize < self._context.options.target.l1_bytes
+        if not self._packed or plan.tiles == 1 or is_small or size <= plan.block_elements:
             return
-        if array.size * array.dtype.itemsize < self._context.options.target.l1_bytes:
-            return
-        line = CACHE_LINE // array.dtype.itemsize
-        lines = dims.ceil_div(self._width, line)
-        each = dims.ceil_div(lines, self._tiles // self._chunks)
-        ahead = self._strip_bytes // self._blocks // array.dtype.itemsize
-        if self._tiles > 1:
-            for extra in range(each):
-                place = dims.clamp(number * each + extra, 0, lines - 1) * line
-                self._builder.prefetch(
-                    array, self._context.offset(self._panel, step) + ahead + place
-                )
+        lines = dims.ceil_div(plan.width * itemsize, CACHE_LINE)
+        each = dims.ceil_div(lines, max(1, dims.typical(plan.tiles) // dims.typical(plan.chunks)))
+        ahead = self._context.offset(self._stored_panel, step) + plan.block_elements
+        for extra in range(each):
+            line = dims.clamp(number * each + extra, 0, lines - 1)
+            self._builder.prefetch(array, ahead + line * (CACHE_LINE // itemsize))
 
-    def _finish(self, rows: Sequence[Point], start: Size, count: int, tile: Tile) -> None:
+    def _finish(self, tile: _Tile, strip: _Strip, sums: Sums) -> None:
+        builder, length, width = self._builder, extent(self._columns), self._plan.width
+        if isinstance(length % width, int):
+            self._store(tile.rows, strip.start, strip.count, sums)
+            return
+        whole = length // width
+        with builder.within(strip.number, whole) as number:
+            self._store(tile.rows, number * width, width, sums)
+        with builder.within(strip.number - whole, 1):
+            waiting = builder.private(self._dtype, len(sums) * width)
+            self._put(waiting, 0, sums)
+            for start, count in remainder(builder, whole * width, length, [self._lanes]):
+                places = (
+                    self._place(row, 0, count) + start - whole * width for row in range(len(sums))
+                )
+                self._store(tile.rows, start, count, [[builder.load(waiting, at)] for at in places])
+
+    def _store(self, rows: Sequence[Point], start: Size, count: int, sums: Sums) -> None:
         indices = vectors(start, count, self._lanes)
-        for row, totals in zip(rows, tile, strict=True):
+        for row, totals in zip(rows, sums, strict=True):
             results: list[tuple[Point, Value | None]] = []
             for number, (index, total) in enumerate(zip(indices, totals, strict=True)):
                 used = range(min(self._lanes, count - number * self._lanes))
-                point = {**row, self._tiling.columns: index}
-                results.append((point, self._builder.shuffle([total], used)))
+                results.append(
+                    ({**row, self._columns: index}, self._builder.shuffle([total], used))
+                )
             self._context.finish(self._kernel, results)
 
-    def _widths(self, count: int) -> list[int]:
+    def _put(self, array: Array, first_row: Size, sums: Sums) -> None:
+        for row, values in enumerate(sums):
+            for vector, value in enumerate(values):
+                self._builder.store(array, self._place(first_row + row, vector, value.lanes), value)
+
+    def _place(self, row: Size, vector: int, lanes: int) -> Size:
+        return row * self._plan.width + vector * self._lanes + lane(lanes)
+
+    def _widths(self, strip: _Strip) -> list[int]:
         """The lanes of each vector of a tile. A packed panel's last vector is filled with zeros."""
-        whole = self._lanes if self._tiling.packed else 0
-        return [max(whole, min(self._lanes, count - done)) for done in range(0, count, self._lanes)]
+        least, starts = self._lanes if self._packed else 0, range(0, strip.count, self._lanes)
+        return [max(least, min(self._lanes, strip.count - start)) for start in starts]
 
     def _zero(self, _row: int, _vector: int, lanes: int) -> Value:
-        dtype = self._panel.dtype
-        return self._builder.const(identity(Op.ADD, dtype), dtype, lanes)
-
-    def _row_stride(self, axis: dims.Symbol) -> int:
-        return abs(dims.coefficient(self._rows.index[0], axis) or 0)
-
-
-def _cut(counts: Sequence[int], blocks: int) -> list[int]:
-    """Into how many parts to cut each of a nest's loops, outermost first, for that many blocks."""
-    parts = []
-    for count in counts:
-        parts.append(min(count, blocks))
-        blocks = dims.ceil_div(blocks, parts[-1])
-    return parts
+        return self._builder.const(identity(Op.ADD, self._dtype), self._dtype, lanes)

@@ -9,25 +9,20 @@ from contextlib import ExitStack, contextmanager
 
 from shapewright import dims
 from shapewright.compiler.kernels.kernel import Axes, extent
-from shapewright.compiler.kernels.movement import unflatten
 from shapewright.compiler.loops.builder import Builder, lane
 from shapewright.compiler.options import Options
 from shapewright.dims import Size, Symbol
 from shapewright.ir.intervals import WHOLE_RANGE
 from shapewright.ir.nodes import DType, Op
+from shapewright.runtime.sharing import shares_for
 
-# Sharing a step between threads takes about half a microsecond: some 2,000 vector instructions.
-_MIN_TASK_INSTRUCTIONS = 3000
-# Spare tasks let a thread that runs ahead take over from one that was held up.
-_TASKS_PER_THREAD = 8
+Span = tuple[Size, int]
+"""Where a tile starts, and its size."""
 
 
-def wanted_tasks(instructions: float, options: Options) -> int:
-    """How many tasks that much work is worth."""
-    tasks = min(int(instructions / _MIN_TASK_INSTRUCTIONS), options.threads * _TASKS_PER_THREAD)
-    if options.threads == 1 or tasks < 2:
-        return 1
-    return tasks - tasks % options.threads or tasks
+def wanted_tasks(work: Size, options: Options) -> int:
+    """How many tasks that many instructions are worth, or could be at some size."""
+    return shares_for(dims.bounds(work)[1], options.threads)
 
 
 def identity(op: Op, dtype: DType) -> float:
@@ -38,57 +33,92 @@ def identity(op: Op, dtype: DType) -> float:
 
 
 @contextmanager
-def shared_loops(builder: Builder, counts: Sequence[int], tasks: int) -> Iterator[list[Size]]:
-    """A nest of loops, whose outer levels are dealt out to about `tasks` tasks, in order."""
-    level = 0
-    while level + 1 < len(counts) and math.prod(counts[: level + 1]) < tasks:
+def loops(builder: Builder, counts: Sequence[Size]) -> Iterator[list[Size]]:
+    with ExitStack() as stack:
+        yield [stack.enter_context(builder.loop(count)) for count in counts]
+
+
+@contextmanager
+def shared_loops(
+    builder: Builder, counts: Sequence[Size], work: Size, options: Options
+) -> Iterator[list[Size]]:
+    """A nest of loops, whose outer levels are dealt out to tasks, in order, if `work` is worth it."""
+    tasks, level = wanted_tasks(work, options), 0
+    while level + 1 < len(counts) and dims.typical(dims.product(counts[: level + 1])) < tasks:
         level += 1
     with ExitStack() as stack:
         indices: list[Size] = []
         if tasks > 1 and counts:
-            count, above = counts[level], math.prod(counts[:level])
-            parts = min(count, dims.ceil_div(tasks, above))
-            *indices, part = unflatten(builder.tasks(above * parts), [*counts[:level], parts])
-            if parts < count:
-                part = stack.enter_context(builder.loop(count, *share(part, parts, count)))
+            count, above = counts[level], dims.product(counts[:level])
+            parts: Size = dims.ceil_div(tasks, max(1, dims.typical(above)))
+            if dims.typical(count) <= dims.typical(parts):
+                parts = count
+            *indices, part = unflatten(
+                builder, builder.tasks(above * parts, work), [*counts[:level], parts]
+            )
+            if parts != count:
+                part = stack.enter_context(builder.loop(count, *share(builder, part, parts, count)))
             indices.append(part)
-        yield indices + [stack.enter_context(builder.loop(n)) for n in counts[len(indices) :]]
+        yield indices + stack.enter_context(loops(builder, counts[len(indices) :]))
 
 
-def share(part: Size, parts: int, total: Size) -> tuple[Size, Size]:
+def unflatten(builder: Builder, offset: Size, counts: Sequence[Size]) -> list[Size]:
+    """The row-major index of an offset that is in range."""
+    index: list[Size] = []
+    for level in range(len(counts) - 1, 0, -1):
+        offset, rest = builder.divide(offset, counts[level], dims.product(counts[:level]) - 1)
+        index.append(rest)
+    return [offset, *reversed(index)] if counts else []
+
+
+def share(builder: Builder, part: Size, parts: Size, total: Size) -> tuple[Size, Size]:
     """Where one of `parts` near-equal shares of `total` starts and stops."""
-    return part * total // parts, (part + 1) * total // parts
+    start, stop = (builder.divide(n * total, parts, total)[0] for n in (part, part + 1))
+    return start, stop
 
 
-def ragged(builder: Builder, tile: Size, length: int, size: int) -> Iterator[tuple[Size, int]]:
-    """The start and size of a tile: once for whole tiles, and once more for a short last one.
+def ragged(builder: Builder, tile: Size, length: Size, sizes: Sequence[int]) -> Iterator[Span]:
+    """A tile of `sizes[0]`: once for whole tiles, and again for a short last one.
 
+    If only a call can tell how short, the rest is covered by loops of the smaller `sizes`, and of 1.
     The body of the caller's `for` is emitted under the matching condition.
     """
-    whole, rest = divmod(length, size)
-    if whole:
-        with builder.within(tile, 0, whole - 1) as index:
+    size = sizes[0]
+    whole = length // size
+    if whole != 0:
+        with builder.within(tile, whole) as index:
             yield index * size, size
-    if rest:
-        with builder.within(tile, whole, whole):
-            yield whole * size, rest
+    if length != whole * size:
+        with builder.within(tile - whole, 1):
+            yield from remainder(builder, whole * size, length, sizes[1:])
+
+
+def remainder(builder: Builder, start: Size, stop: Size, sizes: Sequence[int]) -> Iterator[Span]:
+    if isinstance(count := stop - start, int):
+        yield start, count
+        return
+    for size in sorted({*sizes, 1}, reverse=True):
+        if (count := (stop - start) // size) != 0:
+            with builder.loop(count) as index:
+                yield start + index * size, size
+            start += count * size
 
 
 def ragged_box(
-    builder: Builder, tiles: Mapping[Symbol, Size], sizes: Mapping[Symbol, int]
-) -> Iterator[dict[Symbol, tuple[Size, int]]]:
+    builder: Builder, tiles: Mapping[Symbol, Size], sizes: Mapping[Symbol, Sequence[int]]
+) -> Iterator[dict[Symbol, Span]]:
     """`ragged` on several axes at once. An axis that `sizes` leaves out has tiles of one."""
     if not tiles:
         yield {}
         return
     (axis, tile), *others = tiles.items()
-    for span in ragged(builder, tile, extent(axis), sizes.get(axis, 1)):
+    for span in ragged(builder, tile, extent(axis), sizes[axis]) if axis in sizes else [(tile, 1)]:
         for box in ragged_box(builder, dict(others), sizes):
             yield {axis: span, **box}
 
 
-def tile_counts(axes: Axes, sizes: Mapping[Symbol, int]) -> list[int]:
-    return [dims.ceil_div(extent(axis), sizes.get(axis, 1)) for axis in axes]
+def tile_counts(axes: Axes, sizes: Mapping[Symbol, Sequence[int]]) -> list[Size]:
+    return [dims.ceil_div(extent(axis), sizes.get(axis, [1])[0]) for axis in axes]
 
 
 def vectors(start: Size, count: int, lanes: int) -> list[Size]:
@@ -97,20 +127,21 @@ def vectors(start: Size, count: int, lanes: int) -> list[Size]:
 
 
 def points(
-    box: Mapping[Symbol, tuple[Size, int]], along: Symbol | None = None, lanes: int = 1
+    box: Mapping[Symbol, Span], along: Symbol | None = None, lanes: int = 1
 ) -> list[dict[Symbol, Size]]:
     """Every point of a box, taking `lanes` at a time `along` one axis."""
     sides = [vectors(*span, lanes if axis == along else 1) for axis, span in box.items()]
     return [dict(zip(box, point, strict=True)) for point in itertools.product(*sides)]
 
 
-def unrolling(axes: Axes, budget: int) -> dict[Symbol, int]:
+def unrolling(axes: Axes, budget: int) -> dict[Symbol, list[int]]:
     """How many steps of each axis to write out, at most `budget` in all, keeping their order."""
     sizes = {}
     for axis in reversed(axes):
         length = extent(axis)
-        sizes[axis] = max(n for n in range(1, min(length, max(1, budget)) + 1) if length % n == 0)
-        if sizes[axis] < length:
+        size = max(n for n in range(1, max(1, budget) + 1) if length % n == 0)
+        sizes[axis] = [size]
+        if size != length:
             break
-        budget //= length
+        budget //= size
     return sizes

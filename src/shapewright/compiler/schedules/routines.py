@@ -1,83 +1,102 @@
-"""Wraps a kernel, or a whole hand-written loop, as one routine."""
+"""Wraps a kernel, a band or a whole hand-written loop as one routine."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 
 from shapewright import dims
 from shapewright.compiler.kernels.formulas import Buffer, Constant, Element, Role
-from shapewright.compiler.kernels.kernel import Item, Kernel, Nest, buffers_in, extent, volume
-from shapewright.compiler.layout import Layout
+from shapewright.compiler.kernels.kernel import (
+    Axes,
+    Band,
+    Case,
+    Item,
+    Kernel,
+    Nest,
+    buffers_in,
+    extent,
+    repeats,
+)
+from shapewright.compiler.layout import Layouts
 from shapewright.compiler.loops.builder import Builder
 from shapewright.compiler.loops.statements import Array, Routine
 from shapewright.compiler.options import Options
+from shapewright.compiler.schedules.blocking import contraction_work
 from shapewright.compiler.schedules.context import Context
 from shapewright.compiler.schedules.contraction import contract
-from shapewright.compiler.schedules.nests import share, wanted_tasks
-from shapewright.compiler.schedules.sweep import sweep
+from shapewright.compiler.schedules.nests import share, shared_loops, wanted_tasks
+from shapewright.compiler.schedules.sweep import sweep, sweep_work
 from shapewright.dims import Size, Symbol
 
 _MAX_STACK_BYTES = 256 * 1024
 
 
-def arguments(item: Kernel | Nest, layouts: Mapping[Buffer, Layout]) -> list[Buffer]:
+def arguments(item: Item, layouts: Layouts) -> list[Buffer]:
     """The buffers that an item's routine takes. It holds the others itself."""
     buffers = [buffer for buffer in buffers_in(item) if buffer.role is not Role.LITERAL]
-    local = [buffer for buffer in buffers if buffer.role is Role.LOCAL]
-    if sum(layouts[buffer].size * buffer.dtype.itemsize for buffer in local) > _MAX_STACK_BYTES:
-        return buffers
-    return [buffer for buffer in buffers if buffer.role is not Role.LOCAL]
+    local = [layouts[b].size * b.dtype.itemsize for b in buffers if b.role is Role.LOCAL]
+    on_stack = isinstance(total := sum(local), int) and total <= _MAX_STACK_BYTES
+    return [buffer for buffer in buffers if buffer.role is not Role.LOCAL or not on_stack]
 
 
 def schedule(
-    item: Kernel | Nest, layouts: Mapping[Buffer, Layout], counter: Symbol | None, options: Options
+    item: Item, layouts: Layouts, counter: Symbol | None, sizes: Axes, options: Options
 ) -> Routine:
     """`counter` is that of the scan which the item stands in."""
     builder = Builder()
     passed = {
-        buffer: Array(f"p{number}", buffer.dtype, layouts[buffer].size)
-        for number, buffer in enumerate(arguments(item, layouts))
+        b: Array(f"p{number}", b.dtype, layouts[b].size, per_thread=b.role.is_per_thread)
+        for number, b in enumerate(arguments(item, layouts))
     }
     held = {
         buffer: builder.private(buffer.dtype, layouts[buffer].size, buffer.data)
         for buffer in buffers_in(item)
         if buffer not in passed
     }
-    context = Context(builder, passed | held, options, {})
-    if isinstance(item, Nest):
-        # Locals that are too large for the stack exist only once.
-        _nest(context, item, parallel=all(buffer.role is not Role.LOCAL for buffer in passed))
-    elif item.tiling:
-        contract(context, item, item.tiling)
-    else:
-        sweep(context, item, parallel=True)
-    return builder.routine(list(passed.values()), counter)
+    _emit(Context(builder, passed | held, options, {}), [item], parallel=True)
+    return builder.routine(list(passed.values()), counter, sizes)
+
+
+def _emit(context: Context, items: Iterable[Item], parallel: bool = False) -> None:
+    builder, options = context.builder, context.options
+    for item in items:
+        match item:
+            case Kernel():
+                (contract if item.strips else sweep)(context, item, parallel)
+            case Nest():
+                _nest(context, item, parallel)
+            case Band(counters, body):
+                counts = [extent(counter) for counter in counters]
+                with shared_loops(builder, counts, _work(item, options), options) as indices:
+                    _emit(context.inside(dict(zip(counters, indices, strict=True))), body)
+            case Case(counter, position, body):
+                with builder.within(
+                    dims.substitute(position, context.outer), extent(counter)
+                ) as at:
+                    _emit(context.inside({counter: at}), body)
+            case _:
+                raise AssertionError("a scan cannot stand in a loop")
 
 
 def _nest(context: Context, nest: Nest, parallel: bool) -> None:
-    builder, most = context.builder, extent(nest.counter)
+    builder, most = context.builder, nest.counter.high + 1
     count: Size
     if isinstance(nest.count, Constant):
         count = int(nest.count.value)
     else:
-        count = builder.bind(context.evaluate(Element(nest.count.buffer, (0,)), {}), 0, most)
+        count = builder.bind(context.evaluate(Element(nest.count.buffer, (0,)), {}), most)
     if dims.bounds(count)[1] <= 0:
         return
     start: Size = 0
     if parallel and nest.parallel:
-        tasks = min(most, wanted_tasks(_work(nest), context.options))
-        start, count = share(builder.tasks(tasks), tasks, count)
+        work = _work(nest, context.options)
+        tasks = min(most, wanted_tasks(work, context.options))
+        start, count = share(builder, builder.tasks(tasks, work), tasks, count)
     with builder.loop(most, start, count) as index:
-        inner = context.inside({nest.counter: index})
-        for item in nest.body:
-            if isinstance(item, Nest):
-                _nest(inner, item, parallel=False)
-            else:
-                assert isinstance(item, Kernel), "a scan cannot stand in a loop"
-                sweep(inner, item, parallel=False)
+        _emit(context.inside({nest.counter: index}), nest.body)
 
 
-def _work(item: Item) -> int:
+def _work(item: Item, options: Options) -> Size:
     if isinstance(item, Kernel):
-        return len(item.formulas) * volume(item.axes + item.reduction_axes)
-    return extent(item.counter) * sum(map(_work, item.body))
+        return (contraction_work if item.strips else sweep_work)(item, options) + 1
+    return repeats(item) * sum(_work(inner, options) for inner in item.body)

@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 
-from shapewright import dims
 from shapewright.compiler.kernels.formulas import Element, parts
-from shapewright.compiler.kernels.kernel import Kernel, Reduction, extent, volume
-from shapewright.compiler.layout.assign import flat_stride
-from shapewright.compiler.layout.vector_axis import choose_vector_axis, vector_lanes
+from shapewright.compiler.kernels.kernel import Kernel, Reduction, extent, usual, volume
+from shapewright.compiler.layout.strides import flat_stride
+from shapewright.compiler.layout.vector_axis import choose_vector_axis, transposing_axis
 from shapewright.compiler.loops.builder import lane_symbol
 from shapewright.compiler.loops.statements import Value
+from shapewright.compiler.options import Options
 from shapewright.compiler.schedules.context import Context, Point
 from shapewright.compiler.schedules.nests import (
+    Span,
     identity,
+    loops,
     points,
     ragged_box,
+    remainder,
     shared_loops,
     tile_counts,
     unrolling,
     vectors,
-    wanted_tasks,
 )
-from shapewright.dims import Symbol
+from shapewright.dims import Size, Symbol
 
 # Independent folds in flight, to hide the latency of each.
 _CHAINS = 4
@@ -30,31 +33,59 @@ _CHAINS = 4
 _UNROLLED_OPERATIONS = 240
 
 
+def sweep_work(kernel: Kernel, options: Options) -> Size:
+    points = volume(kernel.axes + kernel.reduction_axes)
+    return points * math.ceil(kernel.operations) // options.lanes(kernel.value_dtype)
+
+
 def sweep(context: Context, kernel: Kernel, parallel: bool) -> None:
-    builder, reduction = context.builder, kernel.reduction
+    builder, options, reduction = context.builder, context.options, kernel.reduction
     context = context.with_bindings(kernel)
-    lanes = vector_lanes(kernel, context.options)
-    along = choose_vector_axis(kernel, flat_stride, context.options) if lanes > 1 else None
-    sizes = {axis: extent(axis) for axis in kernel.unrolled}
-    if along in kernel.axes:
-        sizes[along] = lanes
+    lanes = options.lanes(kernel.value_dtype)
+    along = choose_vector_axis(kernel, flat_stride, options)
+    sizes = {axis: [usual(axis)] for axis in kernel.unrolled}
+    across = None
+    if along and along in kernel.axes:
+        sizes[along] = [lanes]
         if reduction:
             chained = _axis_to_interleave(kernel, reduction, along, lanes)
-            sizes[chained] = sizes.get(chained, 1) * _CHAINS
-    axes = tuple(sorted(kernel.axes, key=lambda axis: axis == along))
+            sizes[chained] = [sizes.get(chained, [1])[0] * _CHAINS, *sizes.get(chained, ())]
+        turned = (
+            transposing_axis(kernel, read, along, flat_stride, lanes) for read in kernel.reads
+        )
+        if across := next(filter(None, turned), None):
+            sizes[across] = [lanes]
+    axes = tuple(sorted(kernel.axes, key=lambda axis: (axis == along, axis == across)))
 
-    per_vector = len(kernel.formulas) / volume(kernel.unrolled) ** 0.5 + 2
-    instructions = per_vector * volume(axes + kernel.reduction_axes) / lanes
-    tasks = wanted_tasks(instructions, context.options) if parallel else 1
-    with shared_loops(builder, tile_counts(axes, sizes), tasks) as tiles:
+    work = sweep_work(kernel, options) if parallel else 0
+    with shared_loops(builder, tile_counts(axes, sizes), work, options) as tiles:
         for box in ragged_box(builder, dict(zip(axes, tiles, strict=True)), sizes):
             here = points(box, along, lanes)
             totals: Sequence[Value | None] = [None] * len(here)
-            if reduction and along in reduction.axes:
+            if reduction and along and along in reduction.axes:
                 totals = [_fold_along_lanes(context, reduction, p, along, lanes) for p in here]
             elif reduction:
                 totals = _fold_in_order(context, reduction, here)
+            elif along and across:
+                _load_squares(context, kernel, box, along, across, lanes)
             context.finish(kernel, list(zip(here, totals, strict=True)))
+
+
+def _load_squares(
+    context: Context,
+    kernel: Kernel,
+    box: Mapping[Symbol, Span],
+    along: Symbol,
+    across: Symbol,
+    lanes: int,
+) -> None:
+    if box[along][1] == box[across][1] == lanes >= 4:
+        own = {*kernel.axes, *context.outer}
+        for read in kernel.reads:
+            is_placed = all(each in own or each.last is None for each in read.symbols)
+            if is_placed and transposing_axis(kernel, read, along, flat_stride, lanes) == across:
+                offsets = [context.offset(read, point) for point in points(box, along, lanes)]
+                context.builder.load_square(context.arrays[read.buffer], offsets)
 
 
 def _axis_to_interleave(kernel: Kernel, reduction: Reduction, along: Symbol, lanes: int) -> Symbol:
@@ -68,7 +99,7 @@ def _axis_to_interleave(kernel: Kernel, reduction: Reduction, along: Symbol, lan
         for read in reads
         for tap in reduction.axes
     )
-    return others[-1] if sliding or extent(along) <= lanes else along
+    return others[-1] if sliding or usual(along) <= lanes else along
 
 
 def _fold_in_order(context: Context, reduction: Reduction, here: Sequence[Point]) -> list[Value]:
@@ -78,9 +109,8 @@ def _fold_in_order(context: Context, reduction: Reduction, here: Sequence[Point]
     totals = [builder.variable(builder.const(start, term.dtype, _width(point))) for point in here]
     budget = 0 if context.options.is_plain else _UNROLLED_OPERATIONS
     sizes = unrolling(axes, budget // (len(here) * len(parts([term]))))
-    if any(1 < size < extent(axis) for axis, size in sizes.items()):
-        sizes = {axis: size for axis, size in sizes.items() if size == extent(axis)}
-    with shared_loops(builder, tile_counts(axes, sizes), 1) as tiles:
+    sizes = {axis: size for axis, size in sizes.items() if size == [extent(axis)]}
+    with loops(builder, tile_counts(axes, sizes)) as tiles:
         for box in ragged_box(builder, dict(zip(axes, tiles, strict=True)), sizes):
             for taps in points(box):
                 for total, point in zip(totals, here, strict=True):
@@ -93,26 +123,28 @@ def _fold_along_lanes(
     context: Context, reduction: Reduction, point: Point, along: Symbol, lanes: int
 ) -> Value:
     """Several vectors of partial results, which are folded together at the end."""
-    builder, op, term = context.builder, reduction.op, reduction.term
-    stretch = min(_CHAINS, max(1, extent(along) // lanes)) * lanes
-    whole, rest = divmod(extent(along), stretch)
-    widths = [lanes] * (min(stretch, extent(along)) // lanes) + [rest % lanes] * bool(rest % lanes)
+    builder, op, term, length = context.builder, reduction.op, reduction.term, extent(along)
+    stretch = min(_CHAINS, max(1, usual(along) // lanes)) * lanes
+    odd = length % lanes
+    widths = [lanes] * (stretch // lanes if length // lanes != 0 else 0)
+    widths += [odd if isinstance(odd, int) else 1] * (odd != 0)
     start = identity(op, term.dtype)
     totals = [builder.variable(builder.const(start, term.dtype, width)) for width in widths]
 
-    def add(taps: Point, first: dims.Size, count: int) -> None:
+    def add(taps: Point, first: Size, count: int) -> None:
         for number, index in enumerate(vectors(first, count, lanes)):
             total = totals[number if (number + 1) * lanes <= count else -1]
             at = {**point, **taps, along: index}
             builder.assign(total, context.fold(op, builder.read(total), term, at))
 
     others = tuple(axis for axis in reduction.axes if axis != along)
-    with shared_loops(builder, tile_counts(others, {}), 1) as indices:
-        taps = dict(zip(others, indices, strict=True))
-        if whole:
+    with loops(builder, tile_counts(others, {})) as indices:
+        taps, whole = dict(zip(others, indices, strict=True)), length // stretch
+        if whole != 0:
             with builder.loop(whole) as index:
                 add(taps, index * stretch, stretch)
-        add(taps, whole * stretch, rest)
+        for span in remainder(builder, whole * stretch, length, [lanes]):
+            add(taps, *span)
 
     values = [builder.read(total) for total in totals]
     while len(values) > 1 or values[0].lanes > 1:

@@ -1,0 +1,181 @@
+"""Runs a chain of kernels slice by slice, so that what passes between them stays in one core's cache.
+
+Attention's scores, a norm's moments and a convolution's transformed tiles then exist only for one
+slice at a time, in memory that belongs to the thread, and the chain needs one barrier in all.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from shapewright import dims
+from shapewright.compiler.kernels.formulas import Buffer, Element, Role
+from shapewright.compiler.kernels.in_place import dependencies
+from shapewright.compiler.kernels.kernel import (
+    Band,
+    Case,
+    Item,
+    Kernel,
+    KernelProgram,
+    axis,
+    buffers_in,
+    extent,
+    kernels_in,
+    position_on,
+)
+from shapewright.compiler.layout.slicing import Chain, Slicer, Slicing, Thread
+from shapewright.compiler.layout.strides import Layouts, arrange
+from shapewright.compiler.options import Options
+from shapewright.dims import Size, Symbol
+
+_MAX_KERNELS = 12
+
+
+def form_bands(
+    program: KernelProgram, layouts: Layouts, options: Options
+) -> tuple[KernelProgram, Layouts]:
+    if options.is_plain:
+        return program, layouts
+    items, layouts = program.items, dict(layouts)
+    slicer = Slicer(list(kernels_in(items)), layouts, options)
+    graph = _Graph(items)
+    offers = [
+        (slicing, numbers, chain)
+        for start in range(len(items))
+        for numbers, chain in graph.chains_from(start)
+        if (slicing := slicer.best(chain))
+    ]
+    placed: dict[int, Item | None] = {}
+    for slicing, numbers, chain in sorted(offers, key=lambda offer: -offer[0].gain):
+        if placed.keys().isdisjoint(numbers):
+            placed |= {**dict.fromkeys(numbers), numbers[-1]: _band(chain, slicing, layouts)}
+    kept = (placed.get(number, item) for number, item in enumerate(items))
+    return replace(program, items=tuple(filter(None, kept))), layouts
+
+
+class _Graph:
+    def __init__(self, items: Sequence[Item]) -> None:
+        self._items = items
+        self._followers: dict[int, set[int]] = defaultdict(set)
+        self._users: dict[Buffer, set[int]] = defaultdict(set)
+        for number, earlier in enumerate(dependencies(items)):
+            for other in earlier:
+                self._followers[other].add(number)
+            for buffer in buffers_in(items[number]):
+                self._users[buffer].add(number)
+
+    def chains_from(self, start: int) -> Iterator[tuple[list[int], Chain]]:
+        """A chain grows by the first kernel that waits for it, so it can all run in that place."""
+        first = self._kernel(start)
+        if first is None:
+            return
+        numbers, kernels, internal = [start], [first], set()
+        threads = [(each,) for each in first.axes if each not in first.unrolled]
+        while len(numbers) < _MAX_KERNELS:
+            waiting = set().union(*(self._followers[number] for number in numbers)) - {*numbers}
+            kernel = self._kernel(min(waiting)) if waiting else None
+            if kernel is None:
+                return
+            threads = [(*t, a) for t in threads if (a := _continuation(t, kernels, kernel))]
+            if not threads:
+                return
+            numbers, kernels = [*numbers, min(waiting)], [*kernels, kernel]
+            targets = (each.target.buffer for each in kernels[:-1])
+            known = internal
+            internal = {
+                b for b in targets if b.role is Role.SCRATCH and self._users[b] <= {*numbers}
+            }
+            if internal != known:
+                yield numbers, Chain(kernels, threads, internal)
+
+    def _kernel(self, number: int) -> Kernel | None:
+        item = self._items[number]
+        return (
+            item if isinstance(item, Kernel) and not item.target.buffer.role.is_constant else None
+        )
+
+
+def _continuation(thread: Thread, kernels: Sequence[Kernel], kernel: Kernel) -> Symbol | None:
+    """The axis on which `kernel` touches just what the same point of `thread` does."""
+    found = {a for a in kernel.axes if a not in kernel.unrolled and extent(a) == extent(thread[0])}
+    for along, earlier in zip(thread, kernels, strict=True):
+        pairs = [(earlier.target, each) for each in (kernel.target, *kernel.reads)]
+        pairs += [(each, kernel.target) for each in earlier.reads]
+        for first, second in pairs:
+            if first.buffer is second.buffer:
+                at = _dimension(first, along)
+                found &= {dims.as_symbol(second.index[at])} if at is not None else set()
+    return min(found, default=None)
+
+
+def _dimension(element: Element, along: Symbol) -> int | None:
+    return element.index.index(along.expr) if along.expr in element.index else None
+
+
+def _band(chain: Chain, slicing: Slicing, layouts: Layouts) -> Band:
+    """The last of the sliced axes is cut into blocks, and the others into single points."""
+    threads, block = slicing.threads, slicing.block
+    slices: dict[Buffer, tuple[Buffer, list[int]]] = {}
+    for number, kernel in enumerate(chain.kernels):
+        if (buffer := kernel.target.buffer) in chain.internal:
+            cut = [kernel.target.index.index(thread[number].expr) for thread in threads]
+            lengths = {**dict.fromkeys(cut, 1), cut[-1]: block}
+            shape = tuple(lengths.get(at, length) for at, length in enumerate(buffer.shape))
+            slices[buffer] = Buffer(Role.SLICE, buffer.dtype, shape), cut
+            whole = layouts.pop(buffer)
+            layouts[slices[buffer][0]] = arrange(slices[buffer][0], whole.order, whole.halo)
+
+    length = extent(threads[-1][0])
+    counters = [axis(f"t{number}", extent(thread[0])) for number, thread in enumerate(threads[:-1])]
+    blocks, full = axis("block", dims.ceil_div(length, block)), length // block
+
+    def body(start: Size, count: Size) -> tuple[Kernel, ...]:
+        spans = [*((counter.expr, 1) for counter in counters), (start, count)]
+        return tuple(
+            _sliced(kernel, [thread[number] for thread in threads], spans, slices)
+            for number, kernel in enumerate(chain.kernels)
+        )
+
+    cases = []
+    if full != 0:
+        counter = axis("full", full)
+        cases.append(Case(counter, blocks.expr, body(position_on(counter) * block, block)))
+    if length != full * block:
+        cases.append(
+            Case(axis("rest", 1), blocks.expr - full, body(full * block, length - full * block))
+        )
+    return Band((*counters, blocks), tuple(cases))
+
+
+def _sliced(
+    kernel: Kernel,
+    axes: Sequence[Symbol],
+    spans: Sequence[tuple[Size, Size]],
+    slices: Mapping[Buffer, tuple[Buffer, list[int]]],
+) -> Kernel:
+    inner = {a: axis(a.name, count) for a, (_, count) in zip(axes, spans, strict=True)}
+    kept = {
+        a: new for a, new in inner.items() if new.last != 0 or (kernel.strips and a == kernel.lanes)
+    }
+    values = {
+        a: start + (kept[a].expr if a in kept else 0)
+        for a, (start, _) in zip(axes, spans, strict=True)
+    }
+
+    def local(element: Element) -> Element:
+        if element.buffer not in slices:
+            return element
+        buffer, cut = slices[element.buffer]
+        starts = {at: start for at, (start, _) in zip(cut, spans, strict=True)}
+        return Element(buffer, tuple(i - starts.get(at, 0) for at, i in enumerate(element.index)))
+
+    def narrowed(old: Symbol | None) -> Symbol | None:
+        return kept.get(old) if old in inner else old
+
+    return replace(
+        kernel.rewritten(values).with_elements(local),
+        axes=tuple(filter(None, map(narrowed, kernel.axes))),
+        lanes=narrowed(kernel.lanes),
+    )

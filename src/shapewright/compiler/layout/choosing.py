@@ -1,0 +1,161 @@
+"""Gives each buffer a layout when its first kernel is reached.
+
+A result is laid out with its kernel's vector axis innermost, and the next kernel adapts to that. So
+channels end up innermost after a convolution, without anyone asking for it.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import replace
+
+from shapewright import dims
+from shapewright.compiler.kernels.axes import cut_into_pieces
+from shapewright.compiler.kernels.formulas import Apply, Element, apply, parts
+from shapewright.compiler.kernels.kernel import (
+    Item,
+    Kernel,
+    KernelProgram,
+    Nest,
+    Reduction,
+    Scan,
+    buffers_in,
+    kernels_in,
+    usual,
+)
+from shapewright.compiler.layout.packing import PACKED, pack_along, pack_panels
+from shapewright.compiler.layout.strides import (
+    Layouts,
+    Stride,
+    arrange,
+    find_halos,
+    outermost_first,
+    stride_of,
+)
+from shapewright.compiler.layout.tiling import Candidate, choose_operands, is_constant
+from shapewright.compiler.layout.vector_axis import choose_vector_axis
+from shapewright.compiler.options import Options
+from shapewright.dims import Symbol
+from shapewright.ir.nodes import Op
+
+
+def choose_layouts(program: KernelProgram, options: Options) -> tuple[KernelProgram, Layouts]:
+    chooser = _Chooser(program, options)
+    items = tuple(chooser.block(program.items, options.is_plain))
+    for buffer in (buffer for item in items for buffer in buffers_in(item)):
+        chooser.place(Element(buffer, ()))
+    return replace(program, items=items), chooser.layouts
+
+
+class _Chooser:
+    def __init__(self, program: KernelProgram, options: Options) -> None:
+        self.layouts: Layouts = {}
+        self._options = options
+        self._halos = find_halos(kernels_in(program.items))
+        self._offset = functools.cache(lambda e: self.layouts[e.buffer].offset(e.index))
+
+    def block(self, items: Iterable[Item], as_written: bool) -> Iterator[Item]:
+        for item in items:
+            if isinstance(item, Scan):
+                yield from _hoist(replace(item, body=tuple(self.block(item.body, as_written))))
+            elif isinstance(item, Nest) or as_written or not isinstance(item, Kernel):
+                yield item
+            elif choice := choose_operands(item, self._stride_before(item), self._options):
+                yield from self._contraction(item, choice)
+            else:
+                yield from self._sweep(item)
+
+    def place(self, element: Element, lanes: Symbol | None = None) -> None:
+        buffer = element.buffer
+        if buffer not in self.layouts:
+            order = None
+            if lanes and buffer.role.has_free_layout:
+                along = [lanes in dims.symbols_of(size) for size in element.index]
+                order = sorted(range(len(along)), key=along.__getitem__)
+            self.layouts[buffer] = arrange(buffer, order, self._halos.get(buffer, ()))
+
+    def _contraction(self, kernel: Kernel, choice: Candidate) -> Iterator[Kernel]:
+        _, rows, panel, columns, strips = choice
+        self.place(kernel.target, columns)
+        depth = kernel.reduction_axes
+        if self._options.fast:
+            depth = outermost_first(depth, rows, self._stride)
+        assert kernel.reduction and isinstance(product := kernel.reduction.term, Apply)
+        factors = sorted(product.operands, key=lambda factor: rows not in parts([factor]))
+        reduction = Reduction(Op.ADD, depth, apply(Op.MUL, *factors))
+        kernel = replace(kernel, reduction=reduction, lanes=columns, strips=strips)
+        packed = yield from self._pack_constants(kernel, columns, skip=(rows, panel))
+        if strips.packed:
+            width = strips.vectors * self._options.lanes(kernel.value_dtype)
+            copy, packed[panel] = pack_panels(kernel, panel, columns, width)
+            self.place(copy.target)
+            yield copy
+        yield kernel.with_elements(lambda element: packed.get(element, element))
+
+    def _sweep(self, kernel: Kernel) -> Iterator[Kernel]:
+        # Pads and joins would hide the strides, so the choice is that of the largest piece.
+        piece = cut_into_pieces(kernel)[0]
+        found = choose_vector_axis(piece, self._stride_before(piece), self._options)
+        by_name = {each.name: each for each in kernel.axes + kernel.reduction_axes}
+        lanes = by_name[found.name] if found else None
+        self.place(kernel.target, lanes)
+        kernel, packed = replace(kernel, lanes=lanes), {}
+        if lanes and not kernel.target.buffer.role.is_constant:
+            packed = yield from self._pack_constants(kernel, lanes)
+        yield kernel.with_elements(lambda each: packed.get(each, each)) if packed else kernel
+
+    def _pack_constants(
+        self, kernel: Kernel, lanes: Symbol, skip: tuple[Element, ...] = ()
+    ) -> Generator[Kernel, None, dict[Element, Element]]:
+        """Transpose, at load, the constants that would otherwise be read lane by lane."""
+        packed: dict[Element, Element] = {}
+        for read in (each for each in kernel.reads if each not in skip):
+            if _is_packable(kernel, read) and self._stride(read, lanes) not in (0, 1):
+                copy, packed[read] = pack_along(kernel, read, lanes)
+                self.place(copy.target)
+                yield copy
+        return packed
+
+    def _stride(self, element: Element, axis: Symbol) -> int | None:
+        self.place(element)
+        return stride_of(self._offset(element), axis)
+
+    def _stride_before(self, kernel: Kernel) -> Stride:
+        """Strides as they could be, counting what is still free to be laid out or packed."""
+        target = kernel.target
+        target_is_free = target.buffer.role.has_free_layout and target.buffer not in self.layouts
+        runs_often = not target.buffer.role.is_constant
+
+        def stride(element: Element, axis: Symbol) -> int | None:
+            if axis not in element.symbols:
+                return 0
+            if element is target and target_is_free:
+                steps = [stride_of(size, axis) for size in target.index]
+                return next(step for step in reversed(steps) if step != 0)
+            if element is not target and runs_often and _is_packable(kernel, element):
+                return 1
+            return self._stride(element, axis)
+
+        return functools.cache(stride)
+
+
+def _is_packable(kernel: Kernel, read: Element) -> bool:
+    """Whether a copy at load can stand in for this read without repeating elements."""
+    elements = dims.product(read.buffer.shape)
+    return is_constant(kernel, read) and dims.at_most(usual(*read.symbols), elements)
+
+
+def _hoist(scan: Scan) -> Iterator[Item]:
+    """Move the packing of operands that a scan does not change to before it."""
+    body = list(kernels_in(scan.body))
+    written = {kernel.target.buffer for kernel in body}
+    varying = {
+        kernel.target.buffer
+        for kernel in body
+        if kernel.target.buffer.name != PACKED
+        or kernel.bindings
+        or any(read.buffer in written or scan.counter in read.symbols for read in kernel.reads)
+    }
+    yield from (kernel for kernel in body if kernel.target.buffer not in varying)
+    yield replace(scan, body=tuple(kernel for kernel in body if kernel.target.buffer in varying))

@@ -1,0 +1,49 @@
+"""Makes every index an offset, and orders and merges each kernel's loops to follow its memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from shapewright.compiler.kernels.axes import cut_into_pieces, merge_axes, split_axes
+from shapewright.compiler.kernels.formulas import Element
+from shapewright.compiler.kernels.kernel import Kernel, KernelProgram
+from shapewright.compiler.layout.strides import Layouts, flat_stride, outermost_first
+from shapewright.compiler.layout.tiling import exclusive_axes
+from shapewright.compiler.options import Options
+
+
+def flatten(program: KernelProgram, layouts: Layouts, options: Options) -> KernelProgram:
+    def offset(element: Element) -> Element:
+        return Element(element.buffer, (layouts[element.buffer].offset(element.index),))
+
+    def pieces(kernel: Kernel) -> Iterator[Kernel]:
+        is_whole = options.is_plain or kernel.strips
+        yield from [kernel] if is_whole else map(split_axes, cut_into_pieces(kernel))
+
+    def flat(kernel: Kernel) -> Iterator[Kernel]:
+        kernel = kernel.with_elements(offset)
+        kernel = _tidy_contraction(kernel) if kernel.strips else _tidy_sweep(kernel, options)
+        yield merge_axes(kernel, kernel.reduction_axes)
+
+    # In a hand-written loop a kernel may read what it writes, so it stays in one piece.
+    return program.map(pieces, nests=False).map(flat)
+
+
+def _tidy_contraction(kernel: Kernel) -> Kernel:
+    assert kernel.factors
+    rows, panel = kernel.factors
+    return merge_axes(
+        kernel, outermost_first(exclusive_axes(kernel, rows, panel), rows, flat_stride)
+    )
+
+
+def _tidy_sweep(kernel: Kernel, options: Options) -> Kernel:
+    depth = set(kernel.reduction_axes)
+    guide = next((read for read in kernel.reads if depth <= read.symbols), None)
+    if options.fast and kernel.reduction and guide:
+        axes = outermost_first(kernel.reduction.axes, guide, flat_stride)
+        kernel = replace(kernel, reduction=replace(kernel.reduction, axes=axes))
+    rolled = (axis for axis in kernel.axes if axis not in kernel.unrolled)
+    loops = outermost_first(rolled, kernel.target, flat_stride)
+    return merge_axes(replace(kernel, axes=loops + kernel.unrolled), loops)

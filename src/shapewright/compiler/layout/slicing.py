@@ -1,0 +1,186 @@
+"""Estimates what a chain of kernels gains by running in slices, and which slices gain most."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator, Mapping, Sequence, Set
+from typing import NamedTuple, TypeAlias
+
+from shapewright import dims
+from shapewright.compiler import costs
+from shapewright.compiler.kernels.formulas import Buffer
+from shapewright.compiler.kernels.kernel import Axes, Kernel, extent, usual
+from shapewright.compiler.layout.strides import Layouts, stride_of
+from shapewright.compiler.layout.tiling import exclusive_axes
+from shapewright.compiler.options import Options
+from shapewright.dims import Size, Symbol
+
+Thread: TypeAlias = Axes
+"""One axis of each kernel in a chain, such that no point of it depends on another."""
+
+_BLOCKS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 384)
+_MIN_GAIN = 0.02
+_ENTRY = 60  # slots to start a kernel's loops
+_HIDDEN = 0.7  # the share of a contraction's traffic that its arithmetic hides
+_L2_SHARE = 0.6
+_MIN_GROWN = 16
+
+
+class Chain(NamedTuple):
+    kernels: Sequence[Kernel]
+    threads: Sequence[Thread]
+    internal: Set[Buffer]  # what no other kernel reads
+
+
+class Slicing(NamedTuple):
+    gain: float
+    threads: Sequence[Thread]
+    block: int
+
+
+class _Summary(NamedTuple):
+    """A kernel at one choice of sizes."""
+
+    lengths: Mapping[Symbol, int]
+    touched: Sequence[tuple[Buffer, Set[Symbol], float]]  # with the axes and the bytes
+    rows: Axes
+
+
+class Slicer:
+    def __init__(self, kernels: Sequence[Kernel], layouts: Layouts, options: Options) -> None:
+        self._layouts, self._options = layouts, options
+        self._summary = functools.cache(self._summarise)
+        self._quadratic = {k.target.buffer.shape for k in kernels if _is_outer_product(k)}
+
+    def best(self, chain: Chain) -> Slicing | None:
+        """With run-time sizes, a slicing must suit both the typical ones and larger ones."""
+        is_fixed = all(a.typical is None for kernel in chain.kernels for a in kernel.axes)
+        growths = (False,) if is_fixed else (False, True)
+        apart = [self._apart(chain, grown) for grown in growths]
+        offers = []
+        for threads, block in self._slicings(chain):
+            times = (self._together(chain, threads, block, grown) for grown in growths)
+            share = min(1 - time / whole for time, whole in zip(times, apart, strict=True))
+            share += 1e3 * self._bounded(chain, threads) - 0.01 * (
+                extent(threads[-1][0]) % block != 0
+            )
+            if share > _MIN_GAIN:
+                offers.append(Slicing(share * apart[0], threads, block))
+        return max(offers, key=lambda offer: offer.gain, default=None)
+
+    def _slicings(self, chain: Chain) -> Iterator[tuple[list[Thread], int]]:
+        sizes = [dims.typical(self._layouts[k.target.buffer].size) for k in chain.kernels]
+        number = max(range(len(sizes)), key=sizes.__getitem__)
+        target = chain.kernels[number].target
+        offset = self._layouts[target.buffer].offset(target.index)
+        outer: list[Thread] = []
+        for thread in sorted(chain.threads, key=lambda t: -abs(stride_of(offset, t[number]) or 0)):
+            unit = math.lcm(*map(self._unit, chain.kernels, thread))
+            length = extent(thread[0])
+            limit = length if isinstance(length, int) else max(usual(thread[0]), _MIN_GROWN) + 1
+            yield from (([*outer, thread], n * unit) for n in _BLOCKS if n * unit < limit)
+            outer += [thread] * (unit == 1)
+
+    def _unit(self, kernel: Kernel, along: Symbol) -> int:
+        """A block must hold whole vectors, or whole strips."""
+        vectors = kernel.strips.vectors if kernel.strips else 1
+        return vectors * self._options.lanes(kernel.value_dtype) if along == kernel.lanes else 1
+
+    def _bounded(self, chain: Chain, threads: Sequence[Thread]) -> int:
+        """How many buffers no longer grow with the square of a run-time size."""
+        return sum(
+            kernel.target.buffer in chain.internal
+            and kernel.target.buffer.shape in self._quadratic
+            and _inner_symbolic(kernel, [thread[number] for thread in threads]) < 2
+            for number, kernel in enumerate(chain.kernels)
+        )
+
+    def _apart(self, chain: Chain, grown: bool) -> float:
+        total = 0.0
+        for kernel in chain.kernels:
+            summary = self._summary(kernel, grown)
+            traffic = sum(size * self._resting_rate(size) for *_, size in summary.touched)
+            time = self._arithmetic(kernel, summary, {}) + traffic * _exposure(kernel)
+            total += self._shared(time, self._options.target.cores * 8)
+        return total
+
+    def _together(self, chain: Chain, threads: Sequence[Thread], block: int, grown: bool) -> float:
+        summaries = [self._summary(kernel, grown) for kernel in chain.kernels]
+        *outer, last = (summaries[0].lengths[thread[0]] for thread in threads)
+        block = min(block, last)
+        count = math.prod(outer) * last / block
+        footprint: dict[Buffer, float] = {}
+        arithmetic = first_touch = cached = 0.0
+        for number, (kernel, summary) in enumerate(zip(chain.kernels, summaries, strict=True)):
+            cut = {**{thread[number]: 1 for thread in threads}, threads[-1][number]: block}
+            arithmetic += self._arithmetic(kernel, summary, cut) * count
+            for buffer, axes, size in summary.touched:
+                part = size * math.prod(n / summary.lengths[a] for a, n in cut.items() if a in axes)
+                fetched = 0 if buffer in chain.internal or buffer in footprint else size
+                first_touch += fetched * self._resting_rate(size) * _exposure(kernel)
+                cached += (part * count - fetched) * _exposure(kernel)
+                footprint[buffer] = max(footprint.get(buffer, 0), part)
+        time = arithmetic + first_touch + cached * self._rate(sum(footprint.values()))
+        return self._shared(time, count)
+
+    def _shared(self, time: float, tasks: float) -> float:
+        """What all cores spend together, waiting included."""
+        cores = self._options.target.cores
+        idle = 0.1 if tasks % cores == 0 else 0.5
+        busiest = time / tasks * max(1, tasks / cores + idle) if tasks >= 1 else time
+        return cores * min(time, busiest + costs.BARRIER)
+
+    def _arithmetic(self, kernel: Kernel, summary: _Summary, cut: Mapping[Symbol, int]) -> float:
+        lengths = {**summary.lengths, **cut}
+        points = math.prod(lengths.values())
+        if kernel.strips and kernel.lanes:
+            rows, columns = math.prod(lengths[a] for a in summary.rows), lengths[kernel.lanes]
+            step = costs.best_step(rows, columns, self._options, kernel.strips.vectors)
+            return _ENTRY + step * points / (rows * columns)
+        return _ENTRY + points * kernel.operations / self._options.lanes(kernel.value_dtype)
+
+    def _rate(self, footprint: float) -> float:
+        target = self._options.target
+        if footprint <= target.l1_bytes:
+            return costs.L1_BYTE
+        return costs.L2_BYTE if footprint <= target.l2_bytes * _L2_SHARE else costs.L3_BYTE
+
+    def _resting_rate(self, size: float) -> float:
+        """Between kernels a buffer is spread over the cores, beside others of its size."""
+        return self._rate(3 * size / self._options.target.cores)
+
+    def _summarise(self, kernel: Kernel, grown: bool) -> _Summary:
+        def value(size: Size) -> int:
+            def of(symbol: Symbol) -> int:
+                typical = symbol.typical or 1
+                return min(max(2 * typical, _MIN_GROWN), symbol.high) if grown else typical
+
+            return max(1, dims.value_of(size, of))
+
+        lengths = {a: value(extent(a)) for a in kernel.axes + kernel.reduction_axes}
+        touched = []
+        for buffer, element in {e.buffer: e for e in (*kernel.reads, kernel.target)}.items():
+            axes = element.symbols & lengths.keys()
+            reach = math.prod(lengths[a] for a in {*axes, *(kernel.unrolled if axes else ())})
+            elements = min(reach, math.prod(map(value, buffer.shape)))
+            touched.append((buffer, axes, float(elements * buffer.dtype.itemsize)))
+        rows = exclusive_axes(kernel, *kernel.factors) if kernel.strips and kernel.factors else ()
+        return _Summary(lengths, touched, rows)
+
+
+def _exposure(kernel: Kernel) -> float:
+    return 1 - _HIDDEN if kernel.strips else 1
+
+
+def _is_outer_product(kernel: Kernel) -> bool:
+    """Whether each operand of a contraction brings a run-time size of its own to the result."""
+    if not kernel.factors:
+        return False
+    sides = (kernel.factors, kernel.factors[::-1])
+    return all(any(a.typical is not None for a in exclusive_axes(kernel, *s)) for s in sides)
+
+
+def _inner_symbolic(kernel: Kernel, sliced: Sequence[Symbol]) -> int:
+    """How many of the result's run-time sizes a slice holds whole."""
+    return sum(a.typical is not None and a not in sliced for a in kernel.axes)

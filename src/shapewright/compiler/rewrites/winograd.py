@@ -1,0 +1,241 @@
+"""Winograd's minimal filtering, for any contraction in which one operand slides past the other.
+
+`m` outputs of `r` taps take `m + r - 1` products in place of `m * r`. Both operands are evaluated
+as polynomials at that many points, the values are contracted point by point, and the result is
+interpolated. A weight's gradient is the same thing with few outputs and many taps.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from shapewright import dims
+from shapewright.compiler import costs
+from shapewright.compiler.kernels.formulas import (
+    Buffer,
+    Element,
+    Formula,
+    Rewriter,
+    Role,
+    Total,
+    apply,
+    select,
+)
+from shapewright.compiler.kernels.kernel import (
+    Axes,
+    Kernel,
+    KernelProgram,
+    Reduction,
+    axis,
+    extent,
+    position_on,
+    usual,
+)
+from shapewright.compiler.layout.tiling import exclusive_axes, is_constant
+from shapewright.compiler.options import Options
+from shapewright.compiler.rewrites import polynomials
+from shapewright.dims import Size, Symbol
+from shapewright.ir.nodes import DType, Op
+
+# Rounding errors grow quickly with the number of points, and multiply across axes.
+_MAX_POINTS = {1: 8, 2: 6}
+_TRANSFORM = 5.0  # slots for each vector and axis of a transformed operand, beside its traffic
+_MIN_GAIN = 0.85
+
+
+class _Slide(NamedTuple):
+    """An index `output + tap`, done in tiles of `m` outputs and `r` taps."""
+
+    output: Symbol
+    tap: Symbol
+    m: int
+    r: int
+
+    @property
+    def point(self) -> Symbol:
+        return axis(f"{self.output.name}_p", self.m + self.r - 1)
+
+    @property
+    def outputs(self) -> Symbol:
+        return axis(f"{self.output.name}_t", dims.ceil_div(extent(self.output), self.m))
+
+    @property
+    def taps(self) -> Symbol:
+        return axis(f"{self.tap.name}_t", extent(self.tap) // self.r)
+
+
+def use_winograd(program: KernelProgram, options: Options) -> KernelProgram:
+    if not options.fast or options.is_plain:
+        return program
+    return program.map(lambda kernel: _rewrite(kernel, options), nests=False)
+
+
+def _rewrite(kernel: Kernel, options: Options) -> Sequence[Kernel]:
+    if not kernel.factors or kernel.bindings or {f.dtype for f in kernel.factors} != {DType.F32}:
+        return [kernel]
+    own = {*kernel.axes, *kernel.reduction_axes}
+    if any(s.last is not None and s not in own for f in kernel.factors for s in f.symbols):
+        return [kernel]  # It moves with a scan, outside of which nothing could be prepared.
+    for image, filters in itertools.permutations(kernel.factors):
+        pairs = list(_sliding_pairs(kernel, image, filters))[-2:]
+        if pairs and exclusive_axes(kernel, filters, image):
+            cost = functools.partial(_cost, kernel, image, filters, options)
+            slides = min(_tilings(pairs), key=cost)
+            if slides and cost(slides) < _MIN_GAIN * cost(()):
+                return _transformed(kernel, image, filters, slides)
+    return [kernel]
+
+
+def _sliding_pairs(kernel: Kernel, image: Element, filters: Element) -> Iterator[Axes]:
+    for index in image.index:
+        symbols = dims.symbols_of(index)
+        outputs = [a for a in exclusive_axes(kernel, image, filters) if a in symbols]
+        taps = [a for a in kernel.reduction_axes if a in symbols]
+        elsewhere = [dims.symbols_of(other) for other in image.index if other is not index]
+        if len(outputs) == len(taps) == 1 and not any(
+            each & {*outputs, *taps} for each in elsewhere
+        ):
+            if all(dims.coefficient(index, each) == 1 for each in (*outputs, *taps)):
+                yield *outputs, *taps
+
+
+def _tilings(pairs: Sequence[Axes]) -> Iterator[tuple[_Slide, ...]]:
+    def tiles(output: Symbol, tap: Symbol, points: int) -> Iterator[_Slide]:
+        for m, r in itertools.product(range(2, points), repeat=2):
+            # Taps are never padded, and one of the two axes stays whole.
+            fits = m + r - 1 <= points and extent(tap) % r == 0 and m <= usual(output)
+            if fits and (extent(tap) == r or extent(output) == m):
+                yield _Slide(output, tap, m, r)
+
+    for count in range(len(pairs) + 1):
+        for chosen in itertools.combinations(pairs, count):
+            yield from itertools.product(*(tiles(*pair, _MAX_POINTS[count]) for pair in chosen))
+
+
+def _cost(
+    kernel: Kernel, image: Element, filters: Element, options: Options, slides: Sequence[_Slide]
+) -> float:
+    def count(axes: Axes) -> int:
+        return usual(*_tiled(axes, slides))
+
+    lanes, points = options.lanes(DType.F32), usual(*(slide.point for slide in slides))
+    row_axes, column_axes = (
+        exclusive_axes(kernel, *o) for o in ((image, filters), (filters, image))
+    )
+    rows, columns, depth = count(row_axes), usual(*column_axes), count(kernel.reduction_axes)
+    batch = points * usual(*kernel.axes) // usual(*row_axes, *column_axes)
+    arithmetic = costs.best_step(rows, columns, options) * batch * (depth + 2)
+    filter_bytes = batch * depth * columns * DType.F32.itemsize
+    is_prepared = is_constant(kernel, filters)
+    fetching = (
+        filter_bytes * costs.DRAM_BYTE * (is_prepared and filter_bytes > options.target.l2_bytes)
+    )
+    total = max(arithmetic, fetching) + 0.2 * min(arithmetic, fetching)
+    if not slides:
+        return total
+    slid = {each for slide in slides for each in slide[:2]}
+    channels = max((usual(a) for a in image.symbols - slid if a.last is not None), default=1)
+    vectors = batch * rows * depth / channels * dims.ceil_div(channels, lanes)
+    vectors += batch * (rows + depth * (not is_prepared)) * dims.ceil_div(columns, lanes)
+    return total + vectors * (
+        _TRANSFORM * len(slides) + options.target.vector_bytes * costs.L3_BYTE
+    )
+
+
+def _tiled(axes: Axes, slides: Sequence[_Slide]) -> Axes:
+    tiles = {s.output: s.outputs for s in slides} | {s.tap: s.taps for s in slides}
+    return tuple(each for each in (tiles.get(a, a) for a in axes) if each.last != 0)
+
+
+def _transformed(
+    kernel: Kernel, image: Element, filters: Element, slides: Sequence[_Slide]
+) -> list[Kernel]:
+    points = tuple(slide.point for slide in slides)
+    axes, depth = _tiled(kernel.axes, slides), _tiled(kernel.reduction_axes, slides)
+
+    def stored(role: Role, loops: Axes, value: Formula, unrolled: Axes = points) -> Kernel:
+        order = (*points, *loops)
+        target = Element(
+            Buffer(role, DType.F32, tuple(map(extent, order))), tuple(a.expr for a in order)
+        )
+        return Kernel(order, target, value, line=kernel.line, unrolled=unrolled)
+
+    def used_by(element: Element) -> Axes:
+        return _tiled(
+            tuple(a for a in kernel.axes + kernel.reduction_axes if a in element.symbols), slides
+        )
+
+    def sample(element: Element, offsets: Sequence[int]) -> Formula:
+        values: dict[Symbol, Size] = {}
+        for slide, offset in zip(slides, offsets, strict=True):
+            values[slide.output] = position_on(slide.outputs) * slide.m
+            values[slide.tap] = position_on(slide.taps) * slide.r + offset
+        index = [dims.substitute(size, values) for size in element.index]
+        if (
+            element.buffer.role is not Role.SCRATCH
+        ):  # It has no halo for a ragged tile to reach into.
+            index = [
+                dims.clamp(i, 0, n - 1) for i, n in zip(index, element.buffer.shape, strict=True)
+            ]
+        return Element(element.buffer, tuple(index))
+
+    def product(offsets: Sequence[int]) -> Formula:
+        return Rewriter(dict(zip(points, offsets, strict=True)))(products.target)
+
+    sizes = [slide.m + slide.r - 1 for slide in slides]
+    spread = _separable(
+        points, sizes, lambda at: sample(image, at), [polynomials.spread] * len(slides)
+    )
+    images = stored(Role.SCRATCH, used_by(image), spread)
+    steps = [functools.partial(polynomials.evaluate, count=size) for size in sizes]
+    evaluated = _separable(points, [s.r for s in slides], lambda at: sample(filters, at), steps)
+    role = Role.CONSTANT if is_constant(kernel, filters) else Role.SCRATCH
+    weights = stored(role, used_by(filters), evaluated)
+    products = replace(
+        stored(Role.SCRATCH, axes, Total(DType.F32), ()),
+        reduction=Reduction(Op.ADD, depth, apply(Op.MUL, images.target, weights.target)),
+    )
+
+    within = tuple(axis(f"{slide.output.name}_u", slide.m) for slide in slides)
+    steps = [functools.partial(polynomials.interpolate, count=slide.m) for slide in slides]
+    total = _separable(within, sizes, product, steps)
+    # The outputs of a ragged tile that lie past the end give way to the last one that does not.
+    places = {
+        s.output: dims.clamp(position_on(s.outputs) * s.m + u.expr, 0, extent(s.output) - 1)
+        for s, u in zip(slides, within, strict=True)
+    }
+    finish = replace(kernel, reduction=None).rewritten(
+        places, lambda leaf: total if isinstance(leaf, Total) else leaf
+    )
+    return [weights, images, products, replace(finish, axes=(*axes, *within), unrolled=within)]
+
+
+def _separable(
+    axes: Axes,
+    sizes: Sequence[int],
+    source: Callable[[tuple[int, ...]], Formula],
+    steps: Sequence[Callable[[Sequence[Formula]], Sequence[Formula]]],
+) -> Formula:
+    """Apply one linear step along each axis of a box of values, and index the result by `axes`."""
+
+    @functools.cache
+    def line(level: int, before: tuple[int, ...], after: tuple[int, ...]) -> Sequence[Formula]:
+        return steps[level]([value(level, (*before, n, *after)) for n in range(sizes[level])])
+
+    @functools.cache
+    def value(level: int, at: tuple[int, ...]) -> Formula:
+        return line(level - 1, at[: level - 1], at[level:])[at[level - 1]] if level else source(at)
+
+    def chosen(at: tuple[int, ...]) -> Formula:
+        if len(at) == len(axes):
+            return value(len(axes), at)
+        options = range(usual(axes[len(at)]))
+        return select(
+            axes[len(at)].expr, options, [functools.partial(chosen, (*at, n)) for n in options]
+        )
+
+    return chosen(())

@@ -1,0 +1,115 @@
+"""How a contraction's work is cut up, for the registers, the caches and the threads."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from shapewright import dims
+from shapewright.compiler.kernels.kernel import Axes, Kernel, extent, usual, volume
+from shapewright.compiler.layout.strides import flat_stride, outermost_first
+from shapewright.compiler.layout.tiling import best_height, exclusive_axes
+from shapewright.compiler.options import Options
+from shapewright.compiler.schedules.nests import tile_counts, unrolling, wanted_tasks
+from shapewright.dims import Size, Symbol
+
+# The shares of L2 for a chunk's rows and for a block of the panel. The next block needs room too.
+_ROWS_SHARE = 0.35
+_PANEL_SHARE = 0.25
+_MAX_PARTIAL_BYTES = 96 * 1024  # on the stack
+_UNROLLED_MULTIPLY_ADDS = 48
+_SHORT_AXIS = 7
+
+
+@dataclass(frozen=True, slots=True)
+class Blocking:
+    batch: Axes
+    row_axes: Axes  # They count the rows in row-major order, and a tile takes adjacent ones.
+    height: int
+    width: int
+    tiles: Size
+    strips: Size
+    chunks: Size
+    chunk_tiles: int  # the most that a chunk has
+    strips_first: bool
+    unrolled: dict[Symbol, list[int]]
+    blocks: Sequence[int]  # into how many parts each axis of the depth is cut
+    block_elements: int  # of the panel
+    work: Size
+
+
+def contraction_work(kernel: Kernel, options: Options) -> Size:
+    """The multiply-adds, and something for fetching the panel."""
+    assert kernel.factors
+    rows = exclusive_axes(kernel, *kernel.factors)
+    steps = volume(a for a in kernel.axes + kernel.reduction_axes if a not in rows)
+    return steps * (volume(rows) + 4) // options.lanes(kernel.value_dtype)
+
+
+def block(kernel: Kernel, row_elements: int, parallel: bool, options: Options) -> Blocking:
+    """`row_elements` is the size of the array that the rows are read from."""
+    assert kernel.factors and kernel.strips and kernel.lanes
+    (rows, panel), columns, depth = kernel.factors, kernel.lanes, kernel.reduction_axes
+    lanes, vectors = options.lanes(kernel.value_dtype), kernel.strips.vectors
+    row_axes = outermost_first(exclusive_axes(kernel, rows, panel), rows, flat_stride)
+    batch = tuple(a for a in kernel.axes if a not in (*row_axes, columns))
+    all_vectors = dims.ceil_div(usual(columns), lanes)
+    _, height = best_height(rows, row_axes, all_vectors, vectors, flat_stride, options)
+    width = vectors * lanes
+    tiles, strips = dims.ceil_div(volume(row_axes), height), dims.ceil_div(extent(columns), width)
+    usual_tiles, usual_strips = (max(1, dims.typical(each)) for each in (tiles, strips))
+
+    budget = max(2, _UNROLLED_MULTIPLY_ADDS // (height * vectors))
+    unrolled = unrolling(
+        depth, usual(depth[-1]) if usual(depth[-1]) <= _SHORT_AXIS else min(budget, 8)
+    )
+    l2_bytes, itemsize = options.target.l2_bytes, kernel.value_dtype.itemsize
+    strip_bytes = usual(*depth) * width * panel.dtype.itemsize
+    wanted = math.ceil(strip_bytes / (l2_bytes * _PANEL_SHARE)) if tiles != 1 else 1
+    blocks = _cut([max(1, dims.typical(n)) for n in tile_counts(depth, unrolled)], wanted)
+
+    one_batch = row_elements / usual(*(set(batch) & rows.symbols))
+    row_bytes = min(usual(*depth, *row_axes), one_batch) * rows.dtype.itemsize
+    tile_bytes = row_bytes / usual(*row_axes) * height
+    chunk_tiles = int(l2_bytes * _ROWS_SHARE / tile_bytes) if strips != 1 else 1 << 30
+    if math.prod(blocks) > 1:
+        chunk_tiles = min(chunk_tiles, _MAX_PARTIAL_BYTES // (height * width * itemsize))
+    # A chunk must be tall enough to repay fetching the panel again.
+    chunk_tiles = max(chunk_tiles, 4)
+    # Strips go outermost if the rows all stay in cache: each thread then has its own weights.
+    strips_first = usual_tiles <= chunk_tiles and strip_bytes * usual_strips > row_bytes
+
+    work = contraction_work(kernel, options) if parallel else 0
+    tasks, units, least = wanted_tasks(work, options), usual(*batch) * usual_strips, 1
+    if units < tasks and not (strips_first and units % options.threads == 0):
+        least = dims.ceil_div(tasks, units)
+    chunks = dims.clamp(dims.ceil_div(tiles, chunk_tiles), least)
+    if isinstance(tiles, int) and isinstance(chunks, int):
+        chunks = min(chunks, tiles)
+        chunk_tiles = dims.ceil_div(tiles, chunks)
+    block_elements = usual(*depth) * width // math.prod(blocks)
+    return Blocking(
+        batch,
+        row_axes,
+        height,
+        width,
+        tiles,
+        strips,
+        chunks,
+        chunk_tiles,
+        strips_first,
+        unrolled,
+        blocks,
+        block_elements,
+        work,
+    )
+
+
+def _cut(counts: Sequence[int], blocks: int) -> list[int]:
+    """Into how many parts to cut each of a nest's loops, outermost first, for that many blocks."""
+    parts = []
+    for count in counts:
+        parts.append(min(count, blocks))
+        blocks = dims.ceil_div(blocks, parts[-1])
+    return parts

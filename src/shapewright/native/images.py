@@ -1,0 +1,51 @@
+"""The native back end's way into the compiler, which a warm start never imports."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping
+
+from shapewright.diagnostics import ShapewrightError
+from shapewright.ir import build
+from shapewright.ir.nodes import DType, Node, Op, post_order
+from shapewright.ir.passes import symbols_in
+from shapewright.ir.program import Program
+from shapewright.native.settings import Settings
+from shapewright.runtime import Image
+
+
+def build_image(program: Program, settings: Settings, in_place: Mapping[str, str] = {}) -> Image:
+    from shapewright import compiler
+
+    _require_sizes(program)
+    return compiler.compile_program(program, compiler.Options(*settings), in_place)
+
+
+def listing(
+    program: Program, stage: str, *, numerics: str = "fast", threads: int | None = None
+) -> str:
+    """The text of one of the compiler's `STAGES`."""
+    from shapewright import compiler
+
+    _require_sizes(program)
+    return compiler.STAGES[stage](program, compiler.Options(*Settings.of(numerics, threads)))
+
+
+def with_weights_as_stored(program: Program, bfloat16: Container[str]) -> Program:
+    """The program, taking the named weights as bfloat16 and widening them itself."""
+
+    def narrowed(node: Node) -> Node | None:
+        if node.op is Op.WEIGHT and node.attrs["name"] in bfloat16:
+            return build.cast(build.weight(node.attrs["name"], DType.BF16, node.shape), node.dtype)
+        return None
+
+    return program.with_nodes(build.rewrite(program.roots, narrowed)) if bfloat16 else program
+
+
+def _require_sizes(program: Program) -> None:
+    for symbol in symbols_in(post_order(program.roots)):
+        if symbol.typical is None:
+            raise ShapewrightError(
+                "E_BINDING",
+                f"machine code needs every size, and {symbol.name} is not known",
+                fix="give the inputs' shapes in full",
+            )

@@ -1,0 +1,96 @@
+"""The sizes that vary from call to call: what they may be, and what code is tuned for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import NamedTuple
+
+from shapewright import dims
+from shapewright.diagnostics import ShapewrightError, listed
+from shapewright.dims import Size, Symbol
+from shapewright.plan import Plan
+
+# Up to here positions fit in 32 bits. A larger size gets code of its own.
+MAX_RUN_TIME_SIZE = 2**31 - 1
+# By the rank of the input that has the axis: sequences, images, volumes.
+_TYPICAL_LENGTHS = {4: 224, 5: 32}
+_TYPICAL_LENGTH = 128
+_TYPICAL_BATCH = 1
+
+
+class Range(NamedTuple):
+    """`low`, `low + step` and so on up to `high`."""
+
+    low: int
+    high: int
+    typical: int
+    step: int = 1
+
+
+@dataclass(frozen=True)
+class Varying:
+    """The range of each free symbol, and the others in terms of those."""
+
+    ranges: Mapping[str, Range] = field(default_factory=dict)
+    aliases: Mapping[str, Size] = field(default_factory=dict)
+
+    @staticmethod
+    def of(plan: Plan, hints: Mapping[str, int] | None = None) -> Varying:
+        typical = {
+            symbol.name: _TYPICAL_LENGTHS.get(len(port.sizes), _TYPICAL_LENGTH)
+            if axis
+            else _TYPICAL_BATCH
+            for port in plan.inputs.values()
+            for axis, size in enumerate(port.sizes)
+            for symbol in dims.symbols_of(size)
+        } | _checked(hints or {}, plan)
+        aliases = {symbol.name: size for symbol, size in plan.conditions.aliases.items()}
+        domains = {symbol.name: domain for symbol, domain in plan.conditions.domains.items()}
+        ranges = {
+            name: Range(each.low, each.high, typical[name], each.modulus)
+            if (each := domains.get(name))
+            else Range(1, MAX_RUN_TIME_SIZE, typical[name])
+            for name in plan.symbols
+            if name not in aliases
+        }
+        return Varying(ranges, aliases)
+
+    @property
+    def forms(self) -> dict[str, Size]:
+        """Each symbol in terms of the sizes that machine code takes, which count in steps."""
+        free = {
+            name: _run_time_size(name, each).expr * each.step + each.low % each.step
+            for name, each in self.ranges.items()
+        }
+        return free | {name: dims.evaluate(size, free) for name, size in self.aliases.items()}
+
+    def sizes(self, symbols: Sequence[Symbol], values: Mapping[str, int]) -> tuple[int, ...] | None:
+        """The values of those sizes, unless one is beyond what the code was made for."""
+        names = [symbol.name.removeprefix(_MARK) for symbol in symbols]
+        sizes = tuple(values[name] // self.ranges[name].step for name in names)
+        return (
+            sizes
+            if all(s.low <= n <= s.high for s, n in zip(symbols, sizes, strict=True))
+            else None
+        )
+
+
+_MARK = "$"  # It keeps a user's name apart from those of the compiler's counters.
+
+
+def _run_time_size(name: str, values: Range) -> Symbol:
+    low, high, typical = (min(each, MAX_RUN_TIME_SIZE) // values.step for each in values[:3])
+    return Symbol(_MARK + name, low, high, typical=min(max(typical, low), high))
+
+
+def _checked(hints: Mapping[str, int], plan: Plan) -> dict[str, int]:
+    for name, value in hints.items():
+        if name not in plan.symbols:
+            known = f"it has {listed(plan.symbols) or 'none'}"
+            raise ShapewrightError("E_ARGUMENT", f"the plan has no symbol {name}", fix=known)
+        if isinstance(value, bool) or not isinstance(value, Integral) or value < 1:
+            message = f"the hint for {name} must be a positive integer, not {value!r:.60}"
+            raise ShapewrightError("E_ARGUMENT", message)
+    return {name: int(value) for name, value in hints.items()}

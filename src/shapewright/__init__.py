@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from shapewright.language import resolve_file as resolve_file
     from shapewright.native import Model as Model
     from shapewright.native import compile as compile
+    from shapewright.native import load as load
     from shapewright.operators import Arg as Arg
     from shapewright.operators import Example as Example
     from shapewright.operators import NodeView as NodeView
@@ -44,7 +45,7 @@ __version__ = "0.1.0"
 _EXPORTS = {
     "diagnostics": "ShapewrightError",
     "language": "Symbol ops resolve resolve_callable resolve_file",
-    "native": "Model compile",
+    "native": "Model compile load",
     "operators": "Arg Example NodeView Operator Policy Registry declare operator",
     "plan": "Limits Plan PlanDiff PlanProfile",
     "tensor.init": "kaiming_normal kaiming_uniform normal orthogonal truncated_normal uniform "

@@ -136,13 +136,6 @@ def _saved_plan(path: Path) -> Plan:
             fix = f"give its network, {path.with_suffix('.hndl')}"
             raise ShapewrightError("E_FILE", f"{path} is a sidecar, not a plan", fix=fix)
         return Plan.from_json(saved)
-    from shapewright.weights.files import PLAN_KEY, read_metadata
+    from shapewright.weights.saved import read_saved
 
-    text = read_metadata(path).get(PLAN_KEY)
-    if text is None:
-        raise ShapewrightError(
-            "E_FILE",
-            f"{path} holds weights, but no network",
-            fix=f"give the definition as NET, and this file as --weights {path}",
-        )
-    return Plan.from_json(text)
+    return Plan.from_json(read_saved(path).plan_json)

@@ -20,6 +20,8 @@ from shapewright.plan.foreign import require_forward
 from shapewright.runtime.executable import measure_at
 from shapewright.tensor import DTYPES
 from shapewright.weights import load_state, widen
+from shapewright.weights.locations import Location
+from shapewright.weights.saved import save_model
 
 _REMEMBERED_SHAPES = 1024
 
@@ -88,6 +90,8 @@ class Model:
         self, plan: Plan, state: Mapping[str, Array], settings: Settings, varying: Varying
     ) -> None:
         self.plan = plan
+        self.metadata: dict[str, str] = {}
+        """Texts that are saved and loaded with the model, such as the names of its classes."""
         self._state = state
         self._settings = settings
         self._dtypes = {name: DTYPES[port.dtype] for name, port in plan.inputs.items()}
@@ -119,6 +123,10 @@ class Model:
     def state_dict(self) -> dict[str, Array]:
         """A copy of every parameter and buffer, by state key."""
         return {key: np.array(widen(array)) for key, array in self._state.items()}
+
+    def save(self, path: Location, metadata: Mapping[str, str] | None = None) -> None:
+        """Write one .safetensors file for `load`, with `metadata` if given, or else its own."""
+        save_model(path, self.plan, self._state, self.metadata if metadata is None else metadata)
 
     def profile(self, *inputs: Any, repeats: int = 20, **named: Any) -> list[KernelTiming]:
         """The least time that each kernel takes over `repeats` calls, in running order."""

@@ -30,7 +30,7 @@ PLAN_KEY = "shapewright.plan"
 # A smaller file is read whole, so that its owner is free to overwrite it.
 MIN_MAPPED_BYTES = 16 << 20
 
-_STORED_DTYPES = {
+STORED_DTYPES = {
     "BOOL": "?",
     "U8": "u1",
     **{f"I{bits}": f"<i{bits // 8}" for bits in (8, 16, 32, 64)},
@@ -139,14 +139,14 @@ def _read_safetensors(path: Path) -> dict[str, Array]:
     header.pop("__metadata__", None)
     tensors = {}
     for name, entry in header.items():
-        if entry["dtype"] not in _STORED_DTYPES:
+        if entry["dtype"] not in STORED_DTYPES:
             raise ShapewrightError(
                 "E_WEIGHTS",
                 f"{name} in {path} is {entry['dtype']}, which cannot be loaded",
                 fix="use a float32, float16 or bfloat16 checkpoint",
             )
         stored = data[start:][slice(*entry["data_offsets"])]
-        tensors[name] = stored.view(_STORED_DTYPES[entry["dtype"]]).reshape(entry["shape"])
+        tensors[name] = stored.view(STORED_DTYPES[entry["dtype"]]).reshape(entry["shape"])
     return tensors
 
 

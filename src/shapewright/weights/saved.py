@@ -1,0 +1,118 @@
+"""A saved model: one safetensors file, with the plan's JSON in its metadata. It is only data."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from shapewright.diagnostics import ShapewrightError
+from shapewright.diagnostics.writing import replacing
+from shapewright.ir.arrays import Array
+from shapewright.weights.files import PLAN_KEY, STORED_DTYPES, read_metadata
+from shapewright.weights.locations import Location, weight_files
+
+if TYPE_CHECKING:
+    from shapewright.plan import Plan
+
+FORMAT_KEY = "shapewright.format"
+FORMAT_VERSION = 1
+SUFFIX = ".safetensors"
+
+_ALIGNMENT = 64
+_DTYPE_NAMES = {np.dtype(code): name for name, code in STORED_DTYPES.items()}
+
+
+class SavedModel(NamedTuple):
+    """The header of a saved model. `metadata` is every text but the plan and the version."""
+
+    path: Path
+    plan_json: str
+    metadata: dict[str, str]
+
+
+def save_model(
+    path: Location, plan: Plan, state: Mapping[str, Array], metadata: Mapping[str, str] = {}
+) -> None:
+    """Write a plan and its state, as `load_state` gives it. A tied tensor is stored once."""
+    if not isinstance(path, str | os.PathLike) or Path(path).suffix != SUFFIX:
+        raise ShapewrightError(
+            "E_ARGUMENT",
+            f"the name of a saved model must end in {SUFFIX}, unlike {path!s:.200}",
+            fix="shapewright.export writes the other formats",
+        )
+    owners = {key: entry for key, entry in plan.state.items() if not entry.tied_to}
+    for key, entry in owners.items():
+        if key not in state or state[key].shape != entry.shape:
+            message = f"the state to save needs {key}, of shape {list(entry.shape)}"
+            raise ShapewrightError("E_WEIGHTS", message)
+    texts = {**_checked(metadata), FORMAT_KEY: str(FORMAT_VERSION), PLAN_KEY: plan.to_json()}
+    with replacing(Path(path).expanduser()) as file:
+        write_safetensors(file, {key: state[key] for key in owners}, texts)
+
+
+def read_saved(location: Location) -> SavedModel:
+    """The header of the saved model at a path or `hf://` address, if this release can read it."""
+    if not isinstance(location, str | os.PathLike):
+        message = f"a saved model is given by its path, not as a {type(location).__name__}"
+        raise ShapewrightError("E_ARGUMENT", message)
+    path = weight_files(location)[0]
+    texts = read_metadata(path) if _looks_like_safetensors(path) else None
+    if texts is None or PLAN_KEY not in texts:
+        raise ShapewrightError(
+            "E_FILE",
+            f"{path} {'is not a saved model' if texts is None else 'holds weights, but no network'}",
+            fix="a checkpoint needs its definition: compile(plan, weights=FILE), or "
+            "NET --weights FILE",
+        )
+    version = texts.pop(FORMAT_KEY, str(FORMAT_VERSION))
+    if version != str(FORMAT_VERSION):
+        raise ShapewrightError(
+            "E_STATE_VERSION",
+            f"{path} has format version {version!r:.20}, but this release reads {FORMAT_VERSION}",
+            fix="upgrade Shapewright",
+        )
+    return SavedModel(path, texts.pop(PLAN_KEY), texts)
+
+
+def write_safetensors(
+    file: BinaryIO, tensors: Mapping[str, Array], metadata: Mapping[str, str]
+) -> None:
+    """The library's own writer lacks bfloat16, and would hold a copy of every tensor."""
+    # The format allows no gaps, so only going from wide to narrow keeps every tensor aligned.
+    ordered = sorted(tensors.items(), key=lambda item: -item[1].itemsize)
+    header: dict[str, Any] = {"__metadata__": dict(sorted(metadata.items()))}
+    end = 0
+    for name, array in ordered:
+        offsets = [end, end := end + array.nbytes]
+        dtype = _DTYPE_NAMES[array.dtype.newbyteorder("<")]
+        header[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": offsets}
+    # A plan may name a file whose name is not Unicode, which readers would refuse.
+    text = json.dumps(header, separators=(",", ":"), ensure_ascii=False).encode(errors="replace")
+    text += b" " * (-(8 + len(text)) % _ALIGNMENT)
+    file.write(len(text).to_bytes(8, "little") + text)
+    for _, array in ordered:
+        file.write(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)
+
+
+def _looks_like_safetensors(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return file.read(9)[8:] == b"{"
+    except OSError as error:
+        raise ShapewrightError("E_FILE", f"cannot read {path}: {error.strerror}") from None
+
+
+def _checked(metadata: Any) -> Mapping[str, str]:
+    if not isinstance(metadata, Mapping) or not all(
+        isinstance(key, str) and isinstance(text, str) for key, text in metadata.items()
+    ):
+        message = "metadata must map strings to strings"
+        raise ShapewrightError("E_ARGUMENT", message, fix="store other values with json.dumps")
+    if taken := sorted(metadata.keys() & {FORMAT_KEY, PLAN_KEY}):
+        raise ShapewrightError("E_ARGUMENT", f"the metadata key {taken[0]} is the format's own")
+    return metadata

@@ -8,7 +8,7 @@ from safetensors.numpy import save_file
 from support.cli import run
 from support.published import CAT, checkpoint
 
-from shapewright.cli.images import Recipe, read_image, recipe_of
+from shapewright.data.images import Recipe, read_image, recipe_of
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shapewright.cli import images
+from shapewright.data import images
 from shapewright.diagnostics import ShapewrightError, listed, read_source
 from shapewright.diagnostics.extras import import_extra
 from shapewright.ir.arrays import Array
@@ -40,7 +40,7 @@ def read_inputs(plan: Plan, arguments: Sequence[str], weights: str | None) -> It
         raise ShapewrightError("E_ARGUMENT", f"{other} cannot be given together with arrays")
     if takes_text(plan):
         return _text_batches(plan, arguments, read_tokenizer(weights))
-    if takes_images(plan):
+    if images.takes_images(plan):
         return _image_batches(plan, arguments, weights)
     ports = listed(f"{name}={format_shape(port.shape)}" for name, port in plan.inputs.items())
     raise ShapewrightError(
@@ -48,11 +48,6 @@ def read_inputs(plan: Plan, arguments: Sequence[str], weights: str | None) -> It
         f"this network takes {ports}, so {other} can be neither an image nor text",
         fix="give a .npy file for each input, or one .npz file",
     )
-
-
-def takes_images(plan: Plan) -> bool:
-    shape = plan.input_shape
-    return len(plan.inputs) == 1 and len(shape) == 4 and shape[1] in images.MODES
 
 
 def takes_text(plan: Plan) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 
 from shapewright import zoo
 from shapewright.cli import inputs
+from shapewright.data.images import takes_images
 from shapewright.diagnostics import ShapewrightError, listed, read_source
 from shapewright.ir.arrays import Array
 from shapewright.plan import Plan, format_shape
@@ -37,7 +38,7 @@ def class_namer(plan: Plan, weights: str | None, labels: Path | None) -> Namer |
             )
     elif has_scores and weights is not None:
         names = _published_names(companion_json(weights, "config.json"))
-        if not names and count == 1000 and inputs.takes_images(plan):
+        if not names and count == 1000 and takes_images(plan):
             names = zoo.imagenet_classes()
     return names.__getitem__ if len(names) == count else None
 

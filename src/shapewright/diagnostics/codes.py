@@ -51,6 +51,12 @@ CODES: dict[str, str] = {
     "E_FILE": "A file cannot be read or written.",
     "E_WEIGHTS": "A checkpoint's names, shapes or dtypes do not fit the network. Nothing is "
     "loaded.",
+    "E_DATA": "A table, archive or folder of examples is malformed or ambiguous, or does not fit "
+    "the network or the loss.",
+    "E_RESUME": "A run's folder is taken or in use, or its checkpoint is of another network, data "
+    "or settings.",
+    "E_DIVERGED": "Training made the loss or the weights NaN or infinite. The last good checkpoint "
+    "is kept.",
     "E_DEPENDENCY": "A feature needs a package that is not installed. The message names the extra.",
     "E_INTERNAL": "A check on our own work failed. This is a bug in Shapewright.",
 }

@@ -12,6 +12,7 @@ import numpy as np
 from shapewright.diagnostics import ShapewrightError
 from shapewright.diagnostics.extras import import_extra
 from shapewright.ir.arrays import Array
+from shapewright.plan import Plan
 from shapewright.weights import companion_json
 
 # In the order of Pillow's numbers, which transformers' configs use.
@@ -48,6 +49,11 @@ IMAGENET = Recipe(
 )
 
 
+def takes_images(plan: Plan) -> bool:
+    shape = plan.input_shape
+    return len(plan.inputs) == 1 and len(shape) == 4 and shape[1] in MODES
+
+
 def recipe_of(weights: str) -> Recipe | None:
     """What timm's or transformers' config beside a checkpoint prescribes, if there is one."""
     config = companion_json(weights, "config.json")
@@ -65,6 +71,18 @@ def recipe_of(weights: str) -> Recipe | None:
 
 def read_image(path: Path, channels: int, recipe: Recipe) -> Array:
     """The picture as float32 `[1, channels, height, width]`."""
+    return normalised(read_pixels(path, channels, recipe)[None], recipe)
+
+
+def normalised(pixels: Array, recipe: Recipe) -> Array:
+    """Bytes `[B, height, width, channels]` as float32 `[B, channels, height, width]`."""
+    scaled = pixels.astype(np.float32) * recipe.scale
+    scaled = (scaled - np.array(recipe.mean)) / np.array(recipe.std)
+    return np.ascontiguousarray(scaled.transpose(0, 3, 1, 2), np.float32)
+
+
+def read_pixels(path: Path, channels: int, recipe: Recipe) -> Array:
+    """The picture, resized, as bytes `[height, width, channels]`."""
     pillow = import_extra("PIL.Image", "images", f"reading {path.name} as an image")
     if not {len(recipe.mean), len(recipe.std)} <= {1, channels}:
         message = f"the checkpoint's image settings are not for {channels} channels"
@@ -77,9 +95,7 @@ def read_image(path: Path, channels: int, recipe: Recipe) -> Array:
         raise ShapewrightError("E_FILE", message, fix="give a PNG, JPEG, .npy or .npz") from None
     except (OSError, SyntaxError, ValueError, pillow.DecompressionBombError) as error:
         raise ShapewrightError("E_FILE", f"cannot read the image {path}: {error}") from None
-    pixels = np.atleast_3d(np.asarray(image, np.float32)) * recipe.scale
-    pixels = (pixels - np.array(recipe.mean)) / np.array(recipe.std)
-    return np.ascontiguousarray(pixels.transpose(2, 0, 1)[None], np.float32)
+    return np.atleast_3d(np.asarray(image))
 
 
 def _upright(image: Any, mode: str) -> Any:

@@ -1,0 +1,5 @@
+"""Users' data as a network's inputs and targets: tables, archives of arrays and pictures."""
+
+from shapewright.data.preparation import Preparation
+
+__all__ = ["Preparation"]

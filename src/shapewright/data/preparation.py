@@ -1,0 +1,95 @@
+"""What training did to its data. It is saved with the model, so that new data gets the same."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shapewright.data.columns import Category, Column, Quantity
+from shapewright.data.images import Recipe, read_image
+from shapewright.data.tables import Table, read_table
+from shapewright.diagnostics import ShapewrightError
+from shapewright.ir.arrays import Array
+from shapewright.weights.files import read_metadata
+from shapewright.weights.locations import Location, weight_files
+
+METADATA_KEY = "shapewright.preparation"
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """How a trained model's inputs are made, and what its outputs mean.
+
+    `columns` are set for a table and `image` for pictures. `shape` is that of one row of a table as
+    the network takes it. `classes` are set for a classifier, and `target` for a column of numbers.
+    """
+
+    columns: tuple[Column, ...] = ()
+    shape: tuple[int, ...] = ()
+    image: Recipe | None = None
+    classes: tuple[str, ...] = ()
+    target: Quantity | None = None
+
+    @staticmethod
+    def of(weights: Location | None) -> Preparation | None:
+        """The preparation saved with these weights, if `shapewright train` made them."""
+        if weights is None:
+            return None
+        path = weight_files(weights)[0]
+        text = read_metadata(path).get(METADATA_KEY) if path.suffix == ".safetensors" else None
+        return None if text is None else Preparation.from_json(text, os.fspath(weights))
+
+    def read_table(self, path: Location, decimal: str | None = None) -> Array:
+        """The rows of a CSV file as a batch. Columns are found by name, and others are ignored."""
+        return self.features(self.open_table(Path(path), decimal))
+
+    def read_image(self, path: Location) -> Array:
+        """A picture as a batch of one."""
+        if self.image is None:
+            raise ShapewrightError("E_ARGUMENT", "this model was not trained on images")
+        return read_image(Path(path), len(self.image.mean), self.image)
+
+    def open_table(self, path: Path, decimal: str | None) -> Table:
+        if not self.columns:
+            raise ShapewrightError("E_ARGUMENT", "this model was not trained on a table")
+        return read_table(path, [column.name for column in self.columns], decimal)
+
+    def features(self, table: Table) -> Array:
+        parts = [column.features(table) for column in self.columns]
+        return np.concatenate(parts, axis=1).reshape(-1, *self.shape)
+
+    def to_json(self) -> str:
+        return json.dumps({"version": VERSION, **asdict(self)})
+
+    @staticmethod
+    def from_json(text: str, origin: str) -> Preparation:
+        try:
+            saved = json.loads(text, object_hook=_with_tuples)
+            if saved["version"] != VERSION:
+                raise ShapewrightError(
+                    "E_STATE_VERSION",
+                    f"{origin} describes its data in format {saved['version']}, not {VERSION}",
+                    fix="upgrade Shapewright",
+                )
+            columns = tuple(
+                (Category if "values" in c else Quantity)(**c) for c in saved["columns"]
+            )
+            if columns and sum(column.width for column in columns) != math.prod(saved["shape"]):
+                raise TypeError("the columns do not fill the shape")
+            image = saved["image"] and Recipe(**saved["image"])
+            target = saved["target"] and Quantity(**saved["target"])
+            return Preparation(columns, saved["shape"], image, saved["classes"], target)
+        except (json.JSONDecodeError, KeyError, TypeError) as error:
+            message = f"{origin} has a malformed description of its data: {error!r}"
+            raise ShapewrightError("E_SCHEMA", message) from None
+
+
+def _with_tuples(saved: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in saved.items()}

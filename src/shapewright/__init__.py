@@ -16,6 +16,10 @@ if TYPE_CHECKING:
     from shapewright.native import Model as Model
     from shapewright.native import compile as compile
     from shapewright.native import load as load
+    from shapewright.native.training import SGD as SGD
+    from shapewright.native.training import Adam as Adam
+    from shapewright.native.training import AdamW as AdamW
+    from shapewright.native.training import Trainer as Trainer
     from shapewright.operators import Arg as Arg
     from shapewright.operators import Example as Example
     from shapewright.operators import NodeView as NodeView
@@ -46,6 +50,7 @@ _EXPORTS = {
     "diagnostics": "ShapewrightError",
     "language": "Symbol ops resolve resolve_callable resolve_file",
     "native": "Model compile load",
+    "native.training": "Adam AdamW SGD Trainer",
     "operators": "Arg Example NodeView Operator Policy Registry declare operator",
     "plan": "Limits Plan PlanDiff PlanProfile",
     "tensor.init": "kaiming_normal kaiming_uniform normal orthogonal truncated_normal uniform "

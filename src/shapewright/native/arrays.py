@@ -23,17 +23,23 @@ def fixed_shape(port: Port) -> tuple[int, ...]:
     return tuple(map(dims.typical, port.shape))
 
 
+def from_dlpack(given: Any, name: str) -> Any:
+    """Another library's tensor as an array. Anything else is left as it is."""
+    if isinstance(given, np.ndarray) or not hasattr(given, "__dlpack__"):
+        return given
+    try:
+        return np.from_dlpack(given)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise ShapewrightError(
+            "E_RUNTIME",
+            f"input {name} cannot be read as an array: {error}",
+            fix="pass a tensor that is on the CPU and needs no gradient: .detach().cpu()",
+        ) from None
+
+
 def as_input(given: Any, dtype: DType, name: str) -> Array:
     """A dense array of `dtype`, which is `given` itself where possible. It need not be aligned."""
-    if not isinstance(given, np.ndarray) and hasattr(given, "__dlpack__"):
-        try:
-            given = np.from_dlpack(given)
-        except (BufferError, RuntimeError, TypeError, ValueError) as error:
-            raise ShapewrightError(
-                "E_RUNTIME",
-                f"input {name} cannot be read as an array: {error}",
-                fix="pass a tensor that is on the CPU and needs no gradient: .detach().cpu()",
-            ) from None
+    given = from_dlpack(given, name)
     if isinstance(given, np.ndarray) and not given.dtype.isnative:
         given = given.astype(given.dtype.newbyteorder("="))
     return np.asarray(checked_array(given, dtype, f"input {name}"), order="C")

@@ -96,6 +96,8 @@ class Model:
         self._settings = settings
         self._dtypes = {name: DTYPES[port.dtype] for name, port in plan.inputs.items()}
         self._numpy_dtypes = [NUMPY_DTYPES[dtype] for dtype in self._dtypes.values()]
+        is_plain = len(plan.inputs) == len(plan.outputs) == 1
+        self._lone_dtype = self._numpy_dtypes[0] if is_plain else None
         self._runner = Runner(plan.lower, cache_key(plan), varying, state, settings)
         call_for = functools.partial(_call_for, plan, self._runner)
         self._call_for = functools.lru_cache(_REMEMBERED_SHAPES * self._runner.is_general)(call_for)
@@ -110,6 +112,12 @@ class Model:
 
         `out` is an array, or a dict of them, to fill and return.
         """
+        if (
+            len(inputs) == 1
+            and not named
+            and (result := self._plain_call(inputs[0], out)) is not None
+        ):
+            return result
         arrays = self._arrays(inputs, named)
         call = self._call_for(*[array.shape for array in arrays])
         if out is not None:
@@ -131,21 +139,26 @@ class Model:
     def profile(self, *inputs: Any, repeats: int = 20, **named: Any) -> list[KernelTiming]:
         """The least time that each kernel takes over `repeats` calls, in running order."""
         arrays = self._arrays(inputs, named)
-        executable, sizes, outputs = self._call_for(*[array.shape for array in arrays])
-        if executable is None:
-            return []
-        measure, timings = measure_at(executable.image, sizes), []
-        for steps, seconds in executable.profile(
-            arrays + [np.empty(*o) for o in outputs], sizes, repeats
-        ):
-            last, turns = steps[-1], measure(steps[-1].iterations)
-            label = f"scan {turns}x{len(steps)}" if last.body_length else last.label
-            flops = sum(measure(step.flops) for step in steps) * turns
-            timings.append(KernelTiming(label, last.line, flops, seconds))
-        return timings
+        call = self._call_for(*[array.shape for array in arrays])
+        return kernel_timings(call, arrays + [np.empty(*o) for o in call.outputs], repeats)
 
     def __str__(self) -> str:
         return str(self.plan)
+
+    def _plain_call(self, x: Any, out: Any) -> Any:
+        """One dense array in and one out, or else None. Python's steps count in a small model."""
+        if type(x) is not np.ndarray or x.dtype is not self._lone_dtype or not x.flags.c_contiguous:
+            return None
+        executable, sizes, ((shape, dtype),) = self._call_for(x.shape)
+        if out is None:
+            out = np.empty(shape, dtype)
+        elif not (type(out) is np.ndarray and out.shape == shape and out.dtype is dtype):
+            return None
+        elif not out.flags.carray or np.may_share_memory(x, out):
+            return None
+        if executable:
+            executable((x, out), sizes)
+        return out
 
     def _arrays(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> list[Array]:
         if named or len(inputs) != len(self._dtypes):
@@ -183,6 +196,20 @@ class Model:
             if written is not target:
                 target[...] = written
         return out
+
+
+def kernel_timings(call: Call, arrays: Sequence[Array], repeats: int) -> list[KernelTiming]:
+    """The least time that each kernel of a call takes, in running order."""
+    executable, sizes, _ = call
+    if executable is None:
+        return []
+    measure, timings = measure_at(executable.image, sizes), []
+    for steps, seconds in executable.profile(arrays, sizes, repeats):
+        last, turns = steps[-1], measure(steps[-1].iterations)
+        label = f"scan {turns}x{len(steps)}" if last.body_length else last.label
+        flops = sum(measure(step.flops) for step in steps) * turns
+        timings.append(KernelTiming(label, last.line, flops, seconds))
+    return timings
 
 
 def _call_for(plan: Plan, runner: Runner, *shapes: tuple[int, ...]) -> Call:

@@ -13,13 +13,17 @@ from shapewright.plan.graph import Ref
 from shapewright.plan.state import state_key
 from shapewright.plan.tracing import apply, traced_dtype
 from shapewright.tensor import Tensor, placeholder, trace
+from shapewright.tensor.training import Training, in_training
 
 if TYPE_CHECKING:
     from shapewright.plan.plan import Plan
 
 
-def lower(plan: Plan) -> Program:
-    """The network in eval mode. Tied tensors are one weight, named by the key of their owner."""
+def lower(plan: Plan, step: Training | None = None) -> Program:
+    """The network in eval mode, or as a part of a step of training.
+
+    Tied tensors are one weight, named by the key of their owner.
+    """
     state = plan.state
 
     def weight_name(node: str, path: str) -> str:
@@ -39,7 +43,8 @@ def lower(plan: Plan) -> Program:
     for node in plan.nodes:
         inputs = {port: tensors[ref] for port, ref in node.refs.items()}
         forward = partial(apply, node, inputs, plan.conditions)
-        results = trace(forward, state_key=partial(weight_name, node.id)).outputs
+        with in_training(step):
+            results = trace(forward, state_key=partial(weight_name, node.id)).outputs
         for port, result in zip(node.outputs, results, strict=True):
             tensors[Ref(node.id, port)] = Tensor(result)
         made = post_order((result for result in results if result not in seen), unseen_operands)

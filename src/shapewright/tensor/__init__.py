@@ -3,8 +3,6 @@
 from shapewright.ir.composites import composite, require
 from shapewright.ir.composites.activations import (
     ACTIVATIONS,
-    drop_path,
-    dropout,
     elu,
     gelu,
     gelu_tanh,
@@ -30,7 +28,6 @@ from shapewright.ir.composites.arithmetic import (
     round_even,
     table,
 )
-from shapewright.ir.composites.attention import attention
 from shapewright.ir.composites.convolution import conv, conv_transpose
 from shapewright.ir.composites.normalization import (
     batch_norm,
@@ -79,6 +76,7 @@ from shapewright.tensor.tracing import (
     submodule,
     trace,
 )
+from shapewright.tensor.training import attention, drop_path, dropout
 
 __all__ = [
     "ACTIVATIONS",

@@ -13,7 +13,7 @@ from typing import Any
 
 from shapewright.diagnostics import ShapewrightError
 from shapewright.dims import Size
-from shapewright.ir.composites import activations, convolution, normalization, products
+from shapewright.ir.composites import convolution, normalization, products
 from shapewright.ir.nodes import DType
 from shapewright.ir.tensor import Tensor
 from shapewright.tensor import init
@@ -31,6 +31,7 @@ from shapewright.tensor.tracing import (
     rooted_at,
     trace_module,
 )
+from shapewright.tensor.training import dropout, training
 
 ZEROS, ONES = init.constant(0), init.constant(1)
 
@@ -52,7 +53,7 @@ class Layer(ABC):
 
     @abstractmethod
     def forward(self, x: Tensor) -> Tensor:
-        """What the layer computes in eval mode."""
+        """What the layer computes."""
 
     def __call__(self, x: Tensor) -> Tensor:
         current, result = recorder(), self.forward(x)
@@ -118,6 +119,9 @@ class _Weighted(Layer):
             refined = Init("singular_vectors", (("axis", out_axis),))
             columns = (math.prod(extents) // rows,)
             right = self._buffer("parametrizations.weight.0._v", columns, refined)
+            if step := training():
+                vectors = normalization.power_iteration(self.weight, step.latest(right), out_axis)
+                left, right = map(step.assign, (left, right), vectors)
             self.weight = normalization.spectral_normalize(self.weight, left, right, axis=out_axis)
 
 
@@ -267,7 +271,7 @@ class Dropout(Layer):
         self._stock("Dropout", float(p))
 
     def forward(self, x: Tensor) -> Tensor:
-        return activations.dropout(x, p=self._p) if self._p else x
+        return dropout(x, p=self._p) if self._p else x
 
 
 def _per_axis(value: PerAxis, rank: int) -> tuple[int, ...]:

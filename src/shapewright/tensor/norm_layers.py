@@ -8,8 +8,9 @@ from typing import Any
 from shapewright.dims import Size, bounds
 from shapewright.ir.composites import normalization
 from shapewright.ir.nodes import DType
-from shapewright.ir.tensor import Tensor
+from shapewright.ir.tensor import Tensor, scalar
 from shapewright.tensor.layers import ONES, ZEROS, Layer
+from shapewright.tensor.training import Training, training
 
 
 class _Norm(Layer):
@@ -129,13 +130,27 @@ class BatchNorm(_Norm):
         if track_running_stats:
             self._mean = self._buffer("running_mean", (channels,), ZEROS)
             self._variance = self._buffer("running_var", (channels,), ONES)
-            self._buffer("num_batches_tracked", (), ZEROS, DType.I64)
+            self._batches = self._buffer("num_batches_tracked", (), ZEROS, DType.I64)
 
     def __call__(self, x: Tensor) -> Tensor:
         self._stock_if_fixed(f"BatchNorm{max(x.rank - 2, 1)}d", x.shape[1], **self._options)
         return super().__call__(x)
 
     def forward(self, x: Tensor) -> Tensor:
-        return normalization.batch_norm(
-            x, self._mean, self._variance, self.weight, self.bias, eps=self._eps
-        )
+        statistics = self._mean, self._variance
+        if step := training():
+            self._track(step, x)
+            statistics = None, None
+        return normalization.batch_norm(x, *statistics, self.weight, self.bias, eps=self._eps)
+
+    def _track(self, step: Training, x: Tensor) -> None:
+        count = x.shape[0] * math.prod(x.shape[2:])
+        step.sample_sizes.append(count)
+        if self._mean is None or self._variance is None:
+            return
+        mean, variance = normalization.batch_moments(x)
+        unbiased = variance * (scalar(count) / scalar(count - 1))
+        momentum = self._options["momentum"]
+        for running, seen in ((self._mean, mean), (self._variance, unbiased)):
+            step.assign(running, step.latest(running) * (1 - momentum) + seen * momentum)
+        step.assign(self._batches, step.latest(self._batches) + 1)

@@ -78,6 +78,16 @@ def instance_norm(
     return _affine(_standardize(x, spatial_axes(x), eps), weight, bias, 1)
 
 
+def _batch_axes(x: Tensor) -> list[int]:
+    return [0, *range(2, x.rank)]
+
+
+def batch_moments(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Each channel's mean and variance: the very nodes that `batch_norm` decomposes into."""
+    mean = x.mean(_batch_axes(x), keepdim=True)
+    return mean.flatten(), ((x - mean) ** 2).mean(_batch_axes(x), keepdim=True).flatten()
+
+
 def _batch_norm_in_torch(x: Tensor, mean: Tensor | None = None, *_: object, eps: float) -> str:
     fields = f"{{x}}, {{mean}}, {{variance}}, {{weight}}, {{bias}}, {mean is None}"
     return f"F.batch_norm({fields}, eps={{eps}})"
@@ -97,7 +107,7 @@ def batch_norm(
     require(x.rank >= 2, f"{x} has no channels")
     if mean is None or variance is None:
         require(mean is variance, "needs both statistics or neither")
-        return _affine(_standardize(x, [0, *range(2, x.rank)], eps), weight, bias, 1)
+        return _affine(_standardize(x, _batch_axes(x), eps), weight, bias, 1)
     scale = (1 if weight is None else weight) / (variance + eps).sqrt()
     shift = -(mean * scale) if bias is None else bias - mean * scale
     return _affine(x, scale, shift, 1)
@@ -124,3 +134,10 @@ def spectral_normalize(weight: Tensor, left: Tensor, right: Tensor, *, axis: int
     """
     matrix = weight.transpose(0, axis).flatten(1)
     return weight / (left * linear(right, matrix)).sum()
+
+
+def power_iteration(weight: Tensor, right: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+    """Better estimates of the left and right singular vectors for `spectral_normalize`."""
+    matrix = weight.transpose(0, axis).flatten(1)
+    left = l2_normalize(linear(right, matrix), axis=0, eps=1e-12)
+    return left, l2_normalize(linear(left, matrix.transpose(0, 1)), axis=0, eps=1e-12)

@@ -1,0 +1,115 @@
+"""A network with its loss, as tensor IR whose changing state is input."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from shapewright.diagnostics import ShapewrightError, listed
+from shapewright.dims import Size
+from shapewright.ir import build
+from shapewright.ir.nodes import DType, Node, Op, post_order
+from shapewright.ir.program import Program
+from shapewright.ir.tensor import Tensor, placeholder, where
+from shapewright.native.training.losses import TARGET, Loss
+from shapewright.plan import Plan
+from shapewright.plan.lowering import lower
+from shapewright.tensor.training import Training
+
+# The dots keep these names apart from those of a network's own inputs.
+KEY, LOSS, OUTPUT = "step.key", "step.loss", "step.output"
+
+
+@dataclass(frozen=True)
+class Objective:
+    """`program` takes a batch, the target, the key and then the state that training changes.
+
+    It gives the loss, and the next value of each of `buffers` under that buffer's key.
+    """
+
+    program: Program
+    parameters: tuple[str, ...]
+    """Those that get a gradient, in the order that the backward pass reaches them."""
+    buffers: tuple[str, ...]
+    sample_sizes: tuple[Size, ...]
+
+    @property
+    def changing(self) -> tuple[str, ...]:
+        return (*self.buffers, *self.parameters)
+
+
+def training_objective(plan: Plan, loss: Loss, output: str) -> Objective:
+    step = Training(placeholder(KEY, (), DType.I64))
+    program = _with_loss(lower(plan, step), loss, output)
+    value = Tensor(program.outputs[LOSS])
+    weights = [node for node in post_order([value.node], _float_operands) if node.op is Op.WEIGHT]
+    learnt = [node for node in reversed(weights) if plan.state[node.attrs["name"]].trainable]
+    parameters = tuple(node.attrs["name"] for node in learnt)
+    if not parameters:
+        raise ShapewrightError(
+            "E_TRAINABILITY",
+            "there is nothing to train: no trainable parameter has an effect on the loss",
+        )
+    updates = {node.attrs["name"]: new.node for node, new in step.updates.items()}
+    program = replace(
+        program,
+        inputs={**program.inputs, KEY: step.key.node},
+        outputs={LOSS: _spoilt_by_bad_indices(value).node, **updates},
+    )
+    program = _with_inputs_for(program, [*step.updates, *learnt])
+    return Objective(program, parameters, tuple(updates), tuple(step.sample_sizes))
+
+
+def evaluation(plan: Plan, loss: Loss, output: str, changing: Collection[str]) -> Program:
+    """The output and the loss in eval mode."""
+    program = _with_loss(lower(plan), loss, output)
+    return _with_inputs_for(program, [n for key, n in program.weights.items() if key in changing])
+
+
+def chosen_output(plan: Plan, name: str | None) -> str:
+    """The output that the loss reads."""
+    names = list(plan.outputs)
+    if name is None and len(names) == 1:
+        name = names[0]
+    if name not in names or name is None:
+        problem = "several outputs" if name is None else f"no output {name!r:.60}"
+        fix = f"name the one that the loss reads with output=; it has {listed(names)}"
+        raise ShapewrightError("E_BINDING", f"the network has {problem}", fix=fix)
+    if (dtype := plan.outputs[name].dtype) != plan.dtype:
+        message = f"a loss needs a {plan.dtype} output, and {name} is {dtype}"
+        raise ShapewrightError("E_DTYPE", message)
+    return name
+
+
+def _with_loss(program: Program, loss: Loss, name: str) -> Program:
+    output = Tensor(program.outputs[name])
+    target = loss.target(output.shape)
+    return replace(
+        program,
+        inputs={**program.inputs, TARGET: target.node},
+        outputs={OUTPUT: output.node, LOSS: loss.of(output, target).node},
+    )
+
+
+def _float_operands(node: Node) -> list[Node]:
+    return [] if node.op is Op.DETACH else [each for each in node.operands if each.dtype.is_float]
+
+
+def _spoilt_by_bad_indices(loss: Tensor) -> Tensor:
+    """Native code reports a bad index only after the call. A NaN loss keeps it from updating."""
+    for node in post_order([loss.node]):
+        if node.op is Op.GATHER and not node.operands[1].free:
+            table, indices = map(Tensor, node.operands)
+            is_outside = (indices < 0) | (indices >= table.shape[0])
+            loss = loss + where(is_outside, math.nan, 0.0).sum()
+    return loss
+
+
+def _with_inputs_for(program: Program, weights: Sequence[Node]) -> Program:
+    standing_in = {
+        each: build.input(each.attrs["name"], each.dtype, each.shape) for each in weights
+    }
+    program = program.with_nodes(build.rewrite(program.roots, standing_in.get))
+    inputs = {node.attrs["name"]: node for node in standing_in.values()}
+    return replace(program, inputs={**program.inputs, **inputs})

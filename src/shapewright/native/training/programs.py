@@ -1,0 +1,104 @@
+"""The programs of a step: its two halves, and both as one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from shapewright.ir.composites.arithmetic import clamp
+from shapewright.ir.gradient import gradients
+from shapewright.ir.nodes import Node
+from shapewright.ir.program import Program
+from shapewright.ir.tensor import Tensor, minimum, placeholder, where
+from shapewright.native.training.objective import LOSS, Objective
+from shapewright.native.training.optimizers import Optimizer
+from shapewright.native.training.state import moment_key
+
+FACTORS = "step.factors"
+
+_NORM_EPS = 1e-6  # That of torch.nn.utils.clip_grad_norm_.
+
+
+def found(key: str) -> str:
+    """The output for a parameter's gradient, or for a buffer's next value."""
+    return f"found:{key}"
+
+
+def updated(key: str) -> str:
+    """The output that overwrites the input `key`."""
+    return f"updated:{key}"
+
+
+@dataclass(frozen=True)
+class Update:
+    """What becomes of the gradients."""
+
+    optimizer: Optimizer
+    clip_norm: float | None
+    clip_value: float | None
+
+    def clipped(self, slopes: Sequence[Tensor]) -> Sequence[Tensor]:
+        if self.clip_value is not None:
+            slopes = [clamp(each, low=-self.clip_value, high=self.clip_value) for each in slopes]
+        if self.clip_norm is not None:
+            first, *others = ((each * each).sum() for each in slopes)
+            scale = minimum(self.clip_norm / (sum(others, first).sqrt() + _NORM_EPS), 1)
+            slopes = [each * scale for each in slopes]
+        return slopes
+
+
+def gradient_program(objective: Objective) -> Program:
+    """Gives the loss and what is `found` for each key, and changes nothing."""
+    program = objective.program
+    loss = program.outputs[LOSS]
+    slopes = gradients(loss, [program.inputs[key] for key in objective.parameters])
+    values = [*(program.outputs[key] for key in objective.buffers), *slopes]
+    results = dict(zip(map(found, objective.changing), values, strict=True))
+    return replace(program, outputs={LOSS: loss, **results})
+
+
+def update_program(objective: Objective, update: Update) -> Program:
+    """Takes what `gradient_program` gives, and updates the state."""
+    state = {key: objective.program.inputs[key] for key in objective.changing}
+    results = {found(key): _like(found(key), node) for key, node in state.items()}
+    results[LOSS] = placeholder(LOSS, ()).node
+    return _updating(Program({**results, **state}), results, objective, update)
+
+
+def step_program(objective: Objective, update: Update) -> Program:
+    """Gives the loss, and updates the state."""
+    program = gradient_program(objective)
+    only_loss = replace(program, outputs={LOSS: program.outputs[LOSS]})
+    return _updating(only_loss, program.outputs, objective, update)
+
+
+def _updating(
+    program: Program, results: Mapping[str, Node], objective: Objective, update: Update
+) -> Program:
+    optimizer = update.optimizer
+    factors = placeholder(FACTORS, (len(optimizer.factors(optimizer.lr, 1)),))
+    inputs, outputs = {**program.inputs, FACTORS: factors.node}, dict(program.outputs)
+    is_sound = abs(Tensor(results[LOSS])) < math.inf
+
+    def assign(key: str, value: Tensor) -> Tensor:
+        kept = where(is_sound, value, Tensor(inputs[key]))
+        outputs[updated(key)] = kept.node
+        return kept
+
+    for key in objective.buffers:
+        assign(key, Tensor(results[found(key)]))
+    slopes = update.clipped([Tensor(results[found(key)]) for key in objective.parameters])
+    for key, slope in zip(objective.parameters, slopes, strict=True):
+        keys = {name: moment_key(name, key) for name in optimizer.moments}
+        inputs |= {each: _like(each, inputs[key]) for each in keys.values()}
+        parameter, old = Tensor(inputs[key]), {name: Tensor(inputs[keys[name]]) for name in keys}
+        # The parameter is computed from the moments as stored, so that nothing is computed twice.
+        new = optimizer.accumulate(parameter, slope, old, factors)
+        stored = {name: assign(keys[name], value) for name, value in new.items()}
+        assign(key, optimizer.descend(parameter, slope, stored, factors))
+    return replace(program, inputs=inputs, outputs=outputs)
+
+
+def _like(name: str, node: Node) -> Node:
+    return placeholder(name, node.shape, node.dtype).node

@@ -1,0 +1,183 @@
+"""A plan with a loss, an optimizer and the state that they change."""
+
+from __future__ import annotations
+
+import math
+import secrets
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shapewright.diagnostics import ShapewrightError
+from shapewright.ir.arrays import Array
+from shapewright.native.model import KernelTiming, Model, require_native
+from shapewright.native.settings import Settings
+from shapewright.native.training import state
+from shapewright.native.training.arguments import integer, number
+from shapewright.native.training.batches import Batch, BatchReader
+from shapewright.native.training.engine import Engine
+from shapewright.native.training.losses import IGNORE_INDEX, loss_named
+from shapewright.native.training.objective import chosen_output
+from shapewright.native.training.optimizers import AdamW, Optimizer
+from shapewright.native.training.programs import Update
+from shapewright.native.varying import Varying
+from shapewright.plan import Plan
+from shapewright.weights import load_state
+
+# Odd, and far from small multiples of each other, so that no two steps or ranks share a key.
+_KEY_PER_STEP, _KEY_PER_RANK = 0xD1342543DE82EF95, 0xAF251AF3B0F025B5
+
+
+class Evaluation(NamedTuple):
+    """The mean loss of a batch in eval mode, and the output that it was taken of."""
+
+    loss: float
+    output: Array
+
+
+class Trainer:
+    """Trains a plan on this CPU. Calls from several threads are safe, and take turns.
+
+    `loss` is "cross_entropy", "binary_cross_entropy" (of logits), "mse", "l1", or "mean" for a
+    network that computes its own. It reads the plan's only output, or the one named `output`.
+    `weights` is as for `compile`. `seed` decides dropout, and the first weights if none are given.
+    `clip_value` limits each element of the gradients, and then `clip_norm` their joint length.
+
+    For data-parallel training, `reduce_gradients` is given one float32 array at each step, and
+    overwrites it with its mean over all replicas. Each `rank` draws its own dropout masks.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        loss: str = "cross_entropy",
+        optimizer: Optimizer | None = None,
+        weights: Any = None,
+        *,
+        threads: int | None = None,
+        numerics: str = "fast",
+        seed: int | None = None,
+        output: str | None = None,
+        ignore_index: int = IGNORE_INDEX,
+        label_smoothing: float = 0.0,
+        clip_norm: float | None = None,
+        clip_value: float | None = None,
+        reduce_gradients: Callable[[Array], object] | None = None,
+        rank: int = 0,
+    ) -> None:
+        require_native(plan, "Trainer")
+        optimizer = AdamW() if optimizer is None else optimizer
+        if not isinstance(optimizer, Optimizer):
+            message = f"optimizer must be sw.SGD(), sw.Adam() or sw.AdamW(), not {optimizer!r:.60}"
+            raise ShapewrightError("E_ARGUMENT", message)
+        if not (reduce_gradients is None or callable(reduce_gradients)):
+            raise ShapewrightError("E_ARGUMENT", "reduce_gradients must be a function or None")
+        self.plan, self.optimizer = plan, optimizer
+        self._settings = Settings.of(numerics, threads)
+        self._reduce, self._rank = reduce_gradients, integer("rank", rank)
+        criterion = loss_named(loss, ignore_index, label_smoothing)
+        output = chosen_output(plan, output)
+        update = Update(
+            replace(optimizer, lr=0.0),  # The rate is an input, and no part of the code.
+            None if clip_norm is None else number("clip_norm", clip_norm),
+            None if clip_value is None else number("clip_value", clip_value),
+        )
+        start = load_state(plan, weights, seed)
+        self._engine = Engine(plan, criterion, output, update, start, self._settings)
+        self._training = BatchReader(plan, criterion, output, self._engine.objective.sample_sizes)
+        self._evaluating = BatchReader(plan, criterion, output)
+        self._seed = secrets.randbits(63) if seed is None else int(seed) % 2**63
+        self._lr, self._steps = optimizer.lr, 0
+        self._lock = threading.RLock()
+
+    @property
+    def lr(self) -> float:
+        """The learning rate of the next step. Setting it costs nothing."""
+        return self._lr
+
+    @lr.setter
+    def lr(self, value: float) -> None:
+        self._lr = number("lr", value)
+
+    @property
+    def steps(self) -> int:
+        """How many updates have been made."""
+        return self._steps
+
+    @property
+    def compilations(self) -> int:
+        """How many pieces of code this trainer has needed."""
+        return self._engine.compilations
+
+    def step(self, x: Any, target: Any = None) -> float:
+        """Update from one batch, and return its mean loss before the update.
+
+        Several inputs are a dict by name, or a tuple. If the loss is not finite, nothing changes.
+        """
+        with self._lock:
+            loss = self._engine.step(self._prepared(x, target), self._reduce)
+            self._steps += math.isfinite(loss)
+            return loss
+
+    def evaluate(self, x: Any, target: Any = None) -> Evaluation:
+        """The loss and the output in eval mode, with the weights as they are now."""
+        with self._lock:
+            return Evaluation(*self._engine.evaluate(self._evaluating.read(x, target)))
+
+    def gradients(self, x: Any, target: Any = None) -> dict[str, Array]:
+        """What the next step would find for this batch, before clipping. Nothing changes.
+
+        A tied parameter is listed once, under its owner's key.
+        """
+        with self._lock:
+            return self._engine.gradients(self._prepared(x, target))
+
+    def profile(self, x: Any, target: Any = None, *, repeats: int = 20) -> list[KernelTiming]:
+        """The least time that each kernel takes over `repeats` steps, which are then undone."""
+        with self._lock:
+            return self._engine.profile(self._prepared(x, target), repeats)
+
+    def state_dict(self) -> dict[str, Array]:
+        """A copy of every parameter and buffer, by state key."""
+        with self._lock:
+            return {key: array.copy() for key, array in self._engine.state.items()}
+
+    def model(self, hints: Mapping[str, int] | None = None) -> Model:
+        """The network compiled for inference, with a copy of the weights as they are now."""
+        varying = Varying.of(self.plan, hints)
+        return Model(self.plan, load_state(self.plan, self.state_dict()), self._settings, varying)
+
+    def snapshot(self) -> dict[str, Array]:
+        """`state_dict`, and all else that `restore` needs to continue with the same bits."""
+        with self._lock:
+            return {name: array.copy() for name, array in self._everything().items()}
+
+    def restore(self, snapshot: Mapping[str, Array]) -> None:
+        """Continue from a snapshot of the same network and kind of optimizer."""
+        with self._lock:
+            arrays = state.checked_snapshot(snapshot, self._everything())
+            self._engine.load(arrays, [tuple(row) for row in arrays[state.SIZES].tolist()])
+            self._steps, self._seed = int(arrays[state.STEPS]), int(arrays[state.SEED])
+            self._lr = float(arrays[state.LR])
+
+    def _prepared(self, x: Any, target: Any) -> Batch:
+        batch = self._training.read(x, target)
+        key = self._seed + self._steps * _KEY_PER_STEP + self._rank * _KEY_PER_RANK
+        self._engine.key[()] = (key + 2**63) % 2**64 - 2**63
+        self._engine.factors[:] = self.optimizer.factors(self._lr, self._steps + 1)
+        return batch
+
+    def _everything(self) -> dict[str, Array]:
+        history = self._engine.code_for_steps(is_split=self._reduce is not None).history
+        return {
+            **self._engine.state,
+            **self._engine.moments,
+            state.VERSION: np.array(state.SNAPSHOT_VERSION, np.int64),
+            state.STEPS: np.array(self._steps, np.int64),
+            state.SEED: np.array(self._seed, np.int64),
+            state.LR: np.array(self._lr, np.float64),
+            state.SIZES: np.array(history, np.int64).reshape(len(history), len(self.plan.symbols)),
+        }

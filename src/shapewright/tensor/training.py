@@ -1,0 +1,93 @@
+"""What differs when a `forward` is traced for training: random draws, and buffers that change."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast
+
+from shapewright.dims import Size
+from shapewright.ir.composites import activations
+from shapewright.ir.composites.attention import attend
+from shapewright.ir.composites.attention import attention as plain_attention
+from shapewright.ir.composites.randomness import random_bits
+from shapewright.ir.nodes import Node
+from shapewright.ir.tensor import Tensor
+
+Function = TypeVar("Function", bound=Callable[..., Tensor])
+
+
+@dataclass
+class Training:
+    """One step of training, while it is traced."""
+
+    key: Tensor
+    """An i64 scalar that differs from step to step."""
+    updates: dict[Node, Tensor] = field(default_factory=dict)
+    """The value that each changed buffer has after the step."""
+    sample_sizes: list[Size] = field(default_factory=list)
+    """How many values each batch statistic is taken over."""
+    draws: int = 0
+
+    def fresh_key(self) -> Tensor:
+        """A key that no other draw of this step has."""
+        self.draws += 1
+        return random_bits(self.key + self.draws, shape=())
+
+    def latest(self, buffer: Tensor) -> Tensor:
+        """A buffer's value by now: a layer that is shared changes it at each use."""
+        return self.updates.get(buffer.node, buffer)
+
+    def assign(self, buffer: Tensor, value: Tensor) -> Tensor:
+        """Give a buffer a new value, through which no gradient flows."""
+        self.updates[buffer.node] = value.detach() if value.dtype.is_float else value
+        return self.latest(buffer)
+
+
+_training: ContextVar[Training | None] = ContextVar("training", default=None)
+
+
+def training() -> Training | None:
+    """The step that is being traced, or None in eval mode."""
+    return _training.get()
+
+
+@contextmanager
+def in_training(step: Training | None) -> Iterator[None]:
+    """Trace as a part of `step`, or in eval mode."""
+    token = _training.set(step)
+    try:
+        yield
+    finally:
+        _training.reset(token)
+
+
+def _keyed(draw: Function) -> Function:
+    @functools.wraps(draw)
+    def call(x: Tensor, key: Tensor | None = None, **options: Any) -> Tensor:
+        step = training()
+        return draw(x, step.fresh_key() if step and key is None else key, **options)
+
+    return cast(Function, call)
+
+
+dropout = _keyed(activations.dropout)
+drop_path = _keyed(activations.drop_path)
+
+
+@functools.wraps(plain_attention)
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    bias: Tensor | None = None,
+    mask: Tensor | None = None,
+    **options: Any,
+) -> Tensor:
+    result, step = plain_attention(q, k, v, bias, mask, **options), training()
+    if step is None or not options.get("dropout"):
+        return result
+    return attend(q, k, v, bias, mask, key=step.fresh_key(), **options)

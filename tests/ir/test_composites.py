@@ -14,7 +14,6 @@ import shapewright.tensor as st
 from shapewright.diagnostics import ShapewrightError
 from shapewright.dims import symbol
 from shapewright.ir.composites import COMPOSITES, apply
-from shapewright.ir.composites.attention import attend
 from shapewright.ir.nodes import Op, post_order
 
 B, T = symbol("B"), symbol("T")
@@ -190,20 +189,6 @@ def test_attention_with_every_combination_of_options(queries):
             return st.attention(q, k, v, bias, mask, scale=0.7, **options)
 
         assert_both_give(plain_attention(*given, **options), ours, q, k, v, bias, mask)
-
-
-def test_attention_by_blocks_of_queries():
-    options = {"scale": 0.7, "causal": True, "window": 3}
-
-    def blocked(q, k, v):
-        def body(_, items, position):
-            return [], attend(items[0], k, v, None, None, position * 2, **options)
-
-        blocks = st.scan(body, [], [q.unflatten(2, (-1, 2)).moveaxis(2, 0)])
-        return blocks.moveaxis(0, 2).flatten(2, 3)
-
-    arrays = [random(1, 2, 6, 3, seed=seed) for seed in range(3)]
-    assert_both_give(interpreted(lambda *t: st.attention(*t, **options), *arrays), blocked, *arrays)
 
 
 def test_layer_norm_is_exact_far_from_zero():

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from shapewright.dims import Size, bounds
+from shapewright.dims import bounds
 from shapewright.ir.composites import activations
 from shapewright.ir.composites.attention_gradient import attention_shares
-from shapewright.ir.composites.attention_scores import Scores, by_group
+from shapewright.ir.composites.attention_scores import Scores, grouped
 from shapewright.ir.composites.declaration import composite, require
 from shapewright.ir.tensor import Tensor, where
 
@@ -77,7 +77,7 @@ def attention(
     require(window >= 0 and softcap >= 0, "window and softcap can't be negative")
     require(not (causal or window) or bounds(first)[1] >= 0, "there are more queries than keys")
     options: dict[str, Any] = {"causal": causal, "window": window, "softcap": softcap}
-    return attend(q, k, v, bias, mask, first, scale=scale, dropout=dropout, **options)
+    return attend(q, k, v, bias, mask, scale=scale, dropout=dropout, **options)
 
 
 def attend(
@@ -86,19 +86,15 @@ def attend(
     v: Tensor,
     bias: Tensor | None,
     mask: Tensor | None,
-    first_position: Tensor | Size,
     *,
-    scale: float,
-    causal: bool = False,
-    window: int = 0,
-    softcap: float = 0.0,
-    dropout: float = 0.0,
+    dropout: float,
+    key: Tensor | None = None,
+    **options: Any,
 ) -> Tensor:
-    """`attention` for a block of queries, the first of which is at that position among the keys.
-
-    `bias` and `mask` hold only the rows of this block.
-    """
-    scores = Scores(q, k, bias, mask, first_position, scale, causal, window, softcap)
-    weights, sees_any = activations.softmax(scores.masked, axis=-1), scores.sees_any
-    result = by_group(activations.dropout(weights, p=dropout) if dropout else weights, v)
-    return result if sees_any is None else where(sees_any, result, 0)
+    """The decomposition of `attention`. `key` is as for `dropout`."""
+    scores = Scores.of(q, k, bias, mask, **options)
+    weights, factor = scores.unnormalised
+    if dropout:
+        weights = activations.dropout(weights, key, p=dropout)
+    # The factor comes last, where there are fewest elements to scale.
+    return ((weights @ grouped(v, k.shape[1])) * factor).flatten(1, 2)

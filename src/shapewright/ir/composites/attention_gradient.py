@@ -6,8 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from shapewright.dims import Size
-from shapewright.ir.composites.activations import softmax
-from shapewright.ir.composites.attention_scores import Scores, block, by_group
+from shapewright.ir.composites.attention_scores import Scores, block, grouped
 from shapewright.ir.composites.declaration import composite, require
 from shapewright.ir.tensor import Tensor, scan, where
 
@@ -55,26 +54,33 @@ def attention_gradient(
     `mean` is the sum over each head's features of `g` times the result.
     """
     require(of in ("q", "k", "v") or (of == "bias" and bias is not None), f"there is no {of}")
-    queries, keys = q.shape[2], k.shape[2]
-    scores = Scores(q, k, bias, mask, keys - queries, scale, causal, window, softcap)
+    options: dict[str, Any] = {
+        "scale": scale,
+        "causal": causal,
+        "window": window,
+        "softcap": softcap,
+    }
+    scores, queries, keys = Scores.of(q, k, bias, mask, **options), q.shape[2], k.shape[2]
+    g, mean, v = (grouped(each, k.shape[1]) for each in (g, mean, v))
     pairs = queries * keys
     if of == "bias" or not isinstance(pairs, int) or pairs <= MOST_KEPT_WEIGHTS:
-        return _share(of, scores, _weights(scores), g, mean, v)
+        share = _share(of, scores, _weights(scores), g, mean, v)
+        return (
+            share.reshape(bias.shape) if of == "bias" and bias is not None else share.flatten(1, 2)
+        )
 
     def of_queries(start: Tensor) -> Tensor:
         part = scores.of_queries(start, BLOCK)
-        rows = block(g, 2, start, BLOCK), block(mean, 2, start, BLOCK)
+        rows = block(g, -2, start, BLOCK), block(mean, -2, start, BLOCK)
         return _share(of, part, _weights(part), *rows, v)
 
     def of_keys(start: Tensor) -> Tensor:
         part = scores.of_keys(start, BLOCK)
-        total = attention_log_total(
-            q, k, bias, mask, scale=scale, causal=causal, window=window, softcap=softcap
-        )
+        total = grouped(attention_log_total(q, k, bias, mask, **options), k.shape[1])
         weights = (part.unmasked - total).exp()
         if (allowed := part.allowed) is not None:
             weights = where(allowed, weights, 0)
-        return _share(of, part, weights, g, mean, block(v, 2, start, BLOCK))
+        return _share(of, part, weights, g, mean, block(v, -2, start, BLOCK))
 
     return _by_blocks(of_queries, queries) if of == "q" else _by_blocks(of_keys, keys)
 
@@ -92,7 +98,7 @@ def attention_log_total(
     softcap: float = 0.0,
 ) -> Tensor:
     """For each query of `attention`, the logarithm of what its softmax divides by."""
-    scores = Scores(q, k, bias, mask, k.shape[2] - q.shape[2], scale, causal, window, softcap)
+    scores = Scores.of(q, k, bias, mask, scale=scale, causal=causal, window=window, softcap=softcap)
 
     def of_queries(start: Tensor) -> Tensor:
         rows = scores.of_queries(start, BLOCK).masked
@@ -103,38 +109,31 @@ def attention_log_total(
 
 
 def _by_blocks(rows_from: Callable[[Tensor], Tensor], length: Size) -> Tensor:
-    """Join the blocks `[B, H, BLOCK, n]` that cover `length` rows."""
+    """Join the grouped blocks of `BLOCK` rows that cover `length`, as `[B, H, length, n]`."""
     count = (length + BLOCK - 1) // BLOCK
     blocks = scan(lambda _, __, number: ([], rows_from(number * BLOCK)), [], length=count)
-    return blocks.moveaxis(0, 2).flatten(2, 3).slice(2, 0, length)
+    return blocks.flatten(2, 3).moveaxis(0, 2).flatten(2, 3).slice(2, 0, length)
 
 
 def _weights(scores: Scores) -> Tensor:
     """Made of the forward pass's own nodes, so that they are computed once."""
-    weights, sees_any = softmax(scores.masked, axis=-1), scores.sees_any
-    return weights if sees_any is None else where(sees_any, weights, 0)
+    weights, factor = scores.unnormalised
+    return weights * factor
 
 
 def _share(of: str, scores: Scores, weights: Tensor, g: Tensor, mean: Tensor, v: Tensor) -> Tensor:
     if of == "v":
-        return _over_queries(weights, g, v.shape[1])
-    of_scores = weights * (by_group(g, v.transpose(2, 3)) - mean)
+        return _over_queries(weights, g)
+    of_scores = weights * (g @ v.transpose(-2, -1) - mean)
     if of == "bias":
         assert scores.bias is not None
-        return _unbroadcast(of_scores, scores.bias)
+        return of_scores.sum([a for a, n in enumerate(scores.bias.shape) if n == 1], keepdim=True)
     if scores.softcap:
         of_scores *= 1 - scores.squashed**2
-    if of == "q":
-        return by_group(of_scores, scores.k) * scores.scale
-    return _over_queries(of_scores, scores.q, v.shape[1]) * scores.scale
+    product = of_scores @ scores.k if of == "q" else _over_queries(of_scores, scores.q)
+    return product * scores.scale
 
 
-def _over_queries(pairs: Tensor, rows: Tensor, groups: Size) -> Tensor:
+def _over_queries(pairs: Tensor, rows: Tensor) -> Tensor:
     """For each key, the sum of its `pairs` times the `rows` of all queries that share its head."""
-    pairs, rows = (each.unflatten(1, (groups, -1)).flatten(2, 3) for each in (pairs, rows))
-    return pairs.transpose(2, 3) @ rows
-
-
-def _unbroadcast(x: Tensor, source: Tensor) -> Tensor:
-    sizes = (1,) * (x.rank - source.rank) + source.shape
-    return x.sum([axis for axis, size in enumerate(sizes) if size == 1]).reshape(source.shape)
+    return (pairs.flatten(2, 3).transpose(2, 3) @ rows.flatten(2, 3)).unsqueeze(2)

@@ -4,23 +4,28 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 from shapewright.dims import Size
 from shapewright.ir.nodes import DType
 from shapewright.ir.tensor import Tensor, arange, where
 
 
-def by_group(per_query_head: Tensor, per_key_head: Tensor) -> Tensor:
-    """A matrix product in which adjacent query heads share a key head."""
-    groups = per_key_head.shape[1]
-    if groups == per_query_head.shape[1]:
-        return per_query_head @ per_key_head
-    return (per_query_head.unflatten(1, (groups, -1)) @ per_key_head.unsqueeze(2)).flatten(1, 2)
+def grouped(x: Tensor, groups: Size) -> Tensor:
+    """`[B, H, T, n]` as `[B, G, H / G, T, n]`, so that the heads which share keys broadcast.
+
+    A bias or mask may have fewer axes, or one head.
+    """
+    x = x.reshape(*(1,) * (4 - x.rank), *x.shape)
+    return x.unflatten(1, (1, 1) if x.shape[1] == 1 else (groups, -1))
 
 
 @dataclass(frozen=True, slots=True)
 class Scores:
-    """How some queries match some keys. `first` is the first query's position among those keys."""
+    """How some queries match some keys. `first` is the first query's position among those keys.
+
+    Every tensor here is `grouped`.
+    """
 
     q: Tensor
     k: Tensor
@@ -32,10 +37,19 @@ class Scores:
     window: int
     softcap: float
 
+    @staticmethod
+    def of(
+        q: Tensor, k: Tensor, bias: Tensor | None, mask: Tensor | None, **options: Any
+    ) -> Scores:
+        """For the operands of `attention`, whose queries are the last positions."""
+        groups, first = k.shape[1], k.shape[2] - q.shape[2]
+        bias, mask = (None if each is None else grouped(each, groups) for each in (bias, mask))
+        return Scores(grouped(q, groups), grouped(k, groups), bias, mask, first, **options)
+
     @property
     def squashed(self) -> Tensor:
         """The scaled products; with `softcap`, as shares of the cap."""
-        products = by_group(self.q * self.scale, self.k.transpose(2, 3))
+        products = (self.q * self.scale) @ self.k.transpose(-2, -1)
         return (products / self.softcap).tanh() if self.softcap else products
 
     @property
@@ -46,9 +60,9 @@ class Scores:
     @property
     def allowed(self) -> Tensor | None:
         """Which keys each query may see, or None for all."""
-        queries = arange(self.q.shape[2])
+        queries = arange(self.q.shape[-2])
         behind = (queries if self.first == 0 else queries + self.first).unsqueeze(1)
-        behind -= arange(self.k.shape[2])
+        behind -= arange(self.k.shape[-2])
         conditions = [] if self.mask is None else [self.mask]
         if self.causal or self.window:
             conditions.append(behind > (-1 if self.causal else -self.window))
@@ -76,16 +90,24 @@ class Scores:
             allowed |= ~sees_any
         return where(allowed.expand(scores.shape), scores, -math.inf)
 
+    @property
+    def unnormalised(self) -> tuple[Tensor, Tensor]:
+        """The softmax, as weights and a factor for each query, which is 0 if it sees no key."""
+        scores, sees_any = self.masked, self.sees_any
+        weights = (scores - scores.max(-1, keepdim=True).detach()).exp()
+        factor = 1 / weights.sum(-1, keepdim=True)
+        return weights, factor if sees_any is None else where(sees_any, factor, 0)
+
     def of_queries(self, start: Tensor, count: int) -> Scores:
         """The scores of `count` queries from `start` on."""
         bias, mask = (_pair_block(each, -2, start, count) for each in (self.bias, self.mask))
-        q = block(self.q, 2, start, count)
+        q = block(self.q, -2, start, count)
         return replace(self, q=q, bias=bias, mask=mask, first=start + self.first)
 
     def of_keys(self, start: Tensor, count: int) -> Scores:
         """The scores of `count` keys from `start` on."""
         bias, mask = (_pair_block(each, -1, start, count) for each in (self.bias, self.mask))
-        k = block(self.k, 2, start, count)
+        k = block(self.k, -2, start, count)
         return replace(self, k=k, bias=bias, mask=mask, first=self.first - start)
 
 
@@ -96,6 +118,6 @@ def block(x: Tensor, axis: int, start: Tensor, count: int) -> Tensor:
 
 def _pair_block(x: Tensor | None, axis: int, start: Tensor, count: int) -> Tensor | None:
     """The same of a bias or mask, unless it is broadcast along that axis."""
-    if x is None or x.rank < -axis or x.shape[axis] == 1:
+    if x is None or x.shape[axis] == 1:
         return x
     return block(x, axis, start, count)

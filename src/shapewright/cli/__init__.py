@@ -18,8 +18,10 @@ COMMANDS = {
     "ops": "ops:ops",
     "draw": "draw:draw",
     "run": "run:run",
+    "train": "training.command:train",
     "bench": "compiling:bench",
     "lower": "compiling:lower",
+    "export": "export:export",
     "lsp": "lsp:lsp",
     "uir": "uir:app",
 }

@@ -1,4 +1,4 @@
-"""Reads the INPUT arguments of `run`: arrays, pictures or text."""
+"""Reads the INPUT arguments of `run`: arrays, tables, pictures or text."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shapewright.data import images
+from shapewright.data import Preparation, images, tables
+from shapewright.data.sources import converted
 from shapewright.diagnostics import ShapewrightError, listed, read_source
 from shapewright.diagnostics.extras import import_extra
 from shapewright.ir.arrays import Array
@@ -21,6 +22,7 @@ from shapewright.weights import companion
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors")
 TEXTS_PER_CALL = 32
+ROWS_PER_CALL = 1024
 
 
 class Batch(NamedTuple):
@@ -30,14 +32,18 @@ class Batch(NamedTuple):
     titles: Sequence[str] = ()
 
 
-def read_inputs(plan: Plan, arguments: Sequence[str], weights: str | None) -> Iterator[Batch]:
+def read_inputs(
+    plan: Plan, arguments: Sequence[str], weights: str | None, decimal: str | None = None
+) -> Iterator[Batch]:
     """The calls that the arguments ask for. The network's inputs say what kind they must be."""
     are_arrays = [Path(each).suffix.lower() in ARRAY_SUFFIXES for each in arguments]
     if all(are_arrays):
-        return _array_batches(plan, arguments)
+        return _as_in_training(plan, _array_batches(plan, arguments), weights)
     other = arguments[are_arrays.index(False)]
     if any(are_arrays):
         raise ShapewrightError("E_ARGUMENT", f"{other} cannot be given together with arrays")
+    if all(Path(each).suffix.lower() in tables.SUFFIXES for each in arguments):
+        return _table_batches(plan, arguments, weights, decimal)
     if takes_text(plan):
         return _text_batches(plan, arguments, read_tokenizer(weights))
     if images.takes_images(plan):
@@ -107,6 +113,37 @@ def _array_batches(plan: Plan, arguments: Sequence[str]) -> Iterator[Batch]:
         )
 
 
+def _as_in_training(plan: Plan, batches: Iterator[Batch], weights: str | None) -> Iterator[Batch]:
+    """`train` converts arrays to the inputs' dtypes, so a model that it made takes the same."""
+    for batch in batches:
+        arrays = batch.arrays
+        trained = Preparation.of(weights)
+        if trained is not None and not trained.columns and trained.image is None:
+            arrays = {
+                n: converted(a, plan.inputs[n].dtype, f"input {n}") for n, a in arrays.items()
+            }
+        yield Batch(arrays)
+
+
+def _table_batches(
+    plan: Plan, arguments: Sequence[str], weights: str | None, decimal: str | None
+) -> Iterator[Batch]:
+    preparation = Preparation.of(weights)
+    if preparation is None or not preparation.columns:
+        raise ShapewrightError(
+            "E_ARGUMENT",
+            f"{arguments[0]} is a table, but these weights do not say which columns they take",
+            fix="give a model that `train` made from a table, or the inputs in a .npy file",
+        )
+    name, batch = next(iter(plan.inputs)), plan.input_shape[0]
+    step = batch if isinstance(batch, int) else ROWS_PER_CALL
+    for argument in arguments:
+        table = preparation.open_table(Path(argument), decimal)
+        features, titles = preparation.features(table), [f"{argument}:{r.line}" for r in table.rows]
+        for start in range(0, len(titles), step):
+            yield Batch({name: features[start : start + step]}, titles[start : start + step])
+
+
 def _read_npy(path: Path) -> Array:
     try:
         with path.open("rb") as file:
@@ -124,7 +161,8 @@ def _image_batches(plan: Plan, arguments: Sequence[str], weights: str | None) ->
     for argument in arguments:
         if not os.path.isfile(argument):  # noqa: PTH113 (Path's raises for a long name)
             raise ShapewrightError("E_FILE", f"cannot read {argument}: there is no such file")
-    recipe = images.recipe_of(weights) if weights else None
+    trained = Preparation.of(weights)
+    recipe = (trained and trained.image) or (images.recipe_of(weights) if weights else None)
     if recipe is None:
         is_imagenet = channels == 3 and plan.output_shape[1:] == (1000,)
         recipe = images.IMAGENET if is_imagenet else images.Recipe()

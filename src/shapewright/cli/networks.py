@@ -46,6 +46,9 @@ Threads = Annotated[int | None, typer.Option(min=1, help="Default: every core.")
 NumericsOption = Annotated[
     Numerics, typer.Option(help="fast may fuse multiply-adds and reorder sums.")
 ]
+Decimal = Annotated[
+    str | None, typer.Option(metavar="MARK", help="A table's decimal mark, if it is ambiguous.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 _SHAPE = re.compile(r"(?:(?P<port>\w+)=)?(?:(?P<dtype>\w+):)?[\[(]?(?P<sizes>[^\])]*)[\])]?")
@@ -87,12 +90,12 @@ def contract(inputs: Sequence[str] | None, outputs: Sequence[str] | None) -> dic
     return {name: value for name, value in stated.items() if value}
 
 
-def read_sizes(texts: Sequence[str] | None) -> dict[str, int]:
+def read_sizes(texts: Sequence[str] | None, option: str = "--size") -> dict[str, int]:
     """The values that `--size` gives, one at a time or joined by commas."""
     sizes = {}
     for item in (item for text in texts or () for item in text.replace(" ", "").split(",")):
         if (match := _SIZE.fullmatch(item)) is None:
-            raise typer.BadParameter(f"{item!r} is not like T=128", param_hint="--size")
+            raise typer.BadParameter(f"{item!r} is not like T=128", param_hint=option)
         sizes[match[1]] = int(match[2])
     return sizes
 

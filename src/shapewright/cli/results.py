@@ -10,6 +10,7 @@ import numpy as np
 
 from shapewright import zoo
 from shapewright.cli import inputs
+from shapewright.data import Preparation
 from shapewright.data.images import takes_images
 from shapewright.diagnostics import ShapewrightError, listed, read_source
 from shapewright.ir.arrays import Array
@@ -36,6 +37,8 @@ def class_namer(plan: Plan, weights: str | None, labels: Path | None) -> Namer |
                 f"but the output is {format_shape(plan.output_shape)}",
                 fix="write one line for each class",
             )
+    elif has_scores and (trained := Preparation.of(weights)):
+        return trained.classes.__getitem__ if trained.classes else None
     elif has_scores and weights is not None:
         names = _published_names(companion_json(weights, "config.json"))
         if not names and count == 1000 and takes_images(plan):
@@ -49,6 +52,11 @@ def token_namer(plan: Plan, weights: str | None) -> Namer | None:
     if len(plan.outputs) > 1 or not isinstance(width, int) or width < tokenizer.get_vocab_size():
         return None
     return lambda token: repr(tokenizer.decode([token], skip_special_tokens=False))
+
+
+def both_chances(logits: Array) -> Array:
+    """The probabilities of two classes, from the lone logit `[B, 1]` of the second."""
+    return np.exp(-np.logaddexp(0, logits.astype(np.float64) * [1, -1]))
 
 
 def top_classes(scores: Array, namer: Namer, count: int) -> list[dict[str, Any]]:

@@ -13,6 +13,7 @@ import typer
 from shapewright.cli import networks
 from shapewright.cli.definitions import ZOO_PREFIX
 from shapewright.cli.networks import (
+    Decimal,
     InputShapes,
     Json,
     Net,
@@ -37,7 +38,7 @@ def run(
     net: Net,
     arguments: Annotated[
         list[str],
-        typer.Argument(metavar="INPUT...", help=".npy or .npz files, images, texts or .txt files."),
+        typer.Argument(metavar="INPUT...", help=".npy, .npz or .csv files, images or texts."),
     ],
     weights: Weights = None,
     out: Annotated[
@@ -47,6 +48,7 @@ def run(
         int | None, typer.Option(min=0, help="Print this many classes; 0 prints the array.")
     ] = None,
     labels: Annotated[Path | None, typer.Option(help="The classes' names, one a line.")] = None,
+    decimal: Decimal = None,
     inputs: InputShapes = None,
     outputs: OutputShapes = None,
     sidecar: Sidecar = None,
@@ -60,31 +62,41 @@ def run(
     from shapewright import native
     from shapewright.cli import results
     from shapewright.cli.inputs import read_inputs
+    from shapewright.data import Preparation
 
     plan = networks.load_plan(net, inputs, outputs, sidecar, sizes)
     weights = networks.weights_of(net, weights)
     if out is not None:
         results.check_destination(out, plan)
     # A faulty input is reported before the weights are fetched.
-    batches = read_inputs(plan, arguments, weights)
+    batches = read_inputs(plan, arguments, weights, decimal)
     first = next(batches)
     plan.match({name: array.shape for name, array in first.arrays.items()})
     namer = None if top == 0 else _namer(plan, first, weights, labels, is_asked=top is not None)
     if weights is None and plan.state:
-        _warn_of_random_weights(net)
+        warn_of_random_weights(net)
     model = native.compile(plan, weights, threads=threads, numerics=numerics.value, seed=seed)
+    trained = Preparation.of(weights)
+    quantity = trained and trained.target
 
     saved, reports = [], []
     for batch in itertools.chain([first], batches):
         result = model(*(batch.arrays[name] for name in plan.inputs))
         named = result if isinstance(result, dict) else dict.fromkeys(plan.outputs, result)
+        if quantity:
+            named = {quantity.name: quantity.restored(result)}
         if out is not None:
             saved.append(named)
         if out is not None and namer is None and not as_json:
             continue
+        if namer and trained and len(trained.classes) == 2 and plan.output_shape[1:] == (1,):
+            named = dict.fromkeys(named, results.both_chances(result))
         entries = _entries(batch, named, namer, top or DEFAULT_TOP)
         if as_json:
             reports += entries
+        elif quantity and batch.titles:
+            for title, value in zip(batch.titles, named[quantity.name].ravel(), strict=True):
+                print(f"{title}: {quantity.name} = {value:.7g}")
         else:
             _print(entries, has_titles=len(arguments) > 1 or len(entries) > 1)
     if out is not None:
@@ -140,7 +152,7 @@ def _print(entries: list[dict[str, Any]], *, has_titles: bool) -> None:
         print(text, flush=True)
 
 
-def _warn_of_random_weights(net: str) -> None:
+def warn_of_random_weights(net: str) -> None:
     from shapewright.zoo import CHECKPOINTS
 
     published = {f"{ZOO_PREFIX}{name}": where for name, where in CHECKPOINTS.items()}

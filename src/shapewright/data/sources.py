@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -50,8 +50,8 @@ class Source(ABC):
         self.notes: list[str] = []
 
     @abstractmethod
-    def input_contract(self) -> dict[str, Any]:
-        """The keywords of `resolve` for a definition that leaves its inputs' shapes open."""
+    def input_row(self) -> tuple[str, Sequence[int]]:
+        """The dtype and shape of one example, for a definition that leaves its input open."""
 
     @abstractmethod
     def fit(self, plan: Plan, rows: Array, known: Preparation) -> Preparation:
@@ -60,6 +60,10 @@ class Source(ABC):
     @abstractmethod
     def inputs(self, plan: Plan, preparation: Preparation) -> list[Array]:
         """An array for each of the plan's inputs. Pictures stay bytes, to save memory."""
+
+    def contents(self, inputs: list[Array]) -> list[Array]:
+        """What tells this data from other data, given the `inputs` that were made from it."""
+        return inputs if self.target is None else [*inputs, self.target]
 
     def place(self, row: int) -> str:
         return f"{self.path}, example {row}"
@@ -121,17 +125,14 @@ class Archive(Source):
             raise self.fault("there are no examples")
         self.count = len(first)
 
-    def input_contract(self) -> dict[str, Any]:
+    def input_row(self) -> tuple[str, Sequence[int]]:
         arrays = self._others() or self._arrays
         if len(arrays) != 1:
             problem = f"the input could be any of {shown(list(arrays))}"
             raise self.fault(problem, "state the network's inputs, or --ignore the other arrays")
         (array,) = arrays.values()
         is_ids = array.dtype.kind == "i" and array.dtype.itemsize >= 4
-        return {
-            "input_shape": ["B", *array.shape[1:]],
-            "input_dtype": "int64" if is_ids else "float32",
-        }
+        return "int64" if is_ids else "float32", array.shape[1:]
 
     def fit(self, plan: Plan, rows: Array, known: Preparation) -> Preparation:
         return Preparation()
@@ -181,31 +182,35 @@ class Rows(Source):
         if dropped := len(table.rows) - self.count:
             self.notes.append(f"left out {counted(dropped, 'incomplete row')} of {path}")
         if reading.needs_target:
-            (at,), table = target, self._table
-            self.target_name = table.header[at]
-            self.target = table.numbers(at) if table.is_numeric(at) else np.array(table.texts(at))
+            self.target_name, self.target = table.header[target[0]], self._table.values(target[0])
 
-    def input_contract(self) -> dict[str, Any]:
-        return {"input_shape": ["B", _width(self._columns(np.arange(self.count)))]}
+    def input_row(self) -> tuple[str, Sequence[int]]:
+        return "float32", [_width(self._columns(np.arange(self.count)))]
 
     def fit(self, plan: Plan, rows: Array, known: Preparation) -> Preparation:
-        columns = known.columns or self._columns(rows)
+        names = {tables.folded(self._table.header[at]) for at in self._features}
+        is_known = names == {tables.folded(column.name) for column in known.columns}
+        columns = known.columns if is_known else self._columns(rows)
         width, shape = _width(columns), plan.input_shape[1:]
         fixed = tuple(size for size in shape if isinstance(size, int))
         if len(plan.inputs) > 1 or plan.input_dtype != "float32":
             problem = "a table feeds one float32 input, and this network takes something else"
             raise self.fault(problem, "save an array for each input in a .npz file")
         if fixed == shape and math.prod(fixed) != width:
-            names = [c.name if c.width == 1 else f"{c.name} x{c.width}" for c in columns]
+            parts = [c.name if c.width == 1 else f"{c.name} x{c.width}" for c in columns]
             raise self.fault(
                 f"the network takes {format_shape(plan.input_shape)}, but the columns make "
-                f"{counted(width, 'feature')}: {shown(names)}",
+                f"{counted(width, 'feature')}: {shown(parts)}",
                 f"--ignore some columns, or give --input B,{width}",
             )
         return Preparation(columns, fixed if fixed == shape else (width,))
 
     def inputs(self, plan: Plan, preparation: Preparation) -> list[Array]:
         return [preparation.features(self._table)]
+
+    def contents(self, inputs: list[Array]) -> list[Array]:
+        # The inputs' scale depends on which rows are held out.
+        return super().contents([self._table.values(at) for at in self._features])
 
     def place(self, row: int) -> str:
         return f"{self.path}, line {self._table.rows[row].line}"
@@ -248,11 +253,11 @@ class Pictures(Source):
         self.target = np.array([parts[0] for parts, _ in kept]) if reading.needs_target else None
         self._pixels: Array | None = None
 
-    def input_contract(self) -> dict[str, Any]:
+    def input_row(self) -> tuple[str, Sequence[int]]:
         height, width, _ = (first := images.read_pixels(self._files[0], 3, images.Recipe())).shape
         with self._pillow.open(self._files[0]) as file:
             is_grey = self._pillow.getmodebase(file.mode) == "L" and not np.ptp(first, axis=2).any()
-        return {"input_shape": ["B", 1 if is_grey else 3, height, width]}
+        return "float32", [1 if is_grey else 3, height, width]
 
     def fit(self, plan: Plan, rows: Array, known: Preparation) -> Preparation:
         if not images.takes_images(plan):
@@ -263,7 +268,8 @@ class Pictures(Source):
         if isinstance(height, int) and isinstance(width, int):
             recipe = recipe.fitted((height, width))
         elif recipe.size is None:
-            recipe = recipe.fitted(tuple(self.input_contract()["input_shape"][2:]))
+            _, (_, first_height, first_width) = self.input_row()
+            recipe = recipe.fitted((first_height, first_width))
         pixels = self._read(int(channels), recipe)
         mean, std = (recipe.mean, recipe.std) if known.image else _moments(pixels, rows)
         mean, std = (tuple(np.broadcast_to(m, int(channels)).tolist()) for m in (mean, std))

@@ -7,8 +7,9 @@ import io
 import itertools
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -43,6 +44,7 @@ class Table:
     rows: Sequence[Row]
     separator: str
     decimal: str | None = None
+    _numbers: dict[int, Array] = field(default_factory=dict, init=False, repr=False)
 
     def find(self, name: str) -> int:
         """The column of that name: as it is spelled or, failing that, in any letter case."""
@@ -65,24 +67,24 @@ class Table:
             raise self._incomplete(self.rows[texts.index("")], column)
         return texts
 
+    def values(self, column: int) -> Array:
+        """The column as numbers or, if it holds words, as strings."""
+        return self.numbers(column) if self.is_numeric(column) else np.array(self.texts(column))
+
     def is_numeric(self, column: int) -> bool:
         """Whether most cells hold numbers, so that any other cell is a slip and not a category."""
-        filled = [t for row in self.rows if not numerals.is_missing(t := row.cells[column])]
-        return 2 * sum(map(numerals.is_number_like, filled)) >= len(filled)
+        if column in self._numbers:
+            return True
+        counts = Counter(row.cells[column] for row in self.rows)
+        filled = {text: count for text, count in counts.items() if not numerals.is_missing(text)}
+        numbers = sum(count for text, count in filled.items() if numerals.is_number_like(text))
+        return 2 * numbers >= sum(filled.values())
 
     def numbers(self, column: int) -> Array:
         """The column as float64, all of it within float32's range."""
-        cells = [row.cells[column] for row in self.rows]
-        mark = self.decimal or numerals.evident_mark(cells) or self._evident_mark
-        if mark is None:
-            self._refuse_ambiguity(column)
-        values = [numerals.parse(text, mark or ".") for text in cells]
-        for row, text, value in zip(self.rows, cells, values, strict=True):
-            if value is None and numerals.is_missing(text):
-                raise self._incomplete(row, column)
-            if value is None or abs(value) > _LARGEST:
-                raise self._not_a_number(row, column, is_too_large=value is not None)
-        return np.array(values, np.float64)
+        if column not in self._numbers:
+            self._numbers[column] = self._parsed(column)
+        return self._numbers[column]
 
     def complete(self, columns: Sequence[int]) -> Table:
         """Without the rows that lack a value in any of these columns."""
@@ -103,7 +105,22 @@ class Table:
 
     @cached_property
     def _evident_mark(self) -> str | None:
-        return numerals.evident_mark(cell for row in self.rows for cell in row.cells)
+        return numerals.evident_mark(dict.fromkeys(c for row in self.rows for c in row.cells))
+
+    def _parsed(self, column: int) -> Array:
+        cells = [row.cells[column] for row in self.rows]
+        distinct = dict.fromkeys(cells)
+        mark = self.decimal or numerals.evident_mark(distinct) or self._evident_mark
+        if mark is None and any("." in text or "," in text for text in distinct):
+            self._refuse_ambiguity(column)
+        values = {text: numerals.parse(text, mark or ".") for text in distinct}
+        for text, value in values.items():
+            if value is None or abs(value) > _LARGEST:
+                row = self.rows[cells.index(text)]
+                if numerals.is_missing(text):
+                    raise self._incomplete(row, column)
+                raise self._not_a_number(row, column, is_too_large=value is not None)
+        return np.array([values[text] for text in cells], np.float64)
 
     def _refuse_ambiguity(self, column: int) -> None:
         """1.234 is a fraction where commas separate the cells. Elsewhere it may be a thousand."""

@@ -1,0 +1,145 @@
+"""The options of `train`."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from shapewright.cli import networks
+from shapewright.cli.definitions import ZOO_PREFIX
+from shapewright.cli.networks import (
+    Decimal,
+    InputShapes,
+    Json,
+    Net,
+    Numerics,
+    NumericsOption,
+    OutputShapes,
+    Sidecar,
+    Sizes,
+    Threads,
+    Weights,
+)
+from shapewright.cli.training.settings import Loss, Optimizer, Schedule, Settings
+
+DEFAULT_VALIDATION = 0.1
+
+
+def _option(panel: str, help: str, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel=panel, **more)
+
+
+def train(
+    net: Net,
+    data: Annotated[Path, _option("Data", "A .npz or .csv file, or a folder of images per class.")],
+    target: Annotated[str | None, _option("Data", "The column or array to predict.")] = None,
+    ignore: Annotated[list[str] | None, _option("Data", "A column or array to leave out.")] = None,
+    drop_incomplete: Annotated[
+        bool, _option("Data", "Skip rows that lack a value.", "--drop-incomplete")
+    ] = False,
+    decimal: Decimal = None,
+    validation: Annotated[
+        float | None, _option("Data", f"The share to hold out. Default: {DEFAULT_VALIDATION}.")
+    ] = None,
+    validation_data: Annotated[Path | None, _option("Data", "Validate on this instead.")] = None,
+    epochs: Annotated[int, _option("Learning", "Passes over the data.", min=1)] = 10,
+    batch_size: Annotated[int, _option("Learning", "Examples a step, on each rank.", min=1)] = 32,
+    loss: Annotated[Loss | None, _option("Learning", "Default: what suits the target.")] = None,
+    optimizer: Annotated[Optimizer, _option("Learning", "As PyTorch's.")] = Optimizer.ADAMW,
+    lr: Annotated[float, _option("Learning", "The learning rate.", min=0)] = 1e-3,
+    momentum: Annotated[float | None, _option("Learning", "For sgd.", min=0)] = None,
+    weight_decay: Annotated[float | None, _option("Learning", "Default: PyTorch's.", min=0)] = None,
+    schedule: Annotated[Schedule, _option("Learning", "cosine ends at 0.")] = Schedule.CONSTANT,
+    warmup: Annotated[int, _option("Learning", "Steps in which the rate rises.", min=0)] = 0,
+    clip_norm: Annotated[float | None, _option("Learning", "The gradients' greatest norm.")] = None,
+    label_smoothing: Annotated[float, _option("Learning", "For cross_entropy.")] = 0.0,
+    seed: Annotated[int, _option("Learning", "For weights, split, order, dropout.", min=0)] = 0,
+    out: Annotated[
+        Path | None, _option("Run", "Its folder. Default: runs/NET.", "--out", "-o")
+    ] = None,
+    resume: Annotated[bool, _option("Run", "Continue from its checkpoint.", "--resume")] = False,
+    overwrite: Annotated[bool, _option("Run", "Replace the run there.", "--overwrite")] = False,
+    checkpoint_seconds: Annotated[
+        float, _option("Run", "Also save this often within an epoch.", min=0)
+    ] = 60,
+    weights: Weights = None,
+    inputs: InputShapes = None,
+    outputs: OutputShapes = None,
+    sidecar: Sidecar = None,
+    sizes: Sizes = None,
+    threads: Threads = None,
+    numerics: NumericsOption = Numerics.FAST,
+    as_json: Json = False,
+) -> None:
+    """Train a network as native code. Under torchrun, the ranks share each batch."""
+    from shapewright.cli.training import console, fitting, ranks, reports
+    from shapewright.cli.training.folders import Folder
+    from shapewright.cli.training.learning import Learner
+    from shapewright.cli.training.runs import Run
+    from shapewright.data.dataset import prepare
+    from shapewright.data.sources import Reading, open_source
+
+    _refuse(resume and overwrite, "--resume", "it cannot go with --overwrite")
+    _refuse(momentum is not None and optimizer != Optimizer.SGD, "--momentum", "only sgd has it")
+    _refuse(not 0 <= (validation or 0) < 1, "--validation", "a share is at least 0 and below 1")
+    _refuse(None not in (validation, validation_data), "--validation", "give a share or data")
+    _refuse(not math.isfinite(lr), "--lr", "it must be finite")
+    if validation is None and validation_data is None:
+        validation = DEFAULT_VALIDATION
+    settings = Settings(
+        loss=loss and loss.value,
+        optimizer=optimizer.value,
+        lr=lr,
+        momentum=momentum,
+        weight_decay=weight_decay,
+        schedule=schedule.value,
+        warmup=warmup,
+        clip_norm=clip_norm,
+        label_smoothing=label_smoothing,
+        epochs=epochs,
+        batch_size=batch_size,
+        validation=validation,
+        seed=seed,
+        numerics=numerics.value,
+    )
+    folder = Folder(out or Path("runs", Path(net.removeprefix(ZOO_PREFIX)).stem))
+    weights = networks.weights_of(net, weights)
+    reading = Reading(target, ignore or (), decimal, drop_incomplete, loss != Loss.MEAN)
+
+    with ranks.joined() as job, contextlib.ExitStack() as stack:
+        is_first = job.rank == 0
+        if is_first and not overwrite:
+            folder.refuse_if_taken(resume=resume)
+        source = open_source(data, reading)
+        held_out = open_source(validation_data, reading) if validation_data else validation or 0
+        plan = fitting.plan_for(source, settings.loss, net, inputs, outputs, sidecar, sizes)
+        known = fitting.known_preparation(weights)
+        dataset = prepare(
+            source, plan, loss=settings.loss, held_out=held_out, seed=seed, known=known
+        )
+        learner = Learner(plan, dataset, settings, job, weights, threads)
+        run = Run(plan, dataset, settings, learner, job, folder, weights is not None)
+        if is_first:
+            stack.enter_context(folder.held())
+            if overwrite:
+                folder.clear()
+            folder.refuse_if_taken(resume=resume)  # Another run may have come and gone meanwhile.
+            console.introduce(plan, dataset)
+        if resume:
+            run.resume()
+        if (signal := run.train(checkpoint_seconds)) is not None:
+            raise typer.Exit(128 + signal if signal else 1)
+    if is_first:
+        last = run.position.history[-1]
+        summary = f"{folder.model}: {reports.line(last, epochs)}"
+        print(json.dumps({"model": str(folder.model), **last}) if as_json else summary)
+
+
+def _refuse(is_wrong: bool, option: str, reason: str) -> None:
+    if is_wrong:
+        raise typer.BadParameter(reason, param_hint=option)

@@ -1,0 +1,102 @@
+"""A run's folder. The checkpoint is its record, and the other files are made from that."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from shapewright.cli.training import checkpoints, reports
+from shapewright.cli.training.checkpoints import Checkpoint
+from shapewright.data.preparation import METADATA_KEY, Preparation
+from shapewright.diagnostics import ShapewrightError
+from shapewright.diagnostics.writing import replacing
+from shapewright.plan import Plan
+from shapewright.weights.saved import save_model
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / "checkpoint.safetensors"
+
+    @property
+    def model(self) -> Path:
+        return self.path / "model.safetensors"
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.csv"
+
+    @property
+    def plot(self) -> Path:
+        return self.path / "loss.svg"
+
+    def files(self) -> list[Path]:
+        """Those that exist, with the checkpoint last."""
+        files = (self.model, self.metrics, self.plot, self.checkpoint)
+        return [file for file in files if os.path.lexists(file)]
+
+    def refuse_if_taken(self, *, resume: bool) -> None:
+        if (files := self.files()) and not (resume and self.checkpoint in files):
+            go_on = "add --resume to continue it, " if self.checkpoint in files else ""
+            what = "a run" if go_on else f"{files[0].name}, and no checkpoint"
+            raise ShapewrightError(
+                "E_RESUME",
+                f"{self.path} already holds {what}",
+                fix=f"{go_on}choose another folder with -o, or replace it with --overwrite",
+            )
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Make the folder and keep other runs out. The lock cannot outlive the process."""
+        with contextlib.ExitStack() as stack:
+            with self._as_file_error():
+                self.path.mkdir(parents=True, exist_ok=True)
+                if sys.platform != "win32":
+                    descriptor = os.open(self.path, os.O_RDONLY)
+                    stack.callback(os.close, descriptor)
+                    self._lock(descriptor)
+                for leftover in self.path.glob(f".{'[0-9a-f]' * 12}.partial"):
+                    leftover.unlink()
+            yield
+
+    def clear(self) -> None:
+        with self._as_file_error():
+            for file in self.files():
+                file.unlink()
+
+    def save(self, checkpoint: Checkpoint, plan: Plan, preparation: Preparation) -> None:
+        checkpoints.write(self.checkpoint, checkpoint)
+        position = checkpoint.position
+        if position.epoch or position.batch:
+            save_model(self.model, plan, checkpoint.snapshot, {METADATA_KEY: preparation.to_json()})
+        if position.epoch:
+            for path, report in ((self.metrics, reports.table), (self.plot, reports.plot)):
+                with replacing(path) as file:
+                    file.write(report(position.history).encode())
+
+    def _lock(self, descriptor: int) -> None:
+        import fcntl
+
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            message = f"another process is training in {self.path}"
+            raise ShapewrightError("E_RESUME", message, fix="choose another with -o") from None
+        except OSError:
+            pass  # Some network file systems have no locks.
+
+    @contextlib.contextmanager
+    def _as_file_error(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            message = f"cannot use {self.path} as a run's folder: {error.strerror}"
+            raise ShapewrightError("E_FILE", message) from None

@@ -1,0 +1,193 @@
+"""Chooses a loss for the data's target, and puts the target in the form that this loss takes."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from shapewright.data.columns import Quantity, indices_of
+from shapewright.data.preparation import Preparation
+from shapewright.data.sources import Rows, Source, converted
+from shapewright.data.tables import shown
+from shapewright.diagnostics import ShapewrightError, counted
+from shapewright.ir.arrays import Array
+from shapewright.plan import format_shape
+
+CLASSES, BINARY, SQUARED = "cross_entropy", "binary_cross_entropy", "mse"
+IGNORED_CLASS = -100
+
+# A column with more whole numbers than this is taken as a quantity, if nothing else says.
+_MOST_NUMBERED_CLASSES = 20
+
+Sizes = tuple[int, ...]
+
+
+def class_axis(rank: int) -> int:
+    """Where the classes lie in a batch of scores."""
+    return rank - 1 if rank <= 3 else 1
+
+
+def output_row(source: Source, loss: str | None) -> list[int]:
+    """The shape of one example's output, for a definition that leaves it open."""
+    target = source.target
+    if target is None:
+        return [1]
+    if _is_one_hot(target) or not (loss == CLASSES or (loss is None and _suggests_classes(source))):
+        return [*(target.shape[1:] or [1])]
+    if math.prod(target.shape[1:]) == 1:
+        return [len(source.class_names) or len(np.unique(target))]
+    row = [*target.shape[1:]]
+    count = len(source.class_names) or int(converted(target, "int64", str(source.path)).max()) + 1
+    row.insert(class_axis(target.ndim + 1) - 1, count)
+    return row
+
+
+def usual_loss(source: Source, output: Sizes) -> str:
+    """The loss that suits the target and one example's `output`."""
+    target = source.target
+    assert target is not None
+    if math.prod(target.shape[1:]) != math.prod(output) or _is_one_hot(target):
+        return CLASSES
+    return BINARY if _is_names(target) or np.isin(target, (0, 1)).all() else SQUARED
+
+
+def fit_target(
+    source: Source, loss: str, output: Sizes, rows: Array, inputs: Preparation, known: Preparation
+) -> Preparation:
+    """`inputs`, with the classes' names or the target's scale."""
+    target = source.target
+    if target is None:
+        return inputs
+    if loss == CLASSES or (loss == BINARY and math.prod(output) == 1):
+        count = 2 if loss == BINARY else _class_count(source, output)
+        return replace(inputs, classes=_class_names(source, loss, count, known.classes))
+    if loss != BINARY and isinstance(source, Rows) and not _is_names(target):
+        own = Quantity.fitted(source.target_name, target[rows])
+        is_known = known.target is not None and known.target.name == own.name
+        return replace(inputs, target=known.target if is_known else own)
+    return inputs
+
+
+def encoded_target(source: Source, loss: str, output: Sizes, prepared: Preparation) -> Array | None:
+    target = source.target
+    if target is None:
+        return None
+    if loss == CLASSES:
+        count, axis = _class_count(source, output), class_axis(len(output) + 1) - 1
+        if target.shape[1:] == output and _is_one_hot(target):
+            return target.argmax(1).astype(np.int64)
+        indices = _class_indices(source, prepared.classes, count)
+        return _reshaped(source, indices, output[:axis] + output[axis + 1 :], output)
+    if loss == BINARY and prepared.classes and not _is_share(target, prepared.classes):
+        target = _class_indices(source, prepared.classes, 2)
+    if _is_names(target):
+        problem = f"{source.target_name!r} holds names, and the loss {loss} takes numbers"
+        raise source.fault(problem, f"use --loss {CLASSES}")
+    values = converted(target, "float32", f"{source.path}: {source.target_name}")
+    if loss == BINARY and not _is_share(values, ()):
+        raise source.fault(f"the loss {loss} takes targets from 0 to 1", f"use --loss {SQUARED}")
+    values = prepared.target.scaled(target) if prepared.target else values
+    return _reshaped(source, values, output, output)
+
+
+def _class_count(source: Source, output: Sizes) -> int:
+    count = output[class_axis(len(output) + 1) - 1] if output else 1
+    if count < 2:
+        raise source.fault(
+            f"the output, {format_shape(('B', *output))}, has no scores for two classes or more",
+            "a classifier needs examples of two classes, and an output for each",
+        )
+    return count
+
+
+def _class_names(source: Source, loss: str, count: int, known: tuple[str, ...]) -> tuple[str, ...]:
+    """Whole numbers that can index the outputs do. Other labels are sorted, one for each output."""
+    target = source.target
+    assert target is not None
+    if source.class_names and len(source.class_names) != count:
+        problem = f"there are {len(source.class_names)} names of classes, for {count} outputs"
+        raise source.fault(problem)
+    if source.class_names:
+        return source.class_names
+    if math.prod(target.shape[1:]) > 1:
+        return ()
+    labels = _labels(np.unique(target))
+    if len(known) == count and (indices_of(labels, known) >= 0).all():
+        return known
+    if _are_indices(target, count) or (loss == BINARY and _is_share(target, ())):
+        return tuple(map(str, range(count)))
+    if len(labels) != count:
+        raise source.fault(
+            f"{source.target_name!r} has {counted(len(labels), 'value')}, {shown(labels)}, "
+            f"but the network tells {count} classes apart",
+            f"correct the labels, or give --output B,{len(labels)}; a quantity takes --output B,1",
+        )
+    return tuple(labels)
+
+
+def _class_indices(source: Source, names: tuple[str, ...], count: int) -> Array:
+    target = source.target
+    assert target is not None
+    is_named = names and not source.class_names and names != tuple(map(str, range(count)))
+    if _is_names(target) or (is_named and not _is_one_hot(target)):
+        indices = indices_of(_labels(target.ravel()), names).reshape(target.shape)
+        is_stray = indices < 0
+    else:
+        indices = converted(target, "int64", f"{source.path}: {source.target_name}")
+        is_stray = ((indices < 0) | (indices >= count)) & (indices != IGNORED_CLASS)
+    if is_stray.any():
+        at = np.unravel_index(is_stray.argmax(), target.shape)
+        classes = shown(names) if names else f"0 to {count - 1}"
+        label = _labels(target[at].reshape(1))[0]
+        message = f"{source.place(int(at[0]))}: {label!r} is not one of the classes, {classes}"
+        raise ShapewrightError("E_DATA", message)
+    return indices
+
+
+def _reshaped(source: Source, target: Array, row: Sizes, output: Sizes) -> Array:
+    """Axes of one element may come and go, as between `[N]` and `[N, 1]`."""
+    if [n for n in target.shape[1:] if n != 1] != [n for n in row if n != 1]:
+        raise source.fault(
+            f"{source.target_name!r} is {format_shape(target.shape)}, but for the output "
+            f"{format_shape(('B', *output))} this loss takes {format_shape((len(target), *row))}",
+            "choose another --loss, or change the network's output",
+        )
+    return target.reshape(len(target), *row)
+
+
+def _labels(values: Array) -> list[str]:
+    if _is_names(values):
+        return [v.decode(errors="replace") if isinstance(v, bytes) else v for v in values.tolist()]
+    return [f"{value:.15g}" for value in values.tolist()]
+
+
+def _suggests_classes(source: Source) -> bool:
+    target = source.target
+    assert target is not None
+    if target.dtype.kind != "f":
+        return _is_names(target) or target.ndim == 1 or target.dtype.kind == "i"
+    is_whole = target.ndim == 1 and bool((target == np.round(target)).all())
+    return is_whole and len(np.unique(target)) <= min(_MOST_NUMBERED_CLASSES, len(target) // 2)
+
+
+def _is_names(target: Array) -> bool:
+    return target.dtype.kind in "US"
+
+
+def _is_one_hot(target: Array) -> bool:
+    if target.ndim != 2 or target.shape[1] < 2 or _is_names(target):
+        return False
+    return bool(np.isin(target, (0, 1)).all() and (target.sum(1) == 1).all())
+
+
+def _is_share(target: Array, names: tuple[str, ...]) -> bool:
+    """Whether the target is already a probability of the second class."""
+    if _is_names(target) or names not in ((), ("0", "1")):
+        return False
+    return bool(((target >= 0) & (target <= 1)).all())
+
+
+def _are_indices(target: Array, count: int) -> bool:
+    return not _is_names(target) and bool(np.isin(target, [*range(count), IGNORED_CLASS]).all())

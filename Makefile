@@ -1,9 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo photo test lint bench
 
 demo: .venv/demo.installed
+	$(BIN)/shapewright inspect examples/digits/digits.hndl
+	$(BIN)/python examples/digits/pictures.py runs/demo
+	$(BIN)/shapewright train examples/digits/digits.hndl -o runs/demo --overwrite \
+		--data runs/demo/train --validation-data runs/demo/test --lr 3e-3 --schedule cosine
+	$(BIN)/shapewright run runs/demo/model.safetensors --top 1 runs/demo/test/*/1?0.png
+
+photo: .venv/photo.installed
 	$(BIN)/shapewright inspect zoo:resnet18
 	$(BIN)/shapewright run zoo:resnet18 --weights hf://timm/resnet18.a1_in1k \
 		"$$($(BIN)/python -c 'import skimage.data as d; print(d.data_dir)')/chelsea.png"

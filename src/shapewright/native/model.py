@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
 from shapewright import dims
 from shapewright.diagnostics import ShapewrightError, listed
+from shapewright.generation import DEFAULT_NEW_TOKENS, LanguageModel, Options, collect, token_input
 from shapewright.ir.arrays import NUMPY_DTYPES, Array
 from shapewright.native.arrays import as_input, can_write_directly, check_output
+from shapewright.native.budget import require_limits, require_room
+from shapewright.native.decoder import Decoder
 from shapewright.native.runner import Call, Runner
 from shapewright.native.settings import Settings
 from shapewright.native.varying import Varying
@@ -98,14 +101,16 @@ class Model:
         self._numpy_dtypes = [NUMPY_DTYPES[dtype] for dtype in self._dtypes.values()]
         is_plain = len(plan.inputs) == len(plan.outputs) == 1
         self._lone_dtype = self._numpy_dtypes[0] if is_plain else None
-        self._runner = Runner(plan.lower, cache_key(plan), varying, state, settings)
-        call_for = functools.partial(_call_for, plan, self._runner)
-        self._call_for = functools.lru_cache(_REMEMBERED_SHAPES * self._runner.is_general)(call_for)
+        self._varying = varying
+        self._runners: list[Runner] = []
+        # A language model may be used only to generate, which packs the weights for its own code.
+        if token_input(plan) is None or not plan.symbols:
+            self._call_for  # noqa: B018
 
     @property
     def compilations(self) -> int:
         """How many pieces of code this model has needed. New sizes normally need none."""
-        return self._runner.compilations
+        return sum(runner.compilations for runner in self._runners)
 
     def __call__(self, *inputs: Any, out: Any = None, **named: Any) -> Any:
         """Run on NumPy or DLPack arrays. One output comes back as an array and several as a dict.
@@ -128,9 +133,33 @@ class Model:
             outputs[0] if len(outputs) == 1 else dict(zip(self.plan.outputs, outputs, strict=True))
         )
 
+    def generate(
+        self, ids: Any, max_new_tokens: int = DEFAULT_NEW_TOKENS, **options: Unpack[Options]
+    ) -> Array:
+        """Continue the prompts `ids` `[B, T]`, and give the new ids `[B, n]`.
+
+        The likeliest token is taken unless `temperature`, `top_k` or `top_p` is given; `seed` makes
+        the draws repeatable. A sequence that reaches one of `stop_tokens` repeats it until all have
+        stopped. `inputs` holds the network's other inputs, if it has any.
+        """
+        return collect(self.stream(ids, max_new_tokens, **options), len(ids))
+
+    def stream(
+        self, ids: Any, max_new_tokens: int = DEFAULT_NEW_TOKENS, **options: Unpack[Options]
+    ) -> Iterator[Array]:
+        """As `generate`, but yield each step's ids `[B]` as soon as they are known."""
+        return self._language_model.stream(
+            lambda: self._decoder.start(), ids, max_new_tokens, **options
+        )
+
     def state_dict(self) -> dict[str, Array]:
         """A copy of every parameter and buffer, by state key."""
         return {key: np.array(widen(array)) for key, array in self._state.items()}
+
+    @property
+    def stored_state(self) -> Mapping[str, Array]:
+        """The state as it is held, not copied: tied keys share an array, and uint16 is bfloat16."""
+        return self._state
 
     def save(self, path: Location, metadata: Mapping[str, str] | None = None) -> None:
         """Write one .safetensors file for `load`, with `metadata` if given, or else its own."""
@@ -145,6 +174,12 @@ class Model:
     def __str__(self) -> str:
         return str(self.plan)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Machine code stays behind: whoever unpickles compiles for their own CPU."""
+        numerics, threads = "fast" if self._settings.fast else "exact", self._settings.threads
+        parts = self.plan, self._state, numerics, threads, self._varying
+        return _unpickled, parts, {"metadata": self.metadata}
+
     def _plain_call(self, x: Any, out: Any) -> Any:
         """One dense array in and one out, or else None. Python's steps count in a small model."""
         if type(x) is not np.ndarray or x.dtype is not self._lone_dtype or not x.flags.c_contiguous:
@@ -152,13 +187,30 @@ class Model:
         executable, sizes, ((shape, dtype),) = self._call_for(x.shape)
         if out is None:
             out = np.empty(shape, dtype)
-        elif not (type(out) is np.ndarray and out.shape == shape and out.dtype is dtype):
-            return None
-        elif not out.flags.carray or np.may_share_memory(x, out):
+        elif not (type(out) is np.ndarray and out.shape == shape and out.dtype is dtype) or not out.flags.carray or np.may_share_memory(x, out):
             return None
         if executable:
             executable((x, out), sizes)
         return out
+
+    @functools.cached_property
+    def _call_for(self) -> Callable[..., Call]:
+        plan = self.plan
+        runner = Runner(plan.lower, cache_key(plan), self._varying, self._state, self._settings)
+        self._runners.append(runner)
+        call_for = functools.partial(_call_for, plan, runner, self._settings.threads)
+        return functools.lru_cache(_REMEMBERED_SHAPES * runner.is_general)(call_for)
+
+    @functools.cached_property
+    def _language_model(self) -> LanguageModel:
+        return LanguageModel.of(self.plan)
+
+    @functools.cached_property
+    def _decoder(self) -> Decoder:
+        key = cache_key(self.plan)
+        decoder = Decoder(self._language_model, key, self._varying, self._state, self._settings)
+        self._runners.append(decoder.runner)
+        return decoder
 
     def _arrays(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> list[Array]:
         if named or len(inputs) != len(self._dtypes):
@@ -198,6 +250,12 @@ class Model:
         return out
 
 
+def _unpickled(
+    plan: Plan, state: Mapping[str, Array], numerics: str, threads: int, varying: Varying
+) -> Model:
+    return Model(plan, state, Settings.of(numerics, threads), varying)
+
+
 def kernel_timings(call: Call, arrays: Sequence[Array], repeats: int) -> list[KernelTiming]:
     """The least time that each kernel of a call takes, in running order."""
     executable, sizes, _ = call
@@ -212,10 +270,13 @@ def kernel_timings(call: Call, arrays: Sequence[Array], repeats: int) -> list[Ke
     return timings
 
 
-def _call_for(plan: Plan, runner: Runner, *shapes: tuple[int, ...]) -> Call:
+def _call_for(plan: Plan, runner: Runner, threads: int, *shapes: tuple[int, ...]) -> Call:
     values = plan.match(dict(zip(plan.inputs, shapes, strict=True)))
     if all(values.values()):
-        return runner.at(values)
+        require_limits(plan, values)
+        call = runner.at(values)
+        require_room(call, threads)
+        return call
     outputs = [
         (
             tuple(dims.typical(dims.evaluate(n, values)) for n in p.sizes),

@@ -3,14 +3,28 @@
 from __future__ import annotations
 
 from collections import UserDict
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import torch
 
-from shapewright.diagnostics import ShapewrightError, listed
-from shapewright.dims import Size, as_symbol, bounds, evaluate, symbols_of
-from shapewright.plan import Plan
+from shapewright.diagnostics import ShapewrightError
+from shapewright.dims import Size, Symbol, bounds, evaluate, symbols_of
+from shapewright.generation import derive_step, length_symbol
+from shapewright.plan.symbols import check_values
+from shapewright.torch.inputs import check_inputs
+from shapewright.torch.steps import Progress, StepFunction, plain_weights
+
+if TYPE_CHECKING:
+    from shapewright.torch.modules import GraphModule
+
+# No node's id has a colon.
+_PROGRESS, _INPUTS, _KINDS = "sequence:state", "sequence:inputs", "sequence:kinds"
+
+# Kept apart from the modules, which must pickle.
+_steps: WeakKeyDictionary[GraphModule, StepFunction] = WeakKeyDictionary()
 
 
 class InferenceCache(UserDict[str, Any]):
@@ -34,65 +48,85 @@ class InferenceCache(UserDict[str, Any]):
         return f"InferenceCache({list(self)})"
 
 
-def continue_sequence(
-    plan: Plan, cache: InferenceCache, inputs: Sequence[Any], run: Callable[..., Any]
-) -> Any:
-    """The outputs at the positions that `inputs` add to the sequence in `cache`.
+def continue_sequence(module: GraphModule, cache: InferenceCache, inputs: Sequence[Any]) -> Any:
+    """The outputs, in eval mode, at the positions that `inputs` add to the sequence in `cache`.
 
-    The cache keeps the earlier inputs and the whole sequence is computed again, which is right
-    for any network. A plan with no length that varies has no sequence to continue.
+    A plan with no length that varies has no sequence to continue.
     """
     if not isinstance(cache, InferenceCache):
         raise ShapewrightError("E_BINDING", f"cache must be an InferenceCache, not {cache!r:.60}")
-    length = _length_symbol(plan)
+    plan = module.plan
+    length = length_symbol(plan)
     if length is None:
-        return run(*inputs)
-    joined, earlier = {}, 0
-    for (name, port), x in zip(plan.inputs.items(), inputs, strict=True):
-        key, axes = f"input:{name}", _axes_along(length, port.sizes)
-        if axes and key in cache:
-            earlier = cache[key].shape[axes[0]]
-            x = _extended(name, cache[key], x, axes[0])
-        joined[key] = x
-    result = run(*joined.values())
-    cache.update({key: x.detach().clone() for key, x in joined.items()})
-    outputs = result if len(plan.outputs) > 1 else dict.fromkeys(plan.outputs, result)
-    for name, port in plan.outputs.items():
-        for axis in _axes_along(length, port.sizes)[:1] if earlier else ():
-            start = max(bounds(evaluate(port.sizes[axis], {length: earlier}))[0], 0)
-            outputs[name] = outputs[name].narrow(axis, start, outputs[name].shape[axis] - start)
-    return outputs if len(outputs) > 1 else outputs.popitem()[1]
+        return module._checked_call(*inputs)
+    is_lowerable = all(node.operator.forward for node in plan.nodes)
+    if is_lowerable and module not in _steps:
+        _steps[module] = StepFunction(derive_step(plan, length))
+    check_inputs(module, plan, module._compute_dtype, inputs)
+    weights = plain_weights(module) if is_lowerable else None
+    kinds = _kinds(module, length, inputs) | {"the network": f"{plan.semantic_digest[:8]}"}
+    kinds["the network"] += " as built" if weights is not None else " with layers of its own"
+    for name, kind in cache.get(_KINDS, {}).items():
+        if kinds.get(name) != kind:
+            raise ShapewrightError(
+                "E_RUNTIME",
+                f"{name} does not continue the cached {kind}",
+                fix="call cache.reset() before a new sequence",
+            )
+    if weights is None:
+        outputs = _from_the_start(module, length, cache, inputs)
+    else:
+        progress = cache.get(_PROGRESS, Progress())
+        sizes = plan.match({name: x.shape for name, x in zip(plan.inputs, inputs, strict=True)})
+        sizes[length.name] += progress.past
+        check_values(plan.conditions, sizes, "E_RUNTIME")
+        outputs, cache[_PROGRESS] = _steps[module](module, weights, inputs, progress)
+    cache[_KINDS] = kinds
+    return dict(zip(plan.outputs, outputs, strict=True)) if len(outputs) > 1 else outputs[0]
 
 
-def _length_symbol(plan: Plan) -> str | None:
-    lengths = [size for port in plan.inputs.values() for size in port.sizes[1:] if symbols_of(size)]
-    is_plain = all(len([*filter(symbols_of, p.sizes[1:])]) <= 1 for p in plan.inputs.values())
-    if not lengths:
-        return None
-    if len(set(lengths)) > 1 or not is_plain or (symbol := as_symbol(lengths[0])) is None:
-        found = listed(list(map(str, dict.fromkeys(lengths))))
-        raise ShapewrightError(
-            "E_UNSUPPORTED",
-            f"a cache needs one axis that grows, but the inputs vary in {found}",
-            fix="fix the other sizes with plan.bind",
-        )
-    return symbol.name
+def _kinds(module: GraphModule, length: Symbol, inputs: Sequence[Any]) -> dict[str, str]:
+    """What must stay the same about each input."""
+    kinds = {}
+    for (name, port), x in zip(module.plan.inputs.items(), inputs, strict=True):
+        axes = _axes_along(length, port.sizes)
+        shape = ", ".join(str(length if k in axes else size) for k, size in enumerate(x.shape))
+        kinds[f"the input {name}"] = f"{x.dtype} [{shape}]"
+    return kinds
 
 
-def _axes_along(length: str, sizes: Sequence[Size]) -> list[int]:
-    return [
-        axis for axis, size in enumerate(sizes) if any(s.name == length for s in symbols_of(size))
-    ]
+def _from_the_start(
+    module: GraphModule, length: Symbol, cache: InferenceCache, inputs: Sequence[torch.Tensor]
+) -> list[torch.Tensor]:
+    """Keep the inputs and compute the whole sequence again, which any causal module allows."""
+    plan, joined, past = module.plan, list(inputs), 0
+    for number, (port, old) in enumerate(
+        zip(plan.inputs.values(), cache.get(_INPUTS, ()), strict=False)
+    ):
+        for axis in _axes_along(length, port.sizes)[:1]:
+            joined[number], past = torch.cat([old, inputs[number]], axis), old.shape[axis]
+    with _in_eval_mode(module):
+        result = module._checked_call(*joined)
+    cache[_INPUTS] = [x.detach().clone() for x in joined]
+    outputs = list(result.values()) if len(plan.outputs) > 1 else [result]
+    for number, port in enumerate(plan.outputs.values()):
+        for axis in _axes_along(length, port.sizes)[:1] if past else ():
+            start = max(bounds(evaluate(port.sizes[axis], {length.name: past}))[0], 0)
+            whole = outputs[number]
+            outputs[number] = whole.narrow(axis, start, whole.shape[axis] - start)
+    return outputs
 
 
-def _extended(name: str, earlier: torch.Tensor, x: Any, axis: int) -> torch.Tensor:
-    def kind(tensor: torch.Tensor) -> tuple[object, ...]:
-        return tensor.dim(), tensor.shape[:axis], tensor.shape[axis + 1 :], tensor.dtype
+@contextmanager
+def _in_eval_mode(module: GraphModule) -> Iterator[None]:
+    training = [part for part in module.modules() if part.training]
+    module.eval()
+    try:
+        yield
+    finally:
+        for part in training:
+            part.training = True
 
-    if not isinstance(x, torch.Tensor) or kind(x) != kind(earlier):
-        raise ShapewrightError(
-            "E_RUNTIME",
-            f"the input {name} does not continue the cached {earlier.dtype} {list(earlier.shape)}",
-            fix="call cache.reset() before a new sequence",
-        )
-    return torch.cat([earlier, x], axis)
+
+def _axes_along(length: Symbol, sizes: Sequence[Size]) -> list[int]:
+    return [axis for axis, size in enumerate(sizes) if length in symbols_of(size)]

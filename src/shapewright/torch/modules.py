@@ -6,16 +6,19 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from types import MappingProxyType
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, Unpack
 
 import torch
 from torch import nn
 
+from shapewright.generation import DEFAULT_NEW_TOKENS, Options
 from shapewright.plan import Plan
 from shapewright.torch.cache import continue_sequence
 from shapewright.torch.exporting import exportable
+from shapewright.torch.generating import generate, stream
 from shapewright.torch.inputs import check_inputs, order_inputs
 from shapewright.torch.policies import undecayed_keys
+from shapewright.torch.steps import structure_of
 
 
 class GraphModule(nn.Module):
@@ -40,6 +43,7 @@ class GraphModule(nn.Module):
         self._output_names = tuple(plan.outputs)
         self._compute_dtype: torch.dtype = getattr(torch, plan.dtype)
         self._last_checked: list[Any] | None = None
+        self._built_structure = structure_of(self)
 
     @property
     def build_receipt(self) -> Mapping[str, Any]:
@@ -54,10 +58,22 @@ class GraphModule(nn.Module):
         if cache is None:
             result = self._checked_call(*inputs)
         else:
-            result = continue_sequence(self.plan, cache, inputs, self._checked_call)
+            result = continue_sequence(self, cache, inputs)
         if named and self._keywords_give_dict and len(self._output_names) == 1:
             return {self._output_names[0]: result}
         return result
+
+    def generate(
+        self, ids: Any, max_new_tokens: int = DEFAULT_NEW_TOKENS, **options: Unpack[Options]
+    ) -> torch.Tensor:
+        """Continue the prompts `ids` `[B, T]`, and give the new ids `[B, n]`, as `Model` does."""
+        return generate(self, ids, max_new_tokens, options)
+
+    def stream(
+        self, ids: Any, max_new_tokens: int = DEFAULT_NEW_TOKENS, **options: Unpack[Options]
+    ) -> Iterator[torch.Tensor]:
+        """As `generate`, but yield each step's ids `[B]` as soon as they are known."""
+        return stream(self, ids, max_new_tokens, options)
 
     def _checked_call(self, *inputs: Any) -> Any:
         if torch.compiler.is_compiling():

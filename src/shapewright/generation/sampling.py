@@ -1,0 +1,87 @@
+"""Chooses each next token from its logits."""
+
+from __future__ import annotations
+
+import math
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from shapewright.diagnostics import ShapewrightError
+from shapewright.ir.arrays import Array
+
+# Sorting a whole vocabulary would take a good part of a step, and few tokens are ever likely.
+_FIRST_CANDIDATES = 256
+
+
+class Sampler:
+    """Takes the likeliest token, or draws one if `temperature`, `top_k` or `top_p` is given."""
+
+    def __init__(
+        self,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+    ) -> None:
+        if temperature is not None and not (_is_real(temperature) and 0 <= temperature < math.inf):
+            raise refused("temperature", "a number from 0 up", temperature)
+        if top_k is not None and not (is_whole(top_k) and top_k >= 1):
+            raise refused("top_k", "a whole number from 1 up", top_k)
+        if top_p is not None and not (_is_real(top_p) and 0 < top_p <= 1):
+            raise refused("top_p", "above 0 and at most 1", top_p)
+        if seed is not None and not (is_whole(seed) and seed >= 0):
+            raise refused("seed", "a whole number from 0 up", seed)
+        if temperature is None:
+            temperature = 0 if top_k is None and top_p is None else 1
+        self._temperature, self._top_k, self._top_p = float(temperature), top_k, top_p or 1
+        self._random = np.random.default_rng(seed)
+
+    def __call__(self, logits: Array) -> Array:
+        """A token for each row of `logits`."""
+        best: Array = logits.argmax(1)
+        if not np.isfinite(logits[np.arange(len(best)), best]).all():
+            raise ShapewrightError("E_RUNTIME", "the network gave logits that are not finite")
+        if self._temperature:
+            best[:] = [self._draw(row) for row in logits]
+        return best
+
+    def _draw(self, logits: Array) -> int:
+        tokens = _greatest(logits, self._top_k or len(logits))
+        with np.errstate(over="ignore"):
+            weights = np.exp((logits[tokens].astype(np.float64) - logits.max()) / self._temperature)
+        if self._top_p < 1:
+            kept = _nucleus(weights, self._top_p)
+            tokens, weights = tokens[kept], weights[kept]
+        totals = weights.cumsum()
+        return int(tokens[totals[:-1].searchsorted(self._random.random() * totals[-1], "right")])
+
+
+def _greatest(values: Array, count: int) -> Array:
+    """The places of the `count` greatest values, in order of place."""
+    if count >= len(values):
+        return np.arange(len(values))
+    return np.sort(np.argpartition(values, -count)[-count:])
+
+
+def _nucleus(weights: Array, share: float) -> Array:
+    """The places of the fewest weights that reach that share of the total."""
+    wanted = share * weights.sum()
+    places = _greatest(weights, _FIRST_CANDIDATES)
+    if weights[places].sum() < wanted:
+        places = np.arange(len(weights))
+    places = places[np.argsort(-weights[places], kind="stable")]
+    return places[: weights[places].cumsum().searchsorted(wanted) + 1]
+
+
+def is_whole(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def refused(name: str, wanted: str, value: Any) -> ShapewrightError:
+    return ShapewrightError("E_ARGUMENT", f"{name} must be {wanted}, not {value!r:.60}")
+
+
+def _is_real(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)

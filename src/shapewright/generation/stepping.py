@@ -1,0 +1,281 @@
+"""Rewrites a program on a whole sequence into one that continues a sequence.
+
+Each value keeps its shape, but its `length` positions are now the new ones, after `past` others.
+Most ops need no change for that. Positions are counted from `past`, and the three ways of reading
+earlier positions each get a state: attention its keys and values, padding on the left the cells
+that it covers, and a scan its carries.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from shapewright.diagnostics import ShapewrightError, Span
+from shapewright.dims import Size, Symbol, substitute
+from shapewright.generation.axes import (
+    LATEST,
+    LOOKS_AHEAD,
+    MIXES,
+    Follower,
+    NotStepwiseError,
+    Track,
+)
+from shapewright.generation.scans import scan_with_last_carries
+from shapewright.ir import build
+from shapewright.ir.composites import arguments, decompose_over_operands
+from shapewright.ir.composites.attention import attention
+from shapewright.ir.composites.convolution import conv
+from shapewright.ir.composites.spatial import pairs_by_axis
+from shapewright.ir.nodes import DType, Node, Op, Shape, post_order
+from shapewright.ir.program import Program
+from shapewright.ir.tensor import Tensor, arange, concat, full, scalar, where
+
+
+class Stepped(NamedTuple):
+    """A value at the new positions."""
+
+    value: Tensor
+    track: Track | None
+
+
+class Stepper:
+    """Holds the stepped form of each node of `program` that has been visited."""
+
+    def __init__(self, program: Program, length: Symbol, past: Symbol) -> None:
+        self.follower = Follower(length)
+        self.tracks: dict[Node, Track | None] = {}
+        """By stepped node."""
+        self.unchanged: set[Node] = set()
+        """The stepped nodes that are right for any run of positions."""
+        self.updates: dict[Node, Node] = {}
+        """The next value of each state, which is an input. The first call ignores its contents."""
+        self.origins: dict[Node, Span] = {}
+        self._source_origins = program.origins
+        self._length, self._past = length.expr, past.expr
+        self._stepped: dict[Node, Node] = {}
+        self._histories: dict[tuple[Node, int], Tensor] = {}
+        self._carried: dict[Node, Node] = {}
+        self._state_count = 0
+
+    def visit(self, root: Node, inherited: Span | None = None) -> Node:
+        """The stepped form of `root`."""
+        for node in post_order([root], lambda n: () if n in self._stepped else n.operands):
+            if node in self._stepped:
+                continue
+            span = self._source_origins.get(node, inherited)
+            try:
+                self._stepped[node] = stepped = self._step(node, span)
+            except NotStepwiseError as reason:
+                raise refusal(str(reason), span) from None
+            if span:
+                self.origins.setdefault(stepped, span)
+        return self._stepped[root]
+
+    def _step(self, node: Node, span: Span | None) -> Node:
+        given = [self._stepped[operand] for operand in node.operands]
+        operands = [Stepped(Tensor(each), self.tracks[each]) for each in given]
+        rule = _RULES.get(node.attrs["name"] if node.op is Op.COMPOSITE else node.op)
+        if result := rule and rule(self, node, operands):
+            self.tracks[result.value.node] = result.track
+            return result.value.node
+        stepped = build.rebuild(node, given)
+        try:
+            self.tracks[stepped] = self.follower.follow(stepped, [each.track for each in operands])
+        except NotStepwiseError:
+            if node.op is not Op.COMPOSITE:
+                raise
+            return self.visit(_opened(node), span)
+        if self.tracks[stepped] and any(map(self._counts_positions, node.free)):
+            raise NotStepwiseError(MIXES)
+        self.unchanged.add(stepped)
+        return stepped
+
+    def _input(self, node: Node, _: Sequence[Stepped]) -> Stepped:
+        axis = self.follower.axis_of(node)
+        if axis is not None and node.shape[axis] != self._length:
+            raise NotStepwiseError(f"an input has {node.shape[axis]} positions")
+        return Stepped(Tensor(node), None if axis is None else Track(axis))
+
+    def _size(self, node: Node, _: Sequence[Stepped]) -> Stepped | None:
+        if not self.follower.counts(size := node.attrs["size"]):
+            return None
+        total = substitute(size, {self.follower.length: self._past + self._length})
+        return Stepped(scalar(total, DType.I64), LATEST)
+
+    def _iota(self, node: Node, _: Sequence[Stepped]) -> Stepped | None:
+        return Stepped(self._positions(), Track(0)) if node.shape == (self._length,) else None
+
+    def _shrink(self, node: Node, operands: Sequence[Stepped]) -> Stepped | None:
+        """A row of a table for each position, or the last position."""
+        (source, track), *offsets = operands
+        starts = [offset.value.node for offset in offsets]
+        if track is None and self._length in node.shape and not any(o.track for o in offsets):
+            axis = node.shape.index(self._length)
+            self.follower.axis_of(node)
+            rows = self._positions() + offsets[axis].value.cast(DType.I64)
+            starts[axis] = build.size(0)
+            whole = (*node.shape[:axis], source.shape[axis], *node.shape[axis + 1 :])
+            table = (
+                source
+                if whole == source.shape
+                else Tensor(build.shrink(source.node, starts, whole))
+            )
+            return Stepped(table.moveaxis(axis, 0).gather(rows).moveaxis(0, axis), Track(axis))
+        if track and self.follower.is_whole(source.node, track) and node.shape[track.axis] == 1:
+            last = node.operands[1 + track.axis]
+            if last is build.size(self._length + track.before - 1):
+                starts[track.axis] = last
+                return Stepped(Tensor(build.shrink(source.node, starts, node.shape)), LATEST)
+        return None
+
+    def _pad(self, node: Node, operands: Sequence[Stepped]) -> Stepped | None:
+        ((x, track),) = operands
+        if track is None or not self.follower.is_whole(x.node, track):
+            return None
+        amounts, value = dict(enumerate(node.attrs["pads"])), node.attrs["value"]
+        before, after = amounts[track.axis]
+        if not (isinstance(before, int) and isinstance(after, int)) or before == after == 0:
+            return None
+        x = x.pad(amounts | {track.axis: (0, after)}, value)
+        track = track._replace(after=track.after + after)
+        if not before:
+            return Stepped(x, track)
+        shape = (*x.shape[: track.axis], before, *x.shape[track.axis + 1 :])
+        return self._after_recent(full(shape, value, x.dtype), x, track)
+
+    def _concat(self, node: Node, operands: Sequence[Stepped]) -> Stepped | None:
+        """Cells that are put before the sequence are like padding."""
+        *firsts, (x, track) = operands
+        if track is None or track.axis != node.attrs["axis"] or any(f.track for f in firsts):
+            return None
+        if not firsts or not self.follower.is_whole(x.node, track):
+            return None
+        return self._after_recent(concat([first.value for first in firsts], track.axis), x, track)
+
+    def _after_recent(self, initial: Tensor, x: Tensor, track: Track) -> Stepped:
+        """`x` after the cells that came just before it, which at first are `initial`."""
+        count = initial.shape[track.axis]
+        if not isinstance(count, int) or x.node.free:
+            raise NotStepwiseError(MIXES)
+        state = self._new_state(x.dtype, initial.shape)
+        joined = concat([self._resumed(initial, state), x], track.axis)
+        self.updates[state.node] = joined.slice(track.axis, self._length, count).node
+        return Stepped(joined, track._replace(before=track.before + count))
+
+    def _attention(self, node: Node, operands: Sequence[Stepped]) -> Stepped | None:
+        if not self.follower.counts(operands[1].value.shape[2]):
+            return None
+        if any(each.track != Track(2) for each in operands[:3]) or node.free:
+            raise NotStepwiseError(MIXES)
+        if operands[0].value.shape[2] != self._length or operands[1].value.shape[2] != self._length:
+            raise NotStepwiseError(MIXES)
+        if not node.attrs["causal"]:
+            raise NotStepwiseError(f"its attention is not causal, so {LOOKS_AHEAD}")
+        tensors, options = arguments(build.rebuild(node, [each.value.node for each in operands]))
+        q, k, v, *restrictions = tensors
+        assert q is not None and k is not None and v is not None
+        for number, each in enumerate(restrictions):
+            if each is not None and self.tracks[each.node] is LATEST:
+                raise NotStepwiseError(MIXES)
+            if each is not None and each.shape[-1:] == (self._length,):
+                restrictions[number] = self._history(each, each.rank - 1)
+        k, v = self._history(k, 2), self._history(v, 2)
+        return Stepped(attention(q, k, v, *restrictions, **options), Track(2))
+
+    def _history(self, x: Tensor, axis: int) -> Tensor:
+        """`x` at every position so far. Positions come first in the state, so it grows at its end."""
+        if (x.node, axis) not in self._histories:
+            new = x.moveaxis(axis, 0)
+            state = self._new_state(x.dtype, (self._past, *new.shape[1:]))
+            joined = concat([state, new], 0)
+            self.updates[state.node] = joined.node
+            self._histories[x.node, axis] = joined.moveaxis(0, axis)
+        return self._histories[x.node, axis]
+
+    def _counter(self, node: Node, _: Sequence[Stepped]) -> Stepped | None:
+        return Stepped(Tensor(node) + self._past, None) if self._counts_positions(node) else None
+
+    def _index(self, node: Node, operands: Sequence[Stepped]) -> Stepped | None:
+        """Within a scan over the positions: the current one's entry."""
+        if not any(map(self._counts_positions, node.operands[1].free)):
+            return None
+        (source, track), position, *others = operands
+        if track is None:
+            entry = source.gather(position.value)
+        elif node.operands[1].op is Op.STEP and source.shape[0] == self._length:
+            entry = source[Tensor(node.operands[1])]
+        else:
+            raise NotStepwiseError(MIXES)
+        return Stepped(entry[tuple(each.value for each in others)], None)
+
+    def _carry(self, node: Node, operands: Sequence[Stepped]) -> Stepped | None:
+        step = node.operands[1]
+        if not self._counts_positions(step):
+            return None
+        if operands[0].track:
+            raise NotStepwiseError(MIXES)
+        state = self._new_state(node.dtype, node.shape)
+        carry = build.carry(self._resumed(operands[0].value, state).node, step)
+        self._carried[carry] = state.node
+        return Stepped(Tensor(carry), None)
+
+    def _scan(self, node: Node, operands: Sequence[Stepped]) -> Stepped | None:
+        step = node.operands[0]
+        if not self._counts_positions(step):
+            return None
+        if any(each.track for each in operands):
+            raise NotStepwiseError(MIXES)
+        _, emitted, *pairs = (each.value.node for each in operands)
+        updates = dict(zip(pairs[::2], pairs[1::2], strict=True))
+        result, lasts = scan_with_last_carries(step, emitted, updates)
+        self.updates |= {self._carried[carry]: last for carry, last in lasts.items()}
+        return Stepped(Tensor(result), Track(0))
+
+    def _counts_positions(self, node: Node) -> bool:
+        return node.op is Op.STEP and node.attrs["length"] == self._length
+
+    def _positions(self) -> Tensor:
+        return arange(self._length) + self._past
+
+    def _new_state(self, dtype: DType, shape: Shape) -> Tensor:
+        self._state_count += 1
+        return Tensor(build.input(f"state.{self._state_count}", dtype, shape))
+
+    def _resumed(self, initial: Tensor, state: Tensor) -> Tensor:
+        return where(scalar(self._past, DType.I64) < 1, initial, state)
+
+
+_Rule = Callable[[Stepper, Node, Sequence[Stepped]], Stepped | None]
+
+# By op, or by the name of a composite. A rule gives None for a node that is not its concern.
+_RULES: dict[Op | str, _Rule] = {
+    Op.INPUT: Stepper._input,
+    Op.SIZE: Stepper._size,
+    Op.IOTA: Stepper._iota,
+    Op.SHRINK: Stepper._shrink,
+    Op.PAD: Stepper._pad,
+    Op.CONCAT: Stepper._concat,
+    Op.STEP: Stepper._counter,
+    Op.INDEX: Stepper._index,
+    Op.CARRY: Stepper._carry,
+    Op.SCAN: Stepper._scan,
+    "attention": Stepper._attention,
+}
+
+
+def refusal(reason: str, span: Span | None = None) -> ShapewrightError:
+    """The error for a network that can't continue a sequence."""
+    message = f"this network cannot be decoded step by step: {reason}"
+    return ShapewrightError("E_UNSUPPORTED", message, span=span)
+
+
+def _opened(node: Node) -> Node:
+    """What a composite stands for. A convolution only sheds its padding, and so stays one call."""
+    padding: tuple[Size, ...] = node.attrs.get("padding", ())
+    if node.attrs["name"] != "conv" or not any(padding):
+        return decompose_over_operands(node)
+    (x, weight, *bias), options = arguments(node)
+    assert x is not None and weight is not None
+    options["padding"] = (0,) * len(padding)
+    return conv(x.pad(pairs_by_axis(x, padding)), weight, *bias, **options).node

@@ -60,14 +60,15 @@ def aligned(array: np.ndarray) -> np.ndarray:
 def prepared(workload: Workload) -> Case:
     """The case, made in another process if its network, its maker or PyTorch has changed."""
     module = workload.bound_plan().to_python_source() if workload.source else ""
-    facts = (workload, module, version("torch"), (HERE / "preparation.py").read_text("utf-8"))
+    maker = "training" if workload.mode == "train" else "preparation"
+    facts = (workload, module, version("torch"), (HERE / f"{maker}.py").read_text("utf-8"))
     folder = CACHE / workload.id / hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
     if not folder.exists():
         print(f"{workload.id}: preparing weights and graphs", file=sys.stderr)
         shutil.rmtree(folder.parent, ignore_errors=True)
         partial = folder.with_suffix(".partial")
         partial.mkdir(parents=True)
-        command = [sys.executable, "-m", "benchmarks.preparation", workload.id, str(partial)]
+        command = [sys.executable, "-m", f"benchmarks.{maker}", workload.id, str(partial)]
         done = subprocess.run(command, cwd=HERE.parent, capture_output=True, text=True)
         if done.returncode:
             raise RuntimeError(f"preparation failed:\n{done.stderr[-2000:]}")

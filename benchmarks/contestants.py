@@ -3,26 +3,16 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks import training
 from benchmarks.cases import Case
+from benchmarks.entries import Entry, Settings
 
 OURS = "shapewright"
-
-
-class Entry(NamedTuple):
-    """`call` is what is timed, and `output` reads its latest result."""
-
-    call: Callable[[], object]
-    output: Callable[[], np.ndarray]
-
-
-# The label of each setting, and a function that builds it.
-Settings = Iterator[tuple[str, Callable[[], Entry]]]
 
 
 def shapewright(case: Case, threads: int, *, symbolic: bool = False) -> Settings:
@@ -159,6 +149,11 @@ CONTESTANTS: dict[str, dict[str, Callable[[Case, int], Settings]]] = {
         "openvino": openvino,
         "torch": pytorch,
         "torch.compile": partial(pytorch, compiled=True),
+    },
+    "train": {
+        OURS: training.shapewright,
+        "torch": training.pytorch,
+        "torch.compile": partial(training.pytorch, compiled=True),
     },
     "matmul": {OURS: shapewright_product, "numpy": numpy_product},
 }

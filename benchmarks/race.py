@@ -33,6 +33,7 @@ class Score:
     median: float = float("inf")
     error: float = float("inf")
     setting: str = ""
+    peak_bytes: int = 0
     failure: str | None = None
 
     @property
@@ -86,6 +87,7 @@ class _Runner:
             statistics.median(burst["median"] for burst in bursts),
             max(error if error == error else float("inf") for error in errors),
             ready["setting"],
+            bursts[-1]["peak_bytes"],
         )
 
     def close(self) -> None:

@@ -37,7 +37,13 @@ class Result:
         times = [_time(self.scores.get(name)) for name in names]
         ratio = f"{self.ratio:.2f}" if self.ratio else ""
         error = "" if self.scores[OURS].failure else f"{self.scores[OURS].error:.0e}"
-        return [self.workload.id, *times, ratio, str(self.workload.target or ""), error]
+        peaks = [_mebibytes(self.scores.get(name)) for name in self.weighed]
+        return [self.workload.id, *times, ratio, str(self.workload.target or ""), error, *peaks]
+
+    @property
+    def weighed(self) -> list[str]:
+        """The contestants whose peak memory is shown."""
+        return list(self.scores) if self.workload.mode == "train" else []
 
     def __str__(self) -> str:
         times = ", ".join(f"{name} {_time(score)}" for name, score in self.scores.items())
@@ -75,6 +81,7 @@ def markdown(results: Sequence[Result], threads: int, command: str) -> str:
     for title, group in groups.items():
         names = list(group[0].scores)
         header = [title.capitalize(), *names, "Ratio", "Target", "Error"]
+        header += [f"{name}, peak MiB" for name in group[0].weighed]
         blocks.append(_table([header, *(result.cells(names) for result in group)]))
         ratios = [result.ratio for result in group if result.ratio]
         if len(ratios) > 1:
@@ -97,6 +104,10 @@ def _time(score: Score | None) -> str:
     milliseconds = score.least * 1e3
     text = f"{milliseconds:#.3g}" if milliseconds < 99.95 else f"{milliseconds:.0f}"
     return text if score.counts else f"{text} (wrong)"
+
+
+def _mebibytes(score: Score | None) -> str:
+    return f"{score.peak_bytes / 2**20:.0f}" if score and score.peak_bytes else ""
 
 
 def _table(rows: list[list[str]]) -> str:

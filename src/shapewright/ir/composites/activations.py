@@ -12,11 +12,17 @@ from shapewright.ir.nodes import DType, Shape
 from shapewright.ir.tensor import Tensor, where
 
 
-@composite(torch="F.relu({x})")
+def _is_cut(x: Tensor) -> Tensor:
+    """Comparing with the least positive float keeps NaN and gives gradient 0 at 0."""
+    return x < (2.0**-149 if x.dtype is DType.F32 else math.ulp(0))
+
+
+# A node that the forward pass and a gradient share must be stored between them. So this rule reads
+# the result, which the next layer keeps anyway, and those of gelu share nothing but `x`.
+@composite(torch="F.relu({x})", gradient=lambda g, y, x: [where(_is_cut(y), 0, g)])
 def relu(x: Tensor) -> Tensor:
     """`max(x, 0)`."""
-    # Comparing with the least positive float keeps NaN and gives gradient 0 at 0.
-    return where(x < (2.0**-149 if x.dtype is DType.F32 else math.ulp(0)), 0, x)
+    return where(_is_cut(x), 0, x)
 
 
 @composite(torch="F.leaky_relu({x}, {slope})")
@@ -57,7 +63,12 @@ def silu(x: Tensor) -> Tensor:
     return x / ((-x).exp() + 1)
 
 
-@composite(torch="F.gelu({x})")
+def _gelu_gradient(g: Tensor, y: Tensor, x: Tensor) -> list[Tensor]:
+    u = x * -math.sqrt(0.5)
+    return [g * (0.5 - u.erf() * 0.5 + x * (-(u * u)).exp() * (1 / math.sqrt(2 * math.pi)))]
+
+
+@composite(torch="F.gelu({x})", gradient=_gelu_gradient)
 def gelu(x: Tensor) -> Tensor:
     """`x` times the normal distribution's cumulative probability at `x`."""
     return x * ((x * math.sqrt(0.5)).erf() * 0.5 + 0.5)
@@ -69,8 +80,9 @@ _GELU_CUBIC = 0.044715 * _GELU_LINEAR
 
 
 def _gelu_tanh_gradient(g: Tensor, y: Tensor, x: Tensor) -> list[Tensor]:
-    gate = sigmoid(x * (x * x * _GELU_CUBIC + _GELU_LINEAR))
-    return [g * _gated_slope(gate, x * (x * x * (3 * _GELU_CUBIC) + _GELU_LINEAR))]
+    curve = x * _GELU_CUBIC * x
+    gate = sigmoid(x * (curve + _GELU_LINEAR))
+    return [g * _gated_slope(gate, x * (curve * 3 + _GELU_LINEAR))]
 
 
 @composite(torch="F.gelu({x}, approximate='tanh')", gradient=_gelu_tanh_gradient)

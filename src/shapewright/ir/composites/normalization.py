@@ -2,19 +2,61 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+
 from shapewright.ir.composites.activations import relu
 from shapewright.ir.composites.declaration import composite, require
 from shapewright.ir.composites.products import linear
 from shapewright.ir.composites.spatial import per_channel, spatial_axes
-from shapewright.ir.tensor import Axes, Tensor, maximum
+from shapewright.ir.nodes import Shape
+from shapewright.ir.tensor import Axes, Tensor, full, maximum
+
+
+_Shares = list[Tensor | None]
+
+
+def _mean_square(x: Tensor, axes: Axes) -> Tensor:
+    return (x * x).mean(axes, keepdim=True)
+
+
+def _inverse_length(x: Tensor, axes: Axes, eps: float) -> Tensor:
+    return 1 / (_mean_square(x, axes) + eps).sqrt()
 
 
 def _rescale(x: Tensor, axes: Axes, eps: float) -> Tensor:
-    return x * (1 / ((x * x).mean(axes, keepdim=True) + eps).sqrt())
+    return x * _inverse_length(x, axes, eps)
 
 
 def _standardize(x: Tensor, axes: Axes, eps: float) -> Tensor:
     return _rescale(x - x.mean(axes, keepdim=True), axes, eps)
+
+
+def _shares(
+    g: Tensor, x: Tensor, weight: Tensor | None, shape: Shape, axes: Sequence[int], eps: float
+) -> _Shares:
+    """The gradients of `x`, the weight and the bias for `_standardize` and then `_affine`.
+
+    The weight lines up with `x` when it has `shape`. Two sums and one map read `g` and `x`, and of
+    the forward pass only the statistics are kept.
+    """
+    mean = x.mean(axes, keepdim=True)
+    scale = _inverse_length(x - mean, axes, eps)
+    gain = full(shape, 1, x.dtype) if weight is None else weight.reshape(shape)
+    shared = {axis for axis, size in enumerate(shape) if size == 1}
+    inner, outer = sorted(shared.intersection(axes)), sorted(set(axes) - shared)
+    of_bias = g.sum(inner, keepdim=True)
+    of_gain = (g * (x * scale - mean * scale)).sum(inner, keepdim=True)
+    step = scale / math.prod(x.shape[axis] for axis in axes)
+    slope = (of_gain * gain).sum(outer, keepdim=True) * step * -scale
+    offset = -((of_bias * gain).sum(outer, keepdim=True) * step + mean * slope)
+    others = sorted(shared.difference(axes))
+    return [g * (gain * scale) + (x * slope + offset), of_gain.sum(others), of_bias.sum(others)]
+
+
+def _along(x: Tensor, *axes: int) -> Shape:
+    """The shape of a weight that varies along these axes of `x`."""
+    return tuple(size if axis in axes else 1 for axis, size in enumerate(x.shape))
 
 
 def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None, axis: int) -> Tensor:
@@ -32,7 +74,13 @@ def _layer_norm_in_torch(x: Tensor, *_: Tensor | None, eps: float) -> str | None
     return call if isinstance(width, int) else None
 
 
-@composite(torch=_layer_norm_in_torch)
+def _layer_norm_gradient(
+    g: Tensor, y: Tensor, x: Tensor, weight: Tensor | None, bias: Tensor | None, *, eps: float
+) -> _Shares:
+    return _shares(g, x, weight, _along(x, x.rank - 1), [x.rank - 1], eps)
+
+
+@composite(torch=_layer_norm_in_torch, gradient=_layer_norm_gradient)
 def layer_norm(
     x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, *, eps: float
 ) -> Tensor:
@@ -45,7 +93,16 @@ def _rms_norm_in_torch(x: Tensor, *_: Tensor | None, eps: float) -> str | None:
     return f"F.rms_norm({{x}}, ({width},), {{weight}}, {{eps}})" if isinstance(width, int) else None
 
 
-@composite(torch=_rms_norm_in_torch)
+def _rms_norm_gradient(
+    g: Tensor, y: Tensor, x: Tensor, weight: Tensor | None, *, eps: float
+) -> _Shares:
+    scale, gain = _inverse_length(x, -1, eps), 1 if weight is None else weight
+    of_gain = g * scale * x
+    slope = (of_gain * gain).mean(-1, keepdim=True) * (scale * -scale)
+    return [g * (scale * gain) + x * slope, of_gain.sum(range(x.rank - 1))]
+
+
+@composite(torch=_rms_norm_in_torch, gradient=_rms_norm_gradient)
 def rms_norm(x: Tensor, weight: Tensor | None = None, *, eps: float) -> Tensor:
     """Mean square 1 along the last axis."""
     return _affine(_rescale(x, -1, eps), weight, None, -1)
@@ -58,8 +115,24 @@ def l2_normalize(x: Tensor, *, axis: int, eps: float) -> Tensor:
     return x / maximum(relu((x * x).sum(axis, keepdim=True)).sqrt(), eps)
 
 
+def _group_norm_gradient(
+    g: Tensor,
+    y: Tensor,
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    *,
+    groups: int,
+    eps: float,
+) -> _Shares:
+    g, x = g.unflatten(1, (groups, -1)), x.unflatten(1, (groups, -1))
+    return _shares(g, x, weight, _along(x, 1, 2), range(2, x.rank), eps)
+
+
 # Unlike F.group_norm and F.instance_norm, these calls accept statistics of a single value.
-@composite(torch="torch.group_norm({x}, {groups}, {weight}, {bias}, {eps})")
+@composite(
+    torch="torch.group_norm({x}, {groups}, {weight}, {bias}, {eps})", gradient=_group_norm_gradient
+)
 def group_norm(
     x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, *, groups: int, eps: float
 ) -> Tensor:
@@ -70,7 +143,16 @@ def group_norm(
     return _affine(normalized.reshape(x.shape), weight, bias, 1)
 
 
-@composite(torch="torch.group_norm({x}, {x}.shape[1], {weight}, {bias}, {eps})")
+def _instance_norm_gradient(
+    g: Tensor, y: Tensor, x: Tensor, weight: Tensor | None, bias: Tensor | None, *, eps: float
+) -> _Shares:
+    return _shares(g, x, weight, _along(x, 1), spatial_axes(x), eps)
+
+
+@composite(
+    torch="torch.group_norm({x}, {x}.shape[1], {weight}, {bias}, {eps})",
+    gradient=_instance_norm_gradient,
+)
 def instance_norm(
     x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, *, eps: float
 ) -> Tensor:
@@ -85,7 +167,7 @@ def _batch_axes(x: Tensor) -> list[int]:
 def batch_moments(x: Tensor) -> tuple[Tensor, Tensor]:
     """Each channel's mean and variance: the very nodes that `batch_norm` decomposes into."""
     mean = x.mean(_batch_axes(x), keepdim=True)
-    return mean.flatten(), ((x - mean) ** 2).mean(_batch_axes(x), keepdim=True).flatten()
+    return mean.flatten(), _mean_square(x - mean, _batch_axes(x)).flatten()
 
 
 def _batch_norm_in_torch(x: Tensor, mean: Tensor | None = None, *_: object, eps: float) -> str:
@@ -93,7 +175,17 @@ def _batch_norm_in_torch(x: Tensor, mean: Tensor | None = None, *_: object, eps:
     return f"F.batch_norm({fields}, eps={{eps}})"
 
 
-@composite(torch=_batch_norm_in_torch)
+def _batch_norm_gradient(
+    g: Tensor, y: Tensor, x: Tensor, *operands: Tensor | None, eps: float
+) -> _Shares | None:
+    mean, _, weight, _ = operands
+    if mean is not None:
+        return None
+    of_x, *of_affine = _shares(g, x, weight, _along(x, 1), _batch_axes(x), eps)
+    return [of_x, None, None, *of_affine]
+
+
+@composite(torch=_batch_norm_in_torch, gradient=_batch_norm_gradient)
 def batch_norm(
     x: Tensor,
     mean: Tensor | None = None,
@@ -107,7 +199,7 @@ def batch_norm(
     require(x.rank >= 2, f"{x} has no channels")
     if mean is None or variance is None:
         require(mean is variance, "needs both statistics or neither")
-        return _affine(_standardize(x, _batch_axes(x), eps), weight, bias, 1)
+        mean, variance = batch_moments(x)
     scale = (1 if weight is None else weight) / (variance + eps).sqrt()
     shift = -(mean * scale) if bias is None else bias - mean * scale
     return _affine(x, scale, shift, 1)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from shapewright.diagnostics import ShapewrightError as ShapewrightError
+    from shapewright.exporting import export as export
     from shapewright.language import Symbol as Symbol
     from shapewright.language import ops as ops
     from shapewright.language import resolve as resolve
@@ -48,6 +49,7 @@ __version__ = "0.1.0"
 
 _EXPORTS = {
     "diagnostics": "ShapewrightError",
+    "exporting": "export",
     "language": "Symbol ops resolve resolve_callable resolve_file",
     "native": "Model compile load",
     "native.training": "Adam AdamW SGD Trainer",

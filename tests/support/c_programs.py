@@ -45,12 +45,12 @@ def run_c(jobs, folder):
     """
     parts, calls = [HARNESS], []
     for number, (text, statement, arrays) in enumerate(jobs):
-        text += f"\nstatic void call(void **arrays) {{ {statement} }}\n"
+        text += f"\nstatic void job(void **arrays) {{ {statement} }}\n"
         names = {"kernel", *_DEFINED.findall(text)}
         parts += [*(f"#define {n} {n}_{number}" for n in names), text]
         parts += [f"#undef {name}" for name in names]
         sizes = "".join(f"{array.nbytes}, " for array in arrays)
-        calls.append(f"exchange(call_{number}, {len(arrays)}, (size_t[]){{{sizes}0}});")
+        calls.append(f"exchange(job_{number}, {len(arrays)}, (size_t[]){{{sizes}0}});")
     (folder / "all.c").write_text("\n".join([*parts, "int main(void) {", *calls, "}"]))
     _run(["gcc", *FLAGS, *SANITIZERS, folder / "all.c", "-o", folder / "all", "-lm"])
     data = _run([folder / "all"], b"".join(a.tobytes() for *_, arrays in jobs for a in arrays))

@@ -23,6 +23,7 @@ from shapewright.plan.foreign import require_forward
 from shapewright.runtime.executable import measure_at
 from shapewright.tensor import DTYPES
 from shapewright.weights import load_state, widen
+from shapewright.weights.files import BFLOAT16, as_computed
 from shapewright.weights.locations import Location
 from shapewright.weights.saved import save_model
 
@@ -55,9 +56,7 @@ def compile(
     """
     require_native(plan, "compile")
     settings, varying = Settings.of(numerics, threads), Varying.of(plan, hints)
-    state = load_state(plan, weights, seed, keep_bfloat16=True)
-    # Only matrices are large enough, and simple enough to read, to gain from staying narrow.
-    state = {key: array if array.ndim == 2 else widen(array) for key, array in state.items()}
+    state = as_computed(load_state(plan, weights, seed, keep_bfloat16=True))
     return Model(plan, state, settings, varying)
 
 
@@ -154,7 +153,7 @@ class Model:
 
     def state_dict(self) -> dict[str, Array]:
         """A copy of every parameter and buffer, by state key."""
-        return {key: np.array(widen(array)) for key, array in self._state.items()}
+        return {k: widen(a) if a.dtype == BFLOAT16 else a.copy() for k, a in self._state.items()}
 
     @property
     def stored_state(self) -> Mapping[str, Array]:
@@ -187,7 +186,9 @@ class Model:
         executable, sizes, ((shape, dtype),) = self._call_for(x.shape)
         if out is None:
             out = np.empty(shape, dtype)
-        elif not (type(out) is np.ndarray and out.shape == shape and out.dtype is dtype) or not out.flags.carray or np.may_share_memory(x, out):
+        elif not (type(out) is np.ndarray and out.shape == shape and out.dtype is dtype):
+            return None
+        elif not out.flags.carray or np.may_share_memory(x, out):
             return None
         if executable:
             executable((x, out), sizes)

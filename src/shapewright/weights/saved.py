@@ -50,7 +50,11 @@ def save_model(
         if key not in state or state[key].shape != entry.shape:
             message = f"the state to save needs {key}, of shape {list(entry.shape)}"
             raise ShapewrightError("E_WEIGHTS", message)
-    texts = {**_checked(metadata), FORMAT_KEY: str(FORMAT_VERSION), PLAN_KEY: plan.to_json()}
+    texts = {
+        **checked_metadata(metadata),
+        FORMAT_KEY: str(FORMAT_VERSION),
+        PLAN_KEY: plan.to_json(),
+    }
     with replacing(Path(path).expanduser()) as file:
         write_safetensors(file, {key: state[key] for key in owners}, texts)
 
@@ -63,9 +67,10 @@ def read_saved(location: Location) -> SavedModel:
     path = weight_files(location)[0]
     texts = read_metadata(path) if _looks_like_safetensors(path) else None
     if texts is None or PLAN_KEY not in texts:
+        problem = "is not a saved model" if texts is None else "holds weights, but no network"
         raise ShapewrightError(
             "E_FILE",
-            f"{path} {'is not a saved model' if texts is None else 'holds weights, but no network'}",
+            f"{path} {problem}",
             fix="a checkpoint needs its definition: compile(plan, weights=FILE), or "
             "NET --weights FILE",
         )
@@ -107,7 +112,7 @@ def _looks_like_safetensors(path: Path) -> bool:
         raise ShapewrightError("E_FILE", f"cannot read {path}: {error.strerror}") from None
 
 
-def _checked(metadata: Any) -> Mapping[str, str]:
+def checked_metadata(metadata: Any) -> Mapping[str, str]:
     if not isinstance(metadata, Mapping) or not all(
         isinstance(key, str) and isinstance(text, str) for key, text in metadata.items()
     ):

@@ -5,11 +5,25 @@ from support.random_programs import random_program, same_bits
 
 import shapewright.tensor as st
 from shapewright.compiler import Options
-from shapewright.compiler.c import emit_module
+from shapewright.compiler.c.modules import CALLS, emit_module
+from shapewright.compiler.c.prelude import Prelude
 from shapewright.compiler.pipeline import to_loops
 from shapewright.ir.interpreter import interpret
 from shapewright.ir.nodes import DType
 from shapewright.runtime import TARGETS
+
+# The jobs share one file, in which the names of their static functions are kept apart.
+LAUNCH = f"""
+#ifndef HAS_CALLS
+#define HAS_CALLS
+{CALLS.split("/* Runs")[0].replace("typedef", " typedef")}
+#endif
+static void launch(const struct call *call, routine *code, const int32_t *arrays, int64_t tasks,
+                   double work, int64_t iteration) {{
+  while (tasks-- > 0) code(tasks, 0, iteration, call, arrays);
+}}
+"""
+STATEMENT = "struct call c = {0, 0, (char **)arrays, (int64_t[99]){0}}; prepare(&c); run(&c);"
 
 
 def outputs_in_c(samples, fast, folder):
@@ -22,7 +36,8 @@ def outputs_in_c(samples, fast, folder):
         given = [np.zeros(max(slot.sizes), np.uint8) for slot in image.slots]
         given += [arrays[port.name] for port in (*image.weights, *image.inputs)]
         given += map(np.zeros_like, wanted[-1])
-        jobs.append((emit_module(module), "prepare((char **)arrays); run((char **)arrays);", given))
+        prelude = Prelude()
+        jobs.append((prelude.file([LAUNCH, *emit_module(module, prelude)]), STATEMENT, given))
     for results, expected in zip(run_c(jobs, folder), wanted, strict=True):
         yield from zip(results[-len(expected) :], expected, strict=True)
 

@@ -23,6 +23,18 @@ SCALAR_TYPES = {
     DType.F16: "int16_t",
     DType.BF16: "int16_t",
 }
+# Whether GCC fuses `a*b + c` depends on its flags, so it is given the instruction. Clang fuses
+# within an expression by default.
+_FUSED_IN_GCC = {
+    "f32": {"__FP_FAST_FMAF": "__builtin_fmaf(a, b, c)"},
+    "f64": {"__FP_FAST_FMA": "__builtin_fma(a, b, c)"},
+    "f32x4": {
+        "__FMA__": "__builtin_ia32_vfmaddps(a, b, c)",
+        "__aarch64__": "__builtin_aarch64_fmav4sf(a, b, c)",
+    },
+    "f32x8": {"__FMA__": "__builtin_ia32_vfmaddps256(a, b, c)"},
+    "f32x16": {"__AVX512F__": "__builtin_ia32_vfmaddps512_mask(a, b, c, 0xFFFF, 4)"},
+}
 
 
 def literal(number: float, dtype: DType) -> str:
@@ -67,6 +79,16 @@ class Prelude:
         """The name of a function that returns `expression`."""
         self.declare(f"static inline {result} {name}({parameters}) {{ return {expression}; }}")
         return name
+
+    def fused_multiply_add(self, kind: str) -> str:
+        """The name of a macro for `a*b + c` on a type such as `f32x8`."""
+        define, lines = f"#define fma_{kind}(a, b, c)", []
+        for feature, call in _FUSED_IN_GCC.get(kind, {}).items():
+            lines += f"#elif defined({feature}) && !defined(__clang__)", f"{define} {call}"
+        plain = f"{define} ((a) * (b) + (c))"
+        choice = "\n".join([*lines, "#else", plain, "#endif"]).replace("#elif", "#if", 1)
+        self.declare(choice if lines else plain)
+        return f"fma_{kind}"
 
     def file(self, definitions: Iterable[str]) -> str:
         """A whole file that ends in `definitions`."""

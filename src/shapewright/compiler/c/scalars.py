@@ -36,7 +36,7 @@ def scalar_operation(value: Value, names: Sequence[str], prelude: Prelude) -> st
         case Code.SELECT:
             return "({} ? {} : {})".format(*names)
         case Code.FMA:
-            return "({} * {} + {})".format(*names)
+            function = prelude.fused_multiply_add(dtype.value)
         case Code.CONVERT:
             return f"({kind}){names[0]}"
         case Code.SQRT | Code.ROUND:
@@ -97,3 +97,27 @@ def clamped(text: str, low: int, high: int | str, prelude: Prelude) -> str:
     parameters = "int64_t a, int64_t low, int64_t high"
     function = prelude.helper("int64_t", "clamp", parameters, "a < low ? low : a > high ? high : a")
     return f"{function}({bare(text)}, {low}, {high})"
+
+
+def magnitude(size: Size, names: Mapping[Symbol, str]) -> str:
+    """A double that is at least `abs(size)`, and so can tell whether that would overflow."""
+    if isinstance(size, int):
+        return repr(float(abs(size)))
+
+    def atom(part: Atom) -> str:
+        if isinstance(part, Symbol):
+            return names[part]
+        if isinstance(part, Clamp):
+            return shifted(part.value, max(part.low, 0))
+        if isinstance(part, Quotient):
+            return f"({shifted(part.dividend, part.divisor - 1)} / {part.divisor})"
+        return str(part.divisor)
+
+    def shifted(value: Size, amount: int) -> str:
+        return f"({magnitude(value, names)} + {amount})"
+
+    terms = [
+        "*".join([magnitude(factor, names), *map(atom, monomial)])
+        for monomial, factor in size.terms.items()
+    ]
+    return f"({' + '.join(terms + [magnitude(size.constant, names)] * bool(size.constant))})"

@@ -28,6 +28,7 @@ class Vectors:
 
     def __init__(self, lanes: int, prelude: Prelude) -> None:
         self._lanes = lanes
+        self._is_whole = lanes.bit_count() == 1
         self._prelude = prelude
 
     def type(self, dtype: DType) -> str:
@@ -41,6 +42,8 @@ class Vectors:
 
     def load(self, name: str, dtype: DType, address: str) -> list[str]:
         """Statements that define `name`."""
+        if dtype is not DType.BOOL and self._is_whole:
+            return [f"{self.type(dtype)} {name} = *(const {self._unaligned(dtype)} *){address};"]
         if dtype is not DType.BOOL:
             return [f"{self.type(dtype)} {name} = {{0}};", self._copy(f"&{name}", address, dtype)]
         mask = self._converted(f"{name}_bytes != 0", self.type(dtype))
@@ -50,6 +53,8 @@ class Vectors:
         ]
 
     def store(self, name: str, dtype: DType, address: str) -> str:
+        if dtype is not DType.BOOL and self._is_whole:
+            return f"*({self._unaligned(dtype)} *){address} = {name};"
         if dtype is not DType.BOOL:
             return self._copy(address, f"&{name}", dtype)
         bytes_ = f"{self._integers(1)} bytes = {self._converted(f'-{name}', self._integers(1))};"
@@ -68,7 +73,7 @@ class Vectors:
                 mask = self._converted(names[0], self._integers(width))
                 return self._blend(mask, names[1], names[2], kind, width)
             case Code.FMA:
-                return "{} * {} + {}".format(*names)
+                return f"{self._prelude.fused_multiply_add(kind)}({', '.join(names)})"
             case Code.ROUND:
                 return self._round(names[0], source)
             case Code.BITCAST:
@@ -106,6 +111,12 @@ class Vectors:
     def _copy(self, target: str, source: str, dtype: DType) -> str:
         self._prelude.include("string.h")
         return f"memcpy({target}, {source}, {self._lanes * dtype.itemsize});"
+
+    def _unaligned(self, dtype: DType) -> str:
+        """GCC may split a `memcpy` into narrower moves, but not an access of this type."""
+        name = self.type(dtype)
+        self._prelude.declare(f"typedef {name} any_{name} __attribute__((aligned(1), may_alias));")
+        return f"any_{name}"
 
     def _integers(self, itemsize: int) -> str:
         return self._declared(f"i{8 * itemsize}", f"int{8 * itemsize}_t", itemsize)

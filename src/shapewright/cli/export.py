@@ -1,0 +1,63 @@
+"""The `export` command."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from shapewright.cli import networks
+from shapewright.cli.networks import (
+    InputShapes,
+    Net,
+    Numerics,
+    NumericsOption,
+    OutputShapes,
+    Sidecar,
+    Sizes,
+    Weights,
+)
+
+
+def export(
+    net: Net,
+    out: Annotated[
+        Path, typer.Option("--out", "-o", help="A .safetensors, .onnx, .py or .c file.")
+    ],
+    weights: Weights = None,
+    inputs: InputShapes = None,
+    outputs: OutputShapes = None,
+    sidecar: Sidecar = None,
+    sizes: Sizes = None,
+    seed: Annotated[int, typer.Option(help="For the random weights used without --weights.")] = 0,
+    target: Annotated[
+        str | None, typer.Option(help="Tune C for sse, avx2, avx512 or neon. Default: this CPU.")
+    ] = None,
+    hints: Annotated[
+        list[str] | None,
+        typer.Option("--hint", metavar="T=128", help="Tune C for a size, which still varies."),
+    ] = None,
+    numerics: NumericsOption = Numerics.FAST,
+) -> None:
+    """Write a saved model, ONNX, plain PyTorch or stand-alone C, and list the files."""
+    from shapewright import exporting
+    from shapewright.cli.run import warn_of_random_weights
+    from shapewright.weights.saved import SUFFIX, read_saved
+
+    exporting.check_suffix(out)
+    plan = networks.load_plan(net, inputs, outputs, sidecar, sizes)
+    weights = networks.weights_of(net, weights)
+    if weights is None and plan.state:
+        warn_of_random_weights(net)
+    for path in exporting.export(
+        plan,
+        out,
+        weights,
+        seed=seed,
+        metadata=read_saved(net).metadata if Path(net).suffix == SUFFIX else {},
+        target=target,
+        numerics=numerics.value,
+        hints=networks.read_sizes(hints, "--hint"),
+    ):
+        print(path)

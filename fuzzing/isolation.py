@@ -60,7 +60,8 @@ class Worker:
 def fault_of(error: Exception) -> Fault:
     frames = traceback.extract_tb(error.__traceback__)
     kind = f"{type(error).__name__} in {Path(frames[-1].filename).name}:{frames[-1].name}"
-    return Fault(kind, "".join([*traceback.format_list(frames[-4:]), f"{error!s:.600}"]))
+    notes = (f"\n{note:.1500}" for note in getattr(error, "__notes__", ()))
+    return Fault(kind, "".join([*traceback.format_list(frames[-4:]), f"{error!s:.600}", *notes]))
 
 
 def _serve(pipe: Any) -> None:

@@ -53,7 +53,8 @@ def test_a_failure_shrinks_to_its_cause():
     small = shrink(replace(case, hints=None), networks.simpler, has_relu, seconds=60)
     assert [step.operator for step in small.config.steps] == ["relu"]
     assert small.options == comparing.Options()
-    assert all(n == 1 or isinstance(n, str) for n in [*small.config.inputs.values()][0].shape)
+    (only,) = small.config.inputs.values()
+    assert all(n == 1 or isinstance(n, str) for n in only.shape)
 
 
 def test_a_crash_and_a_hang_are_verdicts():

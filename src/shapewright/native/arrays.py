@@ -9,9 +9,11 @@ import numpy as np
 
 from shapewright import dims
 from shapewright.diagnostics import ShapewrightError
+from shapewright.diagnostics.resources import require_memory
 from shapewright.ir.arrays import NUMPY_DTYPES, Array, checked_array
 from shapewright.ir.nodes import DType
 from shapewright.runtime.image import Port
+from shapewright.runtime.memory import USE_SMALLER_SIZES
 
 
 def dtype_of(port: Port) -> np.dtype[Any]:
@@ -40,6 +42,8 @@ def from_dlpack(given: Any, name: str) -> Any:
 def as_input(given: Any, dtype: DType, name: str) -> Array:
     """A dense array of `dtype`, which is `given` itself where possible. It need not be aligned."""
     given = from_dlpack(given, name)
+    if isinstance(given, np.ndarray) and not given.flags.c_contiguous:
+        require_memory(given.nbytes, f"a dense copy of input {name}", USE_SMALLER_SIZES)
     if isinstance(given, np.ndarray) and not given.dtype.isnative:
         given = given.astype(given.dtype.newbyteorder("="))
     return np.asarray(checked_array(given, dtype, f"input {name}"), order="C")

@@ -86,6 +86,9 @@ def _run_time_size(name: str, values: Range) -> Symbol:
 
 
 def _checked(hints: Mapping[str, int], plan: Plan) -> dict[str, int]:
+    if not isinstance(hints, Mapping):
+        message = f"hints must map symbols to sizes, not be a {type(hints).__name__}"
+        raise ShapewrightError("E_ARGUMENT", message, fix='write hints={"B": 32}')
     for name, value in hints.items():
         if name not in plan.symbols:
             known = f"it has {listed(plan.symbols) or 'none'}"

@@ -47,9 +47,13 @@ def _private_folder() -> Path | None:
         status = folder.stat()
     except (OSError, RuntimeError):
         return None
-    if hasattr(os, "getuid") and (status.st_uid != os.getuid() or status.st_mode & 0o022):
-        return None
-    return folder
+    return folder if _is_private(status) else None
+
+
+def _is_private(status: os.stat_result) -> bool:
+    if not hasattr(os, "getuid"):
+        return True  # On Windows, a home folder's access list keeps others out.
+    return status.st_uid == os.getuid() and not status.st_mode & 0o022
 
 
 @functools.cache
@@ -66,14 +70,16 @@ def _checksum(path: Path, payload: bytes) -> bytes:
 
 def _read(path: Path) -> Image | None:
     try:
-        data = path.read_bytes()
+        with path.open("rb") as file:
+            # Whoever can write to a folder further up could have swapped ours since it was checked.
+            data = file.read() if _is_private(os.fstat(file.fileno())) else b""
     except OSError:
         return None
     checksum, payload = data[:_CHECKSUM_BYTES], data[_CHECKSUM_BYTES:]
     if checksum != _checksum(path, payload):
         return None
     with contextlib.suppress(OSError):
-        path.touch()  # Eviction goes by last use.
+        os.utime(path)  # Eviction goes by last use.
     # An entry holds machine code, so unpickling it trusts the private folder no further.
     image: Image = pickle.loads(payload)
     return image

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import os
 import threading
 from collections.abc import Iterable
 from typing import Any
@@ -11,7 +12,12 @@ from typing import Any
 import llvmlite.binding as llvm
 
 _library_numbers = itertools.count()
-_lock = threading.RLock()  # A target machine is not safe to share between threads.
+# A target machine is not safe to share between threads. llvmlite's own lock also covers finalisers.
+_lock = getattr(llvm.ffi.lib, "_lock", None) or threading.RLock()
+
+if hasattr(os, "register_at_fork"):  # A child must not inherit LLVM in the middle of a change.
+    _unlock = functools.partial(_lock.__exit__, None, None, None)
+    os.register_at_fork(before=_lock.__enter__, after_in_parent=_unlock, after_in_child=_unlock)
 
 
 @functools.cache

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shapewright.diagnostics import ShapewrightError
+from shapewright.diagnostics.resources import out_of_memory, require_memory
+
+USE_SMALLER_SIZES = "use a smaller batch, smaller sizes or a smaller network"
 
 _PAGE = 4096
 _HUGE_PAGE = 2 * 2**20
@@ -16,16 +18,13 @@ _HUGE_PAGE = 2 * 2**20
 
 def allocate(size: int) -> NDArray[np.uint8]:
     """`size` zeroed bytes that start on a page."""
+    require_memory(size, "this program", USE_SMALLER_SIZES)
     # NumPy asks for huge pages from 4 MiB on. They cut TLB misses and stop L2 sets colliding.
     alignment = _HUGE_PAGE if size >= _HUGE_PAGE // 4 else _PAGE
     try:
         block = np.zeros(-(-size // alignment) * alignment + alignment, np.uint8)
     except (MemoryError, ValueError):
-        raise ShapewrightError(
-            "E_RESOURCE",
-            f"this program needs {size / 2**30:,.1f} GiB of memory, which is not available",
-            fix="use a smaller batch or smaller sizes",
-        ) from None
+        raise out_of_memory(size, "this program", USE_SMALLER_SIZES) from None
     start = -address(block) % alignment
     return block[start : start + size]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -14,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shapewright.runtime.locks import new_lock
 from shapewright.runtime.machine import Library, assemble, host_features
 from shapewright.runtime.memory import address, allocate
 
@@ -24,6 +26,8 @@ _LINE_BYTES = 128
 _HEADER_LINES = 4
 _THREADS, _PATIENCE, _YIELD = range(3)
 
+_lock = new_lock()
+
 
 class Driver(NamedTuple):
     """The entry points of `driver.ll`. Both release the interpreter's lock."""
@@ -33,8 +37,14 @@ class Driver(NamedTuple):
     serve: Callable[[int, int], None]
 
 
-@functools.cache
 def driver() -> Driver:
+    """The only one: a second would be dropped, and its code freed under whoever was running it."""
+    with _lock:
+        return _assembled_driver()
+
+
+@functools.cache
+def _assembled_driver() -> Driver:
     on_x86 = "sse2" in host_features()
     pause = "@llvm.x86.sse2.pause()" if on_x86 else "@llvm.aarch64.isb(i32 15)"
     text = Path(__file__).with_name("driver.ll").read_text(encoding="utf-8")
@@ -67,7 +77,9 @@ class Pool:
                 rouse = self._sleepers.pop()
             except IndexError:  # Another thread took the last.
                 return
-            rouse()
+            # If the system has no thread to give, the others take over that worker's shares.
+            with contextlib.suppress(RuntimeError):
+                rouse()
 
     def _reset(self) -> None:
         self._state[_LINE_BYTES // self._state.itemsize :] = 0

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
-import math
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from shapewright.diagnostics.resources import available_cores as available_cores
+from shapewright.diagnostics.resources import read_words
 from shapewright.runtime.machine import host_features
 
 KIB = 1024
@@ -57,33 +58,10 @@ def host_target() -> Target:
     )
 
 
-def available_cores() -> int:
-    """The cores that this process can keep busy, given its affinity and its cgroup's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _cgroup_cores() or cores or 1)
-
-
 def _data_cache_sizes() -> dict[int, int]:
     sizes = {}
     for cache in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
-        kind, level, size = (_words(cache / name) for name in ("type", "level", "size"))
+        kind, level, size = (read_words(cache / name) for name in ("type", "level", "size"))
         if kind != ["Instruction"] and level and size and size[0].endswith("K"):
             sizes[int(level[0])] = int(size[0][:-1]) * KIB
     return {level: size for level, size in sizes.items() if size}
-
-
-def _cgroup_cores(root: Path = Path("/sys/fs/cgroup")) -> int | None:
-    limit = _words(root / "cpu.max") or [
-        *_words(root / "cpu/cpu.cfs_quota_us"),
-        *_words(root / "cpu/cpu.cfs_period_us"),
-    ]
-    if len(limit) == 2 and limit[0].isdigit():
-        return math.ceil(int(limit[0]) / int(limit[1]))
-    return None
-
-
-def _words(path: Path) -> list[str]:
-    try:
-        return path.read_text().split()
-    except OSError:
-        return []

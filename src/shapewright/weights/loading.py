@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from shapewright.diagnostics import ShapewrightError, decode_source
+from shapewright.diagnostics.resources import require_memory
 from shapewright.ir.arrays import NUMPY_DTYPES, Array
 from shapewright.plan import Plan
 from shapewright.plan.state import StateEntry, state_key
@@ -38,6 +39,7 @@ def load_state(
     """
     owners = [entry for entry in plan.state.values() if not entry.tied_to]
     if weights is None:
+        _require_room(owners)
         arrays = _drawn(plan.state.values(), seed)
     else:
         tensors = read_checkpoint(weights)
@@ -47,6 +49,8 @@ def load_state(
             mapping = [] if tensors.keys() <= plan.state.keys() else rules_of(plan)
         name = os.fspath(weights) if isinstance(weights, str | os.PathLike) else "the checkpoint"
         found = match(plan.state, tensors, mapping, name)
+        usable = (np.float32, BFLOAT16) if keep_bfloat16 else (np.float32,)
+        _require_room(e for e in owners if e.key not in found or found[e.key].dtype not in usable)
         arrays = _drawn((entry for entry in owners if entry.key not in found), 0)
         arrays |= {
             key: _converted(array, plan.state[key], keep_bfloat16) for key, array in found.items()
@@ -73,6 +77,11 @@ def load_into(module: Module, weights: Any, *, rules: str | None = None) -> Modu
         )
     module.load_state_dict({key: torch.tensor(array) for key, array in state.items()})
     return module
+
+
+def _require_room(entries: Iterable[StateEntry]) -> None:
+    size = sum(entry.size * entry.dtype.itemsize for entry in entries)
+    require_memory(size, "the weights", "use a smaller network, or a machine with more memory")
 
 
 def _drawn(entries: Iterable[StateEntry], seed: object) -> dict[str, Array]:

@@ -16,7 +16,11 @@ from shapewright.plan import Plan
 DISCARD = "_"
 STEPS = ("transpose", "reshape")
 
-_DIRECTIVE = re.compile(r"[ \t]*#map[ \t]+(?P<rule>[^#]*->[^#]*?)[ \t]*(?:#.*)?")
+# The time to match a name grows as a power of the number of wildcards and optional parts.
+MAX_PATTERN_PARTS = 6
+MAX_RULE_LENGTH = 1000
+
+_DIRECTIVE = re.compile(r"[ \t]*#map[ \t]++(?=[^#]*->)(?P<rule>[^#]*[^# \t])")
 _NAME = r"(?:[^\s,(){}\[\]>]|\{[A-Za-z]\w*\}|\[[\w.]+\])+"
 _RULE = re.compile(
     rf"(?P<stored>{_NAME})\s*->\s*(?P<targets>{_NAME}(?:\s*,\s*{_NAME})*)\s*(?:\((?P<steps>.*)\))?"
@@ -54,7 +58,7 @@ def parse_rules(source: Source) -> list[Rule]:
     """Every rule in a text, in order. Raises the faults of all of them."""
     rules, faults = [], []
     for number, line in enumerate(source.text.split("\n"), 1):
-        if found := _DIRECTIVE.fullmatch(line):
+        if found := _DIRECTIVE.match(line):
             span = Span(source, number, found.start("rule") + 1, number, found.end("rule") + 1)
             try:
                 rules.append(_parse(found["rule"]))
@@ -66,12 +70,17 @@ def parse_rules(source: Source) -> list[Rule]:
 
 
 def _parse(text: str) -> Rule:
+    if len(text) > MAX_RULE_LENGTH:
+        raise ShapewrightError("E_RESOURCE", f"a rule has at most {MAX_RULE_LENGTH:,} characters")
     if (parts := _RULE.fullmatch(text)) is None:
         fix = "write #map STORED -> TARGET, or #map STORED -> FIRST, SECOND (transpose)"
         raise ShapewrightError("E_SYNTAX", "this is not a mapping rule", fix=fix)
     steps = tuple((parts["steps"] or "").replace(",", " ").split())
     if unknown := [step for step in steps if step not in STEPS]:
         raise ShapewrightError("E_SYNTAX", f"a rule can {listed(STEPS, 'or')}, not {unknown[0]}")
+    if len(_PIECE.findall(parts["stored"])) > MAX_PATTERN_PARTS:
+        message = f"a rule has at most {MAX_PATTERN_PARTS} wildcards and optional parts on its left"
+        raise ShapewrightError("E_RESOURCE", message)
     wildcards = tuple(_WILDCARD.findall(parts["stored"]))
     if len(set(wildcards)) < len(wildcards):
         raise ShapewrightError("E_SYNTAX", "a wildcard may appear once on the left of a rule")

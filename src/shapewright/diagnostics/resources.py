@@ -1,0 +1,89 @@
+"""How much of the machine this process may use, and the refusal of what would not fit."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+from shapewright.diagnostics.errors import ShapewrightError
+
+_ROOT = Path("/")
+# Asking reads several files, which would outweigh the work on anything smaller.
+_MIN_CHECKED_BYTES = 16 * 2**20
+
+
+def available_cores() -> int:
+    """The cores that this process can keep busy, given its affinity and its cgroups' quotas."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limits = [cores or 1]
+    for group in _cgroups("cpu"):
+        quota = _numbers(group, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        if len(quota) == 2:
+            limits.append(math.ceil(quota[0] / quota[1]))
+    return min(limits)
+
+
+def available_memory() -> int | None:
+    """The bytes that this process could still get if it were alone; None if there is no telling.
+
+    What other processes hold is not counted, since they may give it back.
+    """
+    swap = _kibibytes(_ROOT / "proc/meminfo", "SwapTotal")
+    limits = [
+        limit
+        for group in _cgroups("memory")
+        for limit in _numbers(group, "memory.max", "memory.limit_in_bytes")
+    ]
+    if "SC_PHYS_PAGES" in getattr(os, "sysconf_names", ()):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    held = _kibibytes(_ROOT / "proc/self/status", "RssAnon", "VmSwap")
+    return max(0, min(limits) + swap - held) if limits else None
+
+
+def require_memory(size: int, what: str, fix: str) -> None:
+    """Refuse `size` more bytes. The system would grant them, and kill the process on their use."""
+    if size >= _MIN_CHECKED_BYTES:
+        available = available_memory()
+        if available is not None and size > available:
+            raise out_of_memory(size, what, fix, available)
+
+
+def out_of_memory(size: int, what: str, fix: str, available: int | None = None) -> ShapewrightError:
+    room = "is not available" if available is None else f"is more than the {_shown(available)} left"
+    return ShapewrightError(
+        "E_RESOURCE", f"{what} would take {_shown(size)} of memory, which {room}", fix=fix
+    )
+
+
+def read_words(path: Path) -> list[str]:
+    """The words in a file that only some systems have."""
+    try:
+        return path.read_text(errors="replace").split()
+    except OSError:
+        return []
+
+
+def _cgroups(controller: str) -> Iterator[Path]:
+    """The folders of this process's cgroup and of those around it, in either version."""
+    for line in read_words(_ROOT / "proc/self/cgroup"):
+        controllers, _, path = line.partition(":")[2].partition(":")
+        if path and (not controllers or controller in controllers.split(",")):
+            own = PurePosixPath(path.lstrip("/"))
+            for group in own, *own.parents:
+                yield _ROOT / "sys/fs/cgroup" / (controllers and controller) / group
+
+
+def _numbers(folder: Path, *names: str) -> list[int]:
+    """A limit that is not set reads as `max` or -1."""
+    return [int(word) for name in names for word in read_words(folder / name) if word.isdigit()]
+
+
+def _kibibytes(path: Path, *fields: str) -> int:
+    words = read_words(path)
+    return 1024 * sum(int(words[words.index(f"{f}:") + 1]) for f in fields if f"{f}:" in words)
+
+
+def _shown(size: int) -> str:
+    return f"{size / 2**30:,.1f} GiB" if size >= 2**30 else f"{size / 2**20:,.0f} MiB"

@@ -1,0 +1,55 @@
+"""Worker threads."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from support.processes import run
+
+import shapewright as sw
+from shapewright.runtime import available_cores
+
+PLAN = sw.resolve("conv(16, kernel_size=3, padding=1)\n" * 2, input_shape=("B", 16, "H", 24))
+X = np.random.default_rng(0).standard_normal((3, 16, 24, 24), np.float32)
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return sw.compile(PLAN, seed=0, threads=1)(X)
+
+
+def test_threads_call_models_at_different_sizes():
+    models = [sw.compile(PLAN, seed=seed, threads=2) for seed in range(2)]
+    jobs = [(model, X[:b, :, :h]) for model in models for b, h in [(1, 24), (3, 5), (2, 17)]]
+    alone = [model(x) for model, x in jobs]
+    with ThreadPoolExecutor(6) as threads:
+        together = list(threads.map(lambda job: job[0](job[1]), jobs * 100))
+    assert all(map(np.array_equal, together, alone * 100))
+
+
+def test_more_threads_than_cores(expected):
+    model = sw.compile(PLAN, seed=0, threads=available_cores() + 13)
+    assert all(np.array_equal(model(X), expected) for _ in range(30))
+
+
+def test_a_system_with_no_thread_to_give(expected, monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    assert np.array_equal(sw.compile(PLAN, seed=0, threads=available_cores() + 14)(X), expected)
+
+
+def test_idle_workers_use_no_cpu():
+    code = """
+    sw.compile(plan, threads=3)(x)
+    assert threading.active_count() == 3
+    for _ in range(50):
+        before = time.process_time()
+        time.sleep(0.2)
+        if time.process_time() - before < 0.002:
+            print("asleep")
+            break
+    """
+    assert run(code) == "asleep"

@@ -1,0 +1,40 @@
+"""Runs a piece of Python in a new process, where it may fork, hang or crash."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+# Enough work for every thread to get a share.
+PRELUDE = """
+import os, signal, sys, threading, time
+import numpy as np
+import shapewright as sw
+
+plan = sw.resolve("linear(256)\\nrelu()\\nlinear(8)", input_shape=("B", 256))
+x = np.random.default_rng(0).standard_normal((64, 256), np.float32)
+"""
+
+
+def start(code, prelude=PRELUDE, **environment):
+    return subprocess.Popen(
+        [sys.executable, "-X", "faulthandler", "-c", prelude + textwrap.dedent(code)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        env={**os.environ, **environment},
+    )
+
+
+def output_of(process, seconds=120):
+    """What it prints. It must end in time, and with status 0."""
+    try:
+        out, err = process.communicate(timeout=seconds)
+    finally:
+        process.kill()
+    assert process.returncode == 0, err
+    return out.strip()
+
+
+def run(code, prelude=PRELUDE, **environment):
+    return output_of(start(code, prelude, **environment))

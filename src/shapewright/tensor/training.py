@@ -35,7 +35,7 @@ class Training:
     def fresh_key(self) -> Tensor:
         """A key that no other draw of this step has."""
         self.draws += 1
-        return random_bits(self.key + self.draws, shape=())
+        return random_bits(self.key, shape=(self.draws,))[-1]
 
     def latest(self, buffer: Tensor) -> Tensor:
         """A buffer's value by now: a layer that is shared changes it at each use."""

@@ -125,10 +125,9 @@ def _max_pool_gradient(g: Tensor, result: Tensor, x: Tensor, **options: Any) -> 
         # Padding would come first in a window whose cells are all minus infinity too.
         is_padding = full((1, 1, *x.shape[2:]), 0, DType.I32).pad(margins, nobody)
         numbers = numbers + sliding_windows(is_padding, size, stride)
-    greatest = result.reshape(*result.shape, *(1,) * len(size))
-    # A window's maximum is NaN if it holds one, and then its numbers are passed over.
-    is_passed = where(greatest <= math.inf, windows < greatest, windows <= math.inf)
-    first = where(is_passed, nobody, numbers).min(_taps(size))
+    # A window's maximum is NaN if it holds one, and then its finite numbers are passed over.
+    greatest = where(result < math.inf, result, math.inf).reshape(*result.shape, *(1,) * len(size))
+    first = -where(windows < greatest, -nobody, -numbers).max(_taps(size))
     is_first = equal(coverage.read(first), _row_major(coverage.taps(), coverage.reach))
     return [coverage.total(where(is_first, coverage.read(g), 0), x, options["padding"])]
 

@@ -8,7 +8,7 @@ import pytest
 from support.processes import run
 
 import shapewright as sw
-from shapewright.runtime import available_cores
+from shapewright.runtime import Executable, available_cores
 
 PLAN = sw.resolve("conv(16, kernel_size=3, padding=1)\n" * 2, input_shape=("B", 16, "H", 24))
 X = np.random.default_rng(0).standard_normal((3, 16, 24, 24), np.float32)
@@ -26,6 +26,21 @@ def test_threads_call_models_at_different_sizes():
     with ThreadPoolExecutor(6) as threads:
         together = list(threads.map(lambda job: job[0](job[1]), jobs * 100))
     assert all(map(np.array_equal, together, alone * 100))
+
+
+def test_a_profile_is_safe_beside_calls(monkeypatch, expected):
+    model, call = sw.compile(PLAN, seed=0, threads=2), Executable.__call__
+    out = np.empty_like(expected[:1])
+
+    def call_and_be_overtaken(executable, arrays, sizes):
+        call(executable, arrays, sizes)
+        monkeypatch.undo()
+        model(X[:1], out=out)
+        out[...] = 0
+
+    monkeypatch.setattr(Executable, "__call__", call_and_be_overtaken)
+    assert model.profile(X, repeats=1)
+    assert not out.any()
 
 
 def test_more_threads_than_cores(expected):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 from shapewright import dims
 from shapewright.diagnostics import ShapewrightError
 from shapewright.runtime.image import NO_FAULT, Image, Region, Step
+from shapewright.runtime.locks import new_lock
 from shapewright.runtime.machine import Library
 from shapewright.runtime.memory import address, allocate
 from shapewright.runtime.pool import driver, shared_pool
@@ -53,7 +53,7 @@ class Executable:
         self._library = Library(image.code, {step.routine for step in image.prepare + image.run})
         self._pool = shared_pool(threads)
         self._run = driver().run
-        self._lock = threading.Lock()  # Calls share the arena.
+        self._lock = new_lock()  # Calls share the arena.
         self._addresses = addresses = AddressTable(image, threads)
         self._call = (ctypes.c_uint64 * (_TABLE + addresses.places[-1]))(self._pool.address)
         self._call_address = ctypes.addressof(self._call)
@@ -118,6 +118,10 @@ class Executable:
         spans = [self._steps.span(*group) for group in groups]
         best = [float("inf")] * len(groups)
         with self._lock:
+            # Another thread may have made a call since, with its own sizes and arrays.
+            self._resize(sizes)
+            for word, array in enumerate(arrays, self._first_argument):
+                self._call[word] = address(array)
             try:
                 for _ in range(repeats):
                     self._pool.wake()

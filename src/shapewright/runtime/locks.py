@@ -1,4 +1,4 @@
-"""Locks that stay usable after `fork`, which copies a held lock but not the thread that holds it."""
+"""Locks that stay usable after `fork`, which copies a held lock but not its holder."""
 
 from __future__ import annotations
 

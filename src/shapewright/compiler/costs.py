@@ -16,7 +16,7 @@ from shapewright.ir.nodes import DType
 L1_BYTE = 1 / 40
 L2_BYTE = 1 / 12
 L3_BYTE = 1 / 6
-DRAM_BYTE = 1 / 3
+DRAM_BYTE = 1 / 2
 BARRIER = 3000  # for each core
 LANE_BY_LANE = 3.0  # for each element that is moved in or out of a vector on its own
 

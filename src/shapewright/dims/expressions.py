@@ -311,6 +311,8 @@ def _polynomial(terms: Iterable[tuple[Monomial, int]], constant: int) -> Size:
     for monomial, factor in total.items():
         atom = monomial[0]
         if isinstance(atom, Remainder) and len(monomial) == 1 and len(total) > 1:
+            if any(atom in other for other in total if len(other) > 1):
+                continue  # Its coefficient is a polynomial, which is better kept whole.
             # A reshape that is undone leaves d*(x // d) + x % d, which is x.
             quotient = atom.dividend // atom.divisor * (atom.divisor * factor)
             if isinstance(quotient, Expr) and quotient.terms.items() <= total.items():
@@ -351,6 +353,12 @@ def _floor_divide(size: Expr, divisor: int) -> Size:
             # (x // a + y) // b == (x + a*y) // (a*b)
             dividend = atom.dividend + (rest - _atom(atom)) * atom.divisor
             return whole + dividend // (atom.divisor * divisor)
+        if isinstance(atom, Remainder) and atom.divisor == divisor and not others:
+            # x - x % d is d * (x // d)
+            remainder = atom.dividend - atom.dividend // divisor * divisor
+            exact = rest - _atom(atom) * factor + remainder * factor
+            if isinstance(exact, int) or isinstance(_split(exact, divisor)[1], int):
+                return whole + exact // divisor
     return whole + _atom(Quotient(rest, divisor))
 
 

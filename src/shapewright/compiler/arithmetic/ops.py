@@ -21,7 +21,7 @@ def compute(op: Op, operands: Sequence[Term], dtype: DType, fast: bool) -> Term:
     if first.dtype is DType.BOOL and op in _ON_BOOLS:
         return _ON_BOOLS[op](*operands)
     if op is Op.MAX and dtype.is_float:
-        return _float_max(first, operands[1], order_zeros=not fast)
+        return _float_max(first, operands[1], exact=not fast)
     if op in _APPROXIMATED and dtype is not DType.F32:
         raise ShapewrightError(
             "E_UNSUPPORTED",
@@ -31,10 +31,11 @@ def compute(op: Op, operands: Sequence[Term], dtype: DType, fast: bool) -> Term:
     return (_APPROXIMATED.get(op) or _ON_NUMBERS[op])(*operands)
 
 
-def _float_max(a: Term, b: Term, order_zeros: bool) -> Term:
-    larger = b.is_nan().select(b, (a < b).select(b, a))
-    if not order_zeros:
-        return larger
+def _float_max(a: Term, b: Term, exact: bool) -> Term:
+    larger = (a < b).select(b, a)
+    if not exact:  # Any NaN will do, and one with all bits set costs least.
+        return (larger.bits() | b.is_nan().select(larger.bits().like(-1), 0)).bitcast(a.dtype)
+    larger = b.is_nan().select(b, larger)
     return a.equals(b).select((a.bits() & b.bits()).bitcast(a.dtype), larger)
 
 

@@ -129,12 +129,18 @@ class Kernel:
         """The dtype in which most of the work is done."""
         return (self.reduction.term if self.reduction else self.value).dtype
 
-    @property
+    @functools.cached_property
     def operations(self) -> float:
         """About how many instructions one point, or one term of its reduction, takes."""
         formulas = parts([self.reduction.term]) if self.reduction else self.formulas
         count = sum(_INSTRUCTIONS.get(f.op, 1) if isinstance(f, Apply) else 0.5 for f in formulas)
         return 1 + count / usual(*self.unrolled)
+
+    @functools.cached_property
+    def is_heavy(self) -> bool:
+        """Whether each result ends in a long chain of instructions, such as that of `exp`."""
+        ops = (formula.op for formula in parts([self.value]) if isinstance(formula, Apply))
+        return not self.unrolled and any(op in ACCURATE_MATH and op is not Op.SQRTF for op in ops)
 
     @property
     def sizes(self) -> list[Size]:

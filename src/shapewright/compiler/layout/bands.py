@@ -40,7 +40,7 @@ def form_bands(
         return program, layouts
     items, layouts = program.items, dict(layouts)
     slicer = Slicer(list(kernels_in(items)), layouts, options)
-    graph = _Graph(items)
+    graph = _Graph(items, options)
     offers = [
         (slicing, numbers, chain)
         for start in range(len(items))
@@ -56,7 +56,8 @@ def form_bands(
 
 
 class _Graph:
-    def __init__(self, items: Sequence[Item]) -> None:
+    def __init__(self, items: Sequence[Item], options: Options) -> None:
+        self._most_weight_bytes = options.target.l2_bytes // 4
         self._items = items
         self._followers: dict[int, set[int]] = defaultdict(set)
         self._users: dict[Buffer, set[int]] = defaultdict(set)
@@ -92,9 +93,16 @@ class _Graph:
 
     def _kernel(self, number: int) -> Kernel | None:
         item = self._items[number]
-        return (
-            item if isinstance(item, Kernel) and not item.target.buffer.role.is_constant else None
-        )
+        if not isinstance(item, Kernel) or item.target.buffer.role.is_constant:
+            return None
+        # Each slice would fetch large weights again, and evict what the band means to keep.
+        weights = [each.buffer for each in item.factors or () if each.buffer.role.is_constant]
+        most = max(self._most_weight_bytes, _bytes(item.target.buffer) // 2)
+        return item if sum(map(_bytes, weights)) <= most else None
+
+
+def _bytes(buffer: Buffer) -> int:
+    return dims.typical(dims.product(buffer.shape)) * buffer.dtype.itemsize
 
 
 def _continuation(thread: Thread, kernels: Sequence[Kernel], kernel: Kernel) -> Symbol | None:

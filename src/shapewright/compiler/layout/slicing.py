@@ -21,10 +21,13 @@ Thread: TypeAlias = Axes
 
 _BLOCKS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 384)
 _MIN_GAIN = 0.02
+_RAGGED = 0.01
+_ESSENTIAL = 1e12
 _ENTRY = 60  # slots to start a kernel's loops
 _HIDDEN = 0.7  # the share of a contraction's traffic that its arithmetic hides
 _L2_SHARE = 0.6
 _MIN_GROWN = 16
+_LONG = 512
 
 
 class Chain(NamedTuple):
@@ -62,11 +65,10 @@ class Slicer:
         for threads, block in self._slicings(chain):
             times = (self._together(chain, threads, block, grown) for grown in growths)
             share = min(1 - time / whole for time, whole in zip(times, apart, strict=True))
-            share += 1e3 * self._bounded(chain, threads) - 0.01 * (
-                extent(threads[-1][0]) % block != 0
-            )
-            if share > _MIN_GAIN:
-                offers.append(Slicing(share * apart[0], threads, block))
+            share -= _MIN_GAIN + _RAGGED * (extent(threads[-1][0]) % block != 0)
+            gain = share * apart[0] + _ESSENTIAL * self._bounded(chain, threads)
+            if gain > 0:
+                offers.append(Slicing(gain, threads, block))
         return max(offers, key=lambda offer: offer.gain, default=None)
 
     def _slicings(self, chain: Chain) -> Iterator[tuple[list[Thread], int]]:
@@ -111,7 +113,7 @@ class Slicer:
         block = min(block, last)
         count = math.prod(outer) * last / block
         footprint: dict[Buffer, float] = {}
-        arithmetic = first_touch = cached = 0.0
+        arithmetic = first_touch = cached = in_tiles = 0.0
         for number, (kernel, summary) in enumerate(zip(chain.kernels, summaries, strict=True)):
             cut = {**{thread[number]: 1 for thread in threads}, threads[-1][number]: block}
             arithmetic += self._arithmetic(kernel, summary, cut) * count
@@ -120,8 +122,11 @@ class Slicer:
                 fetched = 0 if buffer in chain.internal or buffer in footprint else size
                 first_touch += fetched * self._resting_rate(size) * _exposure(kernel)
                 cached += (part * count - fetched) * _exposure(kernel)
+                # A tile's cost already counts its operands as coming from L2.
+                in_tiles += (part * count - size) * _exposure(kernel) * bool(kernel.strips)
                 footprint[buffer] = max(footprint.get(buffer, 0), part)
-        time = arithmetic + first_touch + cached * self._rate(sum(footprint.values()))
+        rate = self._rate(sum(footprint.values()))
+        time = arithmetic + first_touch + cached * rate - in_tiles * min(rate, costs.L2_BYTE)
         return self._shared(time, count)
 
     def _shared(self, time: float, tasks: float) -> float:
@@ -173,14 +178,18 @@ def _exposure(kernel: Kernel) -> float:
     return 1 - _HIDDEN if kernel.strips else 1
 
 
+def _is_unbounded(axis: Symbol) -> bool:
+    return axis.typical is not None and axis.high >= _LONG
+
+
 def _is_outer_product(kernel: Kernel) -> bool:
     """Whether each operand of a contraction brings a run-time size of its own to the result."""
     if not kernel.factors:
         return False
     sides = (kernel.factors, kernel.factors[::-1])
-    return all(any(a.typical is not None for a in exclusive_axes(kernel, *s)) for s in sides)
+    return all(any(map(_is_unbounded, exclusive_axes(kernel, *s))) for s in sides)
 
 
 def _inner_symbolic(kernel: Kernel, sliced: Sequence[Symbol]) -> int:
     """How many of the result's run-time sizes a slice holds whole."""
-    return sum(a.typical is not None and a not in sliced for a in kernel.axes)
+    return sum(_is_unbounded(a) and a not in sliced for a in kernel.axes)

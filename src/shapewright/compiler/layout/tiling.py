@@ -17,9 +17,9 @@ _MIN_MULTIPLY_ADDS = 256  # A smaller product does not repay its packing.
 # Rows a multiple of a page apart share one set of L1, which has at least eight ways.
 _PAGE_BYTES = 4096
 _MAX_ALIASED_ROWS = 6
-# A panel that is used this few times, or spans this little, is read where it lies.
+# A panel that is used this few times, or spans only part of L2, is read where it lies.
 _FEW_TILES = 3
-_SMALL_PANEL_BYTES = 32 * 1024
+_RAGGED = 1.04  # A narrower last strip doubles the code, and shares the work out unevenly.
 _MANY_ROWS = 96  # A tile is chosen for at least this many, if their number comes at run time.
 
 
@@ -87,8 +87,15 @@ def _candidate(
     lanes, depth = options.lanes(kernel.value_dtype), usual(*kernel.reduction_axes)
     row_axes = exclusive_axes(kernel, rows, panel)
     vectors = dims.ceil_div(usual(columns), lanes)
+
+    def with_code_size(cost: float, height: int, width: int) -> tuple[float, int]:
+        return cost * (_RAGGED if vectors % width else 1), height
+
     (step, height), width = min(
-        (best_height(rows, row_axes, vectors, width, stride, options), width)
+        (
+            with_code_size(*best_height(rows, row_axes, vectors, width, stride, options), width),
+            width,
+        )
         for width in range(1, min(vectors, costs.MAX_VECTORS) + 1)
     )
     cost = step * depth * usual(*kernel.axes) / usual(columns, *row_axes)
@@ -100,7 +107,7 @@ def _candidate(
             usual(k) * abs(s or 0) for k, s in zip(kernel.reduction_axes, steps, strict=True)
         )
         is_near = usual(*row_axes) <= _FEW_TILES * height or (
-            span * panel.dtype.itemsize <= _SMALL_PANEL_BYTES
+            span * panel.dtype.itemsize <= options.target.l2_bytes // 2
         )
         adjacent = stride(panel, columns) == 1
         packed = not (adjacent and is_near and isinstance(extent(columns), int))

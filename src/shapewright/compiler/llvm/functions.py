@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 
 from shapewright import dims
+from shapewright.compiler.llvm.indices import Indices
 from shapewright.compiler.llvm.values import constant, operation, stored_dtype, type_name
+from shapewright.compiler.llvm.writer import Writer
 from shapewright.compiler.loops.statements import (
     Array,
     Assign,
@@ -23,7 +23,7 @@ from shapewright.compiler.loops.statements import (
     Within,
     last_of,
 )
-from shapewright.dims import Atom, Clamp, Expr, Quotient, Size, Symbol
+from shapewright.dims import Size
 from shapewright.ir.nodes import DType
 
 # Without the second, LLVM halves 512-bit vectors on some Intel CPUs.
@@ -40,16 +40,16 @@ def emit_function(name: str, routine: Routine) -> str:
 
 class _Function:
     def __init__(self, name: str, routine: Routine) -> None:
-        self._lines: list[str] = []
-        self._entry: list[str] = []
-        self._count = 0
-        self._names: dict[Value | Variable | Array | Symbol, str] = {routine.task: "%task"}
-        self._depths: dict[Symbol, int] = {}
-        self._indices: ChainMap[Hashable, str] = ChainMap()
+        self._writer = Writer()
+        self._emit, self._do = self._writer.emit, self._writer.do
+        self._indices = Indices(self._writer)
+        self._names: dict[Value | Variable | Array, str] = {}
+        symbols = self._indices.names
+        symbols[routine.task] = "%task"
         if routine.iteration:
-            self._names[routine.iteration] = "%iteration"
+            symbols[routine.iteration] = "%iteration"
         for position, symbol in enumerate(routine.sizes):
-            self._names[symbol] = self._word("i64", "%bases", str(position))
+            symbols[symbol] = self._word("i64", "%bases", str(position))
         for position, array in enumerate(routine.arguments):
             place = self._word("i64", "%arrays", str(position))
             place = self._emit(f"add i64 {place}, %thread") if array.per_thread else place
@@ -58,7 +58,7 @@ class _Function:
         self._block(routine.body)
         parameters = "i64 %task, i64 %thread, i64 %iteration, ptr %bases, ptr %arrays"
         header = f"define void @{name}({parameters}) {_ATTRIBUTES} {{"
-        self.text = "\n".join([*data, header, *self._entry, *self._lines, "  ret void", "}", ""])
+        self.text = "\n".join([*data, header, *self._writer.lines, "  ret void", "}", ""])
 
     def _word(self, kind: str, table: str, place: str) -> str:
         return self._emit(
@@ -68,13 +68,14 @@ class _Function:
     def _private(self, function: str, array: Array) -> Iterator[str]:
         kind = f"[{array.size * array.dtype.itemsize} x i8]"
         if array.data is None:
-            self._names[array] = self._allocate(f"{kind}, align 64")
+            self._names[array] = self._writer.allocate(f"{kind}, align 64")
         else:
             self._names[array] = f"@{function}.{array.name}"
             escaped = "\\" + array.data.hex("\\")
             yield f'{self._names[array]} = private constant {kind} c"{escaped}", align 64'
 
     def _block(self, block: Block) -> None:
+        writer, indices, symbols = self._writer, self._indices, self._indices.names
         for instruction in block:
             match instruction:
                 case Value():
@@ -87,37 +88,15 @@ class _Function:
                     pointer = self._pointer(array, offset)
                     self._do(f"call void @llvm.prefetch.p0(ptr {pointer}, i32 0, i32 2, i32 1)")
                 case Bind(symbol, value):
-                    self._bind(symbol, self._clamp(self._names[value], 0, last_of(symbol)))
-                case Loop():
-                    self._loop(instruction)
-                case Within(symbol, value, body):
-                    self._bind(symbol, self._index(value))
-                    count = self._index(dims.clamp(last_of(symbol) + 1, 0))
-                    with self._when(f"icmp ult i64 {self._names[symbol]}, {count}"):
+                    symbols[symbol] = indices.clamp(self._names[value], 0, last_of(symbol))
+                case Loop(symbol, body=body):
+                    with writer.loop(*map(indices.value, instruction.span)) as symbols[symbol]:
                         self._block(body)
-
-    def _loop(self, loop: Loop) -> None:
-        symbol = loop.symbol
-        start, stop = map(self._index, loop.span)
-        counter, head, done = self._allocate("i64"), self._label(), self._label()
-        self._do(f"store i64 {start}, ptr {counter}")
-        with self._when(f"icmp slt i64 {start}, {stop}"):
-            self._do(f"br label %{head}\n{head}:")
-            self._bind(symbol, self._emit(f"load i64, ptr {counter}"))
-            self._block(loop.body)
-            following = self._emit(f"add nsw i64 {self._names[symbol]}, 1")
-            self._do(f"store i64 {following}, ptr {counter}")
-            more = self._emit(f"icmp ne i64 {following}, {stop}")
-            self._do(f"br i1 {more}, label %{head}, label %{done}\n{done}:")
-
-    @contextmanager
-    def _when(self, comparison: str) -> Iterator[None]:
-        then, done = self._label(), self._label()
-        self._do(f"br i1 {self._emit(comparison)}, label %{then}, label %{done}\n{then}:")
-        self._indices = self._indices.new_child()
-        yield
-        self._indices = self._indices.parents
-        self._do(f"br label %{done}\n{done}:")
+                case Within(symbol, value, body):
+                    symbols[symbol] = indices.value(value)
+                    count = indices.value(dims.clamp(last_of(symbol) + 1, 0))
+                    with writer.when(self._emit(f"icmp ult i64 {symbols[symbol]}, {count}")):
+                        self._block(body)
 
     def _value(self, value: Value) -> str:
         kind = type_name(value.dtype, value.lanes)
@@ -125,7 +104,7 @@ class _Function:
             case Code.CONST:
                 return constant(value.attribute, value.dtype)
             case Code.INDEX:
-                return self._index(value.attribute)
+                return self._indices.value(value.attribute)
             case Code.READ:
                 return self._emit(f"load {kind}, ptr {self._slot(value.attribute)}")
             case Code.LOAD:
@@ -165,93 +144,14 @@ class _Function:
         self._do(f"store {typed}, ptr {self._pointer(array, offset)}, align 1")
 
     def _pointer(self, array: Array, offset: Size) -> str:
-        # One step for each loop, so that an inner loop adds only its own term to a fixed pointer.
-        # The constant comes last, and folds into the instruction's displacement.
-        pointer = self._names[array]
-        for term in self._terms(offset):
-            kind = type_name(stored_dtype(array.dtype))
-            pointer = self._shared(f"getelementptr {kind}, ptr {pointer}, i64 {term}")
-        return pointer
-
-    def _index(self, size: Size) -> str:
-        if size not in self._indices:
-            total, *others = self._terms(size) or ["0"]
-            for term in others:
-                total = self._shared(f"add i64 {total}, {term}")
-            self._indices[size] = total
-        return self._indices[size]
-
-    def _terms(self, size: Size) -> list[str]:
-        """Outer loops' terms come first, so that their partial sums can be hoisted."""
-        if isinstance(size, int):
-            return [str(size)] * bool(size)
-        groups = dims.by_counters(size - size.constant)
-        fixed = groups.pop(())
-        terms = [
-            self._product(*term)
-            for term in (fixed.terms.items() if isinstance(fixed, Expr) else ())
-        ]
-        for atoms in sorted(groups, key=self._depth):
-            terms.append(self._product(atoms, self._index(groups[atoms])))
-        return terms + self._terms(size.constant)
-
-    def _product(self, atoms: tuple[Atom, ...], factor: int | str) -> str:
-        product, *others = map(self._atom, atoms)
-        for other in others + [str(factor)] * (str(factor) != "1"):
-            product = self._shared(f"mul i64 {product}, {other}")
-        return product
-
-    def _atom(self, atom: Atom) -> str:
-        if isinstance(atom, Symbol):
-            return self._names[atom]
-        if isinstance(atom, Clamp):
-            return self._clamp(self._index(atom.value), atom.low, atom.high)
-        # Unsigned division floors once the dividend has been lifted clear of zero.
-        lift = max(0, -(dims.bounds(atom.dividend)[0] // atom.divisor))
-        dividend = self._index(atom.dividend + lift * atom.divisor)
-        if not isinstance(atom, Quotient):
-            return self._shared(f"urem i64 {dividend}, {atom.divisor}")
-        quotient = self._shared(f"udiv i64 {dividend}, {atom.divisor}")
-        return self._shared(f"sub i64 {quotient}, {lift}") if lift else quotient
-
-    def _clamp(self, name: str, low: int, high: Size) -> str:
-        if high != dims.MAX_SIZE:
-            name = self._shared(f"call i64 @llvm.smin.i64(i64 {name}, i64 {self._index(high)})")
-        return self._shared(f"call i64 @llvm.smax.i64(i64 {name}, i64 {low})")
-
-    def _depth(self, monomial: tuple[Atom, ...]) -> int:
-        return max(self._depths.get(s, 0) for s in dims.symbols_of(Expr({monomial: 1}, 0)))
-
-    def _bind(self, symbol: Symbol, name: str) -> None:
-        self._names[symbol] = name
-        self._depths[symbol] = self._count
+        return self._indices.pointer(
+            self._names[array], type_name(stored_dtype(array.dtype)), offset
+        )
 
     def _slot(self, variable: Variable) -> str:
         if variable not in self._names:
-            self._names[variable] = self._allocate(type_name(variable.dtype, variable.lanes))
+            self._names[variable] = self._writer.allocate(type_name(variable.dtype, variable.lanes))
         return self._names[variable]
 
     def _typed(self, value: Value) -> str:
         return f"{type_name(value.dtype, value.lanes)} {self._names[value]}"
-
-    def _label(self) -> str:
-        self._count += 1
-        return f"v{self._count}"
-
-    def _allocate(self, kind: str) -> str:
-        name = f"%{self._label()}"
-        self._entry.append(f"  {name} = alloca {kind}")
-        return name
-
-    def _shared(self, text: str) -> str:
-        if text not in self._indices:
-            self._indices[text] = self._emit(text)
-        return self._indices[text]
-
-    def _emit(self, text: str) -> str:
-        name = f"%{self._label()}"
-        self._do(f"{name} = {text}")
-        return name
-
-    def _do(self, text: str) -> None:
-        self._lines.append(f"  {text}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from shapewright import dims
 from shapewright.compiler.loops.statements import (
@@ -45,7 +45,7 @@ class Builder:
 
     def __init__(self) -> None:
         self._block: list[Instruction] = []
-        self._scopes: list[dict[Hashable, Value]] = [{}]
+        self._scopes: list[dict[Hashable, Any]] = [{}]
         self._private: list[Array] = []
         self._symbol_count = 0
         self._task = dims.counter("task", 0)
@@ -87,9 +87,9 @@ class Builder:
             yield symbol.expr
 
     @contextmanager
-    def within(self, value: Size, count: Size) -> Iterator[Size]:
+    def within(self, value: Size, count: Size, rename: bool = False) -> Iterator[Size]:
         """Run only if `0 <= value < count`, and yield the value with that range."""
-        if dims.at_most(0, value) and dims.at_most(value + 1, count):
+        if not rename and dims.at_most(0, value) and dims.at_most(value + 1, count):
             yield value
             return
         symbol = self._counter(count - 1)
@@ -98,8 +98,12 @@ class Builder:
 
     def bind(self, value: Value, last: Size) -> Size:
         """An integer scalar as an index, clamped to `0..last`."""
+        for scope in self._scopes:
+            if (value, last) in scope:
+                return cast(Size, scope[value, last])
         symbol = self._counter(last)
         self._block.append(Bind(symbol, self.convert(value, DType.I64)))
+        self._scopes[-1][value, last] = symbol.expr
         return symbol.expr
 
     def divide(self, dividend: Size, divisor: Size, last: Size) -> tuple[Size, Size]:
@@ -117,7 +121,7 @@ class Builder:
         if lanes is None:
             return self._load(array, offset, 1)
         if known := self._scopes[-1].get((array, offset, self._epoch)):
-            return known
+            return cast(Value, known)
         count, stride = lanes.high + 1, dims.coefficient(offset, lanes)
         if stride is None or abs(stride) > 2:
             return self.pack([self.load(array, each) for each in _each_lane(offset, lanes)])
@@ -162,6 +166,23 @@ class Builder:
 
     def prefetch(self, array: Array, offset: Size) -> None:
         self._block.append(Prefetch(array, offset))
+
+    @contextmanager
+    def interleaved(self) -> Iterator[None]:
+        """Order the values made here by depth, so that long chains which are independent overlap.
+
+        A core looks only some tens of instructions ahead, which is about one `exp`.
+        """
+        start = len(self._block)
+        yield
+        values = [each for each in self._block[start:] if isinstance(each, Value)]
+        if start + len(values) == len(self._block):
+            # Each value is made as late as its first use allows, to keep few of them live.
+            lead = dict.fromkeys(values, 0)
+            for value in reversed(values):
+                for operand in value.operands:
+                    lead[operand] = max(lead.get(operand, 0), lead[value] + 1)
+            self._block[start:] = sorted(values, key=lambda value: -lead[value])
 
     def variable(self, initial: Value) -> Variable:
         variable = Variable(initial.dtype, initial.lanes)
@@ -257,7 +278,7 @@ class Builder:
         identity = (code, operands, dtype, lanes, attribute if key is None else key)
         for scope in reversed(self._scopes):
             if identity in scope:
-                return scope[identity]
+                return cast(Value, scope[identity])
         value = self._scopes[-1][identity] = Value(code, operands, dtype, lanes, attribute)
         self._block.append(value)
         return value

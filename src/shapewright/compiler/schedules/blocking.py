@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from shapewright import dims
+from shapewright.compiler import costs
 from shapewright.compiler.kernels.kernel import Axes, Kernel, extent, usual, volume
 from shapewright.compiler.layout.strides import flat_stride, outermost_first
 from shapewright.compiler.layout.tiling import best_height, exclusive_axes
@@ -18,8 +19,7 @@ from shapewright.dims import Size, Symbol
 _ROWS_SHARE = 0.35
 _PANEL_SHARE = 0.25
 _MAX_PARTIAL_BYTES = 96 * 1024  # on the stack
-_UNROLLED_MULTIPLY_ADDS = 48
-_SHORT_AXIS = 7
+_UNROLLED_MULTIPLY_ADDS = 24
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,10 +60,7 @@ def block(kernel: Kernel, row_elements: int, parallel: bool, options: Options) -
     tiles, strips = dims.ceil_div(volume(row_axes), height), dims.ceil_div(extent(columns), width)
     usual_tiles, usual_strips = (max(1, dims.typical(each)) for each in (tiles, strips))
 
-    budget = max(2, _UNROLLED_MULTIPLY_ADDS // (height * vectors))
-    unrolled = unrolling(
-        depth, usual(depth[-1]) if usual(depth[-1]) <= _SHORT_AXIS else min(budget, 8)
-    )
+    unrolled = unrolling(depth, _steps_at_once(kernel, row_axes, height * vectors))
     l2_bytes, itemsize = options.target.l2_bytes, kernel.value_dtype.itemsize
     strip_bytes = usual(*depth) * width * panel.dtype.itemsize
     wanted = math.ceil(strip_bytes / (l2_bytes * _PANEL_SHARE)) if tiles != 1 else 1
@@ -104,6 +101,15 @@ def block(kernel: Kernel, row_elements: int, parallel: bool, options: Options) -
         block_elements,
         work,
     )
+
+
+def _steps_at_once(kernel: Kernel, row_axes: Axes, sums: int) -> int:
+    assert kernel.factors
+    rows, inner = kernel.factors[0], kernel.reduction_axes[-1]
+    # Rows of a sliding window meet the same elements again. LLVM would keep them, and spill the sums.
+    tap, steps = flat_stride(rows, inner), (flat_stride(rows, each) for each in row_axes)
+    most = min((abs(step // tap) for step in steps if tap and step and step % tap == 0), default=8)
+    return min(most if sums >= costs.LATENCY else 8, max(2, _UNROLLED_MULTIPLY_ADDS // sums), 8)
 
 
 def _cut(counts: Sequence[int], blocks: int) -> list[int]:

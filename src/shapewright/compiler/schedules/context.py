@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import TypeGuard
 
@@ -60,7 +61,8 @@ class Context:
         """Compute and store the kernel's value at each point, given its reduction's total there."""
         # Every load comes before the first store, so that points can share them.
         known: _Known = {}
-        values = [_Evaluator(self, *result, known).value(kernel.value) for result in results]
+        with self.builder.interleaved() if kernel.is_heavy else nullcontext():
+            values = [_Evaluator(self, *result, known).value(kernel.value) for result in results]
         stores = list(zip(results, values, strict=True))
         for (point, _), value in reversed(stores) if kernel.unrolled else stores:
             target = kernel.target

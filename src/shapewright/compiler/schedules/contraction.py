@@ -46,6 +46,8 @@ from shapewright.runtime.target import CACHE_LINE
 
 Sums = list[list[Value]]
 
+_FINISHED_TOGETHER = 4  # vectors
+
 
 class _Tile(NamedTuple):
     number: Size  # within its chunk
@@ -159,17 +161,16 @@ class _Generator:
                 min(steps, dims.ceil_div(costs.LATENCY, len(tile.rows) * len(widths)))
             )
         ]
+        counts = tile_counts(depth, plan.unrolled)
+        spans = [share(builder, *each) for each in zip(block, plan.blocks, counts, strict=True)]
         with ExitStack() as stack:
-            counts = zip(depth, tile_counts(depth, plan.unrolled), block, plan.blocks, strict=True)
-            indices = {
-                axis: part
-                if parts == total
-                else stack.enter_context(builder.loop(total, *share(builder, part, parts, total)))
-                for axis, total, part, parts in counts
-            }
-            for box in ragged_box(builder, indices, plan.unrolled):
+            indices = [
+                part if parts == total else stack.enter_context(builder.loop(total, *span))
+                for part, parts, total, span in zip(block, plan.blocks, counts, spans, strict=True)
+            ]
+            self._prefetch(tile, strip, [start for start, _ in spans], indices)
+            for box in ragged_box(builder, dict(zip(depth, indices, strict=True)), plan.unrolled):
                 for turn, step in enumerate(points(box)):
-                    self._prefetch({**step, self._columns: strip.start}, tile.number)
                     panel = [
                         context.evaluate(self._panel, {**step, self._columns: index})
                         for index in vectors(strip.start, sum(widths), self._lanes)
@@ -185,19 +186,32 @@ class _Generator:
             for rows in zip(*sets, strict=True)
         ]
 
-    def _prefetch(self, step: Point, number: Size) -> None:
-        """Fetch the next block while this one is in use, each tile taking its share."""
+    def _prefetch(
+        self, tile: _Tile, strip: _Strip, first: Sequence[Size], current: Sequence[Size]
+    ) -> None:
+        """Fetch the panel's next block at an even pace, over all the tiles that use this one.
+
+        `first` and `current` are iterations of the depth's loops.
+        """
         plan, array = self._plan, self._context.arrays[self._stored_panel.buffer]
         size, itemsize = dims.typical(array.size), array.dtype.itemsize
         is_small = size * itemsize < self._context.options.target.l1_bytes
         if not self._packed or plan.tiles == 1 or is_small or size <= plan.block_elements:
             return
-        lines = dims.ceil_div(plan.width * itemsize, CACHE_LINE)
-        each = dims.ceil_div(lines, max(1, dims.typical(plan.tiles) // dims.typical(plan.chunks)))
-        ahead = self._context.offset(self._stored_panel, step) + plan.block_elements
-        for extra in range(each):
-            line = dims.clamp(number * each + extra, 0, lines - 1)
-            self._builder.prefetch(array, ahead + line * (CACHE_LINE // itemsize))
+        depth = self._kernel.reduction_axes
+        counts = [dims.typical(count) for count in tile_counts(depth, plan.unrolled)]
+        done = sum(
+            (i - f) * math.prod(counts[n + 1 :])
+            for n, (i, f) in enumerate(zip(current, first, strict=True))
+        )
+        iterations = max(1, math.prod(counts) // math.prod(plan.blocks))
+        tiles = max(1, dims.typical(plan.tiles) // dims.typical(plan.chunks))
+        pace, line = dims.ceil_div(plan.block_elements, iterations * tiles), CACHE_LINE // itemsize
+        start = {a: i * plan.unrolled.get(a, [1])[0] for a, i in zip(depth, first, strict=True)}
+        block = self._context.offset(self._stored_panel, {**start, self._columns: strip.start})
+        ahead = block + plan.block_elements + (tile.number * iterations + done) * pace
+        for extra in range(0, pace, line):
+            self._builder.prefetch(array, ahead + extra)
 
     def _finish(self, tile: _Tile, strip: _Strip, sums: Sums) -> None:
         builder, length, width = self._builder, extent(self._columns), self._plan.width
@@ -211,21 +225,19 @@ class _Generator:
             waiting = builder.private(self._dtype, len(sums) * width)
             self._put(waiting, 0, sums)
             for start, count in remainder(builder, whole * width, length, [self._lanes]):
-                places = (
-                    self._place(row, 0, count) + start - whole * width for row in range(len(sums))
-                )
+                column = dims.clamp(start - whole * width, 0, width - count)
+                places = (self._place(row, 0, count) + column for row in range(len(sums)))
                 self._store(tile.rows, start, count, [[builder.load(waiting, at)] for at in places])
 
     def _store(self, rows: Sequence[Point], start: Size, count: int, sums: Sums) -> None:
-        indices = vectors(start, count, self._lanes)
+        results: list[tuple[Point, Value | None]] = []
         for row, totals in zip(rows, sums, strict=True):
-            results: list[tuple[Point, Value | None]] = []
-            for number, (index, total) in enumerate(zip(indices, totals, strict=True)):
+            for number, index in enumerate(vectors(start, count, self._lanes)):
                 used = range(min(self._lanes, count - number * self._lanes))
-                results.append(
-                    ({**row, self._columns: index}, self._builder.shuffle([total], used))
-                )
-            self._context.finish(self._kernel, results)
+                total = self._builder.shuffle([totals[number]], used)
+                results.append(({**row, self._columns: index}, total))
+        for first in range(0, len(results), _FINISHED_TOGETHER):
+            self._context.finish(self._kernel, results[first : first + _FINISHED_TOGETHER])
 
     def _put(self, array: Array, first_row: Size, sums: Sums) -> None:
         for row, values in enumerate(sums):

@@ -68,6 +68,8 @@ def unflatten(builder: Builder, offset: Size, counts: Sequence[Size]) -> list[Si
     for level in range(len(counts) - 1, 0, -1):
         offset, rest = builder.divide(offset, counts[level], dims.product(counts[:level]) - 1)
         index.append(rest)
+    if counts and isinstance(counts[0], dims.Expr) and any(n != 1 for n in counts[1:]):
+        offset = builder.bind(builder.index(offset), counts[0] - 1)
     return [offset, *reversed(index)] if counts else []
 
 
@@ -99,8 +101,12 @@ def remainder(builder: Builder, start: Size, stop: Size, sizes: Sequence[int]) -
         return
     for size in sorted({*sizes, 1}, reverse=True):
         if (count := (stop - start) // size) != 0:
-            with builder.loop(count) as index:
-                yield start + index * size, size
+            # The test always holds. It gives the start a range that is simple to reason about.
+            with (
+                builder.loop(count) as n,
+                builder.within(start + n * size, stop - size + 1, True) as at,
+            ):
+                yield at, size
             start += count * size
 
 

@@ -47,6 +47,8 @@ def sweep(context: Context, kernel: Kernel, parallel: bool) -> None:
     across = None
     if along and along in kernel.axes:
         sizes[along] = [lanes]
+        if kernel.is_heavy and not reduction:
+            sizes[along] = [lanes * _CHAINS, lanes]
         if reduction:
             chained = _axis_to_interleave(kernel, reduction, along, lanes)
             sizes[chained] = [sizes.get(chained, [1])[0] * _CHAINS, *sizes.get(chained, ())]
@@ -54,7 +56,7 @@ def sweep(context: Context, kernel: Kernel, parallel: bool) -> None:
             transposing_axis(kernel, read, along, flat_stride, lanes) for read in kernel.reads
         )
         if across := next(filter(None, turned), None):
-            sizes[across] = [lanes]
+            sizes[along] = sizes[across] = [lanes]
     axes = tuple(sorted(kernel.axes, key=lambda axis: (axis == along, axis == across)))
 
     work = sweep_work(kernel, options) if parallel else 0

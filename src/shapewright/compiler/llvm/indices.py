@@ -1,0 +1,70 @@
+"""Sizes as LLVM integers, and offsets as pointers."""
+
+from __future__ import annotations
+
+from shapewright import dims
+from shapewright.compiler.llvm.writer import Writer
+from shapewright.dims import Atom, Clamp, Expr, Quotient, Size, Symbol
+
+
+class Indices:
+    def __init__(self, writer: Writer) -> None:
+        self.names: dict[Symbol, str] = {}
+        self._writer = writer
+
+    def value(self, size: Size) -> str:
+        if isinstance(size, int):
+            return str(size)
+        total = self._writer.recall(size)
+        if total is None:
+            total, *others = sorted(self._terms(size), key=self._writer.depth)
+            for term in others:
+                total = self._writer.pure("add i64 {}, {}", total, term)
+            self._writer.remember(size, total)
+        return total
+
+    def pointer(self, base: str, kind: str, offset: Size) -> str:
+        """One step for each term, so that an inner loop adds only its own to a fixed pointer."""
+        for term in self._terms(offset):
+            base = self._writer.pure(f"getelementptr {kind}, ptr {{}}, i64 {{}}", base, term)
+        return base
+
+    def clamp(self, name: str, low: int, high: Size) -> str:
+        if high != dims.MAX_SIZE:
+            name = self._writer.pure(
+                "call i64 @llvm.smin.i64(i64 {}, i64 {})", name, self.value(high)
+            )
+        return self._writer.pure("call i64 @llvm.smax.i64(i64 {}, i64 {})", name, low)
+
+    def _terms(self, size: Size) -> list[str]:
+        """Outer loops' terms first. The fixed ones come last, where an address can absorb them."""
+        if isinstance(size, int):
+            return [str(size)] * bool(size)
+        groups = dims.by_counters(size - size.constant)
+        fixed = groups.pop(())
+        moving = [self._product(atoms, self.value(factor)) for atoms, factor in groups.items()]
+        terms = sorted(moving, key=self._writer.depth)
+        if isinstance(fixed, Expr) and groups:
+            terms.append(self.value(fixed))
+        elif isinstance(fixed, Expr):
+            terms += [self._product(atoms, str(factor)) for atoms, factor in fixed.terms.items()]
+        return terms + self._terms(size.constant)
+
+    def _product(self, atoms: tuple[Atom, ...], factor: str) -> str:
+        product, *others = map(self._atom, atoms)
+        for other in others + [factor] * (factor != "1"):
+            product = self._writer.pure("mul i64 {}, {}", product, other)
+        return product
+
+    def _atom(self, atom: Atom) -> str:
+        if isinstance(atom, Symbol):
+            return self.names[atom]
+        if isinstance(atom, Clamp):
+            return self.clamp(self.value(atom.value), atom.low, atom.high)
+        # Unsigned division floors once the dividend has been lifted clear of zero.
+        lift = max(0, -(dims.bounds(atom.dividend)[0] // atom.divisor))
+        dividend = self.value(atom.dividend + lift * atom.divisor)
+        if not isinstance(atom, Quotient):
+            return self._writer.pure("urem i64 {}, {}", dividend, atom.divisor)
+        quotient = self._writer.pure("udiv i64 {}, {}", dividend, atom.divisor)
+        return self._writer.pure("sub i64 {}, {}", quotient, lift) if lift else quotient

@@ -1,0 +1,98 @@
+"""Collects a function's instructions, and keeps index arithmetic out of the loops it ignores.
+
+LLVM's own hoisting gives up when registers are scarce, which in a register tile they always are.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+
+@dataclass(slots=True)
+class _Scope:
+    is_loop: bool
+    lines: list[str] = field(default_factory=list)
+    known: dict[Hashable, str] = field(default_factory=dict)
+
+
+class Writer:
+    def __init__(self) -> None:
+        self._entry: list[str] = []
+        self._scopes = [_Scope(is_loop=False)]
+        self._depths: dict[str, int] = {}
+        self._count = 0
+
+    @property
+    def lines(self) -> list[str]:
+        return self._entry + self._scopes[0].lines
+
+    def label(self) -> str:
+        self._count += 1
+        return f"v{self._count}"
+
+    def allocate(self, kind: str) -> str:
+        name = f"%{self.label()}"
+        self._entry.append(f"  {name} = alloca {kind}")
+        return name
+
+    def do(self, text: str) -> None:
+        self._scopes[-1].lines.append(f"  {text}")
+
+    def emit(self, text: str) -> str:
+        """The name of a new instruction, which stays where it is."""
+        return self._define(text, len(self._scopes) - 1)
+
+    def pure(self, template: str, *operands: str | int) -> str:
+        """The name of an instruction that cannot trap, computed once and outside what loops it can."""
+        text = template.format(*operands)
+        if name := self.recall(text):
+            return name
+        depth = max((self.depth(str(each)) for each in operands), default=0)
+        while depth + 1 < len(self._scopes) and not self._scopes[depth + 1].is_loop:
+            depth += 1
+        name = self._scopes[depth].known[text] = self._define(text, depth)
+        return name
+
+    def depth(self, name: str) -> int:
+        return self._depths.get(name, 0)
+
+    def recall(self, key: Hashable) -> str | None:
+        return next((scope.known[key] for scope in self._scopes if key in scope.known), None)
+
+    def remember(self, key: Hashable, name: str) -> None:
+        self._scopes[self.depth(name)].known[key] = name
+
+    @contextmanager
+    def when(self, condition: str) -> Iterator[None]:
+        then, done = self.label(), self.label()
+        with self._scope(is_loop=False):
+            self.do(f"br i1 {condition}, label %{then}, label %{done}\n{then}:")
+            yield
+            self.do(f"br label %{done}\n{done}:")
+
+    @contextmanager
+    def loop(self, start: str, stop: str) -> Iterator[str]:
+        counter, head, done = self.allocate("i64"), self.label(), self.label()
+        self.do(f"store i64 {start}, ptr {counter}")
+        with self.when(self.emit(f"icmp slt i64 {start}, {stop}")), self._scope(is_loop=True):
+            self.do(f"br label %{head}\n{head}:")
+            yield (index := self.emit(f"load i64, ptr {counter}"))
+            following = self.emit(f"add nsw i64 {index}, 1")
+            self.do(f"store i64 {following}, ptr {counter}")
+            more = self.emit(f"icmp ne i64 {following}, {stop}")
+            self.do(f"br i1 {more}, label %{head}, label %{done}\n{done}:")
+
+    @contextmanager
+    def _scope(self, is_loop: bool) -> Iterator[None]:
+        self._scopes.append(_Scope(is_loop))
+        yield
+        inner = self._scopes.pop()
+        self._scopes[-1].lines += inner.lines
+
+    def _define(self, text: str, depth: int) -> str:
+        name = f"%{self.label()}"
+        self._scopes[depth].lines.append(f"  {name} = {text}")
+        self._depths[name] = depth
+        return name

@@ -66,8 +66,17 @@ def _definitions(paths: list[str]) -> Iterator[str]:
 
 def _summary(name: str, options: dict[str, Any]) -> dict[str, Any]:
     from shapewright.language import check_file
+    from shapewright.plan import Plan
 
-    plan = check_file(definition_path(name), **options)
+    plan: Plan | None
+    if Path(name).suffix == ".safetensors":
+        from shapewright.weights import load_state
+        from shapewright.weights.saved import read_saved
+
+        plan = Plan.from_json(read_saved(name).plan_json)
+        load_state(plan, name, keep_bfloat16=True)
+    else:
+        plan = check_file(definition_path(name), **options)
     nodes, parameters = (len(plan.nodes), plan.parameter_count) if plan else (0, 0)
     return {"path": name, "ok": True, "nodes": nodes, "parameters": parameters}
 

@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from shapewright.diagnostics import ShapewrightError
 from shapewright.dims import bounds, coefficient, evaluate, symbols_of
-from shapewright.ir.accesses import length_of
 from shapewright.ir.nodes import DType, Node, format_shape
 
 Array = NDArray[Any]
@@ -29,6 +28,8 @@ NUMPY_DTYPES: dict[DType, np.dtype[Any]] = {
 
 def first_contents(storage: Node) -> Array:
     """A new array that holds what a buffer or alloc starts with."""
+    from shapewright.ir.accesses import length_of  # Running compiled code needs no builder.
+
     data = storage.attrs.get("data")
     dtype = NUMPY_DTYPES[storage.dtype]
     return np.zeros(length_of(storage), dtype) if data is None else np.array(data, dtype)

@@ -1,24 +1,14 @@
-"""Refuses a call that is beyond the plan's limits or the machine's memory."""
+"""Refuses a call that is beyond the machine's memory."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 
 from shapewright.diagnostics.resources import require_memory
 from shapewright.native.runner import Call
-from shapewright.plan import Plan
-from shapewright.plan.limits import Limits
 from shapewright.runtime.executable import measure_at
 from shapewright.runtime.image import Region
 from shapewright.runtime.memory import USE_SMALLER_SIZES
-
-
-def require_limits(plan: Plan, sizes: Mapping[str, int]) -> None:
-    """Resolving could only count each symbol as 1."""
-    limits, usual = plan.limits, Limits()
-    if (limits.max_dimension, limits.max_elements) != (usual.max_dimension, usual.max_elements):
-        plan.bind(**sizes)
 
 
 def require_room(call: Call, threads: int) -> None:

@@ -1,31 +1,35 @@
-"""A plan with its weights, callable on NumPy arrays."""
+"""A plan with its weights, callable on NumPy arrays.
+
+A saved model whose code is cached runs without its plan, so what reads, traces or lowers one is
+imported where it is used.
+"""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 import numpy as np
 
 from shapewright import dims
 from shapewright.diagnostics import ShapewrightError, listed
-from shapewright.generation import DEFAULT_NEW_TOKENS, LanguageModel, Options, collect, token_input
 from shapewright.ir.arrays import NUMPY_DTYPES, Array
 from shapewright.native.arrays import as_input, can_write_directly, check_output
-from shapewright.native.budget import require_limits, require_room
-from shapewright.native.decoder import Decoder
+from shapewright.native.budget import require_room
+from shapewright.native.outline import Outline
 from shapewright.native.runner import Call, Runner
 from shapewright.native.settings import Settings
 from shapewright.native.varying import Varying
-from shapewright.plan import Plan
-from shapewright.plan.foreign import require_forward
 from shapewright.runtime.executable import measure_at
-from shapewright.tensor import DTYPES
-from shapewright.weights import load_state, widen
-from shapewright.weights.files import BFLOAT16, as_computed
+from shapewright.weights.files import BFLOAT16, as_computed, widen
 from shapewright.weights.locations import Location
 from shapewright.weights.saved import save_model
+
+if TYPE_CHECKING:
+    from shapewright.generation import LanguageModel, Options
+    from shapewright.native.decoder import Decoder
+    from shapewright.plan import Plan
 
 _REMEMBERED_SHAPES = 1024
 
@@ -54,6 +58,8 @@ def compile(
     from `seed`. `threads` defaults to the cores that this process may use. `hints` gives the sizes
     to tune for, by symbol.
     """
+    from shapewright.weights import load_state
+
     require_native(plan, "compile")
     settings, varying = Settings.of(numerics, threads), Varying.of(plan, hints)
     state = as_computed(load_state(plan, weights, seed, keep_bfloat16=True))
@@ -62,6 +68,9 @@ def compile(
 
 def require_native(plan: Any, user: str) -> None:
     """Refuse anything but a plan that native code can run."""
+    from shapewright.plan import Plan
+    from shapewright.plan.foreign import require_forward
+
     if not isinstance(plan, Plan):
         raise ShapewrightError(
             "E_ARGUMENT",
@@ -78,33 +87,37 @@ def require_native(plan: Any, user: str) -> None:
         )
 
 
-def cache_key(plan: Plan) -> str | None:
-    """What identifies a plan's code; None if it has a user's operator, whose code may change."""
-    # Steps carry their source lines, which the digest leaves out.
-    lines = [node.span and node.span.line for node in plan.nodes]
-    return None if plan.has_custom_operators else f"{plan.semantic_digest} {lines}"
-
-
 class Model:
     """A compiled network. Calls from several threads are safe, and take turns."""
 
     def __init__(
-        self, plan: Plan, state: Mapping[str, Array], settings: Settings, varying: Varying
+        self,
+        plan: Plan | Callable[[], Plan],
+        state: Mapping[str, Array],
+        settings: Settings,
+        varying: Varying,
+        outline: Outline | None = None,
     ) -> None:
-        self.plan = plan
+        """Given its outline, the plan may be a function that is called only if more is needed."""
+        self._plan = plan if callable(plan) else lambda: plan
+        self._outline = outline = outline or Outline.of(self.plan)
         self.metadata: dict[str, str] = {}
         """Texts that are saved and loaded with the model, such as the names of its classes."""
         self._state = state
         self._settings = settings
-        self._dtypes = {name: DTYPES[port.dtype] for name, port in plan.inputs.items()}
+        self._dtypes = {name: port.dtype for name, port in outline.inputs.items()}
         self._numpy_dtypes = [NUMPY_DTYPES[dtype] for dtype in self._dtypes.values()]
-        is_plain = len(plan.inputs) == len(plan.outputs) == 1
+        is_plain = len(outline.inputs) == len(outline.outputs) == 1
         self._lone_dtype = self._numpy_dtypes[0] if is_plain else None
         self._varying = varying
         self._runners: list[Runner] = []
         # A language model may be used only to generate, which packs the weights for its own code.
-        if token_input(plan) is None or not plan.symbols:
+        if not outline.may_generate:
             self._call_for  # noqa: B018
+
+    @property
+    def plan(self) -> Plan:
+        return self._plan()
 
     @property
     def compilations(self) -> int:
@@ -129,11 +142,13 @@ class Model:
         outputs = [np.empty(shape, dtype) for shape, dtype in call.outputs]
         call.run(arrays + outputs)
         return (
-            outputs[0] if len(outputs) == 1 else dict(zip(self.plan.outputs, outputs, strict=True))
+            outputs[0]
+            if len(outputs) == 1
+            else dict(zip(self._outline.outputs, outputs, strict=True))
         )
 
     def generate(
-        self, ids: Any, max_new_tokens: int = DEFAULT_NEW_TOKENS, **options: Unpack[Options]
+        self, ids: Any, max_new_tokens: int | None = None, **options: Unpack[Options]
     ) -> Array:
         """Continue the prompts `ids` `[B, T]`, and give the new ids `[B, n]`.
 
@@ -141,12 +156,17 @@ class Model:
         the draws repeatable. A sequence that reaches one of `stop_tokens` repeats it until all have
         stopped. `inputs` holds the network's other inputs, if it has any.
         """
+        from shapewright.generation import collect
+
         return collect(self.stream(ids, max_new_tokens, **options), len(ids))
 
     def stream(
-        self, ids: Any, max_new_tokens: int = DEFAULT_NEW_TOKENS, **options: Unpack[Options]
+        self, ids: Any, max_new_tokens: int | None = None, **options: Unpack[Options]
     ) -> Iterator[Array]:
         """As `generate`, but yield each step's ids `[B]` as soon as they are known."""
+        from shapewright.generation import DEFAULT_NEW_TOKENS
+
+        max_new_tokens = DEFAULT_NEW_TOKENS if max_new_tokens is None else max_new_tokens
         return self._language_model.stream(
             lambda: self._decoder.start(), ids, max_new_tokens, **options
         )
@@ -186,9 +206,11 @@ class Model:
         executable, sizes, ((shape, dtype),) = self._call_for(x.shape)
         if out is None:
             out = np.empty(shape, dtype)
-        elif not (type(out) is np.ndarray and out.shape == shape and out.dtype is dtype):
-            return None
-        elif not out.flags.carray or np.may_share_memory(x, out):
+        elif (
+            not (type(out) is np.ndarray and out.shape == shape and out.dtype is dtype)
+            or not out.flags.carray
+            or np.may_share_memory(x, out)
+        ):
             return None
         if executable:
             executable((x, out), sizes)
@@ -196,19 +218,25 @@ class Model:
 
     @functools.cached_property
     def _call_for(self) -> Callable[..., Call]:
-        plan = self.plan
-        runner = Runner(plan.lower, cache_key(plan), self._varying, self._state, self._settings)
+        plan, outline, settings = self._plan, self._outline, self._settings
+        runner = Runner(
+            lambda: plan().lower(), outline.cache_key, self._varying, self._state, settings
+        )
         self._runners.append(runner)
-        call_for = functools.partial(_call_for, plan, runner, self._settings.threads)
+        call_for = functools.partial(_call_for, plan, outline, runner, settings.threads)
         return functools.lru_cache(_REMEMBERED_SHAPES * runner.is_general)(call_for)
 
     @functools.cached_property
     def _language_model(self) -> LanguageModel:
+        from shapewright.generation import LanguageModel
+
         return LanguageModel.of(self.plan)
 
     @functools.cached_property
     def _decoder(self) -> Decoder:
-        key = cache_key(self.plan)
+        from shapewright.native.decoder import Decoder
+
+        key = self._outline.cache_key
         decoder = Decoder(self._language_model, key, self._varying, self._state, self._settings)
         self._runners.append(decoder.runner)
         return decoder
@@ -233,7 +261,7 @@ class Model:
         return [*inputs, *(named[name] for name in names[len(inputs) :])]
 
     def _fill(self, call: Call, arrays: list[Array], out: Any) -> Any:
-        names = self.plan.outputs
+        names = self._outline.outputs
         if isinstance(out, np.ndarray) and len(names) == 1:
             targets = [out]
         elif isinstance(out, Mapping) and out.keys() == names.keys():
@@ -271,18 +299,24 @@ def kernel_timings(call: Call, arrays: Sequence[Array], repeats: int) -> list[Ke
     return timings
 
 
-def _call_for(plan: Plan, runner: Runner, threads: int, *shapes: tuple[int, ...]) -> Call:
-    values = plan.match(dict(zip(plan.inputs, shapes, strict=True)))
+def _call_for(
+    plan: Callable[[], Plan],
+    outline: Outline,
+    runner: Runner,
+    threads: int,
+    *shapes: tuple[int, ...],
+) -> Call:
+    values = outline.match(shapes)
+    if values is None:
+        values = plan().match(dict(zip(outline.inputs, shapes, strict=True)))
     if all(values.values()):
-        require_limits(plan, values)
+        if outline.limits_calls:  # Resolving could only count each symbol as 1.
+            plan().bind(**values)
         call = runner.at(values)
         require_room(call, threads)
         return call
     outputs = [
-        (
-            tuple(dims.typical(dims.evaluate(n, values)) for n in p.sizes),
-            NUMPY_DTYPES[DTYPES[p.dtype]],
-        )
-        for p in plan.outputs.values()
+        (tuple(dims.typical(dims.evaluate(n, values)) for n in p.sizes), NUMPY_DTYPES[p.dtype])
+        for p in outline.outputs.values()
     ]
     return Call(None, (), outputs)

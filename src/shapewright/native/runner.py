@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -11,15 +11,15 @@ from shapewright.diagnostics import ShapewrightError
 from shapewright.dims import Size
 from shapewright.ir.arrays import NUMPY_DTYPES, Array
 from shapewright.ir.nodes import DType
-from shapewright.ir.passes import bind
-from shapewright.ir.program import Program
 from shapewright.native.arrays import dtype_of
-from shapewright.native.images import build_image, with_weights_as_stored
 from shapewright.native.settings import Settings
 from shapewright.native.varying import Varying
 from shapewright.runtime import Executable, Image, cached_image
 from shapewright.runtime.executable import Sizes, measure_at
 from shapewright.weights.files import release
+
+if TYPE_CHECKING:
+    from shapewright.ir.program import Program
 
 # Where one piece of code cannot serve, each set of sizes has its own, with its own packed weights.
 MAX_SPECIALISATIONS = 8
@@ -94,6 +94,9 @@ class Runner:
 
     def _load(self, sizes: Mapping[str, Size], label: str) -> Executable:
         def build() -> Image:
+            from shapewright.ir.passes import bind
+            from shapewright.native.images import build_image, with_weights_as_stored
+
             program = with_weights_as_stored(bind(self._lower(), sizes), self._bfloat16)
             return build_image(program, self._settings, self._in_place)
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from shapewright import dims
 from shapewright.diagnostics import ShapewrightError, listed
 from shapewright.dims import Size, Symbol
-from shapewright.plan import Plan
+
+if TYPE_CHECKING:
+    from shapewright.plan import Plan
 
 # Up to here positions fit in 32 bits. A larger size gets code of its own.
 MAX_RUN_TIME_SIZE = 2**31 - 1

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from shapewright.ir.arrays import Array
 from shapewright.ir.program import Program
-from shapewright.native.model import KernelTiming, cache_key, kernel_timings
+from shapewright.native.model import KernelTiming, kernel_timings
+from shapewright.native.outline import cache_key
 from shapewright.native.runner import Call, Runner
 from shapewright.native.settings import Settings
 from shapewright.native.varying import Varying

@@ -1,0 +1,109 @@
+"""ResNet-18 in a new process: the time to its first result, and its peak memory.
+
+A time runs from starting the interpreter to the result, so it includes every import. Contestants
+take turns, and all have their bytecode cached. Run it as `python -m benchmarks.startup`.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import shapewright as sw
+
+COLD_SECONDS = 2.5
+WARM_RATIO = 1.25
+
+_OPENING = """
+import sys
+import numpy as np
+folder, threads = sys.argv[1], int(sys.argv[2])
+x = np.ones((1, 3, 224, 224), np.float32)
+"""
+# The high-water mark of getrusage would count the parent's memory too.
+_CLOSING = """
+print(next(line.split()[1] for line in open("/proc/self/status") if "VmHWM" in line), flush=True)
+"""
+_OURS = """
+import shapewright as sw
+sw.load(f"{folder}/net.safetensors", threads=threads)(x)
+"""
+SCRIPTS = {
+    "ONNX Runtime": """
+import onnxruntime
+options = onnxruntime.SessionOptions()
+options.intra_op_num_threads = threads
+session = onnxruntime.InferenceSession(f"{folder}/net.onnx", options, ["CPUExecutionProvider"])
+session.run(None, {"x": x})
+""",
+    "warm cache": _OURS,
+    "empty cache": _OURS,
+    "NumPy alone": "",
+    "NumPy and LLVM": "import llvmlite.binding",
+}
+
+
+class Start(NamedTuple):
+    seconds: float
+    mebibytes: float
+
+
+def start(name: str, folder: Path, threads: int) -> Start:
+    cache = tempfile.mkdtemp(dir=folder) if name == "empty cache" else folder / "cache"
+    environment = os.environ | {
+        "SHAPEWRIGHT_CACHE": str(cache),
+        "ORT_DISABLE_TELEMETRY": "1",
+        "PYTHONDONTWRITEBYTECODE": "",
+        "PYTHONPYCACHEPREFIX": str(folder / "bytecode"),
+    }
+    command = [sys.executable, "-c", _OPENING + SCRIPTS[name] + _CLOSING, folder, str(threads)]
+    began = time.perf_counter()
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as process:
+        kibibytes = int(process.stdout.readline())
+        return Start(time.perf_counter() - began, kibibytes / 1024)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--symbolic", action="store_true", help="leave the batch and image free")
+    options = parser.parse_args()
+
+    plan = sw.zoo("resnet18")
+    plan = plan if options.symbolic else plan.bind(B=1, H=224, W=224)
+    with tempfile.TemporaryDirectory() as place:
+        folder = Path(place)
+        for suffix in ".safetensors", ".onnx":
+            sw.export(plan, folder / f"net{suffix}", seed=0)
+        _, *rounds = (  # The first fills the caches.
+            {name: start(name, folder, options.threads) for name in SCRIPTS}
+            for _ in range(options.rounds + 1)
+        )
+    medians = {
+        name: Start(*map(statistics.median, zip(*(each[name] for each in rounds), strict=True)))
+        for name in SCRIPTS
+    }
+    peer, warm, cold = (medians[name] for name in ("ONNX Runtime", "warm cache", "empty cache"))
+    print(f"{'':16}{'seconds':>8}{'ratio':>7}{'MiB':>6}")
+    for name, (seconds, mebibytes) in medians.items():
+        print(f"{name:16}{seconds:8.3f}{seconds / peer.seconds:7.2f}{mebibytes:6.0f}")
+    llvm = medians["NumPy and LLVM"].mebibytes - medians["NumPy alone"].mebibytes
+    allowed = peer.mebibytes + llvm
+    print(f"\nEmpty cache: {cold.seconds:.2f} s (target: {COLD_SECONDS})")
+    print(f"Warm cache: {warm.seconds / peer.seconds:.2f} of ONNX Runtime's (target: {WARM_RATIO})")
+    print(
+        f"Peak memory: {warm.mebibytes / allowed:.2f} warm and {cold.mebibytes / allowed:.2f} cold,"
+        f" of ONNX Runtime's plus the {llvm:.0f} MiB that loading LLVM takes (target: 1)"
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -11,6 +11,8 @@ MARKS = (".", ",")
 _MISSING = re.compile(r"|na|n/a|nan|null|\?|-+|#[a-z/0]+[!?]?", re.IGNORECASE)
 # Digits among signs and symbols: a number, or what was meant as one, such as 12%, $5 or a date.
 _NUMBER_LIKE = re.compile(r"[\W\d]*\d[\W\d]*(?:[eE][-+]?\d+)?|[-+]?inf(?:inity)?", re.IGNORECASE)
+# A band, such as 18-25, <5 or 65+, is a category.
+_BAND = re.compile(r"[\d.,]+ ?[-\u2013] ?[\d.,]+|[<>]=? ?[\d.,]+|[\d.,]+\+")
 
 
 def _grammar(mark: str, other: str) -> re.Pattern[str]:
@@ -47,4 +49,4 @@ def is_missing(text: str) -> bool:
 
 
 def is_number_like(text: str) -> bool:
-    return _NUMBER_LIKE.fullmatch(text) is not None
+    return bool(_NUMBER_LIKE.fullmatch(text)) and not _BAND.fullmatch(text)

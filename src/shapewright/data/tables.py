@@ -172,9 +172,8 @@ def read_table(path: Path, expected: Sequence[str] = (), decimal: str | None = N
                 row,
                 fix=f"name every column, and quote any value that holds {separator!r}",
             )
-    if _TOTAL.fullmatch(label := next(filter(None, rows[-1].cells))) and not any(
-        label in row.cells for row in rows[:-1]
-    ):
+    label = next(filter(_TOTAL.fullmatch, rows[-1].cells), None)
+    if label and not any(label in row.cells for row in rows[:-1]):
         raise table.fault(f"the row {label!r} is a summary, not data", rows[-1], fix="delete it")
     blank = [""] * len(names)
     return replace(table, rows=[Row(line, [*cells, *blank[len(cells) :]]) for line, cells in rows])

@@ -77,7 +77,7 @@ def encoded_target(source: Source, loss: str, output: Sizes, prepared: Preparati
     if loss == CLASSES:
         count, axis = _class_count(source, output), class_axis(len(output) + 1) - 1
         if target.shape[1:] == output and _is_one_hot(target):
-            return target.argmax(1).astype(np.int64)
+            return np.asarray(target.argmax(1), np.int64)
         indices = _class_indices(source, prepared.classes, count)
         return _reshaped(source, indices, output[:axis] + output[axis + 1 :], output)
     if loss == BINARY and prepared.classes and not _is_share(target, prepared.classes):

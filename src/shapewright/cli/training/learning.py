@@ -52,6 +52,7 @@ class Learner:
             threads=threads or max(1, available_cores() // ranks.count_here),
             seed=settings.seed,
             clip_norm=settings.clip_norm,
+            ignore_index=IGNORED_CLASS,
             label_smoothing=settings.label_smoothing,
             numerics=settings.numerics,
             reduce_gradients=self._average if ranks.count > 1 else None,

@@ -1,0 +1,137 @@
+"""What a network is shown, for each kind of data and target."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import shapewright as sw
+from shapewright.data import Preparation
+from shapewright.data.dataset import prepare, shuffled
+from shapewright.data.sources import Reading, open_source
+
+X = np.arange(12.0).reshape(6, 2)
+
+
+def prepared(path, output, *, shape=(2,), loss=None, held_out=0.0, known=None, **reading):
+    plan = sw.resolve(
+        f"flatten()\nlinear({np.prod(output)})\nreshape({', '.join(map(str, output))})",
+        input_shape=("B", *shape),
+        output_shape=("B", *output),
+    )
+    source = open_source(path, Reading(**reading))
+    return prepare(source, plan, loss=loss, held_out=held_out, seed=0, known=known or Preparation())
+
+
+def archive(folder, **arrays):
+    np.savez(folder / "d.npz", **arrays)
+    return folder / "d.npz"
+
+
+def table(folder, text):
+    (folder / "d.csv").write_text(text)
+    return folder / "d.csv"
+
+
+@pytest.mark.parametrize(
+    ("y", "output", "loss", "classes", "encoded"),
+    [
+        ([0, 2] * 3, [3], "cross_entropy", "0 1 2", [0, 2]),
+        ([10, 2, 1] * 2, [3], "cross_entropy", "1 2 10", [2, 1]),
+        ([1.0, 2.0] * 3, [2], "cross_entropy", "1 2", [0, 1]),
+        (["pear", "fig"] * 3, [2], "cross_entropy", "fig pear", [1, 0]),
+        ([[0, 1], [1, 0]] * 3, [2], "cross_entropy", "", [1, 0]),
+        ([[3, -100], [0, 1]] * 3, [2, 4], "cross_entropy", "", [[3, -100], [0, 1]]),
+        (["yes", "no"] * 3, [1], "binary_cross_entropy", "no yes", [[1], [0]]),
+        ([True, False] * 3, [1], "binary_cross_entropy", "0 1", [[1], [0]]),
+        ([[1, 1], [0, 1]] * 3, [2], "binary_cross_entropy", "", [[1, 1], [0, 1]]),
+        ([2.5, 7] * 3, [1], "mse", "", [[2.5], [7]]),
+    ],
+)
+def test_the_loss_follows_the_target(tmp_path, y, output, loss, classes, encoded):
+    dataset = prepared(archive(tmp_path, features=X, y=y), output)
+    (x,), target = dataset.training.batch(np.arange(2))
+    assert (dataset.loss, dataset.preparation.classes) == (loss, tuple(classes.split()))
+    assert target.tolist() == encoded
+    assert x.dtype == np.float32 and x.tolist() == X[:2].tolist()
+
+
+@pytest.mark.parametrize(
+    ("arrays", "cause"),
+    [
+        ({"x": X, "z": X}, "no array 'y', only 'x' and 'z'"),
+        ({"x": X[:5], "y": [0, 1] * 3}, r"x is \[5, 2\], for 6 examples"),
+        ({"x": X[:0], "y": []}, "no examples"),
+        ({"a": X, "b": X, "y": [0, 1] * 3}, "the inputs are 'x'"),
+        ({"x": X.reshape(4, 3), "y": [0, 1] * 2}, r"\[4, 3\] does not fit"),
+        ({"x": np.where(X == 3, np.nan, X), "y": [0, 1] * 3}, r"x holds nan at \[1, 1\]"),
+        ({"x": X, "y": [0, 1, 2] * 2}, "has 3 values, '0', '1' and '2', but the network tells 2"),
+        ({"x": X, "y": [0, 1, 2] * 2, "classes": ["a", "b"]}, "example 2: '2' is not one of"),
+        ({"x": X, "y": np.ones((6, 3))}, r"'y' is \[6, 3\], but"),
+    ],
+)
+def test_a_faulty_archive(tmp_path, arrays, cause):
+    with pytest.raises(sw.ShapewrightError, match=cause):
+        prepared(archive(tmp_path, **arrays), [2])
+
+
+def test_statistics_come_from_the_training_rows_alone(tmp_path):
+    rows = "".join(f"{i},{i * i},7,{'ab'[i % 2]},{100 * i + 0.5}\n" for i in range(20))
+    path = table(tmp_path, ",square,same,side,price\n" + rows)
+    dataset = prepared(path, [1], shape=(4,), held_out=0.25, target="price")
+    assert sorted([*dataset.training.rows, *dataset.validation.rows]) == list(range(20))
+    (x,), target = dataset.training.batch(np.arange(15))
+    for scaled in (x[:, 0], target):
+        assert (scaled.mean(), scaled.std()) == pytest.approx((0, 1), abs=1e-6)
+    assert not x[:, 1].any()
+    assert x[:, 2:].tolist() == np.eye(2)[dataset.training.rows % 2].tolist()
+    assert dataset.notes == [f"column 1 of {path} has no name, so it is left out"]
+    assert Preparation.from_json(dataset.preparation.to_json(), "") == dataset.preparation
+
+
+def test_identifiers_are_refused_until_ignored(tmp_path):
+    path = table(tmp_path, "id,a,y\n" + "".join(f"p{i},{i},{i % 2}\n" for i in range(30)))
+    with pytest.raises(sw.ShapewrightError, match="'id' is text with 30 different values"):
+        prepared(path, [2], target="y")
+    assert prepared(path, [2], shape=(1,), target="y", ignored=["ID"]).preparation.shape == (1,)
+
+
+def test_incomplete_rows_and_near_spellings_are_noted(tmp_path):
+    path = table(tmp_path, "a,site,y\n1,north,0\nNA,north,1\n3,North,1\n4,,1\n")
+    dataset = prepared(path, [2], shape=(3,), target="y", drops_incomplete=True)
+    assert len(dataset.training) == 2
+    assert "left out 2 incomplete rows" in dataset.notes[0]
+    assert "'North' and 'north' are spelled differently" in dataset.notes[1]
+
+
+def test_further_training_keeps_the_scale_and_the_classes(tmp_path):
+    first = prepared(table(tmp_path, "a,b,y\n1,2,u\n3,5,v\n"), [2], target="y").preparation
+    dataset = prepared(table(tmp_path, "b,a,y\n5,3,v\n5,3,v\n"), [2], target="y", known=first)
+    assert dataset.preparation == first
+    (x,), target = dataset.training.batch(np.arange(1))
+    assert (x.tolist(), target.tolist()) == ([[1, 1]], [1])
+
+
+def test_pictures_are_prepared_alike_in_training_and_after(tmp_path):
+    generator = np.random.default_rng(0)
+    names = ["cat/a.png", "cat/deep/b.JPG", "dog/c.png", "dog/.hidden.png"]
+    for size, name in enumerate(names, 5):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        Image.fromarray(generator.integers(0, 256, (size, 9, 3), np.uint8)).save(tmp_path / name)
+    (tmp_path / "dog" / "notes.txt").write_text("")
+    dataset = prepared(tmp_path, [2], shape=(3, 4, 4))
+    (x,), target = dataset.training.batch(np.arange(3))
+    assert (dataset.preparation.classes, target.tolist()) == (("cat", "dog"), [0, 0, 1])
+    assert x.std((0, 2, 3)) == pytest.approx([1] * 3, abs=1e-5)
+    assert "left out 1 file" in dataset.notes[0]
+    saved = Preparation.from_json(dataset.preparation.to_json(), "")
+    assert np.array_equal(x, np.concatenate([saved.read_image(tmp_path / n) for n in names[:3]]))
+
+    (tmp_path / "dog" / "broken.png").write_text("not a picture")
+    with pytest.raises(sw.ShapewrightError, match=r"broken\.png is not an image"):
+        prepared(tmp_path, [2], shape=(3, 4, 4))
+
+
+def test_each_epoch_has_its_own_order():
+    first, second = shuffled(50, 0, 1), shuffled(50, 0, 2)
+    assert sorted(first) == sorted(second) == list(range(50))
+    assert first.tolist() != second.tolist()

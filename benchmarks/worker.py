@@ -61,7 +61,7 @@ def best_setting(name: str, case: Case, threads: int) -> tuple[str, Entry]:
     if not trials:
         raise failure
     *_, count, label = min(trials)
-    _forget_peak_memory()
+    _forgetpeak_memory()
     return f"{label}, threads={count}", dict(contestant(case, count))[label]()
 
 
@@ -70,14 +70,14 @@ def _trial(entry: Entry, case: Case) -> tuple[bool, float]:
     return not case.error_of(entry.output()) < TOLERANCE, seconds
 
 
-def _forget_peak_memory() -> None:
+def _forgetpeak_memory() -> None:
     """A peer is not charged for the settings that it only tried."""
     with suppress(OSError, AttributeError):
         ctypes.CDLL(None).malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")
 
 
-def _peak_memory() -> int:
+def peak_memory() -> int:
     """The most bytes that this process has had resident, or 0 where Linux is not there to say."""
     with suppress(OSError):
         return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
@@ -96,7 +96,7 @@ def serve(name: str, case: Case, threads: int) -> None:
             times = burst(entry.call, float(line))
             error = case.error_of(entry.output())
             reply = {"least": min(times), "median": statistics.median(times), "error": error}
-            print(json.dumps(reply | {"peak_bytes": _peak_memory()}), file=replies)
+            print(json.dumps(reply | {"peak_bytes": peak_memory()}), file=replies)
     except Exception:
         print(json.dumps({"failure": traceback.format_exc(limit=-4)}), file=replies)
 

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support.torch_networks import built, sample
+from support.torch_networks import sample
 from torch.testing import assert_close
 
 import shapewright as sw
@@ -82,7 +82,8 @@ def test_a_cache_gives_the_results_of_the_whole_sequence():
 
 
 def test_a_cache_refuses_another_batch():
-    module, cache = built("transformer"), InferenceCache()
+    source, cache = "embedding(11, 8)\nattention(2, causal=True)", InferenceCache()
+    module = network(source, input_shape=("B", "T"), input_dtype="int64")
     module(sample("transformer"), cache=cache)
     with pytest.raises(sw.ShapewrightError, match="does not continue"):
         module(sample("transformer", batch=3), cache=cache)

@@ -15,6 +15,7 @@ from support.published import CAT, checkpoint
 from torch.nn import functional
 
 import shapewright as sw
+from shapewright.cli.inputs import read_tokenizer
 from shapewright.torch import build
 from shapewright.weights import companion, load_state
 
@@ -98,6 +99,20 @@ def test_language_models(name):
     ids = torch.randint(49152, (2, 13), generator=torch.Generator().manual_seed(0))
     expected = reference_model("AutoModelForCausalLM", name)(ids).logits
     assert_both_back_ends_give(name, ([ids], expected))
+
+
+@pytest.mark.parametrize("name", ["distilgpt2", large("gpt2"), large("smollm2_135m")])
+def test_greedy_decoding(name):
+    tokenizer = read_tokenizer(checkpoint(name))
+    texts = "The history of the city begins with", "My favourite thing to cook at home is"
+    ids = torch.tensor([tokenizer.encode(text).ids[:7] for text in texts])
+    reference = reference_model("AutoModelForCausalLM", name)
+    reference.generation_config.eos_token_id = None
+    options = {"attention_mask": torch.ones_like(ids), "max_new_tokens": 24, "do_sample": False}
+    expected = reference.generate(ids, **options)[:, 7:].tolist()
+    plan, weights = sw.zoo(name), checkpoint(name)
+    assert sw.compile(plan, weights).generate(ids, max_new_tokens=24).tolist() == expected
+    assert build(plan, weights=weights).generate(ids, max_new_tokens=24).tolist() == expected
 
 
 def test_smollm2_loads_as_bfloat16_without_a_copy():

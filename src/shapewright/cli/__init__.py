@@ -18,6 +18,7 @@ COMMANDS = {
     "ops": "ops:ops",
     "draw": "draw:draw",
     "run": "run:run",
+    "generate": "generate:generate",
     "train": "training.command:train",
     "bench": "compiling:bench",
     "lower": "compiling:lower",

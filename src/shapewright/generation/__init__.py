@@ -7,8 +7,10 @@ from shapewright.generation.decoding import (
     Options,
     check_room,
     collect,
+    sequence_of,
     token_input,
 )
+from shapewright.generation.sampling import Sampler
 from shapewright.generation.steps import Step, derive_step, length_symbol, position_limit
 
 __all__ = [
@@ -16,11 +18,13 @@ __all__ = [
     "Feed",
     "LanguageModel",
     "Options",
+    "Sampler",
     "Step",
     "check_room",
     "collect",
     "derive_step",
     "length_symbol",
     "position_limit",
+    "sequence_of",
     "token_input",
 ]

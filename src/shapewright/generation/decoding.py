@@ -16,6 +16,7 @@ from shapewright.generation.steps import Step, derive_step, length_symbol, posit
 from shapewright.ir.arrays import Array
 from shapewright.ir.nodes import Op, post_order
 from shapewright.plan import Plan
+from shapewright.plan.nodes import format_shape
 
 DEFAULT_NEW_TOKENS = 32
 
@@ -46,6 +47,23 @@ def token_input(plan: Plan) -> str | None:
     return None
 
 
+def sequence_of(plan: Plan) -> tuple[str, Symbol]:
+    """The input of token ids and the symbol for its length, or else a refusal."""
+    tokens = token_input(plan)
+    if tokens is None:
+        first, output = (next(iter(ports.values())) for ports in (plan.inputs, plan.outputs))
+        raise ShapewrightError(
+            "E_UNSUPPORTED",
+            "generating needs a network from token ids [B, T] to logits [B, T, V], not from "
+            f"{plan.input_dtype} {format_shape(first.sizes)} to {format_shape(output.sizes)}",
+        )
+    length = length_symbol(plan)
+    if length is None or plan.inputs[tokens].sizes[1] != length.expr:
+        error = refusal(f"the length of {tokens} is fixed at {plan.inputs[tokens].sizes[1]}")
+        raise error.replace(fix='make it a symbol, as in input_shape=("B", "T")')
+    return tokens, length
+
+
 @dataclass(frozen=True)
 class LanguageModel:
     """A plan that maps token ids to logits, with its step."""
@@ -58,17 +76,7 @@ class LanguageModel:
 
     @staticmethod
     def of(plan: Plan) -> LanguageModel:
-        tokens = token_input(plan)
-        if tokens is None:
-            raise ShapewrightError(
-                "E_UNSUPPORTED",
-                "generating needs a network from token ids [B, T] to logits [B, T, V], but this one "
-                f"is from {plan.input_dtype} {list(plan.input_shape)} to {list(plan.output_shape)}",
-            )
-        length = length_symbol(plan)
-        if length is None or plan.inputs[tokens].sizes[1] != length.expr:
-            error = refusal(f"the length of {tokens} is fixed at {plan.inputs[tokens].sizes[1]}")
-            raise error.replace(fix='make it a symbol, as in input_shape=("B", "T")')
+        tokens, length = sequence_of(plan)
         step = derive_step(plan, length, last_only=True)
         ids = step.program.inputs[tokens]
         tables = [
@@ -90,6 +98,9 @@ class LanguageModel:
         **sampling: Any,
     ) -> Iterator[Array]:
         """Each new token of every sequence, as `[B]`. Arguments are checked before `start` runs."""
+        for name in sampling.keys() - Options.__annotations__.keys():
+            fix = f"it has max_new_tokens, {listed(list(Options.__annotations__))}"
+            raise ShapewrightError("E_ARGUMENT", f"generating has no option {name}", fix=fix)
         sampler, stops = Sampler(**sampling), _stop_tokens(stop_tokens)
         prompt = self._prompt(ids, inputs or {})
         self._check_room(prompt[self.tokens].shape[1], max_new_tokens)

@@ -184,7 +184,7 @@ class Stepper:
         return Stepped(attention(q, k, v, *restrictions, **options), Track(2))
 
     def _history(self, x: Tensor, axis: int) -> Tensor:
-        """`x` at every position so far. Positions come first in the state, so it grows at its end."""
+        """`x` at every position so far. They come first in the state, so it grows at its end."""
         if (x.node, axis) not in self._histories:
             new = x.moveaxis(axis, 0)
             state = self._new_state(x.dtype, (self._past, *new.shape[1:]))

@@ -36,6 +36,8 @@ class Step:
     past: str
     states: Mapping[str, str]
     """For each output that is a state, the input that it becomes in the next call."""
+    caches: frozenset[str]
+    """Those outputs that are their input with a row added for each new position."""
     most_at_once: int
     """How many positions are worth passing in one call."""
 
@@ -54,7 +56,7 @@ def length_symbol(plan: Plan) -> Symbol | None:
     if len(found) > 1:
         raise ShapewrightError(
             "E_UNSUPPORTED",
-            f"a sequence grows in one size, but the inputs vary in {listed(sorted(map(str, found)))}",
+            f"only one size can grow, but the inputs vary in {listed(sorted(map(str, found)))}",
             fix="fix the other sizes with plan.bind",
         )
     return next(iter(found), None)
@@ -90,7 +92,9 @@ def derive_step(plan: Plan, length: Symbol, *, last_only: bool = False) -> Step:
     program = Program({**whole.inputs, **olds}, outputs | news, origins=stepper.origins)
     has_scan = any(node.op is Op.SCAN for node in post_order(program.roots))
     most = _POSITIONS_AT_ONCE_IN_A_SCAN if has_scan else _POSITIONS_AT_ONCE
-    return Step(program, length.name, past.name, dict(zip(news, olds, strict=True)), most)
+    states = dict(zip(news, olds, strict=True))
+    caches = frozenset(new for new, old in states.items() if past.expr in olds[old].shape)
+    return Step(program, length.name, past.name, states, caches, most)
 
 
 def _at_last_position(stepper: Stepper, outputs: Mapping[str, Node]) -> dict[str, Node]:

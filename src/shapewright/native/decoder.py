@@ -6,9 +6,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from shapewright.diagnostics import ShapewrightError
 from shapewright.generation import LanguageModel, position_limit
 from shapewright.ir.arrays import Array
 from shapewright.native.arrays import as_input
+from shapewright.native.budget import require_room
 from shapewright.native.runner import Runner
 from shapewright.native.settings import Settings
 from shapewright.native.varying import MAX_RUN_TIME_SIZE, Range, Varying
@@ -36,14 +38,21 @@ class Decoder:
             step.length: Range(1, step.most_at_once, 1),
             step.past: Range(0, limit, _TYPICAL_PAST),
         }
+        self.varying, self.threads = Varying(ranges, varying.aliases), settings.threads
         self.runner = Runner(
             lambda: step.program,
             key and f"{key} step",
-            Varying(ranges, varying.aliases),
+            self.varying,
             weights,
             settings,
             step.states,
         )
+        if not self.runner.is_general:
+            raise ShapewrightError(
+                "E_UNSUPPORTED",
+                "this network's step cannot be compiled once for every length",
+                fix="fix the batch with plan.bind, or generate with shapewright.torch",
+            )
 
     def start(self) -> Sequences:
         return Sequences(self)
@@ -53,33 +62,40 @@ class Sequences:
     """One batch under way. It owns its state, so several may take turns on one decoder."""
 
     def __init__(self, decoder: Decoder) -> None:
-        self._runner, self._model = decoder.runner, decoder.model
+        self._decoder, self._model = decoder, decoder.model
         self._dtypes = {name: DTYPES[p.dtype] for name, p in decoder.model.plan.inputs.items()}
-        self._sizes: dict[str, int] = {}
-        self._states: list[Array] = []
-        self._past = 0
+        self._past = self._capacity = 0
 
     def __call__(self, inputs: Mapping[str, Array]) -> Array:
         """Take more positions, and give the logits `[B, V]` of the last."""
         arrays = [as_input(inputs[name], dtype, name) for name, dtype in self._dtypes.items()]
         step, (batch, length) = self._model.step, inputs[self._model.tokens].shape
         if not self._past:
-            self._sizes = self._model.plan.match({name: x.shape for name, x in inputs.items()})
-        call = self._runner.at(self._sizes | {step.length: length, step.past: self._past})
-        output, *states = call.outputs
-        if not self._past:
-            self._states = [np.zeros(shape, dtype) for shape, dtype in states]
-        for number, (shape, _) in enumerate(states):
-            if shape and shape[0] > len(self._states[number]):
-                self._states[number] = _grown(self._states[number], shape[0])
-        logits = np.empty(*output)
-        call.run([*arrays, logits, *self._states])
+            self._begin(inputs)
+        if self._past + length > self._capacity:
+            self._grow(self._past + length)
+        values = self._values | {step.length: length, step.past: self._past}
+        sizes = self._decoder.varying.sizes(self._executable.image.sizes, values)
+        assert sizes is not None
+        logits = np.empty(*self._logits)
+        self._executable([*arrays, logits, *self._states], sizes)
         self._past += length
         return logits.reshape(batch, -1)
 
+    def _begin(self, inputs: Mapping[str, Array]) -> None:
+        shapes = {name: x.shape for name, x in inputs.items()}
+        self._values = self._model.plan.match(shapes) | {self._model.step.past: 0}
+        call = self._decoder.runner.at(self._values)
+        require_room(call, self._decoder.threads)
+        assert call.executable
+        self._executable, (self._logits, *states) = call.executable, call.outputs
+        self._states = [np.zeros(shape, dtype) for shape, dtype in states]
 
-def _grown(cache: Array, needed: int) -> Array:
-    """Room that is not yet written takes no memory, so doubling wastes none."""
-    larger = np.empty((max(2 * needed, _LEAST_CAPACITY), *cache.shape[1:]), cache.dtype)
-    larger[: len(cache)] = cache
-    return larger
+    def _grow(self, needed: int) -> None:
+        """Room that is not yet written takes no memory, so doubling wastes none."""
+        self._capacity = max(2 * needed, _LEAST_CAPACITY)
+        step = self._model.step
+        for number, (name, old) in enumerate(zip(step.states, self._states, strict=True)):
+            if name in step.caches:
+                self._states[number] = np.empty((self._capacity, *old.shape[1:]), old.dtype)
+                self._states[number][: self._past] = old[: self._past]

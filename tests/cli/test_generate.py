@@ -1,0 +1,117 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from safetensors.numpy import save_file
+from support.cli import run
+from support.published import checkpoint
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+import shapewright as sw
+from shapewright.cli import prompts
+from shapewright.weights import load_state
+
+SOURCE = "input(ids=int64[B, T])\nembedding(ids, 256, 8)\npos_embed(40)\ngru(8)\nlinear(256)"
+TEMPLATE = "{% for m in messages %}{{ m.role[0] }}:{{ m.content }}{{ eos_token }}{% endfor %}"
+
+
+def byte_tokenizer():
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = Tokenizer(models.BPE({each: n for n, each in enumerate(alphabet)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    return tokenizer
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("net.hndl").write_text(SOURCE)
+    save_file(load_state(sw.resolve(SOURCE), seed=0), "model.safetensors")
+    byte_tokenizer().save("tokenizer.json")
+
+
+def generate(*words):
+    return run("generate", "net.hndl", "--weights", ".", *words)
+
+
+def continuation(text, count, **options):
+    model = sw.compile(sw.resolve(SOURCE), ".")
+    return model.generate([byte_tokenizer().encode(text).ids], count, **options)[0].tolist()
+
+
+def test_a_prompt_is_continued_up_to_an_end_token():
+    tokens = continuation("abc", 12, temperature=3, top_k=50, seed=5)
+    words = "abc", "-n", 12, "--temperature", 3, "--top-k", 50, "--seed", 5
+    assert generate(*words) == (0, byte_tokenizer().decode(tokens) + "\n", "")
+    Path("generation_config.json").write_text(json.dumps({"eos_token_id": [tokens[4]]}))
+    assert generate(*words).out == byte_tokenizer().decode(tokens[: tokens.index(tokens[4])]) + "\n"
+
+
+def test_a_chat_template_wraps_the_prompt_and_leaves_it_text():
+    settings = {"chat_template": TEMPLATE, "eos_token": {"content": "|"}}
+    Path("tokenizer_config.json").write_text(json.dumps(settings))
+    chat = generate("{{ 7 }}", "--system", "hi", "-n", 5, "--stats")
+    assert chat.out == generate("s:hi|u:{{ 7 }}|", "--raw", "-n", 5).out
+    assert chat.err.startswith("15 tokens in the prompt, 5 new")
+
+
+@pytest.mark.parametrize(
+    "template", ["{{ messages.append(1) }}", "{% if %}", "{{ raise_exception('no') }}"]
+)
+def test_a_template_that_fails(template):
+    Path("chat_template.jinja").write_text(template)
+    status, out, err = generate("abc")
+    assert (status, out) == (1, "")
+    assert "chat template" in err and "--raw" in err
+
+
+def test_the_position_limit():
+    status, _, err = generate("a" * 38)
+    assert (status, err) == (0, "note: stopped at the limit of 40 positions\n")
+    assert "41 tokens, but the network takes at most 40" in generate("a" * 41).err
+    Path("config.json").write_text('{"max_position_embeddings": 10}')
+    assert "at most 10 positions" in generate("a" * 11).err
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "message"),
+    [
+        ([""], 1, "prompt is empty"),
+        (["a\udcff"], 1, "UTF-8"),
+        (["a", "--top-p", "2"], 1, "top_p"),
+        (["a", "--system", "b"], 2, "no chat template"),
+    ],
+)
+def test_faulty_commands(words, status, message):
+    outcome = generate(*words)
+    assert (outcome.status, outcome.out) == (status, "")
+    assert message in outcome.err
+
+
+def test_an_interrupt_ends_the_line(monkeypatch):
+    def interrupted(*_):
+        yield "so far"
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(prompts, "pieces_of_text", interrupted)
+    assert generate("abc") == (130, "so far\n", "")
+
+
+def test_no_piece_holds_half_a_character():
+    tokenizer, text = byte_tokenizer(), "naïve 日本 🙂!"
+    pieces = prompts.pieces_of_text(
+        tokenizer, tokenizer.encode("é").ids, tokenizer.encode(text).ids
+    )
+    assert list(filter(None, pieces)) == list(text)
+
+
+def test_a_published_model_needs_neither_torch_nor_transformers():
+    script = "import sys; sys.modules.update(torch=None, transformers=None)\n"
+    script += "from shapewright.cli import main; main()"
+    words = ["generate", "zoo:distilgpt2", "--weights", checkpoint("distilgpt2"), "-", "-n", "4"]
+    command = [sys.executable, "-c", script, *words]
+    done = subprocess.run(command, input="1, 2, 3, 4,", capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, " 5, 6,\n"), done.stderr

@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+
+import shapewright as sw
+from shapewright.generation import Sampler
+
+
+def plain_probabilities(logits, temperature=1.0, top_k=None, top_p=1.0):
+    order = np.argsort(-logits)[:top_k]
+    shares = np.exp(logits[order].astype(float) / temperature)
+    shares /= shares.sum()
+    shares[shares.cumsum() - shares >= top_p] = 0
+    result = np.zeros(len(logits))
+    result[order] = shares / shares.sum()
+    return result
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"temperature": 0.5},
+        {"top_k": 3},
+        {"top_p": 0.3},
+        {"top_p": 0.999, "temperature": 4},
+        {"temperature": 2, "top_k": 9, "top_p": 0.6},
+    ],
+)
+def test_draws_follow_the_distribution(options):
+    logits = 3 * np.random.default_rng(0).standard_normal(400).astype(np.float32)
+    drawn = Sampler(**options, seed=1)(np.tile(logits, (3000, 1)))
+    counts, expected = np.bincount(drawn, minlength=400), plain_probabilities(logits, **options)
+    assert not counts[expected == 0].any()
+    assert np.abs((counts / 3000 - expected).cumsum()).max() < 0.03
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"seed": 3}, {"temperature": 0}, {"top_k": 1}, {"temperature": 1e-320}]
+)
+def test_the_likeliest_is_taken(options):
+    logits = np.array([[0, 2, -np.inf, 1.9], [5, 4, 3, 2]], np.float32)
+    assert Sampler(**options)(logits).tolist() == [1, 0]
+
+
+def test_logits_that_are_not_numbers():
+    with pytest.raises(sw.ShapewrightError, match="not finite"):
+        Sampler()(np.array([[1, np.nan]], np.float32))

@@ -9,7 +9,7 @@ import random
 import numpy as np
 import pytest
 import torch
-from support import backends
+from support import backends, training
 
 import shapewright as sw
 from shapewright.ir.gradient import gradients
@@ -27,21 +27,53 @@ EXAMPLES = {
     for number, example in enumerate(operator.examples)
     if not example.network
 }
-SAMPLE = 20
-NAMES = list(EXAMPLES)
-if not os.environ.get("SHAPEWRIGHT_ALL_EXAMPLES"):
-    NAMES = sorted(random.Random(0).sample(NAMES, SAMPLE))
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_gradients_agree_with_autograd(name):
+def sample(names, count):
+    if os.environ.get("SHAPEWRIGHT_ALL_EXAMPLES"):
+        return names
+    return sorted(random.Random(0).sample(names, count))
+
+
+def plan_of(name):
     example = EXAMPLES[name]
-    plan = backends.plan_of(
+    return backends.plan_of(
         example.source, example.input_shape, example.output_shape, input_dtype=example.input_dtype
     )
-    sizes = backends.sizes_for(plan, **dict.fromkeys({"B"} & {*plan.symbols}, 5))
+
+
+def sizes_for(plan):
+    return backends.sizes_for(plan, **dict.fromkeys({"B"} & {*plan.symbols}, 5))
+
+
+def new_step():
+    return Training(placeholder("step.key", (), DType.I64))
+
+
+@pytest.mark.parametrize("name", sample([n for n in EXAMPLES if plan_of(n).state], 6))
+def test_a_whole_step_agrees_with_pytorch(name):
+    plan, step = plan_of(name), new_step()
+    lower(plan, step)
+    module, output = training.module_of(plan), next(iter(plan.outputs))
+    inputs = backends.random_inputs(plan, **sizes_for(plan))
+    result = training.outputs_of(module, inputs)[output]
+    if step.draws or not result.requires_grad:
+        pytest.skip("it draws random numbers, or has nothing to learn")
+    target = np.random.default_rng(1).standard_normal(result.shape, np.float32)
+    loss = torch.nn.functional.mse_loss(result, torch.from_numpy(target))
+    loss.backward()
+    torch.optim.SGD(module.parameters(), 1).step()
+    trainer = training.trainer_of(plan, "mse", sw.SGD(1), output=output)
+    assert trainer.step(inputs, target) == pytest.approx(loss.item(), rel=2e-5)
+    training.assert_same_state(trainer, module)
+
+
+@pytest.mark.parametrize("name", sample(list(EXAMPLES), 16))
+def test_gradients_agree_with_autograd(name):
+    plan = plan_of(name)
+    sizes = sizes_for(plan)
     state, inputs = backends.random_state(plan), backends.random_inputs(plan, **sizes)
-    step = Training(placeholder("key.", (), DType.I64))
+    step = new_step()
     program = lower(plan, step)
     # The back ends draw different masks, so a network that draws is compared in eval mode.
     program = bind(plan.lower() if step.draws else program, sizes)
@@ -67,6 +99,6 @@ def test_gradients_agree_with_autograd(name):
         {**program.inputs, **{name: port.node for name, port in ports.items()}},
         {f"{name}.grad": node for name, node in zip(wanted, found, strict=True)},
     )
-    results = run_program(backward, {**inputs, **seeds, **state}, threads=1)
+    results = run_program(backward, {**inputs, **seeds, **state}, numerics="fast", threads=1)
     for name, gradient in wanted.items():
         backends.assert_close(results[f"{name}.grad"], gradient, name, 1e-4)

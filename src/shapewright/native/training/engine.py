@@ -24,7 +24,7 @@ from shapewright.native.training.objective import (
     training_objective,
 )
 from shapewright.native.training.programs import FACTORS, Update, found, updated
-from shapewright.native.training.state import moment_key, zeros_like
+from shapewright.native.training.state import STEPS, moment_key, zeros_like
 from shapewright.plan import Plan
 
 
@@ -50,11 +50,13 @@ class Engine:
         _, self.moments = zeros_like(
             {moment_key(name, key): own[key] for key in objective.parameters for name in names}
         )
-        self._changing = {key: own[key] for key in objective.changing} | self.moments
+        self.steps: Array = np.zeros((), np.int64)
+        self._changing = {key: own[key] for key in objective.changing}
+        self._changing |= self.moments | {STEPS: self.steps}
         self._constants = {key: own[key] for key in own.keys() - self._changing.keys()}
         self.key, self._loss = np.zeros((), np.int64), np.zeros((), np.float32)
         self.factors = np.zeros(len(update.optimizer.factors(0, 1)), np.float32)
-        arrays = own | self.moments | {KEY: self.key, FACTORS: self.factors, LOSS: self._loss}
+        arrays = {**own, **self._changing, KEY: self.key, FACTORS: self.factors, LOSS: self._loss}
 
         def at(values: Mapping[str, int]) -> Objective:
             return replace(objective, program=bind(objective.program, values))
@@ -119,7 +121,7 @@ class Engine:
                 self._changing[key][...] = array
 
     def load(self, arrays: Mapping[str, Array], history: Sequence[Values]) -> None:
-        """Take the state and the moments from `arrays`."""
+        """Take the state, the moments and the count of steps from `arrays`."""
         for key, array in (self._changing | self._constants).items():
             array[...] = arrays[key]
         # Code holds packed copies of the constants.

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 
 from shapewright.ir.composites.arithmetic import clamp
 from shapewright.ir.gradient import gradients
-from shapewright.ir.nodes import Node
+from shapewright.ir.nodes import DType, Node
 from shapewright.ir.program import Program
 from shapewright.ir.tensor import Tensor, minimum, placeholder, where
 from shapewright.native.training.objective import LOSS, Objective
 from shapewright.native.training.optimizers import Optimizer
-from shapewright.native.training.state import moment_key
+from shapewright.native.training.state import STEPS, moment_key
 
 FACTORS = "step.factors"
 
@@ -86,6 +86,10 @@ def _updating(
         outputs[updated(key)] = kept.node
         return kept
 
+    # Counting here keeps the count true to the state, even if the caller is interrupted.
+    steps = placeholder(STEPS, (), DType.I64)
+    inputs[STEPS] = steps.node
+    assign(STEPS, steps + 1)
     for key in objective.buffers:
         assign(key, Tensor(results[found(key)]))
     slopes = update.clipped([Tensor(results[found(key)]) for key in objective.parameters])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import secrets
 import threading
 from collections.abc import Callable, Mapping
@@ -90,7 +89,7 @@ class Trainer:
         self._training = BatchReader(plan, criterion, output, self._engine.objective.sample_sizes)
         self._evaluating = BatchReader(plan, criterion, output)
         self._seed = secrets.randbits(63) if seed is None else int(seed) % 2**63
-        self._lr, self._steps = optimizer.lr, 0
+        self._lr = optimizer.lr
         self._lock = threading.RLock()
 
     @property
@@ -105,7 +104,7 @@ class Trainer:
     @property
     def steps(self) -> int:
         """How many updates have been made."""
-        return self._steps
+        return int(self._engine.steps)
 
     @property
     def compilations(self) -> int:
@@ -118,9 +117,7 @@ class Trainer:
         Several inputs are a dict by name, or a tuple. If the loss is not finite, nothing changes.
         """
         with self._lock:
-            loss = self._engine.step(self._prepared(x, target), self._reduce)
-            self._steps += math.isfinite(loss)
-            return loss
+            return self._engine.step(self._prepared(x, target), self._reduce)
 
     def evaluate(self, x: Any, target: Any = None) -> Evaluation:
         """The loss and the output in eval mode, with the weights as they are now."""
@@ -160,14 +157,13 @@ class Trainer:
         with self._lock:
             arrays = state.checked_snapshot(snapshot, self._everything())
             self._engine.load(arrays, [tuple(row) for row in arrays[state.SIZES].tolist()])
-            self._steps, self._seed = int(arrays[state.STEPS]), int(arrays[state.SEED])
-            self._lr = float(arrays[state.LR])
+            self._seed, self._lr = int(arrays[state.SEED]), float(arrays[state.LR])
 
     def _prepared(self, x: Any, target: Any) -> Batch:
-        batch = self._training.read(x, target)
-        key = self._seed + self._steps * _KEY_PER_STEP + self._rank * _KEY_PER_RANK
+        batch, steps = self._training.read(x, target), self.steps
+        key = self._seed + steps * _KEY_PER_STEP + self._rank * _KEY_PER_RANK
         self._engine.key[()] = (key + 2**63) % 2**64 - 2**63
-        self._engine.factors[:] = self.optimizer.factors(self._lr, self._steps + 1)
+        self._engine.factors[:] = self.optimizer.factors(self._lr, steps + 1)
         return batch
 
     def _everything(self) -> dict[str, Array]:
@@ -176,7 +172,7 @@ class Trainer:
             **self._engine.state,
             **self._engine.moments,
             state.VERSION: np.array(state.SNAPSHOT_VERSION, np.int64),
-            state.STEPS: np.array(self._steps, np.int64),
+            state.STEPS: self._engine.steps,
             state.SEED: np.array(self._seed, np.int64),
             state.LR: np.array(self._lr, np.float64),
             state.SIZES: np.array(history, np.int64).reshape(len(history), len(self.plan.symbols)),

@@ -165,3 +165,14 @@ def test_a_gradient_reaches_an_operand_that_is_itself_a_reshape():
         lambda x: F.adaptive_avg_pool1d(x.reshape(2, 1, 6), 3),
         random(3, 4),
     )
+
+
+@pytest.mark.parametrize("padding", [(0, 0, 0, 0), (1, 0, 2, 1)])
+@pytest.mark.parametrize("stride", [(1, 1), (1, 2)])
+def test_a_convolution_that_leaves_few_rows(padding, stride):
+    assert_same_gradients(
+        lambda x, weight: st.conv(x, weight, stride=stride, padding=padding, dilation=(1, 1)),
+        lambda x, weight: F.conv2d(F.pad(x, (*padding[2:], *padding[:2])), weight, None, stride),
+        *(random(2, 3, 7, 8), random(4, 3, 5, 3)),
+        runners=BOTH,
+    )

@@ -22,6 +22,7 @@ from shapewright.ir.tensor import Tensor, contract, full, stack
 _Shares = tuple[Tensor, Tensor, Tensor | None]
 
 _FEW_PHASES = 8  # Those of a volume that is doubled. Each phase is a kernel to compile.
+_FEW_SHIFTS = 8
 
 
 def _conv_in_torch(
@@ -54,12 +55,32 @@ def _conv_gradient(
         for k, extent in enumerate(padded.shape[2:])
     ]
     if all(isinstance(amount, int) for amount in (*padding, *unread)):
-        to_x = conv_transpose(g, weight, **{"padding": padding, "output_padding": unread, **rest})
+        transpose = _by_rows if _reads_much_padding(g, x, weight, **rest) else conv_transpose
+        to_x = transpose(g, weight, **{"padding": padding, "output_padding": unread, **rest})
     else:
         most = tuple(step - 1 for step in stride)
         whole = conv_transpose(g, weight, padding=(0,) * len(padding), output_padding=most, **rest)
         to_x = region(whole, padding[::2], x.shape[2:])
     return to_x, _weight_gradient(padded, g, weight, **rest), _bias_gradient(g, bias)
+
+
+def _reads_much_padding(g: Tensor, x: Tensor, weight: Tensor, **options: Any) -> bool:
+    """Whether a quarter of the rows that the transposed convolution reads would be its padding."""
+    is_plain = options["groups"] == options["stride"][0] == options["dilation"][0] == 1
+    taps, rows = weight.shape[2], g.shape[2]
+    is_small = isinstance(rows, int) and isinstance(taps, int) and taps <= _FEW_SHIFTS
+    return is_plain and is_small and bounds(3 * x.shape[2] - 4 * rows)[0] >= 0
+
+
+def _by_rows(g: Tensor, weight: Tensor, *, padding: tuple[int, ...], **rest: Any) -> Tensor:
+    """`conv_transpose`, with the first axis's taps as channels that are then shifted and added."""
+    taps = weight.shape[2]
+    assert isinstance(taps, int)
+    filters = weight.flatten(1, 2).unsqueeze(2)
+    rows = conv_transpose(g, filters, padding=(0, 0, *padding[2:]), **rest).unflatten(1, (-1, taps))
+    first, *others = (rows[:, :, tap].pad({2: (tap, taps - 1 - tap)}) for tap in range(taps))
+    whole = sum(others, first)
+    return whole.slice(2, padding[0], whole.shape[2] - padding[0] - padding[1])
 
 
 def _weight_gradient(

@@ -135,3 +135,8 @@ def test_each_epoch_has_its_own_order():
     first, second = shuffled(50, 0, 1), shuffled(50, 0, 2)
     assert sorted(first) == sorted(second) == list(range(50))
     assert first.tolist() != second.tolist()
+
+
+def test_the_split_is_independent_of_data_from_the_same_seed():
+    data = np.random.default_rng(0).random(1000)
+    assert data[shuffled(1000, 0, 0)[:100]].mean() == pytest.approx(0.5, abs=0.1)

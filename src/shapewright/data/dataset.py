@@ -18,6 +18,9 @@ from shapewright.diagnostics import ShapewrightError, counted
 from shapewright.ir.arrays import Array
 from shapewright.plan import Plan, format_shape
 
+# Without it, the split would draw what `default_rng(seed)` does, and so sort data that was made so.
+_OWN_STREAM = int.from_bytes(b"rows")
+
 
 @dataclass(frozen=True)
 class Examples:
@@ -64,7 +67,7 @@ def shuffled(count: int, seed: int, turn: int) -> Array:
 
     NumPy keeps a generator's raw bits the same from release to release, unlike its shuffles.
     """
-    return np.argsort(np.random.PCG64([seed, turn]).random_raw(count), kind="stable")
+    return np.argsort(np.random.PCG64([_OWN_STREAM, turn, seed]).random_raw(count), kind="stable")
 
 
 def prepare(

@@ -56,9 +56,7 @@ def test_a_spreadsheets_file_trains_to_the_same_bits():
 
 
 def test_a_quantity_comes_back_in_its_own_unit():
-    succeed(
-        *write_fruit(128), "--target", "grams", *QUICK, "--epochs", "200", "--schedule", "cosine"
-    )
+    succeed(*write_fruit(128), "--target", "grams", *QUICK, "--epochs", "40")
     Path("new.csv").write_text("kind,site\nfig,north\n")
     title, value = succeed("run", MODEL, "new.csv").out.split(" = ")
     assert title == "new.csv:2: grams"

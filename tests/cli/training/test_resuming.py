@@ -152,4 +152,4 @@ def test_a_run_in_format_1_still_resumes_and_runs():
     words += ["--lr", "0.05", "--epochs", "3", "--validation", "0.2", "--json"]
     resumed = succeed(*words, "-o", "run", "--resume")
     assert "Resuming after step 6 of 12" in resumed.err
-    assert json.loads(resumed.out)["loss"] == pytest.approx(0.621554, rel=1e-3)
+    assert json.loads(resumed.out)["loss"] == pytest.approx(0.508508, rel=1e-3)

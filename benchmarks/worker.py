@@ -61,7 +61,7 @@ def best_setting(name: str, case: Case, threads: int) -> tuple[str, Entry]:
     if not trials:
         raise failure
     *_, count, label = min(trials)
-    _forgetpeak_memory()
+    _forget_peak_memory()
     return f"{label}, threads={count}", dict(contestant(case, count))[label]()
 
 
@@ -70,7 +70,7 @@ def _trial(entry: Entry, case: Case) -> tuple[bool, float]:
     return not case.error_of(entry.output()) < TOLERANCE, seconds
 
 
-def _forgetpeak_memory() -> None:
+def _forget_peak_memory() -> None:
     """A peer is not charged for the settings that it only tried."""
     with suppress(OSError, AttributeError):
         ctypes.CDLL(None).malloc_trim(0)

@@ -11,12 +11,14 @@ from support.processes import output_of, start
 
 import shapewright as sw
 from shapewright.runtime import Image, cache, cached_image
+from shapewright.runtime.pool import driver
 
 on_posix = pytest.mark.skipif(not hasattr(os, "getuid"), reason="needs owners and modes")
 
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
+    driver()  # It has an entry too, which these tests should not count.
     monkeypatch.setenv("SHAPEWRIGHT_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache" / "images"
 

@@ -8,25 +8,30 @@ import hashlib
 import os
 import pickle
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any, TypeVar
 
-from shapewright.runtime.image import Image
 from shapewright.runtime.machine import host_identity
+
+Entry = TypeVar("Entry")
 
 MAX_CACHE_BYTES = 256 * 2**20
 _SUFFIX = ".image"
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
-def cached_image(key: str, build: Callable[[], Image]) -> Image:
-    """The image stored under `key` for this machine and this compiler, built if there is none."""
+def cached_image(key: str, build: Callable[[], Entry]) -> Entry:
+    """What is stored under `key` for this machine and this compiler, built if there is nothing.
+
+    It is an `Image`, or other plain data that a warm start needs.
+    """
     folder = _private_folder()
     if folder is None:
         return build()
     name = hashlib.sha256(f"{_source_digest()} {host_identity()} {key}".encode()).hexdigest()
     path = folder / f"{name}{_SUFFIX}"
-    image = _read(path)
+    image: Entry | None = _read(path)
     if image is None:
         image = build()
         with contextlib.suppress(OSError):
@@ -59,16 +64,23 @@ def _is_private(status: os.stat_result) -> bool:
 @functools.cache
 def _source_digest() -> str:
     """Identifies this copy of the package, so that editing it also retires old entries."""
-    files = sorted(Path(__file__).parent.parent.rglob("*.py"))
-    stamps = [(str(file), (status := file.stat()).st_size, status.st_mtime_ns) for file in files]
-    return hashlib.sha256(repr(stamps).encode()).hexdigest()
+    return hashlib.sha256(repr(sorted(_stamps(Path(__file__).parent.parent))).encode()).hexdigest()
+
+
+def _stamps(folder: str | Path) -> Iterator[tuple[str, int, int]]:
+    """Every start pays for this walk, and pathlib's takes several times as long."""
+    for entry in list(os.scandir(folder)):
+        if entry.name.endswith((".py", ".ll")):
+            yield entry.path, entry.stat().st_size, entry.stat().st_mtime_ns
+        elif entry.name != "__pycache__" and entry.is_dir():
+            yield from _stamps(entry.path)
 
 
 def _checksum(path: Path, payload: bytes) -> bytes:
     return hashlib.sha256(path.name.encode() + payload).digest()
 
 
-def _read(path: Path) -> Image | None:
+def _read(path: Path) -> Any:
     try:
         with path.open("rb") as file:
             # Whoever can write to a folder further up could have swapped ours since it was checked.
@@ -81,11 +93,10 @@ def _read(path: Path) -> Image | None:
     with contextlib.suppress(OSError):
         os.utime(path)  # Eviction goes by last use.
     # An entry holds machine code, so unpickling it trusts the private folder no further.
-    image: Image = pickle.loads(payload)
-    return image
+    return pickle.loads(payload)
 
 
-def _write(path: Path, image: Image) -> None:
+def _write(path: Path, image: object) -> None:
     payload = pickle.dumps(image)
     descriptor, temporary = tempfile.mkstemp(dir=path.parent, suffix=f".partial{_SUFFIX}")
     try:

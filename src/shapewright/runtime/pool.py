@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shapewright.runtime.cache import cached_image
 from shapewright.runtime.locks import new_lock
 from shapewright.runtime.machine import Library, assemble, host_features
 from shapewright.runtime.memory import address, allocate
@@ -48,7 +49,8 @@ def _assembled_driver() -> Driver:
     on_x86 = "sse2" in host_features()
     pause = "@llvm.x86.sse2.pause()" if on_x86 else "@llvm.aarch64.isb(i32 15)"
     text = Path(__file__).with_name("driver.ll").read_text(encoding="utf-8")
-    library = Library(assemble(text.replace("$PAUSE", f"call void {pause}")), ["run", "serve"])
+    code = cached_image("driver", lambda: assemble(text.replace("$PAUSE", f"call void {pause}")))
+    library = Library(code, ["run", "serve"])
     return Driver(
         library,
         ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.address("run")),

@@ -70,7 +70,7 @@ class Library:
         assert self.call(model, sizes.values(), [*inputs.values(), *outputs]) == OK
         for output, (name, array) in zip(outputs, wanted.items(), strict=True):
             assert_close(output, array, name)
-            count = getattr(self.c, f"net_output_{name}_count")
+            count = getattr(self.c, f"net_count_{name}")
             assert count(*map(ctypes.c_int64, sizes.values())) == array.size
         return outputs, list(wanted.values())
 
@@ -103,7 +103,7 @@ def test_one_build_serves_sizes_that_grow_and_shrink_with_the_same_bits_on_any_t
 def test_sizes_that_break_a_requirement_or_would_overflow_are_refused(images, sizes):
     _, model = images.open()
     assert images.call(model, sizes, [np.zeros(1), np.zeros(1)]) == BAD_SIZE
-    assert images.c.net_output_output_count(*map(ctypes.c_int64, sizes)) == -1
+    assert images.c.net_count_output(*map(ctypes.c_int64, sizes)) == -1
     images.check(model, B=1, H=2, W=2)
     images.c.net_close(model)
 
@@ -163,7 +163,7 @@ def test_two_networks_link_into_one_program_that_is_clean_under_the_sanitizers(i
           if (argc != 3 || net_open(argv[1], 3, &net) || x_open(argv[2], 2, &x)) return 1;
           for (int64_t side = 42; side > 0; side -= 20) {
             float *in = calloc(3 * side * side, 4);
-            float *out = malloc(4 * net_output_output_count(1, side, side));
+            float *out = malloc(4 * net_count_output(1, side, side));
             if (net_run(net, 1, side, side, in, out)) return 2;
             free(in), free(out);
           }

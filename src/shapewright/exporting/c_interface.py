@@ -56,8 +56,9 @@ class Interface:
         arrays = [f"const {_type(p)} *{self._inputs[p.name]}" for p in image.inputs]
         arrays += [f"{_type(p)} *{self._outputs[p.name]}" for p in image.outputs]
         given = ", ".join([*self._symbols.values(), "0"])
+        counters = _distinct("count", self._outputs)
         counts = {
-            f"int64_t {prefix}_{self._outputs[port.name]}_count({', '.join(symbols) or 'void'})": (
+            f"int64_t {prefix}_{counters[port.name]}({', '.join(symbols) or 'void'})": (
                 f"  int64_t sizes[SIZES + 1];\n  return accept_sizes((int64_t[]){{{given}}}, sizes)"
                 f" ? {self._index(math.prod(port.shape))} : -1;"
             )

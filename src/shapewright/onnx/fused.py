@@ -80,7 +80,7 @@ def _conv_transpose(
 ) -> Translation | None:
     if any(extra >= step for extra, step in zip(output_padding, rest["stride"], strict=True)):
         return None
-    margins = {"pads": _pads(padding), "output_padding": output_padding}
+    margins: dict[str, Any] = {"pads": _pads(padding), "output_padding": output_padding}
     return graph.op("ConvTranspose", *operands, **margins, **_spacing(**rest))
 
 

@@ -82,7 +82,8 @@ class Prelude:
 
     def fused_multiply_add(self, kind: str) -> str:
         """The name of a macro for `a*b + c` on a type such as `f32x8`."""
-        define, lines = f"#define fma_{kind}(a, b, c)", []
+        define = f"#define fma_{kind}(a, b, c)"
+        lines: list[str] = []
         for feature, call in _FUSED_IN_GCC.get(kind, {}).items():
             lines += f"#elif defined({feature}) && !defined(__clang__)", f"{define} {call}"
         plain = f"{define} ((a) * (b) + (c))"

@@ -163,6 +163,12 @@ def test_looking_changes_nothing():
     assert same_bits(trainer.snapshot(), before)
 
 
+def test_a_profile_gives_backward_kernels_the_line_of_their_layer():
+    plan = backends.plan_of("linear(300)\nlinear()", ("B", 7), ("B", 200))
+    kernels = trainer_of(plan).profile(X, CLASSES, repeats=1)
+    assert [kernel.line for kernel in kernels if kernel.flops > 400_000].count(2) >= 2
+
+
 def test_tensors_lists_and_narrow_integers_are_taken():
     trainer = trainer_of(LINEAR, optimizer=sw.SGD(0))
     loss = trainer.step(X, CLASSES)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
+from shapewright.diagnostics import Span
 from shapewright.ir import build
 from shapewright.ir.build.checks import describe, require_alike
 from shapewright.ir.build.scalars import FLOATS
@@ -24,6 +25,25 @@ def gradients(y: Node, xs: Sequence[Node], *, computed_offsets: bool = True) -> 
     if y.dtype not in FLOATS or y.shape or y.op in MEMORY:
         raise _refusal(f"a gradient is taken of an f32 scalar, not of {describe(y)}")
     return pull_back([(y, build.const(1.0, y.dtype))], xs, computed_offsets=computed_offsets)
+
+
+def gradients_with_origins(
+    y: Node, xs: Sequence[Node], origins: Mapping[Node, Span]
+) -> tuple[list[Node], dict[Node, Span]]:
+    """`gradients`, and `origins` extended: a share comes from where the node that gave it does."""
+    seen, extended = set(post_order([y])), dict(origins)
+
+    def note(giver: Node, amount: Node) -> None:
+        made = [] if amount in seen else post_order([amount], unseen_operands)
+        seen.update(made)
+        if giver in origins:
+            extended.update(dict.fromkeys(made, origins[giver]))
+
+    def unseen_operands(node: Node) -> Iterable[Node]:
+        return (operand for operand in node.operands if operand not in seen)
+
+    found = _pull_back([(y, build.const(1.0, y.dtype))], set(xs), (), note=note)
+    return [found.get(x) or _zeros(x) for x in xs], extended
 
 
 def pull_back(
@@ -48,6 +68,7 @@ def _pull_back(
     targets: Collection[Node],
     leaves: Collection[Node],
     computed_offsets: bool = True,
+    note: Callable[[Node, Node], None] = lambda giver, amount: None,
 ) -> dict[Node, Node]:
     """The gradient of each live node that gets one. The walk does not look under `leaves`."""
 
@@ -69,21 +90,23 @@ def _pull_back(
 
     totals: dict[Node, Node] = {}
 
-    def receive(shares: Iterable[tuple[Node, Node]]) -> None:
+    def receive(shares: Iterable[tuple[Node, Node]], giver: Node | None = None) -> None:
         for node, amount in shares:
             earlier = totals.get(node)
             totals[node] = build.elementwise(Op.ADD, earlier, amount) if earlier else amount
+            if giver:
+                note(giver, totals[node])
 
     receive(seed for seed in seeds if seed[0] in live)
     for node in reversed(order):
         if node not in totals or node.op is Op.DETACH or live.isdisjoint(operands(node)):
             continue
         if node.op is Op.COMPOSITE:
-            receive(_through_composite(node, totals[node], live))
+            receive(_through_composite(node, totals[node], live), node)
         elif node.op is Op.SCAN:
-            receive(_through_scan(node, totals[node], live))
+            receive(_through_scan(node, totals[node], live), node)
         else:
-            receive(_through_primitive(node, totals[node], live, computed_offsets))
+            receive(_through_primitive(node, totals[node], live, computed_offsets), node)
     return totals
 
 

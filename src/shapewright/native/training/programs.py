@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from shapewright.ir.composites.arithmetic import clamp
-from shapewright.ir.gradient import gradients
+from shapewright.ir.gradient.reverse import gradients_with_origins
 from shapewright.ir.nodes import DType, Node
 from shapewright.ir.program import Program
 from shapewright.ir.tensor import Tensor, minimum, placeholder, where
@@ -52,10 +52,11 @@ def gradient_program(objective: Objective) -> Program:
     """Gives the loss and what is `found` for each key, and changes nothing."""
     program = objective.program
     loss = program.outputs[LOSS]
-    slopes = gradients(loss, [program.inputs[key] for key in objective.parameters])
+    parameters = [program.inputs[key] for key in objective.parameters]
+    slopes, origins = gradients_with_origins(loss, parameters, program.origins)
     values = [*(program.outputs[key] for key in objective.buffers), *slopes]
     results = dict(zip(map(found, objective.changing), values, strict=True))
-    return replace(program, outputs={LOSS: loss, **results})
+    return replace(program, outputs={LOSS: loss, **results}, origins=origins)
 
 
 def update_program(objective: Objective, update: Update) -> Program:

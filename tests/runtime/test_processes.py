@@ -53,10 +53,10 @@ def test_fork_while_another_thread_is_in_llvm():
     code = """
     from shapewright.runtime.machine import Library, assemble
     text = "define i64 @f() { ret i64 1 }"
-    keep_doing(lambda: Library(assemble(text), ["f"]))
+    keep_doing(lambda: Library([assemble(text)], ["f"]))
     for _ in range(10):
         time.sleep(0.002)
-        assert in_child(lambda: Library(assemble(text), ["f"]).address("f")) == 0
+        assert in_child(lambda: Library([assemble(text)], ["f"]).address("f")) == 0
     """
     run_with_model(code)
 

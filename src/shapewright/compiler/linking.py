@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from shapewright.compiler.arena import lifetimes, plan_slots
@@ -37,10 +37,17 @@ class Module:
     routines: Mapping[str, Routine]
 
 
-def link(program: KernelProgram, layouts: Layouts, options: Options) -> Module:
+def link(
+    program: KernelProgram,
+    layouts: Layouts,
+    options: Options,
+    scheduled: Callable[[str, Routine], None] = lambda name, routine: None,
+) -> Module:
+    """`scheduled` is told of each routine as soon as it is ready."""
     prepare = [item for item in program.items if _fills_constant(item)]
     run = [item for item in program.items if not _fills_constant(item)]
     in_call, at_load = lifetimes(run), lifetimes(prepare)
+    assert not any(buffer.role.is_per_call for buffer in at_load), "there is no arena at load"
     passed = {buffer for item in _steps(run) for buffer in arguments(item, layouts)}
     spans = {
         Region.ARENA: {
@@ -57,12 +64,12 @@ def link(program: KernelProgram, layouts: Layouts, options: Options) -> Module:
     places = {buffer: number for number, (_, buffers) in enumerate(slots) for buffer in buffers}
     places |= {buffer: number for number, buffer in enumerate(sum(ports, ()), len(slots))}
 
-    linker = _Linker(layouts, places, program.sizes, options)
+    linker = _Linker(layouts, places, program.sizes, options, scheduled)
     weights, inputs, outputs = (
         tuple(Port(str(b.name), b.dtype.value, b.shape) for b in buffers) for buffers in ports
     )
     image = Image(
-        b"",
+        (),
         program.sizes,
         tuple(slot for slot, _ in slots),
         weights,
@@ -77,8 +84,14 @@ def link(program: KernelProgram, layouts: Layouts, options: Options) -> Module:
 
 class _Linker:
     def __init__(
-        self, layouts: Layouts, places: Mapping[Buffer, int], sizes: Axes, options: Options
+        self,
+        layouts: Layouts,
+        places: Mapping[Buffer, int],
+        sizes: Axes,
+        options: Options,
+        scheduled: Callable[[str, Routine], None],
     ) -> None:
+        self._scheduled = scheduled
         self.routines: dict[object, tuple[str, Routine]] = {}
         self._layouts, self._places, self._sizes, self._options = layouts, places, sizes, options
 
@@ -106,6 +119,7 @@ class _Linker:
             routine = schedule(item, self._layouts, counter, self._sizes, self._options)
             prove_in_bounds(routine)
             self.routines[key] = f"kernel{len(self.routines)}", routine
+            self._scheduled(*self.routines[key])
         return self.routines[key]
 
 

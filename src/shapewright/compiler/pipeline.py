@@ -12,15 +12,14 @@ from shapewright.compiler.kernels.ordering import form_kernels
 from shapewright.compiler.layout import Layouts, choose_layouts, flatten
 from shapewright.compiler.layout.bands import form_bands
 from shapewright.compiler.linking import Module, link
-from shapewright.compiler.llvm import emit_function
+from shapewright.compiler.llvm import Assembler, emit_function
 from shapewright.compiler.options import Options
 from shapewright.compiler.rewrites.broadcasts import sink_broadcasts
+from shapewright.compiler.rewrites.expansion import expand_for_kernels
 from shapewright.compiler.rewrites.regions import narrow_to_what_is_used
 from shapewright.compiler.rewrites.winograd import use_winograd
-from shapewright.ir.passes import to_primitives
 from shapewright.ir.program import Program
 from shapewright.runtime.image import Image
-from shapewright.runtime.machine import assemble
 
 
 def to_kernels(
@@ -30,11 +29,11 @@ def to_kernels(
 
     `in_place` names, for some outputs, the input whose memory they take over.
     """
-    program = to_primitives(program)
+    program = expand_for_kernels(program, options)
     program = program if options.is_plain else narrow_to_what_is_used(program)
     program = sink_broadcasts(program)
     kernels = form_kernels(program, in_place)
-    kernels = kernels.map(lambda kernel: [split_axes(kernel)])
+    kernels = kernels.map(lambda kernel: [split_axes(kernel, depth_only=True)])
     kernels = use_winograd(kernels, options)
     kernels = update_in_place(kernels, in_place)
     kernels, layouts = choose_layouts(kernels, options)
@@ -53,5 +52,6 @@ def to_llvm(module: Module) -> str:
 
 def compile_program(program: Program, options: Options, in_place: Mapping[str, str] = {}) -> Image:
     """Machine code for this host."""
-    module = to_loops(program, options, in_place)
-    return replace(module.image, code=assemble(to_llvm(module)))
+    with Assembler() as assembler:
+        module = link(*to_kernels(program, options, in_place), options, assembler.add)
+        return replace(module.image, code=assembler.objects())

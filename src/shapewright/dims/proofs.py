@@ -94,6 +94,9 @@ def _atom_end(atom: Atom, upper: bool) -> Size:
 def _least_of_sizes(size: Size, splits: int = _MAX_SPLIT_CLAMPS) -> int:
     if isinstance(size, int):
         return size
+    if (unit := math.gcd(*size.terms.values())) > 1:  # A whole multiple of it can be rounded up.
+        scaled = Expr({monomial: factor // unit for monomial, factor in size.terms.items()}, 0)
+        return unit * _least_of_sizes(scaled, splits) + size.constant
     best = _least_of_polynomial(size)
     atoms = sorted({atom for monomial in size.terms for atom in monomial}, key=str)
     for atom in atoms if splits else ():

@@ -65,7 +65,7 @@ class Check(NamedTuple):
 class Image:
     """Everything needed to run a program, without the compiler."""
 
-    code: bytes
+    code: tuple[bytes, ...]  # object files
     sizes: tuple[Symbol, ...]
     slots: tuple[Slot, ...]
     weights: tuple[Port, ...]

@@ -47,8 +47,10 @@ def assembly(text: str) -> str:
 class Library:
     """Object code in executable memory, which is freed with this object."""
 
-    def __init__(self, code: bytes, exports: Iterable[str]) -> None:
-        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    def __init__(self, objects: Iterable[bytes], exports: Iterable[str]) -> None:
+        builder = llvm.JITLibraryBuilder().add_current_process()
+        for code in objects:
+            builder.add_object_img(code)
         for name in exports:
             builder.export_symbol(name)
         with _lock:

@@ -50,7 +50,7 @@ def _assembled_driver() -> Driver:
     pause = "@llvm.x86.sse2.pause()" if on_x86 else "@llvm.aarch64.isb(i32 15)"
     text = Path(__file__).with_name("driver.ll").read_text(encoding="utf-8")
     code = cached_image("driver", lambda: assemble(text.replace("$PAUSE", f"call void {pause}")))
-    library = Library(code, ["run", "serve"])
+    library = Library([code], ["run", "serve"])
     return Driver(
         library,
         ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.address("run")),

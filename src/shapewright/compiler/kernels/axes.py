@@ -25,9 +25,16 @@ _MIN_TESTS_TO_CUT = 2048
 _MAX_PIECES = 64
 
 
-def split_axes(kernel: Kernel) -> Kernel:
-    """Split each axis that a reshape divides into two, so that the division disappears."""
-    while found := next(_splits(kernel.sizes, {*kernel.axes, *kernel.reduction_axes}), None):
+def split_axes(kernel: Kernel, depth_only: bool = False) -> Kernel:
+    """Split each axis that a reshape divides into two, so that the division disappears.
+
+    With `depth_only` a contraction keeps its other axes, until it is known which are its columns.
+    """
+
+    def splittable() -> set[Symbol]:
+        return {*kernel.reduction_axes, *(() if depth_only and kernel.factors else kernel.axes)}
+
+    while found := next(_splits(kernel.sizes, splittable()), None):
         whole, factor = found
         outer, inner = split(whole, factor)
         kernel = kernel.rewritten({whole: outer.expr * factor + inner.expr})

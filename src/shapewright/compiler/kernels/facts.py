@@ -79,7 +79,7 @@ class Facts:
     def _learn(self, node: Node) -> None:
         if node.op is Op.STEP:
             self.scopes[node], self._depths[node] = node, self._depths[Time.CALL] + 1
-        elif node.op in (Op.INPUT, Op.SCAN):
+        elif node.op in (Op.INPUT, Op.SCAN, Op.COMPOSITE):
             self.scopes[node] = Time.CALL
         elif node not in self.scopes:
             scopes = (self.scopes[operand] for operand in node.operands)

@@ -52,6 +52,7 @@ class Buffer:
     shape: tuple[Size, ...]
     name: str | None = None
     data: bytes | None = None
+    streams: int = 0  # how many leading dimensions a kernel walks at every point of, side by side
 
 
 @dataclass(frozen=True, slots=True, eq=False)

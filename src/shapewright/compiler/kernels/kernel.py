@@ -64,7 +64,7 @@ def split(symbol: Symbol, factor: Size) -> tuple[Symbol, Symbol]:
 def new_axes(
     prefix: str, shape: Sequence[Size], splits: Mapping[Symbol, Size] = {}
 ) -> tuple[Axes, tuple[Size, ...]]:
-    """An axis for each extent above 1, or two if it is in `splits`, and the index that they form."""
+    """An axis for each extent above 1, or two if it is in `splits`, and their index."""
     axes: list[Symbol] = []
 
     def count(symbol: Symbol) -> Size:
@@ -213,10 +213,10 @@ class Scan:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Nest:
-    """A loop that the user wrote, which becomes one routine with all that it holds."""
+    """A loop that the user wrote, or a scatter, which becomes one routine with all that it holds."""
 
     counter: Symbol
-    count: Constant | Element  # a scalar
+    count: Constant | Index | Element  # a scalar
     parallel: bool
     body: tuple[Item, ...]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Container, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -29,6 +30,8 @@ from shapewright.compiler.kernels.kernel import (
     Nest,
     Reduction,
     Scan,
+    axis,
+    extent,
     new_axes,
 )
 from shapewright.compiler.kernels.movement import Position
@@ -47,7 +50,7 @@ _PARALLEL_AXES = ("thread", "global", "device")
 def form_kernels(program: Program, in_place: Container[str] = ()) -> KernelProgram:
     """The outputs of the result are the program's outputs, followed by its buffers.
 
-    Kernels that use an output named in `in_place` read it where it ends up.
+    The only composite left may be `scatter_add`. Kernels that use an output named in `in_place` read it where it ends up.
     """
     return _Sequencer(program, in_place).result
 
@@ -109,6 +112,8 @@ class _Sequencer:
     def _needs_of(self, node: Node) -> Sequence[Node]:
         if node.op in (Op.STORE, Op.MMA, Op.RANGE):
             return values_used(node)[: -1 if node.op is Op.STORE else None]
+        if node.op is Op.COMPOSITE:
+            return node.operands
         return node.operands[1:] if node in self._gathers else ()
 
     def _new_buffer(self, node: Node, scope: Scope) -> Buffer:
@@ -145,6 +150,8 @@ class _Sequencer:
             self._done.add(node)
             if node.op is Op.SCAN:
                 self._scan(node)
+            if node.op is Op.COMPOSITE:
+                self._scatter(node)
             if node in self._gathers:
                 self._check(node)
             if node in self._stored:
@@ -199,6 +206,21 @@ class _Sequencer:
 
         scope = self._facts.scopes[indices]
         self._blocks[Time.CALL if scope is Time.LOAD else scope].append(indexer.splitting(build))
+
+    def _scatter(self, node: Node) -> None:
+        """Add the rows one after another, since any two may name the same place."""
+        (values, indices), indexer, table = node.operands, self._indexer(), self._home(node)
+        self._zero(node, Time.CALL)
+        (picks, pick), (axes, within) = new_axes("n", indices.shape), new_axes("a", node.shape[1:])
+        row = axis("row", node.shape[0])
+        target = Element(table, (row.expr, *within))
+        total = apply(Op.ADD, target, indexer.element(values, (*pick, *within)))
+        position = indexer.element(indices, pick)
+        kernel = indexer.kernel(axes, target, total, origin=node)
+        item: Item = replace(kernel, bindings=(*kernel.bindings, (row, position)))
+        for counter in reversed(picks):
+            item = Nest(counter, Index(extent(counter), DType.I64), False, (item,))
+        self._blocks[Time.CALL].append(item)
 
     def _run(self, block: Block, scope: Scope) -> None:
         for item in block:

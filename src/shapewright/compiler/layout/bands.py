@@ -1,4 +1,4 @@
-"""Runs a chain of kernels slice by slice, so that what passes between them stays in one core's cache.
+"""Runs a chain of kernels slice by slice, so that what passes between them stays in cache.
 
 Attention's scores, a norm's moments and a convolution's transformed tiles then exist only for one
 slice at a time, in memory that belongs to the thread, and the chain needs one barrier in all.
@@ -72,7 +72,7 @@ class _Graph:
         first = self._kernel(start)
         if first is None:
             return
-        numbers, kernels, internal = [start], [first], set()
+        numbers, kernels = [start], [first]
         threads = [(each,) for each in first.axes if each not in first.unrolled]
         while len(numbers) < _MAX_KERNELS:
             waiting = set().union(*(self._followers[number] for number in numbers)) - {*numbers}
@@ -84,12 +84,10 @@ class _Graph:
                 return
             numbers, kernels = [*numbers, min(waiting)], [*kernels, kernel]
             targets = (each.target.buffer for each in kernels[:-1])
-            known = internal
             internal = {
                 b for b in targets if b.role is Role.SCRATCH and self._users[b] <= {*numbers}
             }
-            if internal != known:
-                yield numbers, Chain(kernels, threads, internal)
+            yield numbers, Chain(kernels, threads, internal)
 
     def _kernel(self, number: int) -> Kernel | None:
         item = self._items[number]
@@ -131,7 +129,7 @@ def _band(chain: Chain, slicing: Slicing, layouts: Layouts) -> Band:
             cut = [kernel.target.index.index(thread[number].expr) for thread in threads]
             lengths = {**dict.fromkeys(cut, 1), cut[-1]: block}
             shape = tuple(lengths.get(at, length) for at, length in enumerate(buffer.shape))
-            slices[buffer] = Buffer(Role.SLICE, buffer.dtype, shape), cut
+            slices[buffer] = replace(buffer, role=Role.SLICE, shape=shape), cut
             whole = layouts.pop(buffer)
             layouts[slices[buffer][0]] = arrange(slices[buffer][0], whole.order, whole.halo)
 

@@ -11,8 +11,8 @@ from collections.abc import Generator, Iterable, Iterator
 from dataclasses import replace
 
 from shapewright import dims
-from shapewright.compiler.kernels.axes import cut_into_pieces
-from shapewright.compiler.kernels.formulas import Apply, Element, apply, parts
+from shapewright.compiler.kernels.axes import cut_into_pieces, split_axes
+from shapewright.compiler.kernels.formulas import Apply, Buffer, Element, Role, apply, parts
 from shapewright.compiler.kernels.kernel import (
     Item,
     Kernel,
@@ -25,7 +25,9 @@ from shapewright.compiler.kernels.kernel import (
     usual,
 )
 from shapewright.compiler.layout.packing import PACKED, pack_along, pack_panels
+from shapewright.compiler.layout.partials import split_reduction
 from shapewright.compiler.layout.strides import (
+    Layout,
     Layouts,
     Stride,
     arrange,
@@ -35,6 +37,7 @@ from shapewright.compiler.layout.strides import (
 )
 from shapewright.compiler.layout.tiling import Candidate, choose_operands, is_constant
 from shapewright.compiler.layout.vector_axis import choose_vector_axis
+from shapewright.compiler.layout.wishes import Wishes
 from shapewright.compiler.options import Options
 from shapewright.dims import Symbol
 from shapewright.ir.nodes import Op
@@ -53,6 +56,8 @@ class _Chooser:
         self.layouts: Layouts = {}
         self._options = options
         self._halos = find_halos(kernels_in(program.items))
+        self._parameters = _parameters(program)
+        self._wishes = Wishes(kernels_in(program.items), self.layouts)
         self._offset = functools.cache(lambda e: self.layouts[e.buffer].offset(e.index))
 
     def block(self, items: Iterable[Item], as_written: bool) -> Iterator[Item]:
@@ -61,19 +66,40 @@ class _Chooser:
                 yield from _hoist(replace(item, body=tuple(self.block(item.body, as_written))))
             elif isinstance(item, Nest) or as_written or not isinstance(item, Kernel):
                 yield item
-            elif choice := choose_operands(item, self._stride_before(item), self._options):
-                yield from self._contraction(item, choice)
+            elif steps := split_reduction(item, self._stride, self._options):
+                for step in steps:
+                    yield from self._kernel(step)
             else:
-                yield from self._sweep(item)
+                yield from self._kernel(item)
 
     def place(self, element: Element, lanes: Symbol | None = None) -> None:
-        buffer = element.buffer
-        if buffer not in self.layouts:
-            order = None
-            if lanes and buffer.role.has_free_layout:
-                along = [lanes in dims.symbols_of(size) for size in element.index]
-                order = sorted(range(len(along)), key=along.__getitem__)
-            self.layouts[buffer] = arrange(buffer, order, self._halos.get(buffer, ()))
+        if element.buffer not in self.layouts:
+            self.layouts[element.buffer] = self._arranged(element, lanes)
+
+    def _arranged(self, element: Element, lanes: Symbol | None) -> Layout:
+        buffer, order = element.buffer, None
+        if lanes and buffer.role.has_free_layout:
+            along = [lanes in dims.symbols_of(size) for size in element.index]
+            order = sorted(range(len(along)), key=along.__getitem__)
+        return arrange(buffer, order, self._halos.get(buffer, ()))
+
+    def _kernel(self, whole: Kernel) -> Iterator[Kernel]:
+        """Columns that a reshape divides stay whole, if memory lets them."""
+        parted = split_axes(whole)
+        offers = [
+            (choice, kernel)
+            for kernel in dict.fromkeys([whole, parted])
+            if (
+                choice := choose_operands(
+                    kernel, self._stride_before(kernel), self._parameters, self._options
+                )
+            )
+            and (kernel is parted or _divides_only_columns(whole, parted, choice.columns))
+        ]
+        if offers:
+            choice, kernel = min(offers, key=lambda offer: offer[0].cost)
+            return self._contraction(kernel, choice)
+        return self._sweep(parted)
 
     def _contraction(self, kernel: Kernel, choice: Candidate) -> Iterator[Kernel]:
         _, rows, panel, columns, strips = choice
@@ -81,8 +107,10 @@ class _Chooser:
         depth = kernel.reduction_axes
         if self._options.fast:
             depth = outermost_first(depth, rows, self._stride)
-        assert kernel.reduction and isinstance(product := kernel.reduction.term, Apply)
-        factors = sorted(product.operands, key=lambda factor: rows not in parts([factor]))
+        assert kernel.reduction and isinstance(kernel.reduction.term, Apply)
+        factors = sorted(
+            kernel.reduction.term.operands, key=lambda factor: rows not in parts([factor])
+        )
         reduction = Reduction(Op.ADD, depth, apply(Op.MUL, *factors))
         kernel = replace(kernel, reduction=reduction, lanes=columns, strips=strips)
         packed = yield from self._pack_constants(kernel, columns, skip=(rows, panel))
@@ -126,18 +154,37 @@ class _Chooser:
         target = kernel.target
         target_is_free = target.buffer.role.has_free_layout and target.buffer not in self.layouts
         runs_often = not target.buffer.role.is_constant
+        wished = self._wishes.innermost(target) if target_is_free else None
 
         def stride(element: Element, axis: Symbol) -> int | None:
             if axis not in element.symbols:
                 return 0
+            if element is target and wished and axis.name not in {each.name for each in wished}:
+                return None
             if element is target and target_is_free:
-                steps = [stride_of(size, axis) for size in target.index]
-                return next(step for step in reversed(steps) if step != 0)
+                return stride_of(self._arranged(target, axis).offset(target.index), axis)
             if element is not target and runs_often and _is_packable(kernel, element):
                 return 1
             return self._stride(element, axis)
 
         return functools.cache(stride)
+
+
+def _divides_only_columns(whole: Kernel, parted: Kernel, columns: Symbol) -> bool:
+    return {*whole.axes} - {*parted.axes} == {columns}
+
+
+def _parameters(program: KernelProgram) -> set[Buffer]:
+    """What plays the part of weights in training: outputs that are read before they are written."""
+    found: set[Buffer] = set()
+    written: set[Buffer] = set()
+    for kernel in kernels_in(program.items):
+        read = {element.buffer for element in kernel.reads}
+        found |= {buffer for buffer in read - written if buffer.role is Role.OUTPUT}
+        written.add(kernel.target.buffer)
+        if read and read <= found:
+            found.add(kernel.target.buffer)
+    return found
 
 
 def _is_packable(kernel: Kernel, read: Element) -> bool:

@@ -18,8 +18,10 @@ def flatten(program: KernelProgram, layouts: Layouts, options: Options) -> Kerne
         return Element(element.buffer, (layouts[element.buffer].offset(element.index),))
 
     def pieces(kernel: Kernel) -> Iterator[Kernel]:
-        is_whole = options.is_plain or kernel.strips
-        yield from [kernel] if is_whole else map(split_axes, cut_into_pieces(kernel))
+        if kernel.strips:
+            yield kernel
+        else:
+            yield from map(split_axes, [kernel] if options.is_plain else cut_into_pieces(kernel))
 
     def flat(kernel: Kernel) -> Iterator[Kernel]:
         kernel = kernel.with_elements(offset)

@@ -55,7 +55,7 @@ def _copy(
     kernel: Kernel, source: Element, value: Formula, axes: Sequence[Symbol], read: Sequence[Size]
 ) -> tuple[Kernel, Element]:
     constant = is_constant(kernel, source)
-    role = Role.CONSTANT if constant else Role.SCRATCH
+    role = Role.CONSTANT if constant or kernel.target.buffer.role.is_constant else Role.SCRATCH
     buffer = Buffer(role, source.dtype, tuple(map(extent, axes)), PACKED)
     target = Element(buffer, tuple(map(position_on, axes)))
     bindings = () if constant else kernel.bindings

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 from shapewright import dims
 from shapewright.compiler import costs
-from shapewright.compiler.kernels.formulas import Buffer
+from shapewright.compiler.kernels.formulas import Buffer, Role
 from shapewright.compiler.kernels.kernel import Axes, Kernel, extent, usual
 from shapewright.compiler.layout.strides import Layouts, stride_of
 from shapewright.compiler.layout.tiling import exclusive_axes
@@ -28,6 +28,7 @@ _HIDDEN = 0.7  # the share of a contraction's traffic that its arithmetic hides
 _L2_SHARE = 0.6
 _MIN_GROWN = 16
 _LONG = 512
+_MIN_RUN_BYTES = 256  # Shorter runs defeat the prefetchers, and share lines between threads.
 
 
 class Chain(NamedTuple):
@@ -42,11 +43,17 @@ class Slicing(NamedTuple):
     block: int
 
 
+class _Touch(NamedTuple):
+    buffer: Buffer
+    strides: Mapping[Symbol, int]  # in bytes
+    size: float
+
+
 class _Summary(NamedTuple):
     """A kernel at one choice of sizes."""
 
     lengths: Mapping[Symbol, int]
-    touched: Sequence[tuple[Buffer, Set[Symbol], float]]  # with the axes and the bytes
+    touched: Sequence[_Touch]
     rows: Axes
 
 
@@ -90,11 +97,11 @@ class Slicer:
         return vectors * self._options.lanes(kernel.value_dtype) if along == kernel.lanes else 1
 
     def _bounded(self, chain: Chain, threads: Sequence[Thread]) -> int:
-        """How many buffers no longer grow with the square of a run-time size."""
+        """How many buffers no longer grow with the square of a long axis."""
         return sum(
             kernel.target.buffer in chain.internal
             and kernel.target.buffer.shape in self._quadratic
-            and _inner_symbolic(kernel, [thread[number] for thread in threads]) < 2
+            and _long_axes(kernel, [thread[number] for thread in threads]) < 2
             for number, kernel in enumerate(chain.kernels)
         )
 
@@ -117,10 +124,18 @@ class Slicer:
         for number, (kernel, summary) in enumerate(zip(chain.kernels, summaries, strict=True)):
             cut = {**{thread[number]: 1 for thread in threads}, threads[-1][number]: block}
             arithmetic += self._arithmetic(kernel, summary, cut) * count
-            for buffer, axes, size in summary.touched:
-                part = size * math.prod(n / summary.lengths[a] for a, n in cut.items() if a in axes)
+            for buffer, strides, size in summary.touched:
+                part, run = size, float(_MIN_RUN_BYTES)
+                for along in strides.keys() & cut.keys():
+                    part *= cut[along] / summary.lengths[along]
+                    run = min(run, strides[along] * cut[along])
+                waste = (
+                    1
+                    if buffer in chain.internal or size <= _MIN_RUN_BYTES * count
+                    else _MIN_RUN_BYTES / run
+                )
                 fetched = 0 if buffer in chain.internal or buffer in footprint else size
-                first_touch += fetched * self._resting_rate(size) * _exposure(kernel)
+                first_touch += waste * fetched * self._resting_rate(size) * _exposure(kernel)
                 cached += (part * count - fetched) * _exposure(kernel)
                 # A tile's cost already counts its operands as coming from L2.
                 in_tiles += (part * count - size) * _exposure(kernel) * bool(kernel.strips)
@@ -169,7 +184,9 @@ class Slicer:
             axes = element.symbols & lengths.keys()
             reach = math.prod(lengths[a] for a in {*axes, *(kernel.unrolled if axes else ())})
             elements = min(reach, math.prod(map(value, buffer.shape)))
-            touched.append((buffer, axes, float(elements * buffer.dtype.itemsize)))
+            offset, itemsize = self._layouts[buffer].offset(element.index), buffer.dtype.itemsize
+            strides = {a: itemsize * abs(stride_of(offset, a) or _MIN_RUN_BYTES) for a in axes}
+            touched.append(_Touch(buffer, strides, float(elements * itemsize)))
         rows = exclusive_axes(kernel, *kernel.factors) if kernel.strips and kernel.factors else ()
         return _Summary(lengths, touched, rows)
 
@@ -178,18 +195,21 @@ def _exposure(kernel: Kernel) -> float:
     return 1 - _HIDDEN if kernel.strips else 1
 
 
-def _is_unbounded(axis: Symbol) -> bool:
-    return axis.typical is not None and axis.high >= _LONG
+def _is_long(axis: Symbol) -> bool:
+    return axis.high >= _LONG
 
 
 def _is_outer_product(kernel: Kernel) -> bool:
-    """Whether each operand of a contraction brings a run-time size of its own to the result."""
-    if not kernel.factors:
+    """Whether each operand of a contraction brings an axis that may be long to the result.
+
+    Layers do not count: they have weights, which a batch does not index.
+    """
+    if not kernel.factors or any(each.buffer.role is not Role.SCRATCH for each in kernel.factors):
         return False
     sides = (kernel.factors, kernel.factors[::-1])
-    return all(any(map(_is_unbounded, exclusive_axes(kernel, *s))) for s in sides)
+    return all(any(map(_is_long, exclusive_axes(kernel, *s))) for s in sides)
 
 
-def _inner_symbolic(kernel: Kernel, sliced: Sequence[Symbol]) -> int:
-    """How many of the result's run-time sizes a slice holds whole."""
-    return sum(_is_unbounded(a) and a not in sliced for a in kernel.axes)
+def _long_axes(kernel: Kernel, sliced: Sequence[Symbol]) -> int:
+    """How many of the result's long axes a slice holds whole."""
+    return sum(_is_long(a) and a not in sliced for a in kernel.axes)

@@ -49,6 +49,8 @@ def arrange(buffer: Buffer, order: Iterable[int] | None = None, halo: Halo = ())
             spread = False
             if size * buffer.dtype.itemsize % _ALIASING_BYTES == 0:
                 size += CACHE_LINE // buffer.dtype.itemsize
+        if dimension == buffer.streams - 1 and size * buffer.dtype.itemsize % (2 * CACHE_LINE) == 0:
+            size += CACHE_LINE // buffer.dtype.itemsize
         strides[dimension] = size
         origin += before * size
         size *= length

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Container
 from typing import NamedTuple
 
 from shapewright import dims
 from shapewright.compiler import costs
-from shapewright.compiler.kernels.formulas import Element
+from shapewright.compiler.kernels.formulas import Buffer, Element
 from shapewright.compiler.kernels.kernel import Axes, Kernel, Strips, extent, usual, volume
 from shapewright.compiler.layout.strides import Stride, outermost_first
 from shapewright.compiler.options import Options
@@ -19,6 +20,7 @@ _PAGE_BYTES = 4096
 _MAX_ALIASED_ROWS = 6
 # A panel that is used this few times, or spans only part of L2, is read where it lies.
 _FEW_TILES = 3
+_APART = 1.15
 _RAGGED = 1.04  # A narrower last strip doubles the code, and shares the work out unevenly.
 _MANY_ROWS = 96  # A tile is chosen for at least this many, if their number comes at run time.
 
@@ -41,7 +43,9 @@ def is_constant(kernel: Kernel, element: Element) -> bool:
     return element.buffer.role.is_constant and element.symbols <= fixed
 
 
-def choose_operands(kernel: Kernel, stride: Stride, options: Options) -> Candidate | None:
+def choose_operands(
+    kernel: Kernel, stride: Stride, parameters: Container[Buffer], options: Options
+) -> Candidate | None:
     """The cheapest way to run a contraction; None if nothing would be reused, or it is not one."""
     work = volume(kernel.axes + kernel.reduction_axes)
     if (
@@ -56,13 +60,19 @@ def choose_operands(kernel: Kernel, stride: Stride, options: Options) -> Candida
         if exclusive_axes(kernel, rows, panel) or is_constant(kernel, panel)
         for columns in exclusive_axes(kernel, panel, rows)
     ]
-    return min(candidates, key=lambda candidate: candidate.cost, default=None)
+
+    def cost(candidate: Candidate) -> float:
+        # Columns from the weights leave the result's channels together, as later kernels want them.
+        weights = candidate.panel.buffer
+        return candidate.cost * (1 if weights.role.is_constant or weights in parameters else _APART)
+
+    return min(candidates, key=cost, default=None)
 
 
 def best_height(
     rows: Element, axes: Axes, vectors: int, width: int, stride: Stride, options: Options
 ) -> tuple[float, int]:
-    """The cost of a step over all of `axes` and `vectors`, and the tile's height, given its width."""
+    """The cost of a step over all of `axes` and `vectors`, and the best height for that width."""
     if not axes:
         return costs.tiled_step(1, vectors, 1, width, options), 1
     inner = outermost_first(axes, rows, stride)[-1]
@@ -111,8 +121,7 @@ def _candidate(
         )
         adjacent = stride(panel, columns) == 1
         packed = not (adjacent and is_near and isinstance(extent(columns), int))
-        each = 8 / lanes if adjacent else 16 / lanes if 1 in steps else costs.LANE_BY_LANE
-        cost *= 1.15  # Its vectors may straddle cache lines, and the result's channels are apart.
+        each = 12 / lanes if adjacent else 24 / lanes if 1 in steps else 2 * costs.LANE_BY_LANE
         cost += packed * each * depth * usual(*kernel.axes) / usual(*row_axes)
     in_epilogue = [read for read in kernel.reads if read is not rows and read is not panel]
     scattered = sum(stride(e, columns) not in (0, 1) for e in (kernel.target, *in_epilogue))

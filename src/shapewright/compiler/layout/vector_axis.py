@@ -34,6 +34,8 @@ def choose_vector_axis(kernel: Kernel, stride: Stride, options: Options) -> Symb
                 step, is_read = stride(formula, axis), formula is not kernel.target
                 if step == 1 or (is_read and step is not None and abs(step) <= 2):
                     total += share * (1 if step in (0, 1) else 3)
+                elif not is_read and pairing_axis(kernel, axis, stride):
+                    total += share * 3
                 elif is_read and transposing_axis(kernel, formula, axis, stride, lanes):
                     total += share * _TRANSPOSED_LOAD
                 else:
@@ -51,6 +53,12 @@ def choose_vector_axis(kernel: Kernel, stride: Stride, options: Options) -> Symb
         return folding + instructions(result, axis)
 
     return min(reversed(candidates), key=cost, default=None) if lanes > 1 else None
+
+
+def pairing_axis(kernel: Kernel, along: Symbol, stride: Stride) -> Symbol | None:
+    """The axis of two points whose results alternate in memory, if `along` skips every other one."""
+    pairs = (a for a in kernel.axes if a.last == 1 and stride(kernel.target, a) == 1)
+    return next(pairs, None) if stride(kernel.target, along) == 2 and not kernel.unrolled else None
 
 
 def transposing_axis(

@@ -33,7 +33,7 @@ _ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "probe-stack"="inline-asm
 def emit_function(name: str, routine: Routine) -> str:
     """The text of `void name(task, thread, iteration, bases, arrays)`, with the data that it needs.
 
-    `bases` starts with the run-time sizes, and `arrays` says where in it each argument's address is.
+    `bases` starts with the run-time sizes. `arrays` says where in it each argument's address is.
     """
     return _Function(name, routine).text
 
@@ -122,6 +122,10 @@ class _Function:
                 return vector
             case Code.SHUFFLE:
                 return self._shuffle(value)
+            case Code.SELECT if _is_broadcast(value.operands[0]):
+                # A mask would be rebuilt each time, and could turn a store into a slow masked one.
+                operands = (value.operands[0].operands[0], *value.operands[1:])
+                return self._emit(f"select {', '.join(map(self._typed, operands))}")
         return self._emit(operation(value, [self._names[each] for each in value.operands]))
 
     def _shuffle(self, value: Value) -> str:
@@ -155,3 +159,7 @@ class _Function:
 
     def _typed(self, value: Value) -> str:
         return f"{type_name(value.dtype, value.lanes)} {self._names[value]}"
+
+
+def _is_broadcast(value: Value) -> bool:
+    return value.code is Code.SHUFFLE and value.operands[0].lanes == 1

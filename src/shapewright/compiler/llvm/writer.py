@@ -45,7 +45,7 @@ class Writer:
         return self._define(text, len(self._scopes) - 1)
 
     def pure(self, template: str, *operands: str | int) -> str:
-        """The name of an instruction that cannot trap, computed once and outside what loops it can."""
+        """An instruction that cannot trap: computed once, and outside every loop that it can be."""
         text = template.format(*operands)
         if name := self.recall(text):
             return name

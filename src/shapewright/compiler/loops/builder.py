@@ -164,6 +164,22 @@ class Builder:
             for number, each in enumerate(_each_lane(offset, lanes)):
                 self.store(array, each, self.shuffle([value], [number % value.lanes]))
 
+    def store_all(self, array: Array, stores: Sequence[tuple[Size, Value]]) -> None:
+        """Store in order, except that two vectors whose lanes alternate are woven into whole ones."""
+        waiting = dict(stores)
+        for offset, value in stores:
+            lanes = lane_symbol(offset)
+            if lanes is None or dims.coefficient(offset, lanes) != 2:
+                self.store(array, offset, value)
+            elif offset in waiting and offset + 1 in waiting:
+                count = lanes.high + 1
+                pair = [self.broadcast(waiting.pop(offset + n), count) for n in (0, 1)]
+                for start in (0, count):
+                    places = [n // 2 + n % 2 * count for n in range(start, start + count)]
+                    self.store(array, offset - lanes.expr + start, self.shuffle(pair, places))
+            elif offset in waiting:
+                self.store(array, offset, value)
+
     def prefetch(self, array: Array, offset: Size) -> None:
         self._block.append(Prefetch(array, offset))
 

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from shapewright import dims
 from shapewright.compiler import costs
+from shapewright.compiler.kernels.axes import split_axes
 from shapewright.compiler.kernels.formulas import (
     Buffer,
     Element,
@@ -71,15 +72,19 @@ class _Slide(NamedTuple):
 def use_winograd(program: KernelProgram, options: Options) -> KernelProgram:
     if not options.fast or options.is_plain:
         return program
-    return program.map(lambda kernel: _rewrite(kernel, options), nests=False)
+    return program.map(
+        lambda kernel: _rewrite(split_axes(kernel), options) or [kernel], nests=False
+    )
 
 
 def _rewrite(kernel: Kernel, options: Options) -> Sequence[Kernel]:
     if not kernel.factors or kernel.bindings or {f.dtype for f in kernel.factors} != {DType.F32}:
-        return [kernel]
+        return ()
+    if kernel.target.buffer.role.is_constant:
+        return ()
     own = {*kernel.axes, *kernel.reduction_axes}
     if any(s.last is not None and s not in own for f in kernel.factors for s in f.symbols):
-        return [kernel]  # It moves with a scan, outside of which nothing could be prepared.
+        return ()  # It moves with a scan, outside of which nothing could be prepared.
     for image, filters in itertools.permutations(kernel.factors):
         pairs = list(_sliding_pairs(kernel, image, filters))[-2:]
         if pairs and exclusive_axes(kernel, filters, image):
@@ -87,7 +92,7 @@ def _rewrite(kernel: Kernel, options: Options) -> Sequence[Kernel]:
             slides = min(_tilings(pairs), key=cost)
             if slides and cost(slides) < _MIN_GAIN * cost(()):
                 return _transformed(kernel, image, filters, slides)
-    return [kernel]
+    return ()
 
 
 def _sliding_pairs(kernel: Kernel, image: Element, filters: Element) -> Iterator[Axes]:
@@ -96,11 +101,14 @@ def _sliding_pairs(kernel: Kernel, image: Element, filters: Element) -> Iterator
         outputs = [a for a in exclusive_axes(kernel, image, filters) if a in symbols]
         taps = [a for a in kernel.reduction_axes if a in symbols]
         elsewhere = [dims.symbols_of(other) for other in image.index if other is not index]
-        if len(outputs) == len(taps) == 1 and not any(
-            each & {*outputs, *taps} for each in elsewhere
+        pair = (*outputs, *taps)
+        is_plain = all(dims.coefficient(index, each) == 1 for each in pair)
+        if (
+            len(outputs) == len(taps) == 1
+            and is_plain
+            and all(s.isdisjoint(pair) for s in elsewhere)
         ):
-            if all(dims.coefficient(index, each) == 1 for each in (*outputs, *taps)):
-                yield *outputs, *taps
+            yield pair
 
 
 def _tilings(pairs: Sequence[Axes]) -> Iterator[tuple[_Slide, ...]]:
@@ -160,7 +168,8 @@ def _transformed(
     def stored(role: Role, loops: Axes, value: Formula, unrolled: Axes = points) -> Kernel:
         order = (*points, *loops)
         target = Element(
-            Buffer(role, DType.F32, tuple(map(extent, order))), tuple(a.expr for a in order)
+            Buffer(role, DType.F32, tuple(map(extent, order)), streams=len(points)),
+            tuple(a.expr for a in order),
         )
         return Kernel(order, target, value, line=kernel.line, unrolled=unrolled)
 

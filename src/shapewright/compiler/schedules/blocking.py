@@ -63,7 +63,8 @@ def block(kernel: Kernel, row_elements: int, parallel: bool, options: Options) -
     unrolled = unrolling(depth, _steps_at_once(kernel, row_axes, height * vectors))
     l2_bytes, itemsize = options.target.l2_bytes, kernel.value_dtype.itemsize
     strip_bytes = usual(*depth) * width * panel.dtype.itemsize
-    wanted = math.ceil(strip_bytes / (l2_bytes * _PANEL_SHARE)) if tiles != 1 else 1
+    block_bytes = l2_bytes * _PANEL_SHARE
+    wanted = math.ceil(strip_bytes / block_bytes) if tiles != 1 else 1
     blocks = _cut([max(1, dims.typical(n)) for n in tile_counts(depth, unrolled)], wanted)
 
     one_batch = row_elements / usual(*(set(batch) & rows.symbols))
@@ -106,7 +107,7 @@ def block(kernel: Kernel, row_elements: int, parallel: bool, options: Options) -
 def _steps_at_once(kernel: Kernel, row_axes: Axes, sums: int) -> int:
     assert kernel.factors
     rows, inner = kernel.factors[0], kernel.reduction_axes[-1]
-    # Rows of a sliding window meet the same elements again. LLVM would keep them, and spill the sums.
+    # A window's rows meet the same elements again. LLVM would keep those, and spill the sums.
     tap, steps = flat_stride(rows, inner), (flat_stride(rows, each) for each in row_axes)
     most = min((abs(step // tap) for step in steps if tap and step and step % tap == 0), default=8)
     return min(most if sums >= costs.LATENCY else 8, max(2, _UNROLLED_MULTIPLY_ADDS // sums), 8)

@@ -63,10 +63,11 @@ class Context:
         known: _Known = {}
         with self.builder.interleaved() if kernel.is_heavy else nullcontext():
             values = [_Evaluator(self, *result, known).value(kernel.value) for result in results]
-        stores = list(zip(results, values, strict=True))
-        for (point, _), value in reversed(stores) if kernel.unrolled else stores:
-            target = kernel.target
-            self.builder.store(self.arrays[target.buffer], self.offset(target, point), value)
+        offsets = [self.offset(kernel.target, point) for point, _ in results]
+        stores = list(zip(offsets, values, strict=True))
+        self.builder.store_all(
+            self.arrays[kernel.target.buffer], stores[:: -1 if kernel.unrolled else 1]
+        )
 
     def combine(self, op: Op, *values: Value, dtype: DType | None = None) -> Value:
         terms = [Term(self.builder, value) for value in values]

@@ -147,7 +147,7 @@ class _Generator:
     ) -> Sums:
         context, builder, plan = self._context, self._builder, self._plan
         widths, depth = self._widths(strip), self._kernel.reduction_axes
-        # A small tile takes its steps in turns on several sets of sums, which do not wait for each other.
+        # A small tile takes turns on several sets of sums, which do not wait for each other.
         steps = math.prod(size for (size,) in plan.unrolled.values()) if context.options.fast else 1
         sets = [
             [

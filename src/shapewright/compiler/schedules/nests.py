@@ -42,7 +42,7 @@ def loops(builder: Builder, counts: Sequence[Size]) -> Iterator[list[Size]]:
 def shared_loops(
     builder: Builder, counts: Sequence[Size], work: Size, options: Options
 ) -> Iterator[list[Size]]:
-    """A nest of loops, whose outer levels are dealt out to tasks, in order, if `work` is worth it."""
+    """A nest of loops, whose outer levels are dealt out to tasks if `work` is worth it."""
     tasks, level = wanted_tasks(work, options), 0
     while level + 1 < len(counts) and dims.typical(dims.product(counts[: level + 1])) < tasks:
         level += 1
@@ -82,7 +82,7 @@ def share(builder: Builder, part: Size, parts: Size, total: Size) -> tuple[Size,
 def ragged(builder: Builder, tile: Size, length: Size, sizes: Sequence[int]) -> Iterator[Span]:
     """A tile of `sizes[0]`: once for whole tiles, and again for a short last one.
 
-    If only a call can tell how short, the rest is covered by loops of the smaller `sizes`, and of 1.
+    If only a call can tell how short, loops of the smaller `sizes`, and of 1, cover the rest.
     The body of the caller's `for` is emitted under the matching condition.
     """
     size = sizes[0]

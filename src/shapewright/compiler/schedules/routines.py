@@ -79,18 +79,18 @@ def _emit(context: Context, items: Iterable[Item], parallel: bool = False) -> No
 
 
 def _nest(context: Context, nest: Nest, parallel: bool) -> None:
-    builder, most = context.builder, nest.counter.high + 1
+    builder, most = context.builder, extent(nest.counter)
     count: Size
-    if isinstance(nest.count, Constant):
-        count = int(nest.count.value)
-    else:
+    if isinstance(nest.count, Element):
         count = builder.bind(context.evaluate(Element(nest.count.buffer, (0,)), {}), most)
+    else:
+        count = int(nest.count.value) if isinstance(nest.count, Constant) else nest.count.size
     if dims.bounds(count)[1] <= 0:
         return
     start: Size = 0
     if parallel and nest.parallel:
         work = _work(nest, context.options)
-        tasks = min(most, wanted_tasks(work, context.options))
+        tasks = min(dims.typical(most), wanted_tasks(work, context.options))
         start, count = share(builder, builder.tasks(tasks, work), tasks, count)
     with builder.loop(most, start, count) as index:
         _emit(context.inside({nest.counter: index}), nest.body)

@@ -8,7 +8,11 @@ from collections.abc import Mapping, Sequence
 from shapewright.compiler.kernels.formulas import Element, parts
 from shapewright.compiler.kernels.kernel import Kernel, Reduction, extent, usual, volume
 from shapewright.compiler.layout.strides import flat_stride
-from shapewright.compiler.layout.vector_axis import choose_vector_axis, transposing_axis
+from shapewright.compiler.layout.vector_axis import (
+    choose_vector_axis,
+    pairing_axis,
+    transposing_axis,
+)
 from shapewright.compiler.loops.builder import lane_symbol
 from shapewright.compiler.loops.statements import Value
 from shapewright.compiler.options import Options
@@ -57,6 +61,8 @@ def sweep(context: Context, kernel: Kernel, parallel: bool) -> None:
         )
         if across := next(filter(None, turned), None):
             sizes[along] = sizes[across] = [lanes]
+        elif pair := pairing_axis(kernel, along, flat_stride):
+            sizes[pair] = [2]
     axes = tuple(sorted(kernel.axes, key=lambda axis: (axis == along, axis == across)))
 
     work = sweep_work(kernel, options) if parallel else 0

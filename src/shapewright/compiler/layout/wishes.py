@@ -1,0 +1,52 @@
+"""Looks ahead from a result to the layouts that it will meet, so that it need not be turned."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from shapewright import dims
+from shapewright.compiler.kernels.formulas import Buffer, Element
+from shapewright.compiler.kernels.kernel import Kernel
+from shapewright.compiler.layout.strides import Layouts
+from shapewright.dims import Symbol
+
+_MAX_STEPS = 3
+
+
+class Wishes:
+    def __init__(self, kernels: Iterable[Kernel], layouts: Layouts) -> None:
+        self._layouts = layouts
+        self._readers: dict[Buffer, list[tuple[Kernel, Element]]] = defaultdict(list)
+        for kernel in (each for each in kernels if not each.factors):
+            for buffer, read in {read.buffer: read for read in kernel.reads}.items():
+                self._readers[buffer].append((kernel, read))
+
+    def innermost(self, element: Element, steps: int = _MAX_STEPS) -> frozenset[Symbol]:
+        """The axes of the dimension that is innermost, or had best be; none if any will do."""
+        buffer = element.buffer
+        if buffer in self._layouts or not buffer.role.has_free_layout:
+            order = (
+                self._layouts[buffer].order if buffer in self._layouts else range(len(buffer.shape))
+            )
+            return next(
+                (
+                    dims.symbols_of(element.index[d])
+                    for d in reversed(order)
+                    if buffer.shape[d] != 1
+                ),
+                frozenset(),
+            )
+        for kernel, read in self._readers[buffer] if steps else ():
+            for other in {each.buffer: each for each in (*kernel.reads, kernel.target)}.values():
+                is_peer = other.buffer is not buffer and 4 * _elements(other) >= _elements(read)
+                if is_peer and not other.buffer.role.is_constant:
+                    wished = self.innermost(other, (steps - 1) * (other is kernel.target))
+                    for mine, theirs in zip(element.index, read.index, strict=True):
+                        if wished & dims.symbols_of(theirs):
+                            return dims.symbols_of(mine)
+        return frozenset()
+
+
+def _elements(element: Element) -> int:
+    return dims.typical(dims.product(element.buffer.shape))

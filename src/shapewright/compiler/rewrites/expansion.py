@@ -1,0 +1,17 @@
+"""Leaves primitives only, but for the one composite that has no efficient decomposition."""
+
+from __future__ import annotations
+
+from shapewright.compiler.options import Options
+from shapewright.ir.nodes import Op, post_order
+from shapewright.ir.passes import expand_composites, expand_recipes, inline_calls
+from shapewright.ir.program import Program
+
+
+def expand_for_kernels(program: Program, options: Options) -> Program:
+    """`scatter_add` stays, to become a loop, unless one lies inside a loop or a scan already."""
+    program = expand_composites(inline_calls(program), keep=("scatter_add",))
+    scatters = [node for node in post_order(program.roots) if node.op is Op.COMPOSITE]
+    if scatters and (options.is_plain or program.body or any(node.free for node in scatters)):
+        program = expand_composites(program)
+    return expand_recipes(program)

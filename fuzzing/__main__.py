@@ -17,14 +17,18 @@ _SHRUNK_PER_KIND = 3
 
 
 def main() -> int:
-    options = _parser().parse_args()
+    parser = _parser()
+    options = parser.parse_args()
+    if options.compile_once and options.fuzzer != "networks":
+        parser.error("--compile-once is for networks")
     fuzzer = importlib.import_module(f"fuzzing.{options.fuzzer}")
     kinds: Counter[str] = Counter()
+    strictness = {"compile_once": True} if options.compile_once else {}
     start = time.monotonic()
     with closing(Worker(fuzzer.__name__, options.timeout)) as worker:
         for seed in options.seeds:
             try:
-                case = fuzzer.generate(seed)
+                case = fuzzer.generate(seed, **strictness)
             except Exception as error:
                 case, fault = None, fault_of(error)
             else:
@@ -68,6 +72,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--seeds", type=_seeds, default="0:100", help="FIRST:STOP, or one seed")
     parser.add_argument("--shrink", type=float, default=20, help="seconds to spend on each failure")
     parser.add_argument("--timeout", type=float, default=120, help="seconds that count as a hang")
+    parser.add_argument(
+        "--compile-once", action="store_true", help="a network must not need code for each size"
+    )
     return parser
 
 

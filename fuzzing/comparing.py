@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import functools
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from support import backends
 
 from fuzzing.guards import guarded_copy, guarded_output, guarded_regions
 from fuzzing.isolation import Fault
+from shapewright import compiler  # noqa: F401 (loaded once, not after each crash)
 from shapewright.dims import evaluate
 from shapewright.ir import build
 from shapewright.ir.arrays import Array
@@ -44,6 +46,7 @@ class Options(NamedTuple):
     gradients: bool = False
     bfloat16: bool = False
     guard_at_end: bool = True
+    compile_once: bool = False
 
 
 def compare(
@@ -60,7 +63,10 @@ def compare(
     module = backends.torch_module(plan, state)
     program = _with_gradients(plan) if options.gradients else plan.lower()
     with guarded_regions(options.guard_at_end):
-        native = _native(program, stored, Varying.of(plan, hints), options)
+        runner = _runner(program, stored, Varying.of(plan, hints), options)
+        if options.compile_once and not runner.is_general:
+            return Fault("it is compiled again for each size")
+        native = functools.partial(_run, program, runner, options.guard_at_end)
         for sizes in calls:
             runners = {"native": native}
             if sizes is calls[0] and plan.profile(**sizes).forward_flops <= _MAX_INTERPRETED_FLOPS:
@@ -76,21 +82,19 @@ def compare(
     return None
 
 
-def _native(
-    program: Program, weights: Arrays, varying: Varying, options: Options
-) -> Callable[[Arrays, Mapping[str, int]], Arrays]:
-    at_end = options.guard_at_end
+def _runner(program: Program, weights: Arrays, varying: Varying, options: Options) -> Runner:
     settings = Settings.of(options.numerics, options.threads, TARGETS[options.target])
-    guarded = {key: guarded_copy(weights[key], at_end) for key in program.weights}
-    runner = Runner(lambda: program, None, varying, guarded, settings)
+    guarded = {key: guarded_copy(weights[key], options.guard_at_end) for key in program.weights}
+    return Runner(lambda: program, None, varying, guarded, settings)
 
-    def run(given: Arrays, sizes: Mapping[str, int]) -> Arrays:
-        call = runner.at(sizes)
-        outputs = [guarded_output(shape, dtype, at_end) for shape, dtype in call.outputs]
-        call.run([*(guarded_copy(given[name], at_end) for name in program.inputs), *outputs])
-        return dict(zip(program.outputs, outputs, strict=True))
 
-    return run
+def _run(
+    program: Program, runner: Runner, at_end: bool, given: Arrays, sizes: Mapping[str, int]
+) -> Arrays:
+    call = runner.at(sizes)
+    outputs = [guarded_output(shape, dtype, at_end) for shape, dtype in call.outputs]
+    call.run([*(guarded_copy(given[name], at_end) for name in program.inputs), *outputs])
+    return dict(zip(program.outputs, outputs, strict=True))
 
 
 def _with_gradients(plan: Plan) -> Program:
@@ -132,7 +136,12 @@ def _drawn(plan: Plan, sizes: Mapping[str, int], draw: int) -> Arrays:
 
 
 def _difference(actual: Arrays, module: Any, given: Arrays, gradients: bool) -> str | None:
-    expected = _torch_results(module, given, gradients)
+    try:
+        expected = _torch_results(module, given, gradients)
+    except ValueError as error:
+        if str(error).startswith("Expected more than 1"):
+            return None  # PyTorch declines to normalise a lone value, which is 0 on the others.
+        raise
     if not _first_excess(actual, expected, []):
         return None
     rng = np.random.default_rng(0)

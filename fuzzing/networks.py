@@ -29,8 +29,11 @@ class Case:
         return f"{self.config}\n# {sizes}, called at {list(self.calls)}\n# {self.options}"
 
 
-def generate(seed: int) -> Case:
-    """Consecutive seeds start with each operator in turn."""
+def generate(seed: int, *, compile_once: bool = False) -> Case:
+    """Consecutive seeds start with each operator in turn.
+
+    With `compile_once`, falling back to code for each size counts as a fault.
+    """
     rng = Random(seed)
     large, symbolic = rng.random() < 0.35, rng.random() < 0.5
     grower = Grower(rng, large=large, symbolic=symbolic)
@@ -42,9 +45,13 @@ def generate(seed: int) -> Case:
         gradients=rng.random() < 0.35,
         bfloat16=rng.random() < 0.1,
         guard_at_end=rng.random() < 0.7,
+        compile_once=compile_once,
     )
     plan, usual = config.solved(), grower.wishes
     assert plan is not None
+    if any(each.dtype.endswith("float16") for each in config.tensors(plan).values()):
+        # PyTorch rounds the gradient of a half-precision value, where the IR keeps float32.
+        options = options._replace(gradients=False)
     calls = [usual]
     if symbolic:
         # Growing, shrinking and growing again shows what an earlier call left behind.

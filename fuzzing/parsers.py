@@ -28,9 +28,11 @@ _CONFIGS = [
     "input([B, 2, H, 6])\noutput([B, 3])\nh = conv(4, kernel_size=3, padding=...)\n"
     'h: [B, 4, H, 6] = batch_norm(h, name="n", trainable=False)\nglobal_avg_pool()\nlinear()',
     "input(ids=int64[B, T], m=bool[B, T])\noutput(y=..., z=[B, 4])\ndef f(h, w=4):\n"
-    '    return h + attention(h, w // 2, mask=m)\ng = shared(f)\nh = embedding(ids, 5, 4, name="e")\n'
+    "    return h + attention(h, w // 2, mask=m)\ng = shared(f)\n"
+    'h = embedding(ids, 5, 4, name="e")\n'
     'for i in range(2):\n    h = g(h)\nz = h[:, -1]\ny = linear(h, 5, tie={"weight": "e.weight"})',
-    'input([B, 2, L])\nreshape(2, -1, 2)\na, b = chunk(2)\nlinear(a * b, 2, init={"bias": normal()})',
+    "input([B, 2, L])\nreshape(2, -1, 2)\na, b = chunk(2)\n"
+    'linear(flatten(a * b)[:, :1], 2, init={"bias": normal()})',
 ]
 _RULES = "#map [m.]h.{i}.* -> a{i}.*, b{i}.* (transpose)  # Both.\n#map junk.* -> _"
 _MAPPED = "input([B, 2])\nlinear(2, name='a0')\nlinear(2, name='b0')"

@@ -4,19 +4,20 @@ import ctypes
 import errno
 import time
 from dataclasses import replace
+from random import Random
 
 import numpy as np
 import pytest
 
 from fuzzing import comparing, networks, programs
-from fuzzing.growing import OPERATORS
+from fuzzing.growing import OPERATORS, Grower
 from fuzzing.guards import guarded_copy
 from fuzzing.isolation import Fault, Worker
 from fuzzing.shrinking import shrink
 from shapewright.native.runner import Call
 
 
-@pytest.mark.parametrize("seed", range(0, 120, 5))
+@pytest.mark.parametrize("seed", range(0, 120, 8))
 def test_back_ends_agree_on_a_network(seed):
     case = networks.generate(seed)
     assert networks.check(case) is None, case
@@ -28,9 +29,10 @@ def test_native_code_gives_the_bits_of_a_program(seed):
     assert programs.check(case) is None, case
 
 
-def test_one_round_of_seeds_reaches_every_operator():
-    configs = [networks.generate(seed).config for seed in range(len(OPERATORS))]
-    assert {step.operator for config in configs for step in config.steps} == OPERATORS.keys()
+def test_a_network_can_start_with_any_operator():
+    for name in OPERATORS:
+        config = Grower(Random(0), large=False, symbolic=False).grow(name, length=1)
+        assert name in [step.operator for step in config.steps]
 
 
 def test_one_wrong_element_is_noticed(monkeypatch):

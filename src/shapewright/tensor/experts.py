@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from shapewright.diagnostics import ShapewrightError
 from shapewright.ir import build
 from shapewright.ir.composites import require
 from shapewright.ir.composites.routing import routed_linear
 from shapewright.ir.nodes import Node, Op, post_order
 from shapewright.ir.tensor import Tensor, stack
 from shapewright.tensor.tracing import StockModule, call_module, join_path, recorder, submodule
+
+MAX_EXPERTS = 8192  # Each is traced, and has state keys of its own.
 
 # Every expert is called, if only on no rows, so that each has a gradient on every rank.
 _EXPERTS = """
@@ -38,6 +41,9 @@ def run_experts(
     `expert` is traced `count` times, under `path.0`, `path.1` and so on. It must map each row on
     its own, keep the width, and use its state only through `Linear` layers.
     """
+    if count > MAX_EXPERTS:
+        message = f"a layer has at most {MAX_EXPERTS:,} experts, not {count:,}"
+        raise ShapewrightError("E_RESOURCE", message)
     current = recorder()
     located, rows = current.locate(path), x.unsqueeze(1).expand(*chosen.shape, x.shape[1])
     if current.keeps_modules:

@@ -1,0 +1,47 @@
+"""The whole native path on 64-bit ARM, under emulation. docs/testing.md says how to set it up."""
+
+import os
+import pickle
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import backends
+
+import shapewright as sw
+
+PYTHON = os.environ.get("SHAPEWRIGHT_AARCH64_PYTHON")
+NETWORKS = [
+    "input([B, 16, 12, 13])\nconv(24, kernel_size=3, padding=1)\ngelu()\nmax_pool(2)\n"
+    "conv(24, kernel_size=3, groups=24)\nflatten()\nlinear(7)",
+    "input(ids=int64[B, T])\nembedding(ids, 9, 32)\nattention(4, causal=True)\nlog_softmax()",
+    'input([B, T, 5])\nlstm(9)\ncast("float16")\ncast("float32")\nargmax()',
+]
+ON_ARM = """
+import pickle, sys
+import shapewright as sw
+from shapewright.runtime import host_target
+
+assert host_target().name == "neon"
+plan, state, inputs = pickle.load(sys.stdin.buffer)
+results = [sw.compile(plan, state, threads=2, numerics=n)(**inputs) for n in ("fast", "exact")]
+pickle.dump(results, sys.stdout.buffer)
+"""
+
+
+@pytest.mark.skipif(not PYTHON, reason="SHAPEWRIGHT_AARCH64_PYTHON is not set")
+@pytest.mark.parametrize("source", NETWORKS, ids=["image", "tokens", "scan"])
+def test_neon_code_agrees_with_the_interpreter(source):
+    plan = sw.resolve(source)
+    case = plan, backends.random_state(plan), backends.random_inputs(plan, B=3)
+    output = subprocess.check_output(
+        [*shlex.split(PYTHON), "-c", ON_ARM],
+        input=pickle.dumps(case),
+        env={**os.environ, "PYTHONPATH": str(Path(sw.__file__).parent.parent)},
+        timeout=900,
+    )
+    (expected,) = backends.run("interpreter", *case).values()
+    fast, exact = pickle.loads(output)
+    backends.assert_close(fast, expected)
+    backends.assert_close(exact, expected)

@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.llama_cpp import time_llama_cpp
+from benchmarks.report import machine, rewrite_page
 from benchmarks.worker import peak_memory
 
 NAME = "smollm2_135m"
@@ -28,6 +29,7 @@ PROMPT_TOKENS = 32
 TARGET_RATIO = 3
 TARGET_SHARE = 0.7
 MIB = 2**20
+PAGE = Path(__file__).parents[1] / "docs" / "generation.md"
 
 Decode = Callable[[np.ndarray, int], Iterator[tuple[int, float]]]
 """Each new token, with the time at which it was known."""
@@ -148,8 +150,6 @@ def race(options: argparse.Namespace) -> dict[str, dict[str, Any]]:
 
 
 def report(results: dict[str, dict[str, Any]], threads: int) -> str:
-    from benchmarks.report import machine
-
     results, facts = dict(results), machine(threads)
     limit, ours, size = results.pop("memory")["speed"], results["shapewright"], checkpoint_bytes()
     lines = [
@@ -191,6 +191,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=2, help="processes for each contestant")
     parser.add_argument("--alone", action="store_true", help="no peers")
     parser.add_argument("--llama-bench", default=shutil.which("llama-bench"), metavar="PATH")
+    parser.add_argument("--write", action="store_true", help=f"put the results in {PAGE.name}")
     parser.add_argument("--worker", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.worker == "memory":
@@ -200,10 +201,12 @@ def main() -> None:
         print(json.dumps(measure(options.worker, options.threads, options.tokens, options.repeats)))
     else:
         results = race(options)
-        print(report(results, options.threads))
+        print(text := report(results, options.threads))
         reference = results.get("transformers float32", results["shapewright"])
         if reference["tokens"] != results["shapewright"]["tokens"]:
             raise SystemExit("wrong: our tokens are not those of transformers in float32")
+        if options.write:
+            rewrite_page(text + "\n", PAGE)
 
 
 if __name__ == "__main__":

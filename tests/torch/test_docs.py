@@ -10,7 +10,9 @@ from shapewright.ir.composites import COMPOSITES
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-@pytest.mark.parametrize("page", ["torch.md", "hndl.md", "extending.md", "trainer.md"])
+@pytest.mark.parametrize(
+    "page", ["torch.md", "hndl.md", "extending.md", "trainer.md", "generation.md"]
+)
 def test_examples(page):
     blocks = re.findall(r"```python(.*?)\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
     assert blocks

@@ -18,7 +18,8 @@ def scan_with_last_carries(
     Each step emits its new carries too, in one vector. Values of another dtype need another scan.
     """
     wanted = list(dict.fromkeys([emitted, *updates.values()]))
-    length, stacked = step.attrs["length"], {}
+    length = step.attrs["length"]
+    stacked: dict[Node, Tensor] = {}
     for dtype in dict.fromkeys(node.dtype for node in wanted):
         alike = [node for node in wanted if node.dtype is dtype]
         counts = [math.prod(node.shape) for node in alike]

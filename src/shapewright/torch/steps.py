@@ -42,7 +42,7 @@ def plain_weights(module: GraphModule) -> Weights | None:
     """The tensors by state key; None if a layer was replaced or hooked, which a step would miss."""
     if structure_of(module) != module._built_structure:
         return None
-    weights = {}
+    weights: dict[str, torch.Tensor] = {}
     for path, part in module.named_modules(remove_duplicate=False):
         if part._forward_hooks or part._forward_pre_hooks or "forward" in vars(part):
             return None

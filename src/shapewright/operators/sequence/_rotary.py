@@ -68,9 +68,9 @@ class Rotation:
 
     def __call__(self, heads: Tensor) -> Tensor:
         """Rotate `[..., T, h]`."""
-        angles = self._angles(*heads.shape[-2:])
-        cos, sin = angles.cos(), angles.sin()
         a, b = heads.chunk(2, -1)
+        angles = self._angles(*heads.shape[-2:]).reshape(a.shape[-2:])
+        cos, sin = angles.cos(), angles.sin()
         return concat([a * cos - b * sin, b * cos + a * sin], -1)
 
     def _angles(self, length: Size, width: Size) -> Tensor:

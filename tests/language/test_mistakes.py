@@ -77,3 +77,9 @@ def test_the_edits_repair_the_config(name):
     error = refusal(source, shape)
     edits = [edit for fault in error.errors for edit in fault.edits]
     assert sw.resolve(error.span.source.edited(edits).text, input_shape=shape).nodes
+
+
+def test_an_unknown_operator_in_a_network_with_ties():
+    source = 'linear(4, name="a")\nnope()\nlinear(4, in_features=4, tie={"weight": "a.weight"})'
+    with pytest.raises(sw.ShapewrightError, match="nope"):
+        sw.resolve(source, input_shape=VECTOR)

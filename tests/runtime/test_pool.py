@@ -1,5 +1,6 @@
 """Worker threads."""
 
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -48,12 +49,18 @@ def test_more_threads_than_cores(expected):
     assert all(np.array_equal(model(X), expected) for _ in range(30))
 
 
-def test_a_system_with_no_thread_to_give(expected, monkeypatch):
+def test_a_system_with_no_worker_to_give(expected, monkeypatch):
+    start, refused = threading.Thread.start, []
+
     def refuse(thread):
-        raise RuntimeError("can't start new thread")
+        if re.fullmatch(r"shapewright-\d+", thread.name):
+            refused.append(thread)
+            raise RuntimeError("can't start new thread")
+        start(thread)
 
     monkeypatch.setattr(threading.Thread, "start", refuse)
     assert np.array_equal(sw.compile(PLAN, seed=0, threads=available_cores() + 14)(X), expected)
+    assert refused
 
 
 def test_idle_workers_use_no_cpu():

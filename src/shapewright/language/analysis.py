@@ -18,6 +18,7 @@ from shapewright.language.session import AbandonedError, Session
 from shapewright.language.statements import Evaluator
 from shapewright.operators import Registry
 from shapewright.plan import Graph, Limits, Output, Plan, Ref, solve
+from shapewright.plan.solving import solve_shapes
 
 # Syntax, structure, arguments, dtypes, shapes. Any other code counts as that of an argument.
 _STAGES = {
@@ -121,10 +122,11 @@ def _further_faults(graph: Graph, session: Session) -> Iterator[ShapewrightError
         node.id for node in graph.nodes for ref in node.inputs.values() if ref.node in placeholders
     }
     is_whole = all(_order(fault)[0] >= _ARGUMENTS for fault in session.faults)
+    check_graph = solve_shapes if placeholders else solve  # A placeholder has no state to tie.
     # A dead node would hide the faults of the later stages, so those get a graph without any.
     for attempt in (*[graph] * is_whole, _without_dead_ends(graph)):
         try:
-            solve(attempt, registry=session.registry, limits=session.builder.limits)
+            check_graph(attempt, registry=session.registry, limits=session.builder.limits)
         except ShapewrightError as error:
             for fault in error.errors:
                 if fault.code in ("E_CONSTRAINT", "E_RESHAPE"):

@@ -1,4 +1,4 @@
-"""Whichever axis of an operator's example is made the sequence, it is refused or decoded rightly."""
+"""With any axis of its examples as the sequence, an operator is refused or decoded rightly."""
 
 import pytest
 import torch

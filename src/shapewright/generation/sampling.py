@@ -11,8 +11,8 @@ import numpy as np
 from shapewright.diagnostics import ShapewrightError
 from shapewright.ir.arrays import Array
 
-# Sorting a whole vocabulary would take a good part of a step, and few tokens are ever likely.
-_FIRST_CANDIDATES = 256
+_BLOCK = 256  # Drawing a block and then a token in it spares a running sum over the vocabulary.
+_EXTREME = 1e30  # Temperatures beyond it, either way, are no different and leave float32.
 
 
 class Sampler:
@@ -48,31 +48,36 @@ class Sampler:
         return best
 
     def _draw(self, logits: Array) -> int:
-        tokens = _greatest(logits, self._top_k or len(logits))
+        if self._top_k is None or self._top_k >= len(logits):
+            return self._draw_among(logits)
+        tokens = np.sort(np.argpartition(logits, -self._top_k)[-self._top_k :])
+        return int(tokens[self._draw_among(logits[tokens])])
+
+    def _draw_among(self, logits: Array) -> int:
+        # In place, since fresh arrays of a vocabulary's size cost more than the arithmetic.
+        weights = np.subtract(logits, logits.max(), dtype=np.float32)
         with np.errstate(over="ignore"):
-            weights = np.exp((logits[tokens].astype(np.float64) - logits.max()) / self._temperature)
+            weights /= min(max(self._temperature, 1 / _EXTREME), _EXTREME)
+        np.exp(weights, out=weights)
         if self._top_p < 1:
             kept = _nucleus(weights, self._top_p)
-            tokens, weights = tokens[kept], weights[kept]
-        totals = weights.cumsum()
-        return int(tokens[totals[:-1].searchsorted(self._random.random() * totals[-1], "right")])
+            return int(kept[self._pick(weights[kept])])
+        starts = np.arange(0, len(weights), _BLOCK)
+        start = int(starts[self._pick(np.add.reduceat(weights, starts))])
+        return start + self._pick(weights[start : start + _BLOCK])
 
-
-def _greatest(values: Array, count: int) -> Array:
-    """The places of the `count` greatest values, in order of place."""
-    if count >= len(values):
-        return np.arange(len(values))
-    return np.sort(np.argpartition(values, -count)[-count:])
+    def _pick(self, weights: Array) -> int:
+        totals = weights.cumsum(dtype=np.float64)
+        return int(totals[:-1].searchsorted(self._random.random() * totals[-1], "right"))
 
 
 def _nucleus(weights: Array, share: float) -> Array:
     """The places of the fewest weights that reach that share of the total."""
-    wanted = share * weights.sum()
-    places = _greatest(weights, _FIRST_CANDIDATES)
-    if weights[places].sum() < wanted:
-        places = np.arange(len(weights))
+    total = float(weights.sum())
+    # Sorting a whole vocabulary is slow. Lesser weights together fall short of what is left out.
+    (places,) = (weights >= min((1 - share) * total / len(weights), weights.max())).nonzero()
     places = places[np.argsort(-weights[places], kind="stable")]
-    return places[: weights[places].cumsum().searchsorted(wanted) + 1]
+    return places[: weights[places].cumsum(dtype=np.float64).searchsorted(share * total) + 1]
 
 
 def is_whole(value: Any) -> bool:

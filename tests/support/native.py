@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from shapewright.compiler import Options
+from shapewright.compiler.pipeline import to_kernels
 from shapewright.ir import build
 from shapewright.ir.arrays import NUMPY_DTYPES
 from shapewright.ir.interpreter import interpret
@@ -9,6 +11,7 @@ from shapewright.ir.nodes import DType
 from shapewright.ir.program import Program
 from shapewright.ir.tensor import Tensor
 from shapewright.native import run_program
+from shapewright.runtime import TARGETS
 
 
 def tensors(function, input_shapes, weight_shapes=(), dtype=DType.F32):
@@ -35,3 +38,11 @@ def agree(program, arrays, target=None):
     )
     assert alone.tobytes() == shared.tobytes()
     np.testing.assert_allclose(alone, expected, rtol=0, atol=2e-5 * np.abs(expected).max())
+
+
+def kernels_of(program, target=None, in_place=None):
+    """The items that the fast compiler makes of a program, with its layouts."""
+    kernels, layouts = to_kernels(
+        program, Options(target or TARGETS["avx2"], True, 2), in_place or {}
+    )
+    return kernels.items, layouts

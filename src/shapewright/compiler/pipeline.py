@@ -18,6 +18,7 @@ from shapewright.compiler.rewrites.broadcasts import sink_broadcasts
 from shapewright.compiler.rewrites.expansion import expand_for_kernels
 from shapewright.compiler.rewrites.regions import narrow_to_what_is_used
 from shapewright.compiler.rewrites.winograd import use_winograd
+from shapewright.ir.collector import collector_paused
 from shapewright.ir.program import Program
 from shapewright.runtime.image import Image
 
@@ -50,6 +51,7 @@ def to_llvm(module: Module) -> str:
     return "\n".join(emit_function(name, routine) for name, routine in module.routines.items())
 
 
+@collector_paused()
 def compile_program(program: Program, options: Options, in_place: Mapping[str, str] = {}) -> Image:
     """Machine code for this host."""
     with Assembler() as assembler:

@@ -6,6 +6,7 @@ Arithmetic returns a plain `int` whenever the result is constant, so `==` on two
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeAlias
@@ -73,7 +74,7 @@ Monomial: TypeAlias = tuple[Atom, ...]
 class Expr:
     """`constant` plus a non-empty sum of products of atoms, each with a non-zero coefficient."""
 
-    __slots__ = ("_bounds", "_hash", "_symbols", "constant", "terms")
+    __slots__ = ("_bounds", "_hash", "_symbols", "_text", "constant", "terms")
 
     def __init__(self, terms: Mapping[Monomial, int], constant: int) -> None:
         self.terms = terms
@@ -81,6 +82,7 @@ class Expr:
         self._hash: int | None = None
         self._bounds: tuple[int, int] | None = None
         self._symbols: frozenset[Symbol] | None = None
+        self._text: str | None = None
 
     def __reduce__(self) -> tuple[type[Expr], tuple[Mapping[Monomial, int], int]]:
         return Expr, (self.terms, self.constant)  # A cached hash is valid in one process only.
@@ -147,6 +149,10 @@ class Expr:
         return _remainder(self, divisor) if divisor > 0 else -(-self % -divisor)
 
     def __repr__(self) -> str:
+        self._text = self._text or self._spell()  # Products sort their atoms by it.
+        return self._text
+
+    def _spell(self) -> str:
         terms = sorted(self.terms.items(), key=lambda term: (term[1] < 0, *map(str, term[0])))
         text = ""
         for monomial, factor in terms:
@@ -340,6 +346,7 @@ def _low_digits(size: Expr, divisor: int) -> tuple[int, Size, Size] | None:
     return None
 
 
+@functools.lru_cache(maxsize=1 << 14)
 def _floor_divide(size: Expr, divisor: int) -> Size:
     whole, rest = _split(size, divisor)
     low, high = bounds(rest)

@@ -1,7 +1,8 @@
 """Bounds that hold for every value of the sizes, such as `i*W + j < H*W` if `i < H` and `j < W`.
 
 Each step replaces one kind of atom by whichever of its ends makes the expression smaller, so that
-terms cancel before any number is put in: counters first, then clamps, then quotients.
+terms cancel before any number is put in: counters first, then clamps, quotients and
+remainders.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from shapewright.dims.expressions import (
     Expr,
     Monomial,
     Quotient,
+    Remainder,
     Size,
     Symbol,
     atom_bounds,
@@ -52,11 +54,13 @@ def by_counters(size: Size) -> dict[Monomial, Size]:
     return groups
 
 
+@functools.lru_cache(maxsize=1 << 14)
 def least(size: Size) -> int:
     """A number that `size` never falls below."""
     return _least_of_sizes(_lower_end(size))
 
 
+@functools.lru_cache(maxsize=1 << 12)
 def _moves(atom: Atom) -> bool:
     symbols = (atom,) if isinstance(atom, Symbol) else symbols_of(atom[0])
     return any(each.last is not None for each in symbols)
@@ -123,6 +127,9 @@ def _least_of_sizes(size: Size, splits: int = _MAX_SPLIT_CLAMPS) -> int:
                 continue
             scaled = _least_of_sizes(rest * divisor + coefficient * dividend, splits)
             return max(best, ceil_div(scaled, divisor))
+    for atom in atoms:
+        if isinstance(atom, Remainder) and (parts := _isolate(size, atom)) and at_most(parts[0], 0):
+            return max(best, _least_of_sizes(parts[1] + parts[0] * (atom.divisor - 1), splits))
     return best
 
 

@@ -77,7 +77,7 @@ class Runner:
     def at(self, values: Mapping[str, int]) -> Call:
         """The call for these values of the symbols, which must meet the plan's requirements."""
         executable = self._general
-        sizes = executable and self._varying.sizes(executable.image.sizes, values)
+        sizes = self._varying.sizes(executable.image.sizes, values) if executable else None
         if executable is None or sizes is None:
             executable, sizes = self._specialise(values), ()
         measure = measure_at(executable.image, sizes)

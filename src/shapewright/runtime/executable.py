@@ -47,7 +47,7 @@ class Executable:
         threads: int,
         release: Callable[[Array], None] = lambda weight: None,
     ) -> None:
-        """`release` is told of each weight that has just been packed, and may leave memory for now."""
+        """`release` is told of each weight that was just packed, and can leave memory for now."""
         self.image = image
         self._threads = threads
         self._library = Library(image.code, {step.routine for step in image.prepare + image.run})
@@ -57,7 +57,7 @@ class Executable:
         self._addresses = addresses = AddressTable(image, threads)
         self._call = (ctypes.c_uint64 * (_TABLE + addresses.places[-1]))(self._pool.address)
         self._call_address = ctypes.addressof(self._call)
-        self._table = np.frombuffer(self._call, np.uint64)[_TABLE:]
+        self._table = np.ctypeslib.as_array(self._call)[_TABLE:]
         first_weight = addresses.places[len(image.slots)]
         self._first_argument = _TABLE + first_weight + len(image.weights)
         self._held: dict[int, Array] = {}

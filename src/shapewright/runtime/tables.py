@@ -34,7 +34,7 @@ class AddressTable:
         self.regions = {region: allocate(0) for region in Region}
 
     def place(self, region: Region, measure: Measure, table: np.ndarray) -> None:
-        """Lay out a region's slots, growing it if they need more room, and enter their addresses."""
+        """Lay out a region's slots, growing it if they need room, and enter their addresses."""
         offsets, halos, end = {}, [], 0
         for number, slot in enumerate(self._image.slots):
             if slot.region is region:

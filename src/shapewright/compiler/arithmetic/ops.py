@@ -41,7 +41,7 @@ def _float_max(a: Term, b: Term, exact: bool) -> Term:
 
 def _floor_divide(a: Term, b: Term) -> tuple[Term, Term]:
     """Python's quotient and remainder. The machine would trap on a divisor of 0 or -1."""
-    known = b.value.attribute if b.value.code is Code.CONST else ()
+    known = b.value.attribute if b.value.code is Code.CONST else (0,)
     if len(set(known)) == 1 and known[0] > 0 and known[0].bit_count() == 1:
         return a >> (known[0].bit_length() - 1), a & (known[0] - 1)
     by_zero, negates = b.equals(0), b.equals(-1)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from shapewright import dims
 from shapewright.compiler.c.blocks import Body
 from shapewright.compiler.c.prelude import SCALAR_TYPES, Prelude, literal_array
-from shapewright.compiler.kernels.formulas import Buffer, Constant, Role
+from shapewright.compiler.kernels.formulas import Buffer, Constant, Element, Role
 from shapewright.compiler.kernels.kernel import Item, Kernel, Nest, Scan, buffers_in, extent
 from shapewright.compiler.loops.builder import Builder
 from shapewright.compiler.loops.proof import prove_in_bounds
@@ -95,6 +95,7 @@ class _Renderer:
     def _count(self, nest: Nest, body: Body) -> str:
         if isinstance(nest.count, Constant):
             return str(max(int(nest.count.value), 0))
+        assert isinstance(nest.count, Element), "plain code has no scatter"
         return f"{self._array(nest.count.buffer, body).name}[0]"
 
     def _in_parallel(self, nest: Nest, count: str, outer: Body) -> None:

@@ -27,7 +27,7 @@ def update_in_place(program: KernelProgram, sources: Mapping[str, str]) -> Kerne
     if not sources:
         return program
     inputs = {buffer.name: buffer for buffer in program.inputs}
-    olds = {new: inputs[sources[new.name]] for new in program.outputs if new.name in sources}
+    olds = {new: inputs[sources[str(new.name)]] for new in program.outputs if new.name in sources}
     while True:
         pieces = program.map(lambda kernel: _less_what_stays(kernel, olds))
         order = _after_readers(pieces.items, olds)

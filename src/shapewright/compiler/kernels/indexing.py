@@ -187,7 +187,7 @@ class Indexer:
     def _gather(self, table: Node, indices: Node, *, index: Position) -> Formula:
         rank = len(indices.shape)
         digits, (row,) = self.axes(f"g{next(self._lookups)}_", table.shape[:1])
-        position = Apply(Op.CAST, (self.element(indices, index[:rank]),), DType.I64)
+        position: Formula = Apply(Op.CAST, (self.element(indices, index[:rank]),), DType.I64)
         body = self.element(table, (row, *index[rank:]))
         for digit in reversed(digits):  # There are several if the table is a reshaped one.
             base = Index(extent(digit), DType.I64)

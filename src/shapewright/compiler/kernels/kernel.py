@@ -57,8 +57,9 @@ def usual(*axes: Symbol) -> int:
 
 def split(symbol: Symbol, factor: Size) -> tuple[Symbol, Symbol]:
     """An outer and an inner axis that together count as `symbol` does."""
-    outer = axis(f"{symbol.name}_0", extent(symbol) // factor)
-    return outer, axis(f"{symbol.name}_1", factor)
+    count = dims.divide_exactly(extent(symbol), factor)
+    assert count is not None
+    return axis(f"{symbol.name}_0", count), axis(f"{symbol.name}_1", factor)
 
 
 def new_axes(
@@ -213,7 +214,7 @@ class Scan:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Nest:
-    """A loop that the user wrote, or a scatter, which becomes one routine with all that it holds."""
+    """A hand-written loop, or a scatter, which becomes one routine with all that it holds."""
 
     counter: Symbol
     count: Constant | Index | Element  # a scalar

@@ -72,14 +72,15 @@ def _unflatten(offset: Size, shape: Sequence[Size]) -> Position:
     """The row-major index of an offset that is in range."""
     index: list[Size] = []
     for length in reversed(shape[1:]):
-        is_fixed = isinstance(length, int)
-        offset, rest = (offset // length, offset % length) if is_fixed else _divide(offset, length)
+        offset, rest = _divide(offset, length)
         index.append(rest)
     return (offset, *reversed(index))
 
 
 def _divide(offset: Size, length: Size) -> tuple[Size, Size]:
-    """Quotient and remainder, which must be plain sums since `length` is symbolic."""
+    """Quotient and remainder, which must be plain sums if `length` is symbolic."""
+    if isinstance(length, int):
+        return offset // length, offset % length
     whole: Size = 0
     for atoms, step in dims.by_counters(offset).items():
         if (times := dims.divide_exactly(step, length)) is not None:

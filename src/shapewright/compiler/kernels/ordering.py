@@ -50,7 +50,8 @@ _PARALLEL_AXES = ("thread", "global", "device")
 def form_kernels(program: Program, in_place: Container[str] = ()) -> KernelProgram:
     """The outputs of the result are the program's outputs, followed by its buffers.
 
-    The only composite left may be `scatter_add`. Kernels that use an output named in `in_place` read it where it ends up.
+    The only composite left may be `scatter_add`. Kernels that use an output named in `in_place`
+    read it where it ends up.
     """
     return _Sequencer(program, in_place).result
 

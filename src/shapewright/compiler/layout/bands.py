@@ -73,7 +73,7 @@ class _Graph:
         if first is None:
             return
         numbers, kernels = [start], [first]
-        threads = [(each,) for each in first.axes if each not in first.unrolled]
+        threads: list[Thread] = [(each,) for each in first.axes if each not in first.unrolled]
         while len(numbers) < _MAX_KERNELS:
             waiting = set().union(*(self._followers[number] for number in numbers)) - {*numbers}
             kernel = self._kernel(min(waiting)) if waiting else None

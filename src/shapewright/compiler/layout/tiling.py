@@ -21,6 +21,7 @@ _MAX_ALIASED_ROWS = 6
 # A panel that is used this few times, or spans only part of L2, is read where it lies.
 _FEW_TILES = 3
 _APART = 1.15
+_DOT_STEP, _DOT_END = 3, 20
 _RAGGED = 1.04  # A narrower last strip doubles the code, and shares the work out unevenly.
 _MANY_ROWS = 96  # A tile is chosen for at least this many, if their number comes at run time.
 
@@ -66,7 +67,21 @@ def choose_operands(
         weights = candidate.panel.buffer
         return candidate.cost * (1 if weights.role.is_constant or weights in parameters else _APART)
 
-    return min(candidates, key=cost, default=None)
+    best = min(candidates, key=cost, default=None)
+    if best and options.fast and not best.panel.buffer.role.is_constant:
+        return best if best.cost < _dot_products(kernel, stride, options) else None
+    return best
+
+
+def _dot_products(kernel: Kernel, stride: Stride, options: Options) -> float:
+    """The cost of each result on its own, with the depth along the lanes and nothing packed."""
+    assert kernel.factors
+    for along in kernel.reduction_axes:
+        if all(stride(factor, along) == 1 for factor in kernel.factors):
+            vectors = dims.ceil_div(usual(along), options.lanes(kernel.value_dtype))
+            steps = vectors * usual(*kernel.reduction_axes) / usual(along)
+            return usual(*kernel.axes) * (steps * _DOT_STEP + _DOT_END)
+    return float("inf")
 
 
 def best_height(

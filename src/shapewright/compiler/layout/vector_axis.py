@@ -56,7 +56,7 @@ def choose_vector_axis(kernel: Kernel, stride: Stride, options: Options) -> Symb
 
 
 def pairing_axis(kernel: Kernel, along: Symbol, stride: Stride) -> Symbol | None:
-    """The axis of two points whose results alternate in memory, if `along` skips every other one."""
+    """The axis of two points whose results alternate, if `along` skips every other element."""
     pairs = (a for a in kernel.axes if a.last == 1 and stride(kernel.target, a) == 1)
     return next(pairs, None) if stride(kernel.target, along) == 2 and not kernel.unrolled else None
 

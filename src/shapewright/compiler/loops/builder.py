@@ -165,7 +165,7 @@ class Builder:
                 self.store(array, each, self.shuffle([value], [number % value.lanes]))
 
     def store_all(self, array: Array, stores: Sequence[tuple[Size, Value]]) -> None:
-        """Store in order, except that two vectors whose lanes alternate are woven into whole ones."""
+        """Store in order, but weave two vectors whose lanes alternate into whole ones."""
         waiting = dict(stores)
         for offset, value in stores:
             lanes = lane_symbol(offset)

@@ -42,9 +42,8 @@ def narrow_to_what_is_used(program: Program) -> Program:
             operands[number] = _cut(operands[number], rest)
         shape = _narrowed(node.shape, needed[node])
         if node.op in (Op.RESHAPE, Op.EXPAND):
-            replaced[node] = (build.reshape if node.op is Op.RESHAPE else build.expand)(
-                *operands, shape
-            )
+            make = build.reshape if node.op is Op.RESHAPE else build.expand
+            replaced[node] = make(operands[0], shape)
         else:
             replaced[node] = operands[0] if node.op is Op.SHRINK else build.rebuild(node, operands)
     return program.with_nodes(replaced)

@@ -121,7 +121,7 @@ def _tilings(pairs: Sequence[Axes]) -> Iterator[tuple[_Slide, ...]]:
 
     for count in range(len(pairs) + 1):
         for chosen in itertools.combinations(pairs, count):
-            yield from itertools.product(*(tiles(*pair, _MAX_POINTS[count]) for pair in chosen))
+            yield from itertools.product(*(tiles(a, k, _MAX_POINTS[count]) for a, k in chosen))
 
 
 def _cost(

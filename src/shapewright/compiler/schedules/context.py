@@ -89,13 +89,13 @@ class _Evaluator:
     def __init__(self, context: Context, point: Point, total: Value | None, known: _Known) -> None:
         self._context = context.inside(point)
         self._builder = context.builder
-        self._point = {**point, None: total}
+        self._point: list[tuple[Symbol | None, Hashable]] = [*point.items(), (None, total)]
         self._total = total
         self._known = known
 
     def value(self, formula: Formula) -> Value:
         inputs = depends_on(formula)
-        key = (formula, *(at for symbol, at in self._point.items() if symbol in inputs))
+        key = (formula, *(at for symbol, at in self._point if symbol in inputs))
         if key not in self._known:
             self._known[key] = self._compute(formula)
         return self._known[key]

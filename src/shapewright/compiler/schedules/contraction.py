@@ -58,7 +58,7 @@ class _Tile(NamedTuple):
 class _Strip(NamedTuple):
     number: Size
     start: Size
-    count: int  # the columns that are computed
+    columns: int  # how many are computed
 
 
 def contract(context: Context, kernel: Kernel, parallel: bool) -> None:
@@ -216,7 +216,7 @@ class _Generator:
     def _finish(self, tile: _Tile, strip: _Strip, sums: Sums) -> None:
         builder, length, width = self._builder, extent(self._columns), self._plan.width
         if isinstance(length % width, int):
-            self._store(tile.rows, strip.start, strip.count, sums)
+            self._store(tile.rows, strip.start, strip.columns, sums)
             return
         whole = length // width
         with builder.within(strip.number, whole) as number:
@@ -249,8 +249,8 @@ class _Generator:
 
     def _widths(self, strip: _Strip) -> list[int]:
         """The lanes of each vector of a tile. A packed panel's last vector is filled with zeros."""
-        least, starts = self._lanes if self._packed else 0, range(0, strip.count, self._lanes)
-        return [max(least, min(self._lanes, strip.count - start)) for start in starts]
+        least, starts = self._lanes if self._packed else 0, range(0, strip.columns, self._lanes)
+        return [max(least, min(self._lanes, strip.columns - start)) for start in starts]
 
     def _zero(self, _row: int, _vector: int, lanes: int) -> Value:
         return self._builder.const(identity(Op.ADD, self._dtype), self._dtype, lanes)

@@ -1,0 +1,103 @@
+"""Each rewrite is really applied, and gives what the interpreter gives without it."""
+
+import numpy as np
+import pytest
+from support.native import agree, kernels_of, tensors
+
+from shapewright import tensor as st
+from shapewright.compiler.kernels.kernel import Band, Nest, kernels_in, usual
+from shapewright.ir.composites.scattering import scatter_add
+from shapewright.ir.gradient import gradients
+from shapewright.ir.nodes import DType
+from shapewright.ir.tensor import Tensor
+from shapewright.native import run_program
+
+
+def conv(x, w, padding=0):
+    ones = (1,) * (x.rank - 2)
+    return st.conv(x, w, stride=ones, padding=(padding,) * 2 * len(ones), dilation=ones)
+
+
+def weight_gradient(x, w, g):
+    return Tensor(gradients((conv(x, w, 1) * g).sum().node, [w.node])[0])
+
+
+def multiply_adds(program, target=None):
+    items, _ = kernels_of(program, target)
+    contractions = (kernel for kernel in kernels_in(items) if kernel.factors)
+    return sum(usual(*kernel.axes, *kernel.reduction_axes) for kernel in contractions)
+
+
+WINOGRAD = {
+    "ragged tiles": (lambda x, w: st.relu(conv(x, w, 1)) + x, [(1, 48, 14, 9)], [(48, 48, 3, 3)]),
+    "no padding": (conv, [(2, 64, 11, 12)], [(50, 64, 3, 3)]),
+    "five taps": (lambda x, w: conv(x, w, 2), [(1, 48, 10, 9)], [(48, 48, 5, 5)]),
+    "one axis": (lambda x, w: conv(x, w, 3), [(1, 64, 90)], [(64, 64, 7)]),
+    "run-time filters": (conv, [(3, 48, 14, 14), (48, 48, 3, 3)], []),
+    "weight gradient": (weight_gradient, [(4, 64, 8, 8), (64, 64, 3, 3), (4, 64, 8, 8)], []),
+}
+
+
+@pytest.mark.parametrize("name", WINOGRAD)
+def test_winograd(name, target):
+    program, arrays = tensors(*WINOGRAD[name])
+    assert any(kernel.unrolled for kernel in kernels_in(kernels_of(program, target)[0]))
+    agree(program, arrays, target)
+
+
+def test_a_convolution_of_constants_is_done_at_load():
+    agree(*tensors(lambda x, a, w: conv(a, w, 1) + x, [(1,)], [(1, 64, 8, 8), (64, 64, 3, 3)]))
+
+
+def test_only_the_positions_that_are_used_are_computed():
+    def last(x, first, second):
+        return (st.layer_norm(st.linear(x, first), eps=1e-5) @ second + x)[:, -1]
+
+    program, arrays = tensors(last, [(2, 50, 24)], [(40, 24), (40, 24)])
+    assert multiply_adds(program) < 3 * 2 * 40 * 24 * 2
+    agree(program, arrays)
+
+
+def test_a_tensor_that_is_also_used_whole_is_computed_whole():
+    def both(x, w):
+        h = x @ w
+        return h[3:5] + h.sum(0) + h[1:3]
+
+    agree(*tensors(both, [(9, 20)], [(20, 7)]))
+
+
+@pytest.mark.parametrize("axes", [(0, 2, 3), (0,), (0, 1, 2, 3)])
+def test_a_long_sum_is_split_into_parts(axes, target):
+    program, arrays = tensors(lambda x: (x * x).sum(axes), [(96, 2, 20, 21)])
+    kernels = list(kernels_in(kernels_of(program, target)[0]))
+    assert sum(bool(kernel.reduction) for kernel in kernels) == 2
+    agree(program, arrays, target)
+
+
+def test_a_scatter_adds_each_row_once(target):
+    def scatter(values, places):
+        return scatter_add(values, (abs(places) * 100).cast(DType.I64) % 7, rows=5000) * 2
+
+    program, arrays = tensors(scatter, [(3, 11, 21), (3, 11)])
+    items, _ = kernels_of(program, target)
+    assert any(isinstance(item, Nest) for item in items)
+    assert not any(kernel.reduction for kernel in kernels_in(items))
+    agree(program, arrays, target)
+
+
+def test_a_chain_runs_slice_by_slice(target):
+    def chain(x):
+        centred = x - x.max(-1, keepdim=True)
+        return centred * (centred * centred).sum(-1, keepdim=True)
+
+    program, arrays = tensors(chain, [(1009, 203)])
+    assert [type(item) for item in kernels_of(program, target)[0]] == [Band]
+    agree(program, arrays, target)
+
+
+def test_winograd_keeps_a_nan_within_its_tile():
+    program, arrays = tensors(lambda x, w: conv(x, w, 1), [(1, 48, 20, 20)], [(48, 48, 3, 3)])
+    arrays["x0"][0, 0, 1, 1] = np.nan
+    result = run_program(program, arrays, numerics="fast")["y"]
+    assert np.isnan(result[0, :, :3, :3]).all()
+    assert np.isfinite(result[0, :, 8:]).all()

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -191,3 +192,13 @@ def test_an_unknown_target_is_refused_before_anything_is_written(tmp_path):
     with pytest.raises(sw.ShapewrightError, match="no target 'mmx'"):
         sw.export(sw.resolve("relu()", input_shape=(1, 2)), tmp_path / "net.c", target="mmx")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="reads x86 assembly")
+def test_gcc_fuses_a_tiles_products_in_strict_c_and_keeps_their_operands_in_registers(tmp_path):
+    plan = sw.resolve("linear(64, bias=False)", input_shape=(48, 64))
+    source, _, _ = sw.export(plan, tmp_path / "net.c", seed=0, target="avx2")
+    build(source, "-O2", "-march=znver2", "-S", "-o", tmp_path / "net.s")
+    operands = re.findall(r"vfmadd\d+ps\s+(.*)", (tmp_path / "net.s").read_text())
+    assert len(operands) >= 12
+    assert not any("(" in each for each in operands)

@@ -144,6 +144,8 @@ class Body:
             case Code.LOAD:
                 name = self._names[value] = self._fresh("v")
                 self._write(*vectors.load(name, dtype, f"&{self._element(*value.attribute)}"))
+                if self._uses[value] > 1:
+                    self._write(*self._prelude.hold(name, vectors.type(dtype)))
                 return
             case Code.CONST:
                 text = vectors.pack((literal(each, dtype) for each in value.attribute), dtype)

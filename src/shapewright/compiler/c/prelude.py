@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -35,6 +35,8 @@ _FUSED_IN_GCC = {
     "f32x8": {"__FMA__": "__builtin_ia32_vfmaddps256(a, b, c)"},
     "f32x16": {"__AVX512F__": "__builtin_ia32_vfmaddps512_mask(a, b, c, 0xFFFF, 4)"},
 }
+# On x86, GCC would load a tile's operand again in each multiply-add, which takes 40% longer.
+_REGISTERS_IN_GCC = {"f32x4": "__SSE2__", "f32x8": "__AVX__", "f32x16": "__AVX512F__"}
 
 
 def literal(number: float, dtype: DType) -> str:
@@ -82,14 +84,24 @@ class Prelude:
 
     def fused_multiply_add(self, kind: str) -> str:
         """The name of a macro for `a*b + c` on a type such as `f32x8`."""
-        define = f"#define fma_{kind}(a, b, c)"
-        lines: list[str] = []
-        for feature, call in _FUSED_IN_GCC.get(kind, {}).items():
-            lines += f"#elif defined({feature}) && !defined(__clang__)", f"{define} {call}"
-        plain = f"{define} ((a) * (b) + (c))"
-        choice = "\n".join([*lines, "#else", plain, "#endif"]).replace("#elif", "#if", 1)
-        self.declare(choice if lines else plain)
+        self._macro(f"fma_{kind}(a, b, c)", _FUSED_IN_GCC.get(kind, {}), "((a) * (b) + (c))")
         return f"fma_{kind}"
+
+    def hold(self, name: str, kind: str) -> list[str]:
+        """Statements that keep a vector which has just been loaded in a register."""
+        if kind not in _REGISTERS_IN_GCC:
+            return []
+        self._macro(f"hold_{kind}(a)", {_REGISTERS_IN_GCC[kind]: '__asm__("" : "+v"(a))'}, "")
+        return [f"hold_{kind}({name});"]
+
+    def _macro(self, head: str, in_gcc: Mapping[str, str], otherwise: str) -> None:
+        """`in_gcc` has the macro's body for each feature that the CPU may have."""
+        lines: list[str] = []
+        for feature, body in in_gcc.items():
+            test = f"#{'elif' if lines else 'if'} defined({feature}) && !defined(__clang__)"
+            lines += test, f"#define {head} {body}"
+        plain = f"#define {head} {otherwise}".rstrip()
+        self.declare("\n".join([*lines, "#else", plain, "#endif"]) if lines else plain)
 
     def file(self, definitions: Iterable[str]) -> str:
         """A whole file that ends in `definitions`."""

@@ -81,7 +81,11 @@ class Runner:
         if executable is None or sizes is None:
             executable, sizes = self._specialise(values), ()
         measure = measure_at(executable.image, sizes)
-        outputs = [(tuple(map(measure, p.shape)), dtype_of(p)) for p in executable.image.outputs]
+        ports = executable.image.outputs
+        # A decoder has many caches of one shape, and comes here for every token.
+        alike = {(port.shape, port.dtype): port for port in ports}
+        found = {key: (tuple(map(measure, p.shape)), dtype_of(p)) for key, p in alike.items()}
+        outputs = [found[port.shape, port.dtype] for port in ports]
         return Call(executable, sizes, outputs)
 
     def _specialise(self, values: Mapping[str, int]) -> Executable:

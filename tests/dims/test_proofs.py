@@ -24,8 +24,9 @@ def upto(name, length):
         (2 * upto("i", (H + 3) // 4) + 2, (H + 1) // 2 + 2),
         (dims.clamp(upto("i", H + 3) - 1, 0, H - 1) * W, H * W),
         ((H - 1 - upto("i", H)) * W, H * W),
+        (upto("i", (2 * H + 2) // 3) * W + 8 * upto("j", W // 8) + 7, H * W),
     ],
-    ids=["rows", "tiles", "stride", "stride of a stride", "clamped", "flipped"],
+    ids=["rows", "tiles", "stride", "stride of a stride", "clamped", "flipped", "rounded"],
 )
 def test_usual_accesses_are_proved_and_one_too_far_is_not(offset, size):
     assert dims.at_most(0, offset)

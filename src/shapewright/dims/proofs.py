@@ -34,7 +34,7 @@ _MAX_SPLIT_CLAMPS = 4  # Each doubles the work.
 def at_most(left: Size, right: Size) -> bool:
     """Whether `left <= right` can be proved."""
     gap = right - left
-    return termwise_bounds(gap)[0] >= 0 or least(gap) >= 0 or _holds_by_factors(_lower_end(gap))
+    return termwise_bounds(gap)[0] >= 0 or least(gap) >= 0
 
 
 def ends(size: Size) -> tuple[Size, Size]:
@@ -116,6 +116,11 @@ def _least_of_sizes(size: Size, splits: int = _MAX_SPLIT_CLAMPS) -> int:
             return max(
                 best, min(_least_of_sizes(rest + coefficient * c, splits - 1) for c in cases)
             )
+    # `W*a + b` is least where `W` is, if `a >= 0`: a smaller claim, in which rounding can help.
+    nested = {s for atom in atoms if not isinstance(atom, Symbol) for s in symbols_of(atom[0])}
+    for symbol in (each for each in atoms if isinstance(each, Symbol) and each not in nested):
+        if nested and (parts := _isolate(size, symbol)) and at_most(0, parts[0]):
+            return max(best, _least_of_sizes(parts[0] * symbol.low + parts[1], splits))
     quotients = [atom for atom in atoms if isinstance(atom, Quotient)]
     for atom in sorted(quotients, key=lambda quotient: (-_nesting(quotient), -quotient.divisor)):
         if parts := _isolate(size, atom):
@@ -137,18 +142,6 @@ def _nesting(atom: Atom) -> int:
     if isinstance(atom, Symbol):
         return 0
     return 1 + max(_nesting(inner) for monomial in atom[0].terms for inner in monomial)
-
-
-def _holds_by_factors(size: Size) -> bool:
-    """`W*a + b` is least where `W` is, if `a >= 0`: a smaller claim, in which rounding can help."""
-    if isinstance(size, int):
-        return False
-    factors = {atom for monomial in size.terms if len(monomial) > 1 for atom in monomial}
-    splits = ((atom, _isolate(size, atom)) for atom in factors if isinstance(atom, Symbol))
-    return any(
-        parts and at_most(0, parts[0]) and at_most(0, parts[0] * atom.low + parts[1])
-        for atom, parts in splits
-    )
 
 
 def _isolate(size: Expr, atom: Atom) -> tuple[Size, Size] | None:

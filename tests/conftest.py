@@ -1,11 +1,21 @@
+import sys
 import tempfile
 
 import pytest
 
 
 def pytest_configure(config):
-    """Tests, and the processes that they start, leave the developer's cache of code alone."""
+    """The environment of the tests, and of the processes that they start."""
     folder, patch = tempfile.TemporaryDirectory(prefix="shapewright-"), pytest.MonkeyPatch()
-    patch.setenv("SHAPEWRIGHT_CACHE", folder.name)
+    patch.setenv("SHAPEWRIGHT_CACHE", folder.name)  # Leaves the developer's cache of code alone.
+    # Each core has a worker of its own, which PyTorch's and NumPy's spinning threads would starve.
+    patch.setenv("OMP_NUM_THREADS", "1")
     config.add_cleanup(folder.cleanup)
     config.add_cleanup(patch.undo)
+
+
+@pytest.fixture(autouse=True)
+def seeded_torch():
+    """A test draws the same numbers, whichever tests ran before it."""
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(0)

@@ -14,6 +14,17 @@ def test_case(case, backend, tmp_path):
     assert fault(case, result.exit_code, result.stdout, result.stderr) is None, result.stderr
 
 
+@each_of([case for case in CASES if case["exit"]])
+def test_rendering_refuses_an_invalid_case_and_ignores_a_failing_assert(case, tmp_path):
+    """The C of the other cases is built and run in compiler/c/test_rendering.py."""
+    arguments = ["render", str(write_case(case, tmp_path))]
+    result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+    if "failed_assert" in case:
+        assert (result.exit_code, "void kernel(" in result.stdout) == (0, True)
+    else:
+        assert fault(case, result.exit_code, result.stdout, result.stderr) is None
+
+
 @each_of(VALID_CASES)
 def test_a_printed_case_is_the_same_program(case, tmp_path):
     path = write_case(case, tmp_path)

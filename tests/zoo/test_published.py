@@ -1,9 +1,8 @@
 """Each definition with its published weights, against code that shares nothing with ours.
 
-The smallest of each kind always runs; SHAPEWRIGHT_TEST_ALL_MODELS=1 adds the rest.
+The smallest of each kind always runs; SHAPEWRIGHT_TEST_ALL=1 adds the rest.
 """
 
-import os
 import subprocess
 import sys
 
@@ -11,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
+from support.extent import costly
 from support.published import CAT, checkpoint
 from torch.nn import functional
 
@@ -18,11 +18,6 @@ import shapewright as sw
 from shapewright.cli.inputs import read_tokenizer
 from shapewright.torch import build
 from shapewright.weights import companion, load_state
-
-
-def large(name):
-    is_wanted = os.environ.get("SHAPEWRIGHT_TEST_ALL_MODELS")
-    return pytest.param(name, marks=pytest.mark.skipif(not is_wanted, reason="a large model"))
 
 
 @pytest.fixture(autouse=True)
@@ -72,14 +67,14 @@ def plain_resnet(state, x):
     return functional.linear(x.mean((2, 3)), state["fc.weight"], state["fc.bias"])
 
 
-@pytest.mark.parametrize("name", ["resnet18", large("resnet50")])
+@pytest.mark.parametrize("name", ["resnet18", costly("resnet50")])
 def test_resnets(name):
     state = load_file(companion(checkpoint(name), "model.safetensors"))
     batches = images(1), images(3)
     assert_both_back_ends_give(name, *(([x], plain_resnet(state, x)) for x in batches))
 
 
-@pytest.mark.parametrize("name", [large("vit_base")])
+@pytest.mark.parametrize("name", [costly("vit_base")])
 def test_vision_transformer(name):
     x = images(2)
     expected = reference_model("AutoModelForImageClassification", name)(x).logits
@@ -94,14 +89,14 @@ def test_minilm_on_a_padded_batch():
     assert_both_back_ends_give("minilm", ([ids, mask], functional.normalize(torch.cat(alone))))
 
 
-@pytest.mark.parametrize("name", ["distilgpt2", large("gpt2"), large("smollm2_135m")])
+@pytest.mark.parametrize("name", ["distilgpt2", costly("gpt2"), costly("smollm2_135m")])
 def test_language_models(name):
     ids = torch.randint(49152, (2, 13), generator=torch.Generator().manual_seed(0))
     expected = reference_model("AutoModelForCausalLM", name)(ids).logits
     assert_both_back_ends_give(name, ([ids], expected))
 
 
-@pytest.mark.parametrize("name", ["distilgpt2", large("gpt2"), large("smollm2_135m")])
+@pytest.mark.parametrize("name", ["distilgpt2", costly("gpt2"), costly("smollm2_135m")])
 def test_greedy_decoding(name):
     tokenizer = read_tokenizer(checkpoint(name))
     texts = "The history of the city begins with", "My favourite thing to cook at home is"

@@ -1,7 +1,6 @@
 """Two ranks under torchrun, on the loopback interface."""
 
 import os
-import socket
 import subprocess
 import sys
 
@@ -13,11 +12,10 @@ from shapewright.weights import read_checkpoint
 
 
 def on_two_ranks(*words):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    launcher += ["--master-addr=127.0.0.1", f"--master-port={port}", "-m", "shapewright"]
+    # With port 0 the launcher takes a free port itself, so nothing can take it in between.
+    launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    launcher += ["-m", "shapewright"]
     loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     done = subprocess.run(
         [*launcher, *words], env=os.environ | loopback, capture_output=True, text=True, timeout=300

@@ -1,15 +1,10 @@
-"""Native gradients of the registry's examples, against autograd.
-
-Each example is a compile, so a seeded few run. `SHAPEWRIGHT_ALL_EXAMPLES=1` runs them all.
-"""
-
-import os
-import random
+"""Native gradients of the registry's examples, against autograd. Each one is a compilation."""
 
 import numpy as np
 import pytest
 import torch
 from support import backends, training
+from support.extent import some_of
 
 import shapewright as sw
 from shapewright.ir.gradient import gradients
@@ -29,12 +24,6 @@ EXAMPLES = {
 }
 
 
-def sample(names, count):
-    if os.environ.get("SHAPEWRIGHT_ALL_EXAMPLES"):
-        return names
-    return sorted(random.Random(0).sample(names, count))
-
-
 def plan_of(name):
     example = EXAMPLES[name]
     return backends.plan_of(
@@ -50,7 +39,7 @@ def new_step():
     return Training(placeholder("step.key", (), DType.I64))
 
 
-@pytest.mark.parametrize("name", sample([n for n in EXAMPLES if plan_of(n).state], 6))
+@pytest.mark.parametrize("name", some_of([n for n in EXAMPLES if plan_of(n).state], 6))
 def test_a_whole_step_agrees_with_pytorch(name):
     plan, step = plan_of(name), new_step()
     lower(plan, step)
@@ -68,7 +57,7 @@ def test_a_whole_step_agrees_with_pytorch(name):
     training.assert_same_state(trainer, module)
 
 
-@pytest.mark.parametrize("name", sample(list(EXAMPLES), 16))
+@pytest.mark.parametrize("name", some_of(list(EXAMPLES), 16))
 def test_gradients_agree_with_autograd(name):
     plan = plan_of(name)
     sizes = sizes_for(plan)

@@ -12,7 +12,6 @@ from shapewright.ir.composites.spatial import per_channel, spatial_axes
 from shapewright.ir.nodes import Shape
 from shapewright.ir.tensor import Axes, Tensor, full, maximum
 
-
 _Shares = list[Tensor | None]
 
 

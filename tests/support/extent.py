@@ -1,0 +1,22 @@
+"""`make test` runs a part of the costliest families of tests. SHAPEWRIGHT_TEST_ALL=1 runs all."""
+
+import os
+import random
+
+import pytest
+
+EVERYTHING = bool(os.environ.get("SHAPEWRIGHT_TEST_ALL"))
+
+
+def some_of(cases, count):
+    """Always the same `count` of them, in their order."""
+    cases = list(cases)
+    if EVERYTHING:
+        return cases
+    return [cases[n] for n in sorted(random.Random(0).sample(range(len(cases)), count))]
+
+
+def costly(*values):
+    """A parameter set that is skipped unless everything is asked for."""
+    skip = pytest.mark.skipif(not EVERYTHING, reason="SHAPEWRIGHT_TEST_ALL is not set")
+    return pytest.param(*values, marks=skip)

@@ -81,6 +81,8 @@ class Grower:
         for name, port in ports.items():
             dtype = _FLOAT if port.dtype in ("compute", "any") else port.dtype
             known = [n for n, each in self._tensors.items() if _fits(each, port, dtype)]
+            if dtype == "int64":  # Computed indices need not lie inside a table.
+                known = [n for n in known if n in inputs]
             if known and (not operands or rng.random() < 0.6):
                 operands[name] = rng.choice(known + known[-1:] * (0 if operands else 8))
             elif operands or dtype != _FLOAT or not steps:

@@ -8,6 +8,7 @@ from safetensors.numpy import save_file
 from support.cli import run
 from support.published import CAT, checkpoint
 
+from shapewright import native
 from shapewright.data.images import Recipe, read_image, recipe_of
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -44,6 +45,22 @@ def test_several_inputs_and_outputs(words):
     np.savez("both.npz", b=3 * X, a=X, labels=[0, 1])
     assert run("run", "pair.hndl", *words, "-o", "y.npz").status == 0
     np.testing.assert_equal(dict(np.load("y.npz")), {"d": -2 * X, "r": X})
+
+
+@pytest.mark.parametrize(
+    ("rows", "symbols"), [([2], 0), ([2, 2], 0), ([2, 1], 1), ([0], 1), ([2] * 40 + [1], 1)]
+)
+def test_sizes_are_fixed_only_if_every_call_has_them(rows, symbols, monkeypatch):
+    plans, compile_plan = [], native.compile
+    monkeypatch.setattr(
+        native, "compile", lambda plan, *a, **k: plans.append(plan) or compile_plan(plan, *a, **k)
+    )
+    for count in set(rows):
+        np.save(f"{count}.npy", X[:count])
+    files = [f"{count}.npy" for count in rows]
+    assert run("run", "fc.hndl", "--weights", "w.safetensors", *files, "-o", "y.npy").status == 0
+    assert [len(plan.symbols) for plan in plans] == [symbols]
+    np.testing.assert_array_equal(np.load("y.npy"), np.concatenate([X[:n] @ X.T for n in rows]))
 
 
 def test_json_and_plain_output():
@@ -105,7 +122,7 @@ def test_mistakes(words, said, folder):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "PIL.Image", None)
-    assert 'pip install "shapewright[images]"' in run("run", "colour.hndl", "green.png").err
+    assert 'pip install "pillow>=' in run("run", "colour.hndl", "green.png").err
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from shapewright.plan import Plan
 
 DEFAULT_TOP = 5
+CALLS_READ_AHEAD = 32
 
 
 def run(
@@ -70,17 +71,18 @@ def run(
         results.check_destination(out, plan)
     # A faulty input is reported before the weights are fetched.
     batches = read_inputs(plan, arguments, weights, decimal)
-    first = next(batches)
-    plan.match({name: array.shape for name, array in first.arrays.items()})
+    ahead = list(itertools.islice(batches, CALLS_READ_AHEAD))
+    first, sizes_shared = ahead[0], _shared_sizes(plan, ahead)
     namer = None if top == 0 else _namer(plan, first, weights, labels, is_asked=top is not None)
     if weights is None and plan.state:
         warn_of_random_weights(net)
-    model = native.compile(plan, weights, threads=threads, numerics=numerics.value, seed=seed)
+    bound = plan.bind(**sizes_shared) if sizes_shared else plan
+    model = native.compile(bound, weights, threads=threads, numerics=numerics.value, seed=seed)
     trained = Preparation.of(weights)
     quantity = trained and trained.target
 
     saved, reports = [], []
-    for batch in itertools.chain([first], batches):
+    for batch in itertools.chain(ahead, batches):
         result = model(*(batch.arrays[name] for name in plan.inputs))
         named = result if isinstance(result, dict) else dict.fromkeys(plan.outputs, result)
         if quantity:
@@ -103,6 +105,20 @@ def run(
         results.save(out, saved)
     if as_json:
         print(json.dumps(reports, default=lambda array: array.tolist()))
+
+
+def _shared_sizes(plan: Plan, ahead: list[Batch]) -> dict[str, int]:
+    """The sizes to compile for, which is quicker than compiling for all: those of every call.
+
+    Texts get none, since the next command's will have other lengths, and can reuse the cached code.
+    """
+    from shapewright.cli.inputs import takes_text
+
+    first, *others = (plan.match({n: a.shape for n, a in each.arrays.items()}) for each in ahead)
+    is_text = ahead[0].titles and takes_text(plan)
+    if is_text or len(ahead) == CALLS_READ_AHEAD or not all(first.values()):
+        return {}
+    return dict(first) if all(other == first for other in others) else {}
 
 
 def _namer(

@@ -152,6 +152,34 @@ def test_a_loss_that_is_not_finite_is_returned_and_changes_nothing():
     assert trainer_of(LINEAR, "mse").step(X * 1e30, np.zeros((4, 5), np.float32)) == math.inf
 
 
+@pytest.mark.parametrize("reduce", [None, lambda flat: None], ids=["whole", "in halves"])
+def test_with_clip_norm_gradients_that_are_not_finite_change_nothing(reduce):
+    plan = backends.plan_of("linear(5, bias=False)\nabs()\nsqrt()\nbatch_norm()", ("B", 7))
+    trainer = sw.Trainer(plan, seed=0, threads=1, clip_norm=1e30, reduce_gradients=reduce)
+    assert math.isfinite(trainer.step(X, CLASSES))
+    before = trainer.snapshot()
+    assert math.isfinite(trainer.evaluate(0 * X, CLASSES).loss)
+    assert math.isnan(trainer.step(0 * X, CLASSES))
+    assert same_bits(trainer.snapshot(), before)
+    assert math.isfinite(trainer.step(X, CLASSES))
+    assert trainer.steps == 2
+
+
+def test_the_arrays_that_it_started_from_stay_the_callers():
+    weights = sw.compile(LINEAR, seed=0).state_dict()
+    kept = {key: array.copy() for key, array in weights.items()}
+    trainer, model = sw.Trainer(LINEAR, weights=weights), sw.compile(LINEAR, weights)
+    expected = model(X)
+    trainer.step(X, CLASSES)
+    assert same_bits(weights, kept)
+    trained = trainer.state_dict()
+    for array in weights.values():
+        array[...] = np.nan
+    assert same_bits(trainer.state_dict(), trained)
+    assert same_bits(model.state_dict(), kept)
+    np.testing.assert_array_equal(model(X), expected)
+
+
 def test_looking_changes_nothing():
     trainer = trainer_of(NOISY)
     trainer.step(X, CLASSES)

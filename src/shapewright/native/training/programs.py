@@ -38,14 +38,16 @@ class Update:
     clip_norm: float | None
     clip_value: float | None
 
-    def clipped(self, slopes: Sequence[Tensor]) -> Sequence[Tensor]:
+    def clipped(self, slopes: Sequence[Tensor]) -> tuple[Sequence[Tensor], Tensor | None]:
+        """The gradients to descend by, and their joint length if clipping has to find it."""
         if self.clip_value is not None:
             slopes = [clamp(each, low=-self.clip_value, high=self.clip_value) for each in slopes]
-        if self.clip_norm is not None:
-            first, *others = ((each * each).sum() for each in slopes)
-            scale = minimum(self.clip_norm / (sum(others, first).sqrt() + _NORM_EPS), 1)
-            slopes = [each * scale for each in slopes]
-        return slopes
+        if self.clip_norm is None or not slopes:
+            return slopes, None
+        first, *others = ((each * each).sum() for each in slopes)
+        length = sum(others, first).sqrt()
+        scale = minimum(self.clip_norm / (length + _NORM_EPS), 1)
+        return [each * scale for each in slopes], length
 
 
 def gradient_program(objective: Objective) -> Program:
@@ -80,7 +82,11 @@ def _updating(
     optimizer = update.optimizer
     factors = placeholder(FACTORS, (len(optimizer.factors(optimizer.lr, 1)),))
     inputs, outputs = {**program.inputs, FACTORS: factors.node}, dict(program.outputs)
+    slopes, length = update.clipped([Tensor(results[found(key)]) for key in objective.parameters])
     is_sound = abs(Tensor(results[LOSS])) < math.inf
+    # Without clipping, each gradient is used and freed before the next exists, so none can veto.
+    if length is not None:
+        is_sound &= length < math.inf
 
     def assign(key: str, value: Tensor) -> Tensor:
         kept = where(is_sound, value, Tensor(inputs[key]))
@@ -93,7 +99,6 @@ def _updating(
     assign(STEPS, steps + 1)
     for key in objective.buffers:
         assign(key, Tensor(results[found(key)]))
-    slopes = update.clipped([Tensor(results[found(key)]) for key in objective.parameters])
     for key, slope in zip(objective.parameters, slopes, strict=True):
         keys = {name: moment_key(name, key) for name in optimizer.moments}
         inputs |= {each: _like(each, inputs[key]) for each in keys.values()}

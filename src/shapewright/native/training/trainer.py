@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import secrets
 import threading
 from collections.abc import Callable, Mapping
@@ -115,9 +116,12 @@ class Trainer:
         """Update from one batch, and return its mean loss before the update.
 
         Several inputs are a dict by name, or a tuple. If the loss is not finite, nothing changes.
+        With `clip_norm`, gradients that are not finite also change nothing, and give NaN.
         """
         with self._lock:
-            return self._engine.step(self._prepared(x, target), self._reduce)
+            before = self.steps
+            loss = self._engine.step(self._prepared(x, target), self._reduce)
+            return math.nan if self.steps == before and math.isfinite(loss) else loss
 
     def evaluate(self, x: Any, target: Any = None) -> Evaluation:
         """The loss and the output in eval mode, with the weights as they are now."""

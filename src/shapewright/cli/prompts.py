@@ -79,7 +79,8 @@ class TextSettings:
 
 def pieces_of_text(tokenizer: Any, context: Sequence[int], tokens: Iterable[int]) -> Iterator[str]:
     """The text that `tokens` add to `context`, as they come, and never half a character."""
-    shown, pending = list(context[-_MAX_PENDING_TOKENS:]), []
+    shown = list(context[-_MAX_PENDING_TOKENS:])
+    pending: list[int] = []
 
     def added() -> str:
         text: str = tokenizer.decode(shown + pending)

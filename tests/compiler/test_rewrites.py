@@ -45,6 +45,17 @@ def test_winograd(name, target):
     agree(program, arrays, target)
 
 
+@pytest.mark.parametrize(("groups", "inputs", "outputs"), [(8, 2, 2), (12, 3, 3), (2, 5, 2)])
+def test_narrow_groups_are_joined(groups, inputs, outputs, target):
+    def grouped(x, w):
+        return st.conv(x, w, stride=(2,), padding=(1, 1), dilation=(1,), groups=groups)
+
+    program, arrays = tensors(grouped, [(2, groups * inputs, 37)], [(groups * outputs, inputs, 3)])
+    (kernel,) = (each for each in kernels_in(kernels_of(program, target)[0]) if each.strips)
+    assert usual(*kernel.reduction_axes) > inputs * 3
+    agree(program, arrays, target)
+
+
 def test_a_convolution_of_constants_is_done_at_load():
     agree(*tensors(lambda x, a, w: conv(a, w, 1) + x, [(1,)], [(1, 64, 8, 8), (64, 64, 3, 3)]))
 

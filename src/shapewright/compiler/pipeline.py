@@ -16,6 +16,7 @@ from shapewright.compiler.llvm import Assembler, emit_function
 from shapewright.compiler.options import Options
 from shapewright.compiler.rewrites.broadcasts import sink_broadcasts
 from shapewright.compiler.rewrites.expansion import expand_for_kernels
+from shapewright.compiler.rewrites.groups import join_narrow_groups
 from shapewright.compiler.rewrites.regions import narrow_to_what_is_used
 from shapewright.compiler.rewrites.winograd import use_winograd
 from shapewright.ir.collector import collector_paused
@@ -35,6 +36,7 @@ def to_kernels(
     program = sink_broadcasts(program)
     kernels = form_kernels(program, in_place)
     kernels = kernels.map(lambda kernel: [split_axes(kernel, depth_only=True)])
+    kernels = join_narrow_groups(kernels, options)
     kernels = use_winograd(kernels, options)
     kernels = update_in_place(kernels, in_place)
     kernels, layouts = choose_layouts(kernels, options)

@@ -22,7 +22,7 @@ _LN2_LOW = math.log(2) - _LN2_HIGH
 # (e^r - 1 - r) / r² for |r| <= ln(2)/2: 1.3e-8.
 _EXP = (0.0013882518, 0.00836653816, 0.0416672004, 0.166665435, 0.499999982)
 # erf(x) / x as a ratio of polynomials in x², up to where erf rounds to 1: 1.9e-8.
-_ERF_LIMIT = 3.92
+_ERF_LIMIT = 4.2  # The ratio is safely above 1 here.
 _ERF_ABOVE = (2.05008766e-6, 0.000284883444, 0.00376563667, 0.052748785, 0.190406889, 1.12837915)
 _ERF_BELOW = (3.80917565e-5, 0.0011625408, 0.0149692559, 0.114109292, 0.502076453, 1.0)
 # Taylor series: (2 atanh(s) - 2s) / s³ and sin(πr) / r, both in the square of the argument.
@@ -58,10 +58,9 @@ def tanh(x: Term) -> Term:
 
 
 def erf(x: Term) -> Term:
-    size = abs(x)
-    square = size * size
-    ratio = size * square.polynomial(_ERF_ABOVE) / square.polynomial(_ERF_BELOW)
-    return _with_sign_of(x, ((size > _ERF_LIMIT) | (ratio > 1)).select(1, ratio))
+    x = x.clamp(-_ERF_LIMIT, _ERF_LIMIT)
+    square = x * x
+    return (x * square.polynomial(_ERF_ABOVE) / square.polynomial(_ERF_BELOW)).clamp(-1, 1)
 
 
 def log(x: Term) -> Term:

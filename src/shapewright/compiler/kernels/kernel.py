@@ -138,10 +138,10 @@ class Kernel:
         return 1 + count / usual(*self.unrolled)
 
     @functools.cached_property
-    def is_heavy(self) -> bool:
-        """Whether each result ends in a long chain of instructions, such as that of `exp`."""
+    def long_chains(self) -> int:
+        """How many long chains of instructions, such as that of `exp`, each result ends in."""
         ops = (formula.op for formula in parts([self.value]) if isinstance(formula, Apply))
-        return not self.unrolled and any(op in ACCURATE_MATH and op is not Op.SQRTF for op in ops)
+        return 0 if self.unrolled else sum(op in ACCURATE_MATH - {Op.SQRTF} for op in ops)
 
     @property
     def sizes(self) -> list[Size]:

@@ -180,9 +180,14 @@ class _Sequencer:
             self._write(start, partial(Element, self._home(carry)))
         self._write(emitted, lambda index: Element(self._home(node), (counter.expr, *index)))
         # Each new state is complete before any replaces the old one that it was computed from.
-        news = [Buffer(Role.SCRATCH, carry.dtype, carry.shape) for carry in carries]
-        for update, new in zip(updates, news, strict=True):
-            self._write(update, partial(Element, new))
+        news = []
+        for update in updates:
+            self._require(update.value)
+            new = self._stored.get(update.value)
+            if new is None:
+                new = Buffer(Role.SCRATCH, update.value.dtype, update.value.shape)
+                self._write(update, partial(Element, new))
+            news.append(new)
         for carry, new in zip(carries, news, strict=True):
             axes, index = new_axes("a", new.shape)
             copy = Element(self._home(carry), index), Element(new, index)

@@ -45,6 +45,7 @@ from shapewright.ir.nodes import DType, Op
 # Rounding errors grow quickly with the number of points, and multiply across axes.
 _MAX_POINTS = {1: 8, 2: 6}
 _TRANSFORM = 5.0  # slots for each vector and axis of a transformed operand, beside its traffic
+_TRIPS = 3  # through L3, for each transformed element: fetched to be written, evicted, read
 _MIN_GAIN = 0.85
 
 
@@ -149,9 +150,10 @@ def _cost(
     channels = max((usual(a) for a in image.symbols - slid if a.last is not None), default=1)
     vectors = batch * rows * depth / channels * dims.ceil_div(channels, lanes)
     vectors += batch * (rows + depth * (not is_prepared)) * dims.ceil_div(columns, lanes)
-    return total + vectors * (
-        _TRANSFORM * len(slides) + options.target.vector_bytes * costs.L3_BYTE
-    )
+    # Two large operands cannot both stay in a band's cache.
+    trips = _TRIPS * (2 if any(slide.taps.last != 0 for slide in slides) else 1)
+    traffic = trips * options.target.vector_bytes * costs.L3_BYTE
+    return total + vectors * (_TRANSFORM * len(slides) + traffic)
 
 
 def _tiled(axes: Axes, slides: Sequence[_Slide]) -> Axes:
@@ -166,7 +168,8 @@ def _transformed(
     axes, depth = _tiled(kernel.axes, slides), _tiled(kernel.reduction_axes, slides)
 
     def stored(role: Role, loops: Axes, value: Formula, unrolled: Axes = points) -> Kernel:
-        order = (*points, *loops)
+        # Groups go with the channels, inside the tiles, as they lie in the image.
+        order = (*points, *sorted(loops, key=lambda each: each in filters.symbols))
         target = Element(
             Buffer(role, DType.F32, tuple(map(extent, order)), streams=len(points)),
             tuple(a.expr for a in order),

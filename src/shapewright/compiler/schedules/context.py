@@ -61,7 +61,7 @@ class Context:
         """Compute and store the kernel's value at each point, given its reduction's total there."""
         # Every load comes before the first store, so that points can share them.
         known: _Known = {}
-        with self.builder.interleaved() if kernel.is_heavy else nullcontext():
+        with self.builder.interleaved() if kernel.long_chains else nullcontext():
             values = [_Evaluator(self, *result, known).value(kernel.value) for result in results]
         offsets = [self.offset(kernel.target, point) for point, _ in results]
         stores = list(zip(offsets, values, strict=True))

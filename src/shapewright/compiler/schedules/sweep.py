@@ -51,8 +51,8 @@ def sweep(context: Context, kernel: Kernel, parallel: bool) -> None:
     across = None
     if along and along in kernel.axes:
         sizes[along] = [lanes]
-        if kernel.is_heavy and not reduction:
-            sizes[along] = [lanes * _CHAINS, lanes]
+        if 0 < kernel.long_chains <= _CHAINS // 2 and not reduction:
+            sizes[along] = [lanes * (_CHAINS // kernel.long_chains), lanes]
         if reduction:
             chained = _axis_to_interleave(kernel, reduction, along, lanes)
             sizes[chained] = [sizes.get(chained, [1])[0] * _CHAINS, *sizes.get(chained, ())]

@@ -82,7 +82,7 @@ def clamp(x: Tensor, *, low: float, high: float) -> Tensor:
     """`x` limited to `low..high`. NaN stays, and the gradient passes at both ends."""
     require(x.dtype.is_float and low <= high, "needs floats, and low <= high")
     capped = where(x > high, high, x) if high < math.inf else x
-    return where(x < low, low, capped) if low > -math.inf else capped
+    return where(capped < low, low, capped) if low > -math.inf else capped
 
 
 @composite(torch="{x}.floor()")

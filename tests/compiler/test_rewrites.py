@@ -6,6 +6,7 @@ from support.native import agree, kernels_of, tensors
 
 from shapewright import tensor as st
 from shapewright.compiler.kernels.kernel import Band, Nest, kernels_in, usual
+from shapewright.compiler.rewrites import winograd
 from shapewright.ir.composites.scattering import scatter_add
 from shapewright.ir.gradient import gradients
 from shapewright.ir.nodes import DType
@@ -39,7 +40,9 @@ WINOGRAD = {
 
 
 @pytest.mark.parametrize("name", WINOGRAD)
-def test_winograd(name, target):
+def test_winograd(name, target, monkeypatch):
+    for cost in ("_TRANSFORM", "_TRIPS"):  # so that it pays even at these small sizes
+        monkeypatch.setattr(winograd, cost, 0)
     program, arrays = tensors(*WINOGRAD[name])
     assert any(kernel.unrolled for kernel in kernels_in(kernels_of(program, target)[0]))
     agree(program, arrays, target)
@@ -81,7 +84,8 @@ def test_a_tensor_that_is_also_used_whole_is_computed_whole():
 def test_a_long_sum_is_split_into_parts(axes, target):
     program, arrays = tensors(lambda x: (x * x).sum(axes), [(96, 2, 20, 21)])
     kernels = list(kernels_in(kernels_of(program, target)[0]))
-    assert sum(bool(kernel.reduction) for kernel in kernels) == 2
+    assert any(read.buffer is kernels[0].target.buffer for read in kernels[1].reads)
+    assert kernels[0].reduction and kernels[1].reduction
     agree(program, arrays, target)
 
 

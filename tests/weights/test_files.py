@@ -134,8 +134,8 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     torch.save(TENSORS, tmp_path / "w.pt")
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     monkeypatch.setitem(sys.modules, "torch", None)
-    assert 'pip install "shapewright[hub]"' in refusal("hf://owner/repo")
-    assert 'pip install "shapewright[torch]"' in refusal(tmp_path / "w.pt")
+    assert 'pip install "huggingface-hub>=' in refusal("hf://owner/repo")
+    assert 'pip install "torch>=' in refusal(tmp_path / "w.pt")
 
 
 def test_hub_addresses(tmp_path, monkeypatch):

@@ -36,13 +36,13 @@ def example_cases(
 
 def operator_params(registry: Registry, aliases: Iterable[str] | None = None) -> list[Any]:
     """Values for `pytest.mark.parametrize("operator", ...)`."""
-    pytest = import_extra("pytest", "test", "operator_params")
+    pytest = import_extra("pytest", "testing", "operator_params")
     return [pytest.param(each, id=each.alias) for each in _operators(registry, aliases)]
 
 
 def example_params(registry: Registry, aliases: Iterable[str] | None = None) -> list[Any]:
     """Values for `parametrize("operator, example", ...)`. Downloads have the mark `network`."""
-    pytest = import_extra("pytest", "test", "example_params")
+    pytest = import_extra("pytest", "testing", "example_params")
     return [
         pytest.param(
             operator,

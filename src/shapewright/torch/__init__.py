@@ -3,8 +3,10 @@
 from importlib.util import find_spec
 
 if find_spec("torch") is None:
+    from shapewright.diagnostics.extras import install_command
+
     raise ModuleNotFoundError(
-        'shapewright.torch needs PyTorch: pip install "shapewright[torch]"', name="torch"
+        f"shapewright.torch needs shapewright[torch]: {install_command('torch')}", name="torch"
     )
 
 from shapewright.torch.building import (
@@ -29,3 +31,7 @@ __all__ = [
     "network_from_callable",
     "parameter_counts",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__

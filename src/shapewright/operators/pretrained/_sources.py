@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from shapewright.diagnostics import ShapewrightError, listed
+from shapewright.diagnostics.extras import install_command
 from shapewright.operators import Args
 
 _HUB = re.compile(r"hf://([\w.-]+(?:/[\w.-]+)?)(?:@(\S+))?")
@@ -71,8 +72,8 @@ def extra(package: str, name: str) -> Any:
     try:
         return import_module(package)
     except ImportError as error:
-        fix = f'pip install "shapewright[{name}]"'
-        raise failure(f"this checkpoint needs {package} ({error})", fix) from None
+        message = f"this checkpoint needs {package}, from shapewright[{name}] ({error})"
+        raise failure(message, install_command(name)) from None
 
 
 def locate(args: Args, revision: str | None = None) -> Source:

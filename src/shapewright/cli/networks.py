@@ -28,10 +28,14 @@ Net = Annotated[
 ]
 InputShapes = Annotated[
     list[str] | None,
-    typer.Option("--input", metavar="SHAPE", help="Such as B,3,8,8 or, for each, ids=int64:B,T."),
+    typer.Option(
+        "--input",
+        metavar="SHAPE",
+        help="The input's shape: B,3,8,8. For several, repeat as ids=int64:B,T.",
+    ),
 ]
 OutputShapes = Annotated[
-    list[str] | None, typer.Option("--output", metavar="SHAPE", help="Such as B,10.")
+    list[str] | None, typer.Option("--output", metavar="SHAPE", help="The output's shape: B,10.")
 ]
 Sidecar = Annotated[
     Path | None, typer.Option(metavar="JSON", help="The shapes. Default: net.json for net.hndl.")
@@ -42,7 +46,9 @@ Sizes = Annotated[
 Weights = Annotated[
     str | None, typer.Option(metavar="W", help="A checkpoint's file or folder, or hf://owner/repo.")
 ]
-Threads = Annotated[int | None, typer.Option(min=1, help="Default: every core.")]
+Threads = Annotated[
+    int | None, typer.Option(min=1, help="How many to run on. Default: every core.")
+]
 NumericsOption = Annotated[
     Numerics, typer.Option(help="fast may fuse multiply-adds and reorder sums.")
 ]

@@ -16,9 +16,20 @@ if TYPE_CHECKING:
     from shapewright.operators import Operator, Registry
 
 
+def _names(incomplete: str) -> list[str]:
+    from shapewright.operators import Registry
+
+    return sorted(name for name in Registry.builtins().aliases if name.startswith(incomplete))
+
+
 def ops(
     name: Annotated[
-        str | None, typer.Argument(help="An operator, such as pad, or its identity: pad@1.")
+        str | None,
+        typer.Argument(
+            metavar="NAME",
+            help="An operator, such as pad, or its identity: pad@1.",
+            autocompletion=_names,
+        ),
     ] = None,
     write: Annotated[
         Path | None,

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from shapewright.cli.networks import Numerics, NumericsOption
+from shapewright.cli import uses_color
+from shapewright.cli.networks import Numerics, NumericsOption, Threads
 from shapewright.diagnostics import ShapewrightError
 from shapewright.ir.limits import DEFAULT_LIMITS, Limits
 
@@ -39,7 +40,7 @@ def run(
     file: File,
     backend: BackendOption = Backend.NATIVE,
     numerics: NumericsOption = Numerics.EXACT,
-    threads: Annotated[int | None, typer.Option(min=1, help="Default: every core.")] = None,
+    threads: Threads = None,
     arrays: Annotated[
         list[Path] | None,
         typer.Option(help="A .npz or .safetensors of an extended program's inputs or weights."),
@@ -90,7 +91,7 @@ def check(
     backend: BackendOption = Backend.INTERPRETER,
     week: Annotated[
         int | None,
-        typer.Option(min=1, max=1, help="1 allows only the first week's ops, and has a budget."),
+        typer.Option(min=1, max=1, help="1 allows only the ops and budget of the course's week 1."),
     ] = None,
     max_source_bytes: SourceBytes = DEFAULT_LIMITS.source_bytes,
     max_memory_bytes: MemoryBytes = DEFAULT_LIMITS.memory_bytes,
@@ -147,7 +148,7 @@ def _refusals() -> Iterator[None]:
 
 
 def _complain(prefix: str, error: ShapewrightError) -> None:
-    print(prefix + error.render(color=sys.stderr.isatty()), file=sys.stderr)
+    print(prefix + error.render(color=uses_color()), file=sys.stderr)
 
 
 def _literals(array: Array, dtype: DType) -> str:

@@ -15,6 +15,7 @@ from shapewright.compiler.c.modules import CALLS, emit_module, pool_source
 from shapewright.compiler.c.prelude import Prelude
 from shapewright.compiler.pipeline import to_loops
 from shapewright.diagnostics import ShapewrightError, listed
+from shapewright.diagnostics.progress import long_work
 from shapewright.diagnostics.writing import replacing
 from shapewright.exporting.c_interface import Interface, identifier
 from shapewright.ir.arrays import Array
@@ -69,7 +70,8 @@ def write_library(
     varying, state = Varying.of(plan, hints), as_computed(state)
     narrow = [key for key, array in state.items() if array.dtype == BFLOAT16]
     program = with_weights_as_stored(bind(plan.lower(), varying.forms), narrow)
-    module = to_loops(program, Options(*settings))
+    with long_work("Compiling to C"):
+        module = to_loops(program, Options(*settings))
 
     layout = f"{plan.semantic_digest} {module.image.weights}"
     signature = _WEIGHTS_FORMAT + hashlib.sha256(layout.encode()).digest()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Mapping
 
 from shapewright.diagnostics import ShapewrightError
+from shapewright.diagnostics.progress import long_work
 from shapewright.ir import build
 from shapewright.ir.nodes import DType, Node, Op, post_order
 from shapewright.ir.passes import symbols_in
@@ -17,7 +18,8 @@ def build_image(program: Program, settings: Settings, in_place: Mapping[str, str
     from shapewright import compiler
 
     _require_sizes(program)
-    return compiler.compile_program(program, compiler.Options(*settings), in_place)
+    with long_work("Compiling for this CPU"):
+        return compiler.compile_program(program, compiler.Options(*settings), in_place)
 
 
 def listing(
@@ -27,7 +29,8 @@ def listing(
     from shapewright import compiler
 
     _require_sizes(program)
-    return compiler.STAGES[stage](program, compiler.Options(*Settings.of(numerics, threads)))
+    with long_work("Compiling for this CPU"):
+        return compiler.STAGES[stage](program, compiler.Options(*Settings.of(numerics, threads)))
 
 
 def with_weights_as_stored(program: Program, bfloat16: Container[str]) -> Program:

@@ -50,11 +50,11 @@ def progress_bar(steps: int, *, is_shown: bool) -> Iterator[Callable[[int, float
     if not (is_shown and sys.stderr.isatty()):
         yield lambda done, loss: None
         return
-    loss_column = TextColumn("loss {task.fields[loss]:#.4g}")
-    columns = (BarColumn(), MofNCompleteColumn(), loss_column, TimeRemainingColumn())
+    label = TextColumn("{task.description}")
+    columns = (BarColumn(), MofNCompleteColumn(), label, TimeRemainingColumn())
     with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("", total=steps, loss=0.0, visible=False)
-        yield lambda done, loss: bar.update(task, completed=done, loss=loss, visible=True)
+        task = bar.add_task("compiling", total=steps)
+        yield lambda done, loss: bar.update(task, completed=done, description=f"loss {loss:#.4g}")
 
 
 @contextlib.contextmanager

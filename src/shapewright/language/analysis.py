@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import ast
-import gc
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from shapewright.diagnostics import ShapewrightError, Source, combine
+from shapewright.ir.collector import collector_paused
 from shapewright.language.contract import Contract
 from shapewright.language.grammar import Checked, check
 from shapewright.language.parsing import parse, too_deep
@@ -40,19 +39,7 @@ class Analysis:
     graph: Graph | None = None
 
 
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """Nearly all that we allocate stays alive, so collecting would only rescan it, many times."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_without_collections()
+@collector_paused()
 def analyse(
     source: Source,
     given: Contract,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias
 
 from shapewright.diagnostics import Span
@@ -14,8 +13,6 @@ from shapewright.solver import Condition
 
 # A shape as the user stated it. None is an extent to be solved for.
 Stated: TypeAlias = tuple[Size | None, ...]
-
-EMPTY: Mapping[Any, Any] = MappingProxyType({})
 
 
 class Ref(NamedTuple):

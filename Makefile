@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo photo test lint bench
+.PHONY: demo photo test lint docs bench
 
 demo: .venv/demo.installed
 	$(BIN)/shapewright inspect examples/digits/digits.hndl
@@ -23,6 +23,10 @@ lint: .venv/test.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/mkdocs build
+
+docs: .venv/docs.installed
+	$(BIN)/mkdocs build
 
 bench: .venv/bench.installed
 	$(BIN)/python -m benchmarks

@@ -1,8 +1,9 @@
 """The list of codes, the source and the manual agree."""
 
-import os
 import re
 from pathlib import Path
+
+from support.snapshots import assert_matches
 
 from shapewright.diagnostics import CODES
 
@@ -22,6 +23,4 @@ def test_the_manual_lists_every_code():
     introduction, heading, _ = page.read_text("utf-8").partition("## Codes\n\n")
     rows = "".join(f"| `{code}` | {meaning} |\n" for code, meaning in CODES.items())
     expected = f"{introduction}{heading}| Code | Meaning |\n|---|---|\n{rows}"
-    if os.environ.get("UPDATE_SNAPSHOTS"):
-        page.write_text(expected, "utf-8")
-    assert page.read_text("utf-8") == expected, "run this test with UPDATE_SNAPSHOTS=1"
+    assert_matches(page, expected)

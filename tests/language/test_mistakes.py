@@ -1,9 +1,9 @@
 """What we say about common mistakes. UPDATE_SNAPSHOTS=1 rewrites the files: then read them."""
 
-import os
 from pathlib import Path
 
 import pytest
+from support.snapshots import assert_matches
 
 import shapewright as sw
 
@@ -56,10 +56,7 @@ def refusal(source, shape):
 @pytest.mark.parametrize("name", MISTAKES)
 def test_message(name):
     text = f"{refusal(*MISTAKES[name])}\n"
-    snapshot = SNAPSHOTS / f"{name}.txt"
-    if os.environ.get("UPDATE_SNAPSHOTS"):
-        snapshot.write_text(text, "utf-8")
-    assert text == snapshot.read_text("utf-8")
+    assert_matches(SNAPSHOTS / f"{name}.txt", text)
 
 
 @pytest.mark.parametrize(

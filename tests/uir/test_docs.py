@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support.manual import page
 from typer.testing import CliRunner
 
 from shapewright import uir
 from shapewright.cli.uir import app
 
-DOCS = Path(__file__).parents[2] / "docs"
-TEXT = "".join((DOCS / name).read_text("utf-8") for name in ("uir.md", "uir-tutorial.md"))
+TEXT = page("uir") + page("uir-tutorial")
 EXAMPLE = re.compile(
     r"```uir\n(.*?)```(?:\n\n```console\n\$ shapewright uir (.*?)\n(.*?)```)?", re.DOTALL
 )

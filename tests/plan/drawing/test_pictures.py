@@ -1,12 +1,12 @@
 """What a picture says, read back from its SVG."""
 
-import os
 import pickle
 import random
-from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from support.manual import DOCS, blocks
+from support.snapshots import assert_matches
 
 import shapewright as sw
 from shapewright.plan.drawing.captions import Captions, abbreviated
@@ -184,9 +184,5 @@ def test_the_outermost_rows_add_up_to_the_whole(name):
 
 
 def test_the_picture_in_the_manual_is_current():
-    docs = Path(__file__).parents[3] / "docs"
-    source = (docs / "drawing.md").read_text("utf-8").split("```")[1].removeprefix("hndl\n")
-    picture, fresh = docs / "images" / "unet.svg", sw.resolve(source).to_svg(title="U-Net")
-    if os.environ.get("UPDATE_SNAPSHOTS"):
-        picture.write_text(fresh, "utf-8")
-    assert picture.read_text("utf-8") == fresh, "run this test with UPDATE_SNAPSHOTS=1, and look"
+    source = blocks("drawing", "hndl")[0].code
+    assert_matches(DOCS / "images" / "unet.svg", sw.resolve(source).to_svg(title="U-Net"))

@@ -1,0 +1,47 @@
+site_name: Shapewright
+strict: true
+theme:
+  name: readthedocs
+  highlightjs: false
+markdown_extensions:
+  - pymdownx.highlight: {noclasses: true}
+  - pymdownx.superfences
+  - toc: {permalink: true}
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+not_in_nav: operators/*.md
+nav:
+  - Overview: index.md
+  - Tutorial: tutorial.md
+  - Writing networks:
+      - The language: language.md
+      - Shapes: shapes.md
+      - Operators: operators/README.md
+      - Plans: plans.md
+      - Zoo: zoo.md
+      - Coming from HNDL: hndl.md
+  - Running them:
+      - Native models: native.md
+      - PyTorch modules: torch.md
+      - Weights: weights.md
+      - Training: training.md
+      - Training from Python: trainer.md
+      - Generation: generation.md
+      - Deployment: deployment.md
+  - Tools:
+      - Command line: cli.md
+      - Drawing: drawing.md
+      - Editors: editors.md
+  - Reference:
+      - Errors: errors.md
+      - Limits: limits.md
+      - Performance: performance.md
+      - Public API: api.md
+  - Inside:
+      - Tensor IR tutorial: uir-tutorial.md
+      - Tensor IR: uir.md
+      - Adding an operator: extending.md
+      - Architecture: architecture.md
+      - Testing: testing.md

@@ -60,7 +60,7 @@ _EXPORTS = {
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 _ALIASES = {"HNDLError": "ShapewrightError", "ResolvedPlan": "Plan"}
-_MODULES = ("relations", "testing", "torch", "uir", "zoo")
+_MODULES = ("data", "onnx", "relations", "tensor", "testing", "torch", "uir", "weights", "zoo")
 __all__ = [*_HOMES, *_ALIASES]
 
 

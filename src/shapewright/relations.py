@@ -94,3 +94,7 @@ def _spatial(is_transposed: bool, x: str, out: str, s: NodeView) -> None:
     for k in range(2):
         settings: Any = (each[k] if isinstance(each, tuple) else each for each in values)
         (conv_transpose_axis if is_transposed else conv_axis)(s, k + 2, *settings, x=x, out=out)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -3,3 +3,7 @@
 from shapewright.data.preparation import Preparation
 
 __all__ = ["Preparation"]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -53,29 +53,29 @@ from shapewright.ir.tensor import (
     full,
     maximum,
     minimum,
-    placeholder,
     scalar,
     scan,
     stack,
     where,
 )
+from shapewright.ir.tensor import placeholder as placeholder
 from shapewright.tensor import init
-from shapewright.tensor.drawing import initial_values
+from shapewright.tensor.drawing import initial_values as initial_values
 from shapewright.tensor.experts import run_experts
-from shapewright.tensor.flops import count_flops
+from shapewright.tensor.flops import count_flops as count_flops
 from shapewright.tensor.init import Init
 from shapewright.tensor.layers import Conv, ConvTranspose, Dropout, Embedding, Layer, Linear
 from shapewright.tensor.norm_layers import BatchNorm, GroupNorm, InstanceNorm, LayerNorm, RMSNorm
+from shapewright.tensor.tracing import State as State
+from shapewright.tensor.tracing import Trace as Trace
 from shapewright.tensor.tracing import (
-    State,
-    Trace,
     buffer,
     computed_buffer,
     parameter,
     scope,
     submodule,
-    trace,
 )
+from shapewright.tensor.tracing import trace as trace
 from shapewright.tensor.training import attention, drop_path, dropout
 
 __all__ = [
@@ -94,9 +94,7 @@ __all__ = [
     "LayerNorm",
     "Linear",
     "RMSNorm",
-    "State",
     "Tensor",
-    "Trace",
     "adaptive_avg_pool",
     "arange",
     "argmax",
@@ -113,7 +111,6 @@ __all__ = [
     "conv",
     "conv_transpose",
     "convert",
-    "count_flops",
     "drop_path",
     "dropout",
     "einsum",
@@ -130,7 +127,6 @@ __all__ = [
     "hardsigmoid",
     "hardswish",
     "init",
-    "initial_values",
     "instance_norm",
     "l2_normalize",
     "layer_norm",
@@ -146,7 +142,6 @@ __all__ = [
     "mish",
     "pad_edges",
     "parameter",
-    "placeholder",
     "position_rows",
     "positions",
     "prelu",
@@ -169,6 +164,9 @@ __all__ = [
     "table",
     "take_along",
     "top_k",
-    "trace",
     "where",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -33,3 +33,7 @@ __all__ = [
     "example_params",
     "operator_params",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -17,3 +17,7 @@ else:
         if name not in ("load_into", "load_state"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module(f"{__name__}.loading"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -52,6 +52,10 @@ def imagenet_classes() -> list[str]:
     return [line for line in lines if not line.startswith("#")]
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 class _Zoo(ModuleType):
     __call__ = staticmethod(plan)
 

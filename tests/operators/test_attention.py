@@ -298,3 +298,10 @@ def test_one_build_of_causal_attention_serves_every_length():
         backends.assert_close(model(x), x / 2)
         backends.assert_gives(x / 2, plan, state, x, ["interpreter"])
     backends.assert_gives([[[3], [4.5], [6]]], plan, state, [[[3], [6], [9]]])
+
+
+def test_the_last_step_from_a_cache_sees_every_earlier_one():
+    plan = backends.plan_of("attention(1, causal=True, bias=False)", ("B", "T", 1))
+    module, cache = backends.torch_module(plan, averaging(plan)), sw.torch.InferenceCache()
+    module(torch.tensor([[[3.0], [6.0]]]), cache=cache)
+    backends.assert_close(module(torch.tensor([[[9.0]]]), cache=cache).detach(), [[[6]]])

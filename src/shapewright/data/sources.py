@@ -107,7 +107,9 @@ class Archive(Source):
     def __init__(self, path: Path, reading: Reading) -> None:
         super().__init__(path)
         arrays = read_arrays(path)
-        held = shown(list(arrays)) or "nothing"
+        if not arrays:
+            raise self.fault("it holds no arrays", "write it with numpy.savez(path, x=..., y=...)")
+        held = shown(list(arrays))
         if strays := [name for name in reading.ignored if name not in arrays]:
             raise self.fault(f"there is no array {strays[0]!r} to ignore, only {held}")
         if CLASSES_NAME in arrays and reading.target != CLASSES_NAME:

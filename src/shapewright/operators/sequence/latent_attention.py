@@ -88,7 +88,8 @@ def latent_attention(args: Args, x: Tensor, mask: Tensor | None) -> Tensor:
     Gradients reach the input and all parameters. Training and eval are alike.
 
     For programs written for HNDL, the PyTorch module accepts `absorb_weights()` unless it has
-    biases. There it changes no result, and here it changes nothing.
+    biases. There it changes no result, and here it changes nothing. Generation caches the
+    expanded keys and values; `profile` counts the narrow vector, as HNDL's does.
     """
 
     def project(path: str, source: Tensor, width: Size) -> Tensor:

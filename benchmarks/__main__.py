@@ -47,7 +47,7 @@ def main() -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser = report.parser(__doc__)
     names = sorted({name for mode in CONTESTANTS.values() for name in mode} - {OURS})
     add = parser.add_argument
     add("ids", nargs="*", help=f"workloads, patterns such as 'resnet*', or {', '.join(SUITES)}")
@@ -57,7 +57,6 @@ def _parser() -> argparse.ArgumentParser:
     add("--threads", type=int, default=2)
     add("--prepare", action="store_true", help="only make the weights and graphs")
     add("--json", type=Path, metavar="FILE", help="save every figure, with the peers' settings")
-    add("--write", action="store_true", help="rewrite the results in docs/performance.md")
     return parser
 
 
@@ -82,18 +81,15 @@ def _contestants(workload: Workload, options: argparse.Namespace) -> list[str]:
 
 
 def _publish(results: list[report.Result], options: argparse.Namespace) -> None:
-    command = " ".join(["python -m benchmarks", *sys.argv[1:]])
-    text = report.markdown(results, options.threads, command)
-    print(text, end="")
+    report.publish("results", report.markdown(results, options.threads), options.write)
     if options.json:
         figures = {
             result.workload.id: {name: asdict(score) for name, score in result.scores.items()}
             for result in results
         }
-        saved = {"format": 1, "machine": report.machine(options.threads), "results": figures}
+        machine = {"cpu": report.processor(), "threads": options.threads}
+        saved = {"format": 1, "machine": machine | report.installed_versions(), "results": figures}
         options.json.write_text(json.dumps(saved, indent=2) + "\n", "utf-8")
-    if options.write:
-        report.rewrite_page(text)
 
 
 if __name__ == "__main__":

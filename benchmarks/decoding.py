@@ -20,8 +20,8 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks import report
 from benchmarks.llama_cpp import time_llama_cpp
-from benchmarks.report import machine, rewrite_page
 from benchmarks.worker import peak_memory
 
 NAME = "smollm2_135m"
@@ -29,7 +29,6 @@ PROMPT_TOKENS = 32
 TARGET_RATIO = 3
 TARGET_SHARE = 0.7
 MIB = 2**20
-PAGE = Path(__file__).parents[1] / "docs" / "generation.md"
 
 Decode = Callable[[np.ndarray, int], Iterator[tuple[int, float]]]
 """Each new token, with the time at which it was known."""
@@ -149,11 +148,11 @@ def race(options: argparse.Namespace) -> dict[str, dict[str, Any]]:
     }
 
 
-def report(results: dict[str, dict[str, Any]], threads: int) -> str:
-    results, facts = dict(results), machine(threads)
+def markdown(results: dict[str, dict[str, Any]], threads: int) -> str:
+    results = dict(results)
     limit, ours, size = results.pop("memory")["speed"], results["shapewright"], checkpoint_bytes()
     lines = [
-        f"{facts['cpu']}, {facts['threads']}. Reading the {size / MIB:.0f} MiB of weights at the "
+        f"On {threads} threads, reading the {size / MIB:.0f} MiB of weights at the "
         f"measured {limit * size / 1e9:.1f} GB/s allows {limit:.1f} tokens/s.",
         "",
         "| Contestant | Tokens/s | Our ratio | Share of the limit | Prompt, ms | Peak MiB |",
@@ -173,8 +172,7 @@ def report(results: dict[str, dict[str, Any]], threads: int) -> str:
     for name, each in results.items():
         if name.startswith("transformers"):
             targets[f"{TARGET_RATIO} times {name}"] = ours["speed"] >= TARGET_RATIO * each["speed"]
-    verdicts = (f"{text}, {'met' if is_met else 'missed'}" for text, is_met in targets.items())
-    return "\n".join([*lines, "", f"Targets: {'; '.join(verdicts)}."])
+    return "\n".join([*lines, "", report.verdicts(targets)])
 
 
 def checkpoint_bytes() -> int:
@@ -184,14 +182,13 @@ def checkpoint_bytes() -> int:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.decoding", description=__doc__)
+    parser = report.parser(__doc__)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--tokens", type=int, default=64, help="new tokens in each generation")
     parser.add_argument("--repeats", type=int, default=3, help="generations in each process")
     parser.add_argument("--rounds", type=int, default=2, help="processes for each contestant")
     parser.add_argument("--alone", action="store_true", help="no peers")
     parser.add_argument("--llama-bench", default=shutil.which("llama-bench"), metavar="PATH")
-    parser.add_argument("--write", action="store_true", help=f"put the results in {PAGE.name}")
     parser.add_argument("--worker", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.worker == "memory":
@@ -201,12 +198,10 @@ def main() -> None:
         print(json.dumps(measure(options.worker, options.threads, options.tokens, options.repeats)))
     else:
         results = race(options)
-        print(text := report(results, options.threads))
         reference = results.get("transformers float32", results["shapewright"])
         if reference["tokens"] != results["shapewright"]["tokens"]:
             raise SystemExit("wrong: our tokens are not those of transformers in float32")
-        if options.write:
-            rewrite_page(text + "\n", PAGE)
+        report.publish("decoding", markdown(results, options.threads), options.write)
 
 
 if __name__ == "__main__":

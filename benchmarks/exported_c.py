@@ -1,11 +1,10 @@
 """ResNet-18 as exported C, in a program with no Python, against the native back end.
 
-The two take turns in short bursts. Run it as `python -m benchmarks.exported_c`.
+The two take turns in short bursts.
 """
 
 from __future__ import annotations
 
-import argparse
 import os
 import statistics
 import subprocess
@@ -18,6 +17,7 @@ from pathlib import Path
 import numpy as np
 
 import shapewright as sw
+from benchmarks import report
 
 TARGET_RATIO = 1.2
 CALLS_IN_A_BURST = 5
@@ -25,7 +25,7 @@ REST_SECONDS = 0.01  # Enough for the other side's workers to stop spinning.
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = report.parser(__doc__)
     parser.add_argument("--weights", help="such as the published checkpoint; default: random")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--bursts", type=int, default=30)
@@ -45,8 +45,7 @@ def main() -> int:
         subprocess.run(
             [options.cc, *flags, Path(__file__).with_suffix(".c"), source, "-lm"], check=True
         )
-        print(f"{options.cc} built {source.stat().st_size / 1e6:.1f} MB of C", end=" ")
-        print(f"in {time.perf_counter() - start:.1f} s")
+        built = f"{source.stat().st_size / 1e6:.1f} MB of C in {time.perf_counter() - start:.0f} s"
         command = [folder / "main", weights, folder / "image", str(options.threads)]
         pipe = subprocess.PIPE
         with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as program:
@@ -61,10 +60,13 @@ def main() -> int:
                 in_c.append(float(program.stdout.readline()))
                 time.sleep(REST_SECONDS)
 
+    rows = [["ResNet-18", "Milliseconds", "Top five"]]
     for label, seconds, top in ("native", native, top_five), ("C", in_c, top_five_in_c):
-        print(f"{label:7}{statistics.median(seconds) * 1e3:7.2f} ms   top five {top}")
+        rows.append([label, f"{statistics.median(seconds) * 1e3:.2f}", str(top)])
     ratio = statistics.median(c / n for c, n in zip(in_c, native, strict=True))
-    print(f"C takes {ratio:.2f} of the native time (target: at most {TARGET_RATIO})")
+    summary = f"C takes {ratio:.2f} of the native time (target: at most {TARGET_RATIO})."
+    text = f"{report.table(rows)}\n\n{summary} `{options.cc}` built {built}."
+    report.publish("exported C", text, options.write)
     return int(top_five != top_five_in_c)
 
 

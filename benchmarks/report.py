@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import argparse
 import os
 import platform
 import re
 import statistics
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
@@ -14,11 +16,10 @@ from pathlib import Path
 from benchmarks.contestants import OURS, is_peer
 from benchmarks.race import Score
 from benchmarks.workloads import HERE, Workload
+from shapewright.runtime.target import host_target
 
 PAGE = HERE.parent / "docs" / "performance.md"
 PACKAGES = ("shapewright", "llvmlite", "numpy", "onnxruntime", "openvino", "torch")
-
-_SECTION = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end of results -->)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -50,15 +51,15 @@ class Result:
         return f"{self.workload.id}: {times}" + (f"; ratio {self.ratio:.2f}" if self.ratio else "")
 
 
-def machine(threads: int) -> dict[str, str]:
-    """The CPU and the versions."""
+def processor() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     found = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
-    facts = {
-        "cpu": found[1] if found else platform.processor() or platform.machine(),
-        "threads": f"{threads} threads on {os.cpu_count()} logical cores",
-        "Python": platform.python_version(),
-    }
+    name = found[1] if found else platform.processor() or platform.machine()
+    return f"{name} ({host_target().name}, {os.cpu_count()} logical cores)"
+
+
+def installed_versions() -> dict[str, str]:
+    facts = {"Python": platform.python_version()}
     for package in PACKAGES:
         try:
             facts[package] = version(package).partition("-")[0]
@@ -67,12 +68,10 @@ def machine(threads: int) -> dict[str, str]:
     return facts
 
 
-def markdown(results: Sequence[Result], threads: int, command: str) -> str:
-    """A table for each suite and mode, under a line about the machine."""
-    facts = machine(threads)
-    hardware = f"{facts.pop('cpu')}, {facts.pop('threads')}"
-    versions = ", ".join(f"{name} {number}" for name, number in facts.items())
-    blocks = [f"`{command}` on {hardware}.\n{versions}. Least milliseconds per call."]
+def markdown(results: Sequence[Result], threads: int) -> str:
+    """A table for each suite and mode, under the versions."""
+    versions = ", ".join(f"{name} {number}" for name, number in installed_versions().items())
+    blocks = [f"Least milliseconds per call, on {threads} threads. {versions}."]
     groups: dict[str, list[Result]] = {}
     for result in results:
         workload = result.workload
@@ -82,19 +81,40 @@ def markdown(results: Sequence[Result], threads: int, command: str) -> str:
         names = list(group[0].scores)
         header = [title.capitalize(), *names, "Ratio", "Target", "Error"]
         header += [f"{name}, peak MiB" for name in group[0].weighed]
-        blocks.append(_table([header, *(result.cells(names) for result in group)]))
+        blocks.append(table([header, *(result.cells(names) for result in group)]))
         ratios = [result.ratio for result in group if result.ratio]
         if len(ratios) > 1:
             mean = statistics.geometric_mean(ratios)
             blocks.append(f"Geometric mean of {len(ratios)} ratios: {mean:.2f}.")
-    return "\n\n".join(blocks) + "\n"
+    return "\n\n".join(blocks)
 
 
-def rewrite_page(text: str, page: Path = PAGE) -> None:
-    """Replace the results in the manual."""
-    updated, count = _SECTION.subn(lambda _: text, page.read_text("utf-8"))
+def verdicts(targets: Mapping[str, bool]) -> str:
+    each = (f"{text}, {'met' if is_met else 'missed'}" for text, is_met in targets.items())
+    return f"Targets: {'; '.join(each)}."
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    """The parser that each benchmark starts from."""
+    module = sys.modules["__main__"].__spec__.name.removesuffix(".__main__")
+    parser = argparse.ArgumentParser(f"python -m {module}", description=description)
+    parser.add_argument("--write", action="store_true", help=f"put the results in {PAGE.name}")
+    return parser
+
+
+def publish(section: str, text: str, write: bool) -> None:
+    """Print the results with their CPU, and put them in the manual if asked."""
+    text = f"{text}\n\nMeasured on {processor()}."
+    print(text)
+    if write:
+        rewrite_page(section, text)
+
+
+def rewrite_page(section: str, text: str, page: Path = PAGE) -> None:
+    pattern = re.compile(f"(?<=<!-- {section} -->\n).*(?=<!-- end of {section} -->)", re.DOTALL)
+    updated, count = pattern.subn(lambda _: f"{text}\n", page.read_text("utf-8"))
     if count != 1:
-        raise SystemExit(f"{page} has lost its <!-- results --> markers")
+        raise SystemExit(f"{page} has lost its <!-- {section} --> markers")
     page.write_text(updated, "utf-8")
 
 
@@ -110,7 +130,7 @@ def _mebibytes(score: Score | None) -> str:
     return f"{score.peak_bytes / 2**20:.0f}" if score and score.peak_bytes else ""
 
 
-def _table(rows: list[list[str]]) -> str:
+def table(rows: list[list[str]]) -> str:
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     rows.insert(1, ["-" * first, *("-" * (width - 1) + ":" for width in widths)])
     cells = ([row[0].ljust(first), *map(str.rjust, row[1:], widths)] for row in rows)

@@ -1,9 +1,6 @@
 """How fast networks resolve, parsing included, and how fast `shapewright check` starts.
 
-python benchmarks/resolving.py [--hndl PYTHON]
-
-PYTHON is an interpreter that can import HNDL, which is then timed on the same configs. Times are
-the least CPU time of several runs, each library in a process of its own.
+Times are the least CPU time of several runs, each library in a process of its own.
 """
 
 from __future__ import annotations
@@ -17,8 +14,11 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+
+from benchmarks import report
 
 NODES, SHORT, LONG = 1_000, 4_000, 40_000
 RUNS = 7
@@ -63,8 +63,8 @@ def time_resolving(library: str, nodes: int) -> dict[str, float]:
     return times
 
 
-def in_process_of_its_own(python: str, library: str, nodes: int) -> dict[str, float]:
-    command = [python, __file__, "--worker", library, str(nodes)]
+def in_process_of_its_own(library: str, nodes: int) -> dict[str, float]:
+    command = [sys.executable, "-m", "benchmarks.resolving", "--worker", library, str(nodes)]
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
 
@@ -81,18 +81,14 @@ def time_command(command: Sequence[str]) -> float:
     return min(runs)
 
 
-def report(hndl_python: str | None) -> None:
-    ours, short, long = (
-        in_process_of_its_own(sys.executable, "shapewright", nodes)
-        for nodes in (NODES, SHORT, LONG)
-    )
-    theirs = in_process_of_its_own(hndl_python, "hndl", NODES) if hndl_python else {}
-    print(f"| Network | {NODES:,} nodes | HNDL | Speed-up | {LONG:,} nodes over {SHORT:,} |")
-    print("|---|--:|--:|--:|--:|")
+def markdown() -> str:
+    ours, short, long = (in_process_of_its_own("shapewright", n) for n in (NODES, SHORT, LONG))
+    theirs = in_process_of_its_own("hndl", NODES) if find_spec("hndl") else {}
+    rows = [["Network", f"{NODES:,} nodes", "HNDL", "Speed-up", f"{LONG:,} nodes over {SHORT:,}"]]
     for name, seconds in ours.items():
         peer = theirs.get(name)
-        versus = f"{peer * 1e3:.0f} ms | {peer / seconds:.1f}x" if peer else "- | -"
-        print(f"| {name} | {seconds * 1e3:.0f} ms | {versus} | {long[name] / short[name]:.1f}x |")
+        versus = [f"{peer * 1e3:.0f} ms", f"{peer / seconds:.1f}x"] if peer else ["", ""]
+        rows.append([name, f"{seconds * 1e3:.0f} ms", *versus, f"{long[name] / short[name]:.1f}x"])
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "small.hndl")
         path.write_text(SMALL_FILE)
@@ -100,19 +96,20 @@ def report(hndl_python: str | None) -> None:
             [str(Path(sys.executable).with_name("shapewright")), "check", str(path)]
         )
     torch = time_command([sys.executable, "-c", "import torch"])
-    print(f"\n`shapewright check` takes {check * 1e3:.0f} ms,", end=" ")
-    print(f"{check / torch:.2f} of the {torch * 1e3:.0f} ms of `import torch`.")
+    return (
+        f"{report.table(rows)}\n\n`shapewright check` takes {check * 1e3:.0f} ms, "
+        f"{check / torch:.2f} of the {torch * 1e3:.0f} ms of `import torch`."
+    )
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=(__doc__ or "").partition("\n")[0])
-    parser.add_argument("--hndl", metavar="PYTHON", help="an interpreter that can import HNDL")
+    parser = report.parser(__doc__)
     parser.add_argument("--worker", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.worker:
         print(json.dumps(time_resolving(options.worker[0], int(options.worker[1]))))
     else:
-        report(options.hndl)
+        report.publish("resolving", markdown(), options.write)
 
 
 if __name__ == "__main__":

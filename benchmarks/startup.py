@@ -1,12 +1,11 @@
 """ResNet-18 in a new process: the time to its first result, and its peak memory.
 
 A time runs from starting the interpreter to the result, so it includes every import. Contestants
-take turns, and all have their bytecode cached. Run it as `python -m benchmarks.startup`.
+take turns, and all have their bytecode cached.
 """
 
 from __future__ import annotations
 
-import argparse
 import os
 import statistics
 import subprocess
@@ -17,6 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import shapewright as sw
+from benchmarks import report
 
 COLD_SECONDS = 2.5
 WARM_RATIO = 1.25
@@ -71,7 +71,7 @@ def start(name: str, folder: Path, threads: int) -> Start:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = report.parser(__doc__)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--symbolic", action="store_true", help="leave the batch and image free")
@@ -92,17 +92,20 @@ def main() -> None:
         for name in SCRIPTS
     }
     peer, warm, cold = (medians[name] for name in ("ONNX Runtime", "warm cache", "empty cache"))
-    print(f"{'':16}{'seconds':>8}{'ratio':>7}{'MiB':>6}")
+    rows = [["New process", "Seconds", "Over ONNX Runtime's", "Peak MiB"]]
     for name, (seconds, mebibytes) in medians.items():
-        print(f"{name:16}{seconds:8.3f}{seconds / peer.seconds:7.2f}{mebibytes:6.0f}")
+        rows.append([name, f"{seconds:.3f}", f"{seconds / peer.seconds:.2f}", f"{mebibytes:.0f}"])
     llvm = medians["NumPy and LLVM"].mebibytes - medians["NumPy alone"].mebibytes
     allowed = peer.mebibytes + llvm
-    print(f"\nEmpty cache: {cold.seconds:.2f} s (target: {COLD_SECONDS})")
-    print(f"Warm cache: {warm.seconds / peer.seconds:.2f} of ONNX Runtime's (target: {WARM_RATIO})")
-    print(
-        f"Peak memory: {warm.mebibytes / allowed:.2f} warm and {cold.mebibytes / allowed:.2f} cold,"
-        f" of ONNX Runtime's plus the {llvm:.0f} MiB that loading LLVM takes (target: 1)"
-    )
+    targets = {
+        f"{COLD_SECONDS} s with an empty cache": cold.seconds <= COLD_SECONDS,
+        f"{WARM_RATIO} times ONNX Runtime's time when warm": warm.seconds
+        <= WARM_RATIO * peer.seconds,
+        f"a peak of {allowed:.0f} MiB (ONNX Runtime's plus LLVM) when warm": warm.mebibytes
+        <= allowed,
+        "the same peak with an empty cache": cold.mebibytes <= allowed,
+    }
+    report.publish("startup", f"{report.table(rows)}\n\n{report.verdicts(targets)}", options.write)
 
 
 if __name__ == "__main__":

@@ -1,14 +1,11 @@
 """Forward and backward time of a network's module, over that of the same one written by hand.
 
-python benchmarks/torch_overhead.py [--threads N] [--seconds S] [--device D] [NETWORK ...]
-
 Both sides hold the same weights and must give the same gradients. They take turns, and the ratio
 is the median over those pairs. The exit status is 1 if a ratio is above the target.
 """
 
 from __future__ import annotations
 
-import argparse
 import statistics
 import time
 from collections.abc import Callable
@@ -18,6 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from benchmarks import report
 from shapewright.torch import network
 
 TARGET = 1.05
@@ -171,7 +169,7 @@ def race(case: Case, seconds: float, device: str) -> list[tuple[float, float]]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = report.parser(__doc__)
     parser.add_argument("networks", nargs="*", metavar="NETWORK", help=", ".join(CASES))
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=5, help="for each network")
@@ -180,15 +178,18 @@ def main() -> int:
     if unknown := set(options.networks) - CASES.keys():
         parser.error(f"there is no network {min(unknown)}")
     torch.set_num_threads(options.threads)
-    print(f"PyTorch {torch.__version__}, {options.device}, {options.threads} thread(s)")
-    print(f"{'network':12}{'ours ms':>10}{'by hand ms':>12}{'ratio':>8}  quartiles")
+    title = f"On {options.device}, {options.threads} thread(s)"
+    rows = [[title, "Ours, ms", "By hand, ms", "Ratio", "Its quartiles"]]
     worst = 0.0
     for name in options.networks or CASES:
         pairs = race(CASES[name], options.seconds, options.device)
         ours, theirs = (1e3 * statistics.median(side) for side in zip(*pairs, strict=True))
         low, ratio, high = statistics.quantiles(a / b for a, b in pairs)
-        print(f"{name:12}{ours:10.3f}{theirs:12.3f}{ratio:8.3f}  {low:.3f} to {high:.3f}")
+        rows.append(
+            [name, *(f"{x:.3f}" for x in (ours, theirs, ratio)), f"{low:.3f} to {high:.3f}"]
+        )
         worst = max(worst, ratio)
+    report.publish("module overhead", report.table(rows), options.write)
     return int(worst > TARGET)
 
 

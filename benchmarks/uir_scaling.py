@@ -1,18 +1,16 @@
-"""How the time of each `.uir` command grows from a chain of 10,000 bindings to one of 100,000.
-
-python benchmarks/uir_scaling.py [SHORT LONG]
-"""
+"""How the time of each `.uir` command grows from a chain of 10,000 bindings to one of 100,000."""
 
 from __future__ import annotations
 
 import itertools
-import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from benchmarks import report
 from shapewright import uir
 
+SHORT, LONG = 10_000, 100_000
 OPS = ("add {} 7", "mul {} 3", "xor {} 21", "max {} -1000")
 
 
@@ -43,13 +41,15 @@ def seconds(length: int) -> Iterator[tuple[str, float]]:
         yield command.__name__, timed(lambda command=command: command(program))[0]
 
 
-def main(short: int = 10_000, long: int = 100_000) -> None:
+def main() -> None:
+    options = report.parser(__doc__).parse_args()
     dict(seconds(100))  # Imports and LLVM's start-up are not part of the growth.
-    first, second = dict(seconds(short)), dict(seconds(long))
-    print(f"{'CPU seconds':18}{short:>10,}{long:>10,}{'ratio':>8}")
-    for stage, less in first.items():
-        print(f"{stage:18}{less:10.2f}{second[stage]:10.2f}{second[stage] / less:8.1f}")
+    short, long = dict(seconds(SHORT)), dict(seconds(LONG))
+    rows = [["CPU seconds", f"{SHORT:,} bindings", f"{LONG:,}", "Ratio"]]
+    for stage, less in short.items():
+        rows.append([stage, f"{less:.2f}", f"{long[stage]:.2f}", f"{long[stage] / less:.1f}"])
+    report.publish("long programs", report.table(rows), options.write)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main()

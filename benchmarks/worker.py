@@ -61,7 +61,7 @@ def best_setting(name: str, case: Case, threads: int) -> tuple[str, Entry]:
     if not trials:
         raise failure
     *_, count, label = min(trials)
-    _forget_peak_memory()
+    forget_peak_memory()  # A peer is not charged for the settings that it only tried.
     return f"{label}, threads={count}", dict(contestant(case, count))[label]()
 
 
@@ -70,8 +70,7 @@ def _trial(entry: Entry, case: Case) -> tuple[bool, float]:
     return not case.error_of(entry.output()) < TOLERANCE, seconds
 
 
-def _forget_peak_memory() -> None:
-    """A peer is not charged for the settings that it only tried."""
+def forget_peak_memory() -> None:
     with suppress(OSError, AttributeError):
         ctypes.CDLL(None).malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")

@@ -41,6 +41,10 @@ def test_examples(name):
     run_examples(name)
 
 
+def test_the_readme():
+    run_examples("../README")
+
+
 def test_the_command_line():
     def fetch(command):
         for name, address in sw.zoo.CHECKPOINTS.items():

@@ -32,13 +32,13 @@ def test_the_ratio_is_against_the_fastest_peer_and_needs_a_right_answer():
     right = report.Result(WORKLOADS["mlp_b1"], {"shapewright": Score(4, 4, 0), **peers})
     wrong = report.Result(WORKLOADS["mlp_b1"], {"shapewright": Score(1, 1, 0.1), **peers})
     assert (right.ratio, wrong.ratio) == (0.5, None)
-    assert "(wrong)" in report.markdown([wrong], 2, "command")
+    assert "(wrong)" in report.markdown([wrong], 2)
 
 
 def test_only_the_results_of_the_page_are_rewritten(tmp_path):
     page, before = tmp_path / "page.md", report.PAGE.read_text("utf-8")
     page.write_text(before, "utf-8")
-    report.rewrite_page("a\\1b\n", page)
+    report.rewrite_page("results", "a\\1b", page)
     after = page.read_text("utf-8")
     assert "<!-- results -->\na\\1b\n<!-- end of results -->" in after
     assert after.partition("<!-- end")[2] == before.partition("<!-- end")[2]

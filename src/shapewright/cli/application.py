@@ -49,7 +49,7 @@ def _print_version(is_asked: bool) -> None:
 
 def _spinner(description: str) -> AbstractContextManager[object]:
     # A progress bar that is running has taken the stream over, and speaks for itself.
-    if sys.stderr is not sys.__stderr__ or not sys.stderr.isatty():
+    if sys.stderr is not sys.__stderr__ or not (sys.stderr and sys.stderr.isatty()):
         return nullcontext()
     from rich.console import Console
 

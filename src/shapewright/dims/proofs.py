@@ -106,6 +106,7 @@ def _least_of_sizes(size: Size, splits: int = _MAX_SPLIT_CLAMPS) -> int:
     for atom in atoms if splits else ():
         if isinstance(atom, Clamp) and (parts := _isolate(size, atom)):
             coefficient, rest = parts
+            cases: list[Size]
             # It is at most `low` or its value, and at least `high` or its value.
             if at_most(coefficient, 0):
                 cases = [atom.value, atom.low]
@@ -130,8 +131,8 @@ def _least_of_sizes(size: Size, splits: int = _MAX_SPLIT_CLAMPS) -> int:
                 dividend -= divisor - 1
             elif not at_most(coefficient, 0):
                 continue
-            scaled = _least_of_sizes(rest * divisor + coefficient * dividend, splits)
-            return max(best, ceil_div(scaled, divisor))
+            least = _least_of_sizes(rest * divisor + coefficient * dividend, splits)
+            return max(best, ceil_div(least, divisor))
     for atom in atoms:
         if isinstance(atom, Remainder) and (parts := _isolate(size, atom)) and at_most(parts[0], 0):
             return max(best, _least_of_sizes(parts[1] + parts[0] * (atom.divisor - 1), splits))

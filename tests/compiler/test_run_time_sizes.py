@@ -70,7 +70,7 @@ def test_the_arena_is_bounded_by_the_largest_call():
         "attention(x, 1)",
         "attention(x, 4, kv_heads=2, causal=True, rope=True)",
         "attention(x, 2, causal=True, mask=real)",
-        "attention(x, 2, causal=True, window_size=5, softcap=3.0)",
+        "attention(x, 2, causal=True, window_size=5, logit_softcap=3.0)",
         "cross_attention(x, relu(x), 2, mask=real)",
         "transformer_block(x, 2)",
         "latent_attention(x, 2, 8)",

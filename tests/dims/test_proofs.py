@@ -60,3 +60,8 @@ def test_bounds_hold_at_every_point(seed):
 
 def test_same_padding_has_the_plain_size():
     assert (H - (H + 1) % 2 + 1) // 2 == (H + 1) // 2
+
+
+def test_a_coefficient_that_simplifies_to_nothing():
+    nothing = H * (W % 3) + 3 * H * (W // 3) - H * W
+    assert dims.bounds(nothing + W % 3) == (0, 2)

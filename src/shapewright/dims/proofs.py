@@ -153,7 +153,9 @@ def _isolate(size: Expr, atom: Atom) -> tuple[Size, Size] | None:
             return None
         if atom in monomial:
             coefficient += _term(tuple(each for each in monomial if each != atom), factor)
-    return coefficient, size - coefficient * _term((atom,))
+    # Not by subtraction: the coefficient may have simplified, and then its terms would not cancel.
+    rest = {monomial: factor for monomial, factor in size.terms.items() if atom not in monomial}
+    return coefficient, Expr(rest, size.constant) if rest else size.constant
 
 
 def _as_quotient_of_another(atom: Quotient, others: list[Quotient]) -> tuple[Size, int]:

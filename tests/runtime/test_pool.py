@@ -1,6 +1,5 @@
 """Worker threads."""
 
-import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +8,7 @@ import pytest
 from support.processes import run
 
 import shapewright as sw
+from shapewright.compiler.llvm import assembler
 from shapewright.runtime import Executable, available_cores
 
 PLAN = sw.resolve("conv(16, kernel_size=3, padding=1)\n" * 2, input_shape=("B", 16, "H", 24))
@@ -49,18 +49,18 @@ def test_more_threads_than_cores(expected):
     assert all(np.array_equal(model(X), expected) for _ in range(30))
 
 
-def test_a_system_with_no_worker_to_give(expected, monkeypatch):
-    start, refused = threading.Thread.start, []
+def test_a_system_with_no_thread_to_give(expected, monkeypatch):
+    refused = []
 
     def refuse(thread):
-        if re.fullmatch(r"shapewright-\d+", thread.name):
-            refused.append(thread)
-            raise RuntimeError("can't start new thread")
-        start(thread)
+        refused.append(thread.name)
+        raise RuntimeError("can't start new thread")
 
+    monkeypatch.setenv("SHAPEWRIGHT_CACHE", "off")
+    monkeypatch.setattr(assembler, "_FIRST_BATCH_CHARACTERS", 1)
     monkeypatch.setattr(threading.Thread, "start", refuse)
     assert np.array_equal(sw.compile(PLAN, seed=0, threads=available_cores() + 14)(X), expected)
-    assert refused
+    assert {"shapewright-1", "shapewright-llvm_0"} <= set(refused)
 
 
 def test_idle_workers_use_no_cpu():

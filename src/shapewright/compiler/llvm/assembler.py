@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import Self
 
 from shapewright.compiler.llvm.functions import emit_function
@@ -29,8 +30,9 @@ class Assembler:
     def add(self, name: str, routine: Routine) -> None:
         self._text += emit_function(name, routine)
         if len(self._text) > _FIRST_BATCH_CHARACTERS * _GROWTH ** min(len(self._objects), 4):
-            self._objects.append(self._worker.submit(assemble, self._text))
-            self._text = ""
+            with suppress(RuntimeError):  # With no thread to be had, the text waits for `objects`.
+                self._objects.append(self._worker.submit(assemble, self._text))
+                self._text = ""
 
     def objects(self) -> tuple[bytes, ...]:
         last = assemble(self._text)

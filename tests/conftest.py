@@ -1,3 +1,4 @@
+import gc
 import sys
 import tempfile
 
@@ -12,6 +13,10 @@ def pytest_configure(config):
     patch.setenv("OMP_NUM_THREADS", "1")
     config.add_cleanup(folder.cleanup)
     config.add_cleanup(patch.undo)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection walks PyTorch and ten thousand test items again.
 
 
 @pytest.fixture(autouse=True)

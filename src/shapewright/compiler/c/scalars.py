@@ -27,6 +27,10 @@ OPERATORS = {
 WRAPPING = (Code.ADD, Code.SUB, Code.MUL, Code.SHL)
 """On integers these go through unsigned types, since C leaves signed overflow undefined."""
 
+# C's own division rounds towards zero.
+_FLOOR_QUOTIENT = "floor_quotient", "a / d - (a % d < 0)"
+_FLOOR_REMAINDER = "floor_remainder", "a % d + (a % d < 0) * d"
+
 
 def scalar_operation(value: Value, names: Sequence[str], prelude: Prelude) -> str:
     """One lane of `value`, given its operands. An operator's result is in parentheses."""
@@ -75,12 +79,12 @@ def index(size: Size, names: Mapping[Symbol, str], prelude: Prelude) -> str:
             return names[part]
         if isinstance(part, Clamp):
             return clamped(index(part.value, names, prelude), part.low, part.high, prelude)
-        # C's division floors once the dividend has been lifted clear of zero.
-        lift = max(0, -(dims.bounds(part.dividend)[0] // part.divisor))
-        dividend = index(part.dividend + lift * part.divisor, names, prelude)
-        if not isinstance(part, Quotient):
-            return f"({dividend} % {part.divisor})"
-        return f"({dividend} / {part.divisor}{f' - {lift}' if lift else ''})"
+        dividend, is_quotient = index(part.dividend, names, prelude), isinstance(part, Quotient)
+        if dims.bounds(part.dividend)[0] >= 0:
+            return f"({dividend} {'/' if is_quotient else '%'} {part.divisor})"
+        name, formula = _FLOOR_QUOTIENT if is_quotient else _FLOOR_REMAINDER
+        function = prelude.helper("int64_t", name, "int64_t a, int64_t d", formula)
+        return f"{function}({bare(dividend)}, {part.divisor})"
 
     terms = [
         "*".join([*map(atom, monomial), *([str(factor)] if factor != 1 else [])])

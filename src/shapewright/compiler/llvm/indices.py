@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from shapewright import dims
 from shapewright.compiler.llvm.writer import Writer
-from shapewright.dims import Atom, Clamp, Expr, Quotient, Size, Symbol
+from shapewright.dims import Atom, Clamp, Expr, Quotient, Remainder, Size, Symbol
 
 
 class Indices:
@@ -61,10 +61,19 @@ class Indices:
             return self.names[atom]
         if isinstance(atom, Clamp):
             return self.clamp(self.value(atom.value), atom.low, atom.high)
-        # Unsigned division floors once the dividend has been lifted clear of zero.
-        lift = max(0, -(dims.bounds(atom.dividend)[0] // atom.divisor))
-        dividend = self.value(atom.dividend + lift * atom.divisor)
-        if not isinstance(atom, Quotient):
-            return self._writer.pure("urem i64 {}, {}", dividend, atom.divisor)
-        quotient = self._writer.pure("udiv i64 {}, {}", dividend, atom.divisor)
-        return self._writer.pure("sub i64 {}, {}", quotient, lift) if lift else quotient
+        return self._division(atom)
+
+    def _division(self, atom: Quotient | Remainder) -> str:
+        pure, dividend, divisor = self._writer.pure, self.value(atom.dividend), atom.divisor
+        is_quotient = isinstance(atom, Quotient)
+        if dims.bounds(atom.dividend)[0] >= 0:
+            return pure(f"{'udiv' if is_quotient else 'urem'} i64 {{}}, {{}}", dividend, divisor)
+        if divisor.bit_count() == 1:
+            quotient = pure("ashr i64 {}, {}", dividend, divisor.bit_length() - 1)
+        else:  # For a negative x, x // d is ~(~x // d).
+            sign = pure("ashr i64 {}, 63", dividend)
+            unsigned = pure("udiv i64 {}, {}", pure("xor i64 {}, {}", dividend, sign), divisor)
+            quotient = pure("xor i64 {}, {}", unsigned, sign)
+        if is_quotient:
+            return quotient
+        return pure("sub i64 {}, {}", dividend, pure("mul i64 {}, {}", quotient, divisor))

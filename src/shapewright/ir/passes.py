@@ -43,15 +43,28 @@ def bind(program: Program, values: Mapping[str, Size]) -> Program:
         return substitute(size, known)
 
     replaced: dict[Node, Node] = {}
+    empty: dict[Node, ShapewrightError] = {}  # A margin may vanish. Only its use is an error.
     for node in post_order(program.roots):
+        operands = [replaced[operand] for operand in node.operands if operand not in empty]
+        causes = [empty[operand] for operand in node.operands if operand in empty]
         try:
-            operands = [replaced[operand] for operand in node.operands]
-            replaced[node] = build.resize(node, operands, substituted)
+            if not causes or (node.op is Op.CONCAT and operands):
+                replaced[node] = build.resize(node, operands, substituted)
+            elif 0 in (shape := tuple(map(substituted, node.shape))):
+                empty[node] = causes[0]
+            elif node.op is Op.PAD or (node.op is Op.REDUCE and node.attrs["op"] is Op.ADD):
+                replaced[node] = build.full(node.attrs.get("value", 0), node.dtype, shape)
+            else:
+                raise causes[0]
         except InvalidProgramError as error:
             given = ", ".join(f"{name} = {value}" for name, value in values.items())
-            raise ShapewrightError(
-                "E_CONSTRAINT", f"with {given}, {error.message}", span=program.origins.get(node)
-            ) from None
+            message = f"with {given}, {error.message}"
+            empty[node] = ShapewrightError("E_CONSTRAINT", message, span=program.origins.get(node))
+            if 0 not in map(substituted, node.shape):
+                raise empty[node] from None
+    for root in program.roots:
+        if root in empty:
+            raise empty[root]
     return program.with_nodes(replaced)
 
 

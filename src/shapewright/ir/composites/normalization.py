@@ -46,10 +46,13 @@ def _shares(
     inner, outer = sorted(shared.intersection(axes)), sorted(set(axes) - shared)
     of_bias = g.sum(inner, keepdim=True)
     of_gain = (g * (x * scale - mean * scale)).sum(inner, keepdim=True)
-    step = scale / math.prod(x.shape[axis] for axis in axes)
+    count = math.prod(x.shape[axis] for axis in axes)
+    step = scale / count
     slope = (of_gain * gain).sum(outer, keepdim=True) * step * -scale
     offset = -((of_bias * gain).sum(outer, keepdim=True) * step + mean * slope)
     others = sorted(shared.difference(axes))
+    if count == 1:  # The result is constant. Terms of 1 / sqrt(eps) would cancel only roughly.
+        return [full(x.shape, 0, x.dtype), full(shape, 0, x.dtype), of_bias.sum(others)]
     return [g * (gain * scale) + (x * slope + offset), of_gain.sum(others), of_bias.sum(others)]
 
 

@@ -1,0 +1,26 @@
+"""Networks on which the fuzzer once found a fault."""
+
+import pytest
+
+import shapewright as sw
+from fuzzing.comparing import Options, compare
+
+
+def assert_agrees(source, calls, **options):
+    assert compare(sw.resolve(source), calls, {}, Options(**options)) is None
+
+
+def test_a_count_of_rows_whose_bounds_pass_64_bits():
+    source = "input([B, 40, D, H, 8])\nconv3d(48, kernel_size=3)"
+    assert_agrees(source, [{"B": 2, "D": 3, "H": 4}], target="neon", gradients=True)
+
+
+@pytest.mark.parametrize("mode", ["circular", "reflect", "replicate"])
+def test_the_gradient_of_a_margin_that_vanishes_at_some_sizes(mode):
+    call = f"conv(2, kernel_size=2, stride=2, padding='same', padding_mode='{mode}')"
+    assert_agrees(f"input([1, 2, 2, W])\n{call}", [{"W": 4}, {"W": 7}], gradients=True)
+
+
+def test_a_norm_of_one_value_passes_no_gradient():
+    source = "input([8, 16, 1])\nlayer_norm(affine=False)\nfourier_features(num_frequencies=8)"
+    assert_agrees(source, [{}], gradients=True)

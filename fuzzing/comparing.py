@@ -129,6 +129,8 @@ def _drawn(plan: Plan, sizes: Mapping[str, int], draw: int) -> Arrays:
     rng = np.random.default_rng(draw)
     shapes = {name: [evaluate(n, sizes) for n in p.sizes] for name, p in plan.outputs.items()}
     seeds = {_seed_name(k): rng.standard_normal(shape, np.float32) for k, shape in shapes.items()}
+    for name in (name for name, port in plan.outputs.items() if port.dtype == "float64"):
+        seeds[_seed_name(name)] = seeds[_seed_name(name)].astype(float)
     inputs: Arrays = backends.random_inputs(plan, draw + _DRAWS, **sizes)
     if any(node.args.get("num_embeddings") == 1 for node in plan.nodes):
         inputs = {k: a * 0 if a.dtype.kind == "i" else a for k, a in inputs.items()}

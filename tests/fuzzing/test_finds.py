@@ -22,5 +22,9 @@ def test_the_gradient_of_a_margin_that_vanishes_at_some_sizes(mode):
 
 
 def test_a_norm_of_one_value_passes_no_gradient():
-    source = "input([8, 16, 1])\nlayer_norm(affine=False)\nfourier_features(num_frequencies=8)"
-    assert_agrees(source, [{}], gradients=True)
+    source = "input([8, 16, W])\nlayer_norm(affine=False)\nscale(50.0)"
+    assert_agrees(source, [{"W": 1}], gradients=True)
+
+
+def test_a_band_whose_buffer_is_written_in_pieces():
+    assert_agrees("input([1, 23, 13, 19])\nresize(size=(1, 6))", [{}], gradients=True)

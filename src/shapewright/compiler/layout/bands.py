@@ -125,7 +125,8 @@ def _band(chain: Chain, slicing: Slicing, layouts: Layouts) -> Band:
     threads, block = slicing.threads, slicing.block
     slices: dict[Buffer, tuple[Buffer, list[int]]] = {}
     for number, kernel in enumerate(chain.kernels):
-        if (buffer := kernel.target.buffer) in chain.internal:
+        # A scatter writes its buffer twice: the zeros, then the sums.
+        if (buffer := kernel.target.buffer) in chain.internal and buffer not in slices:
             cut = [kernel.target.index.index(thread[number].expr) for thread in threads]
             lengths = {**dict.fromkeys(cut, 1), cut[-1]: block}
             shape = tuple(lengths.get(at, length) for at, length in enumerate(buffer.shape))

@@ -47,13 +47,11 @@ def _shares(
     of_bias = g.sum(inner, keepdim=True)
     of_gain = (g * (x * scale - mean * scale)).sum(inner, keepdim=True)
     count = math.prod(x.shape[axis] for axis in axes)
-    step = scale / count
-    slope = (of_gain * gain).sum(outer, keepdim=True) * step * -scale
-    offset = -((of_bias * gain).sum(outer, keepdim=True) * step + mean * slope)
+    slope = (of_gain * gain).sum(outer, keepdim=True) * (scale / count) * -scale
+    # The mean goes before scaling. For a lone value the scale is 1 / sqrt(eps), and this is 0.
+    centred = g * gain - (of_bias * gain).sum(outer, keepdim=True) / count
     others = sorted(shared.difference(axes))
-    if count == 1:  # The result is constant. Terms of 1 / sqrt(eps) would cancel only roughly.
-        return [full(x.shape, 0, x.dtype), full(shape, 0, x.dtype), of_bias.sum(others)]
-    return [g * (gain * scale) + (x * slope + offset), of_gain.sum(others), of_bias.sum(others)]
+    return [centred * scale + (x * slope - mean * slope), of_gain.sum(others), of_bias.sum(others)]
 
 
 def _along(x: Tensor, *axes: int) -> Shape:

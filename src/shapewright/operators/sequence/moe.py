@@ -97,6 +97,7 @@ def moe(args: Args, x: Tensor) -> Tensor:
     `routed_scaling_factor`. Expert `i` has its state under `experts.i`.
 
     Only the chosen experts are computed. There is no capacity limit, and no auxiliary loss.
+    Among equal logits native code takes the first experts, while PyTorch's choice is unspecified.
     `moe(experts, hidden)` and `moe(experts, top_k, hidden)` are the two positional forms.
 
     Gradients reach the chosen experts, and the router through their weights. Training and eval are

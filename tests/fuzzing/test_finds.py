@@ -28,3 +28,10 @@ def test_a_norm_of_one_value_passes_no_gradient():
 
 def test_a_band_whose_buffer_is_written_in_pieces():
     assert_agrees("input([1, 23, 13, 19])\nresize(size=(1, 6))", [{}], gradients=True)
+
+
+@pytest.mark.parametrize("target", ["avx2", "avx512", "neon"])
+def test_a_sum_whose_length_is_known_only_modulo_the_lanes(target):
+    source = "input([2, 16 * W + 3])\nsum(dim=1, keepdim=True)"
+    plan, calls = sw.resolve(source), [{"W": 1}, {"W": 6}, {"W": 9}]
+    assert compare(plan, calls, {"W": 20}, Options(target)) is None

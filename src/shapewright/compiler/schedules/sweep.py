@@ -133,9 +133,11 @@ def _fold_along_lanes(
     """Several vectors of partial results, which are folded together at the end."""
     builder, op, term, length = context.builder, reduction.op, reduction.term, extent(along)
     stretch = min(_CHAINS, max(1, usual(along) // lanes)) * lanes
-    odd = length % lanes
+    whole, odd = length // stretch, length % lanes
     widths = [lanes] * (stretch // lanes if length // lanes != 0 else 0)
-    widths += [odd if isinstance(odd, int) else 1] * (odd != 0)
+    # A remainder that only a call can tell ends in single elements, even if their count is known.
+    is_known = isinstance(length - whole * stretch, int)
+    widths += [odd if is_known and isinstance(odd, int) else 1] * (odd != 0)
     start = identity(op, term.dtype)
     totals = [builder.variable(builder.const(start, term.dtype, width)) for width in widths]
 
@@ -147,7 +149,7 @@ def _fold_along_lanes(
 
     others = tuple(axis for axis in reduction.axes if axis != along)
     with loops(builder, tile_counts(others, {})) as indices:
-        taps, whole = dict(zip(others, indices, strict=True)), length // stretch
+        taps = dict(zip(others, indices, strict=True))
         if whole != 0:
             with builder.loop(whole) as index:
                 add(taps, index * stretch, stretch)

@@ -151,19 +151,15 @@ def race(options: argparse.Namespace) -> dict[str, dict[str, Any]]:
 def markdown(results: dict[str, dict[str, Any]], threads: int) -> str:
     results = dict(results)
     limit, ours, size = results.pop("memory")["speed"], results["shapewright"], checkpoint_bytes()
-    lines = [
+    heading = (
         f"On {threads} threads, reading the {size / MIB:.0f} MiB of weights at the "
-        f"measured {limit * size / 1e9:.1f} GB/s allows {limit:.1f} tokens/s.",
-        "",
-        "| Contestant | Tokens/s | Our ratio | Share of the limit | Prompt, ms | Peak MiB |",
-        "|---|---|---|---|---|---|",
-    ]
+        f"measured {limit * size / 1e9:.1f} GB/s allows {limit:.1f} tokens/s."
+    )
+    rows = [["Contestant", "Tokens/s", "Our ratio", "Share of the limit", "Prompt, ms", "Peak MiB"]]
     for name, each in results.items():
-        peak = f"{each['peak'] / MIB:.0f}" if each["peak"] else ""
-        lines.append(
-            f"| {name} | {each['speed']:.1f} | {ours['speed'] / each['speed']:.2f} "
-            f"| {each['speed'] / limit:.0%} | {each['prompt'] * 1e3:.0f} | {peak} |"
-        )
+        speed, peak = each["speed"], f"{each['peak'] / MIB:.0f}" if each["peak"] else ""
+        ratio, share = f"{ours['speed'] / speed:.2f}", f"{speed / limit:.0%}"
+        rows.append([name, f"{speed:.1f}", ratio, share, f"{each['prompt'] * 1e3:.0f}", peak])
     allowed = 1.5 * size + 200 * MIB
     targets = {
         f"{TARGET_SHARE:.0%} of the limit": ours["speed"] >= TARGET_SHARE * limit,
@@ -172,7 +168,7 @@ def markdown(results: dict[str, dict[str, Any]], threads: int) -> str:
     for name, each in results.items():
         if name.startswith("transformers"):
             targets[f"{TARGET_RATIO} times {name}"] = ours["speed"] >= TARGET_RATIO * each["speed"]
-    return "\n".join([*lines, "", report.verdicts(targets)])
+    return "\n\n".join([heading, report.table(rows), report.verdicts(targets)])
 
 
 def checkpoint_bytes() -> int:

@@ -65,3 +65,9 @@ def test_canonical_forms():
 def test_other_text_is_refused(text):
     with pytest.raises(ShapewrightError, match="not a size"):
         dims.parse_size(text)
+
+
+@pytest.mark.parametrize("divide", [lambda size: size // 0, lambda size: size % 0])
+def test_dividing_by_zero_fails_as_it_does_for_a_number(divide):
+    with pytest.raises(ZeroDivisionError):
+        divide(dims.symbol("B") + 1)

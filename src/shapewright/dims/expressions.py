@@ -101,7 +101,11 @@ class Expr:
 
     def __add__(self, other: Size) -> Size:
         if isinstance(other, int):
-            return Expr(self.terms, self.constant + other) if other else self
+            if not other:
+                return self
+            shifted = Expr(self.terms, self.constant + other)
+            shifted._symbols = self._symbols
+            return shifted
         if not isinstance(other, Expr):
             return NotImplemented
         return _polynomial(
@@ -143,10 +147,10 @@ class Expr:
             if quotient is None:
                 raise ArithmeticError(f"{divisor} does not divide {self}")
             return quotient
-        return _floor_divide(self, divisor) if divisor > 0 else -self // -divisor
+        return _floor_divide(self, divisor) if divisor >= 0 else -self // -divisor
 
     def __mod__(self, divisor: int) -> Size:
-        return _remainder(self, divisor) if divisor > 0 else -(-self % -divisor)
+        return _remainder(self, divisor) if divisor >= 0 else -(-self % -divisor)
 
     def __repr__(self) -> str:
         self._text = self._text or self._spell()  # Products sort their atoms by it.
@@ -239,6 +243,9 @@ def substitute(size: Size, values: Mapping[Symbol, Size]) -> Size:
     terms: list[tuple[Monomial, int]] = []
     constant = size.constant
     for monomial, factor in size.terms.items():
+        if len(monomial) == 1 and isinstance(monomial[0], Symbol) and monomial[0] not in values:
+            terms.append((monomial, factor))
+            continue
         product = _substitute_atom(monomial[0], values)
         for atom in monomial[1:]:
             product = product * _substitute_atom(atom, values)

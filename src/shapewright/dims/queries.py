@@ -45,12 +45,8 @@ def as_symbol(size: Size) -> Symbol | None:
 
 def coefficient(size: Size, symbol: Symbol) -> int | None:
     """How much `size` grows with each step of `symbol`, or None if that is not constant."""
-    if isinstance(size, int) or symbol not in symbols_of(size):
-        return 0
-    for monomial in size.terms:
-        if monomial != (symbol,) and symbol in symbols_of(Expr({monomial: 1}, 0)):
-            return None
-    return size.terms[symbol,]
+    step = slope(size, symbol)
+    return step if isinstance(step, int) else None
 
 
 def slope(size: Size, symbol: Symbol) -> Size | None:
@@ -59,6 +55,9 @@ def slope(size: Size, symbol: Symbol) -> Size | None:
         return 0
     total: Size = 0
     for monomial, factor in size.terms.items():
+        if len(monomial) == 1 and isinstance(monomial[0], Symbol):  # By far the commonest.
+            total += factor if monomial[0] == symbol else 0
+            continue
         others = tuple(atom for atom in monomial if atom != symbol)
         cofactor = Expr({others: factor}, 0) if others else factor
         if len(monomial) - len(others) > 1 or symbol in symbols_of(cofactor):

@@ -48,6 +48,14 @@ def test_winograd(name, target, monkeypatch):
     agree(program, arrays, target)
 
 
+def test_winograd_transforms_weights_straight_into_their_packed_order(target):
+    program, arrays = tensors(lambda x, w: conv(x, w, 1), [(1, 96, 24, 24)], [(100, 96, 3, 3)])
+    kernels = kernels_in(kernels_of(program, target)[0])
+    at_load = [kernel for kernel in kernels if kernel.target.buffer.role.is_constant]
+    assert [bool(kernel.unrolled) for kernel in at_load] == [True]
+    agree(program, arrays, target)
+
+
 @pytest.mark.parametrize(("groups", "inputs", "outputs"), [(8, 2, 2), (12, 3, 3), (2, 5, 2)])
 def test_narrow_groups_are_joined(groups, inputs, outputs, target):
     def grouped(x, w):

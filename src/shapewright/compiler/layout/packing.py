@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from shapewright import dims
 from shapewright.compiler.kernels.formulas import (
@@ -14,7 +16,14 @@ from shapewright.compiler.kernels.formulas import (
     Role,
     choose,
 )
-from shapewright.compiler.kernels.kernel import Kernel, axis, extent, position_on
+from shapewright.compiler.kernels.kernel import (
+    Kernel,
+    KernelProgram,
+    axis,
+    extent,
+    kernels_in,
+    position_on,
+)
 from shapewright.compiler.layout.tiling import is_constant
 from shapewright.dims import Size, Symbol
 
@@ -49,6 +58,27 @@ def pack_along(kernel: Kernel, element: Element, lanes: Symbol) -> tuple[Kernel,
     others = [a for a in kernel.axes + kernel.reduction_axes if a in element.symbols and a != lanes]
     axes = (*others, lanes)
     return _copy(kernel, element, element, axes, [a.expr for a in axes])
+
+
+def pack_as_computed(program: KernelProgram) -> KernelProgram:
+    """Where a transformed weight is only read to be packed, transform it straight into place."""
+    kernels = list(kernels_in(program.items))
+    readers = Counter(read.buffer for kernel in kernels for read in kernel.reads)
+    makers = {k.target.buffer: k for k in kernels if k.unrolled and readers[k.target.buffer] == 1}
+    replaced: dict[Kernel, list[Kernel]] = {}
+    for copy in kernels:
+        if copy.target.buffer.name == PACKED and copy.target.buffer.role is Role.CONSTANT:
+            maker = makers.get(copy.reads[0].buffer)
+            if maker and {*maker.unrolled} <= {*copy.axes}:
+                replaced |= {maker: [], copy: [_computing(copy, maker)]}
+    return program.map(lambda kernel: replaced.get(kernel, [kernel]))
+
+
+def _computing(copy: Kernel, maker: Kernel) -> Kernel:
+    (read,), axes = copy.reads, map(dims.as_symbol, maker.target.index)
+    value = Rewriter({a: at for a, at in zip(axes, read.index, strict=True) if a})(maker.value)
+    fused = copy.with_elements(lambda element: value if element is read else element)
+    return replace(fused, unrolled=maker.unrolled)
 
 
 def _copy(

@@ -61,18 +61,24 @@ class Library:
 
 
 def _optimised(text: str) -> Any:
+    header, passes, tuning = _pipeline()
+    module = llvm.parse_assembly(header + text)
+    passes.run(module, llvm.create_pass_builder(_host_machine(), tuning))
+    return module
+
+
+@functools.cache
+def _pipeline() -> tuple[str, Any, Any]:
+    """Made once, because a thread waits for Python's lock after every call into LLVM."""
+    machine = _host_machine()
+    header = f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
     # Schedules arrive vectorised and unrolled, so all that is left to do is to put variables in
     # registers. The code generator hoists and strength-reduces the address arithmetic.
-    machine = _host_machine()
-    module = llvm.parse_assembly(text)
-    module.triple = machine.triple
-    module.data_layout = str(machine.target_data)
     passes = llvm.create_new_module_pass_manager()
     passes.add_verifier()
     passes.add_sroa_pass()
     passes.add_simplify_cfg_pass()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-    return module
+    return header, passes, llvm.create_pipeline_tuning_options()
 
 
 def _new_machine() -> Any:

@@ -160,12 +160,12 @@ def select(
 
 
 def operands_of(formula: Formula) -> tuple[Formula, ...]:
-    match formula:
-        case Apply(_, operands):
-            return operands
-        case Choice(_, _, first, second) | Lookup(_, first, second):
-            return first, second
-    return ()
+    # Every walk comes through here, and `match` takes several times as long.
+    if isinstance(formula, Apply):
+        return formula.operands
+    if isinstance(formula, Choice):
+        return formula.below, formula.above
+    return (formula.position, formula.body) if isinstance(formula, Lookup) else ()
 
 
 @functools.lru_cache(maxsize=4096)

@@ -24,10 +24,24 @@ class Indices:
         return total
 
     def pointer(self, base: str, kind: str, offset: Size) -> str:
-        """One step for each term, so that an inner loop adds only its own to a fixed pointer."""
-        for term in self._terms(offset):
-            base = self._writer.pure(f"getelementptr {kind}, ptr {{}}, i64 {{}}", base, term)
-        return base
+        """One step for each term, so that an inner loop adds only its own to a fixed pointer.
+
+        What a loop leaves fixed is frozen, or LLVM would spend most of its time regrouping it.
+        """
+        pure, depth = self._writer.pure, self._writer.depth
+        step = f"getelementptr {kind}, ptr {{}}, i64 {{}}"
+        fixed = offset if isinstance(offset, int) else offset.constant
+        key = base, offset - fixed
+        if (pointer := self._writer.recall(key)) is None:
+            pointer = base
+            for term in self._terms(offset - fixed):
+                if depth(term) > depth(pointer):
+                    pointer = pure("freeze ptr {}", pointer)
+                elif depth(term) < depth(pointer):
+                    term = pure("freeze i64 {}", term)
+                pointer = pure(step, pointer, term)
+            self._writer.remember(key, pointer)
+        return pure(step, pointer, fixed) if fixed else pointer
 
     def clamp(self, name: str, low: int, high: Size) -> str:
         if high != dims.MAX_SIZE:

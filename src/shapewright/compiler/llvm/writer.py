@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 class _Scope:
     is_loop: bool
     lines: list[str] = field(default_factory=list)
-    known: dict[Hashable, str] = field(default_factory=dict)
+    keys: list[Hashable] = field(default_factory=list)
 
 
 class Writer:
@@ -22,6 +22,7 @@ class Writer:
         self._entry: list[str] = []
         self._scopes = [_Scope(is_loop=False)]
         self._depths: dict[str, int] = {}
+        self._known: dict[Hashable, str] = {}
         self._count = 0
 
     @property
@@ -52,17 +53,19 @@ class Writer:
         depth = max((self.depth(str(each)) for each in operands), default=0)
         while depth + 1 < len(self._scopes) and not self._scopes[depth + 1].is_loop:
             depth += 1
-        name = self._scopes[depth].known[text] = self._define(text, depth)
+        self.remember(text, name := self._define(text, depth))
         return name
 
     def depth(self, name: str) -> int:
         return self._depths.get(name, 0)
 
     def recall(self, key: Hashable) -> str | None:
-        return next((scope.known[key] for scope in self._scopes if key in scope.known), None)
+        return self._known.get(key)
 
     def remember(self, key: Hashable, name: str) -> None:
-        self._scopes[self.depth(name)].known[key] = name
+        """Until the scope that holds `name` ends."""
+        self._known[key] = name
+        self._scopes[self.depth(name)].keys.append(key)
 
     @contextmanager
     def when(self, condition: str) -> Iterator[None]:
@@ -90,6 +93,8 @@ class Writer:
         yield
         inner = self._scopes.pop()
         self._scopes[-1].lines += inner.lines
+        for key in inner.keys:
+            del self._known[key]
 
     def _define(self, text: str, depth: int) -> str:
         name = f"%{self.label()}"

@@ -275,8 +275,8 @@ class Builder:
 
     def _constants(self, numbers: tuple[float, ...], dtype: DType) -> Value:
         numbers = tuple(map(float if dtype.is_float else int, numbers))
-        # Compared as text, because 0.0 == -0.0.
-        return self._value(Code.CONST, (), dtype, len(numbers), numbers, key=repr(numbers))
+        key = numbers if all(numbers) else repr(numbers)  # 0.0 == -0.0, but not as text.
+        return self._value(Code.CONST, (), dtype, len(numbers), numbers, key)
 
     def _load(self, array: Array, offset: Size, lanes: int) -> Value:
         key = (array, offset, self._epoch)

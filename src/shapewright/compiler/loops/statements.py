@@ -19,6 +19,8 @@ from shapewright.ir.nodes import DType
 class Code(Enum):
     """What a value computes, lane by lane unless it says otherwise. Integers wrap."""
 
+    __hash__ = object.__hash__  # as for `DType`
+
     CONST = "const"  # attribute: a tuple with one number per lane
     INDEX = "index"  # attribute: a size; gives an i64 scalar
     LOAD = "load"  # attribute: (array, offset); reads adjacent elements

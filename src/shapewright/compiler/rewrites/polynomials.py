@@ -6,6 +6,7 @@ and odd sums, which nearly halves the work.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 
@@ -24,14 +25,14 @@ def spread(values: Sequence[Formula]) -> list[Formula]:
     roots = _roots(len(values))
     result = []
     for p in pairs:
-        shared = _with_roots(root for root in roots if abs(root) != p)
+        shared = _with_roots(*(root for root in roots if abs(root) != p))
         lower, upper = (
             _dot(zip(shared, values, strict=False)),
             _dot(zip(shared, values[1:], strict=False)),
         )
         result += [_dot([(1, upper), (sign * p, lower)]) for sign in (1, -1)]
     for vanishing in [[root for root in roots if root]] * zero + [roots]:
-        result.append(_dot(zip(_with_roots(vanishing), values, strict=False)))
+        result.append(_dot(zip(_with_roots(*vanishing), values, strict=False)))
     return result
 
 
@@ -74,8 +75,10 @@ def _roots(count: int) -> list[float]:
     return [sign * p for p in pairs for sign in (1, -1)] + [0.0] * zero
 
 
-def _with_roots(roots: Iterable[float]) -> list[float]:
-    return [float(each) for each in np.polynomial.polynomial.polyfromroots(list(roots))]
+@functools.cache
+def _with_roots(*roots: float) -> tuple[float, ...]:
+    """The coefficients, from the lowest power up."""
+    return tuple(map(float, np.atleast_1d(np.poly(roots))[::-1]))
 
 
 def _dot(terms: Iterable[tuple[float, Formula]]) -> Formula:

@@ -70,6 +70,7 @@ REFUSED = {
         "N = 0\nfor _ in range(N):\n  relu()",
         "for _ in range(1.5):\n  relu()",
         "for _ in range(1, 3):\n  relu()",
+        "for _ in range(0, len(x)):\n  relu()",
         "for _ in range(2):\n  h = x",
         "for _ in range(2):\n  relu()\nelse:\n  relu()",
         "for _ in (1, 2):\n  scale(_)",

@@ -187,8 +187,9 @@ class _Checker:
     def loop(self, node: ast.For) -> bool:
         sound = self.target(node.target)
         match node.iter, node.target:
-            case ast.Call(ast.Name("range"), [_, _, *_]), ast.Name("_"):
-                self.refuse(node.iter, "a loop without a variable takes only a count")
+            case ast.Call(ast.Name("range"), [_, _, *_]) as call, ast.Name("_"):
+                self.refuse(call, "a loop without a variable takes only a count")
+                self.arguments(call)
             case ast.Call(ast.Name("range"), [_] | [_, _] | [_, _, _] as bounds, []), _:
                 self.checked.meanings[node.iter] = "range"
                 self.expressions(bounds)

@@ -241,6 +241,22 @@ def test_evaluation_is_bounded(source, limits, named):
     assert named in error.message
 
 
+@pytest.mark.parametrize(
+    ("quotient", "said"),
+    [
+        ("T // 0", "division by zero"),
+        ("T % 0", "division by zero"),
+        ("1 / 0.0", "division by zero"),
+        ("0 ** -1", "division by zero"),
+        ("0 // T", "the value of T"),
+    ],
+)
+def test_a_division_that_has_no_value(quotient, said):
+    error = refusal(f"input([B, T])\nlinear({quotient})")
+    assert (error.code, error.line) == ("E_ARGUMENT", 2)
+    assert said in error.message
+
+
 def test_an_equation_may_come_before_its_tensors():
     first, last = 'einsum("bi,bj->bij", x, x)', 'einsum(x, x, "bi,bj->bij")'
     assert sw.resolve(first, input_shape=("B", 4)) == sw.resolve(last, input_shape=("B", 4))

@@ -50,10 +50,10 @@ def calculate(operation: ast.operator, left: Value, right: Value) -> Value:
         raise _inapplicable(sign, left, right)
     if _explodes(sign, left, right):
         raise _too_large()
+    if (sign in ("/", "//", "%") and right == 0) or (sign == "**" and left == 0 and right < 0):
+        raise ShapewrightError("E_ARGUMENT", "division by zero")
     try:
         result = function(left, right)
-    except ZeroDivisionError:
-        raise ShapewrightError("E_ARGUMENT", "division by zero") from None
     except OverflowError:
         raise _too_large() from None
     if isinstance(result, complex):
@@ -129,7 +129,7 @@ def is_defined(operation: ast.operator, left: Value, right: Value) -> bool:
 
 
 def _cancels(sign: str, left: Value, right: Value) -> bool:
-    return sign == "//" and divide_exactly(left, right) is not None
+    return sign == "//" and isinstance(left, Expr) and divide_exactly(left, right) is not None
 
 
 def _explodes(sign: str, left: Value, right: Value) -> bool:

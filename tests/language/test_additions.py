@@ -257,6 +257,12 @@ def test_a_division_that_has_no_value(quotient, said):
     assert said in error.message
 
 
+@pytest.mark.parametrize("line", ["relu(name={})", "x.shape[{}]", "x.relu({})"])
+def test_a_number_that_is_too_long_to_print(line):
+    error = refusal("input([B, 4])\n" + line.format("0x" + "f" * 4000))
+    assert (error.code, error.line) == ("E_SYNTAX", 2)
+
+
 def test_an_equation_may_come_before_its_tensors():
     first, last = 'einsum("bi,bj->bij", x, x)', 'einsum(x, x, "bi,bj->bij")'
     assert sw.resolve(first, input_shape=("B", 4)) == sw.resolve(last, input_shape=("B", 4))

@@ -13,6 +13,7 @@ from shapewright.diagnostics import Edit, Expansion, Round, ShapewrightError, So
 Located = ast.stmt | ast.expr | ast.keyword | ast.arg | ast.alias
 
 MAX_REPAIRED_LINES = 20
+MAX_LITERAL_BITS = 4096
 
 # What word processors and web pages put in place of plain characters, where Unicode's own
 # compatibility forms do not already say so.
@@ -102,7 +103,10 @@ def _statements(text: str, added_lines: int) -> list[ast.stmt]:
         place = (None, len(before) + added_lines, len(before[-1]) + 1, None)
         raise SyntaxError(f"U+{ord(stray[0]):04X} cannot appear in text", place)
     with warnings.catch_warnings(action="ignore"):
-        body = ast.parse("if 1:\n" * added_lines + text).body
+        module = ast.parse("if 1:\n" * added_lines + text)
+    if re.search(rf"0[bBoOxX]\w{{{MAX_LITERAL_BITS // 4}}}", text):
+        _refuse_long_numbers(module)
+    body = module.body
     if not added_lines:
         return body
     block = body[0]
@@ -111,6 +115,15 @@ def _statements(text: str, added_lines: int) -> list[ast.stmt]:
         place = (None, outside[0].lineno, 1, None)
         raise SyntaxError("this line is indented less than the first", place)
     return block.body
+
+
+def _refuse_long_numbers(module: ast.Module) -> None:
+    """Python reads a hexadecimal, octal or binary number of any length, but cannot print it."""
+    for node in ast.walk(module):
+        match node:
+            case ast.Constant(int(value)) if value.bit_length() > MAX_LITERAL_BITS:
+                place = (None, node.lineno, node.col_offset + 1, None)
+                raise SyntaxError("this number has too many digits", place)
 
 
 def _error_span(source: Source, error: SyntaxError, added_lines: int) -> Span:

@@ -83,6 +83,13 @@ def test_missing_files(write, tmp_path):
     assert "resolve" in refusal("relu()\nlinear(3)").fix
 
 
+def test_names_that_are_too_long(write, tmp_path):
+    assert refusal(tmp_path / ("n" * 300)).code == "E_FILE"
+    assert "resolve" in refusal(f"# {'層' * 200}\nrelu()").fix
+    no_room_for_a_sidecar = write("relu()", "n" * 253)
+    assert sw.resolve_file(no_room_for_a_sidecar, **SHAPE).output_shape == ("B", 4)
+
+
 def test_imported_macros_see_their_own_file(write):
     write(BLOCKS, "parts/blocks.hndl")
     path = write(

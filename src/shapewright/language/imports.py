@@ -12,9 +12,14 @@ from shapewright.plan import Limits
 SUFFIX = ".hndl"
 
 
+def is_file(path: str | os.PathLike[str]) -> bool:
+    """Unlike `Path.is_file`, this takes a name that is too long, or in a forbidden folder."""
+    return os.path.isfile(path)  # noqa: PTH113
+
+
 def read_config(path: str | os.PathLike[str], limits: Limits) -> Source:
     """The text of a config file, unless it is too long."""
-    if Path(path).is_file():
+    if is_file(path):
         limits.check("max_source_bytes", Path(path).stat().st_size, f"the size of {path} in bytes")
     return read_source(path, max_bytes=limits.max_source_bytes)
 
@@ -36,7 +41,7 @@ def locate(statement: ast.ImportFrom, directory: Path | None) -> Path:
             f"{relative} lies outside this file's folder",
             fix="import only from files beside or below this one",
         )
-    if not os.path.isfile(path):  # noqa: PTH113 (unlike Path's, it takes a name that is too long)
+    if not is_file(path):
         near = closest(relative.stem, (each.stem for each in directory.glob(f"*{SUFFIX}")))
         fix = f"did you mean {near}?" if near else f"only other {SUFFIX} files can be imported"
         raise ShapewrightError("E_SYNTAX", f"there is no file {path} to import", fix=fix)

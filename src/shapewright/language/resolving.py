@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from shapewright.diagnostics import ShapewrightError, Source, decode_source
 from shapewright.language.analysis import Analysis, analyse
 from shapewright.language.contract import Contract, read_sidecar, sidecar_of
-from shapewright.language.imports import SUFFIX, read_config
+from shapewright.language.imports import SUFFIX, is_file, read_config
 from shapewright.operators import Registry
 from shapewright.plan import Limits, Plan
 
@@ -104,7 +104,7 @@ def analyse_file(
     may_be_library: bool = False,
 ) -> Analysis:
     """Analyse a file, or the `unsaved` text that an editor holds for it."""
-    is_text = isinstance(path, str) and re.search(r"\n|\)$", path) and not Path(path[:200]).exists()
+    is_text = isinstance(path, str) and re.search(r"\n|\)$", path) and not is_file(path)
     if is_text or not isinstance(path, str | os.PathLike):
         message = f"{path!r:.60} is not the name of a file"
         raise ShapewrightError("E_FILE", message, fix="pass a config's text to resolve")
@@ -113,7 +113,7 @@ def analyse_file(
     beside = Contract()
     if sidecar is not None:
         given = given.over(read_sidecar(sidecar))
-    elif (given.input_shape is None or given.output_shape is None) and sidecar_of(path).is_file():
+    elif (given.input_shape is None or given.output_shape is None) and is_file(sidecar_of(path)):
         beside = read_sidecar(sidecar_of(path))
     return analyse(
         source,

@@ -68,6 +68,12 @@ def test_which_shape_wins(write):
     assert sw.resolve_file(path, sidecar=other, input_shape=("B", 4)).input_shape == ("B", 4)
 
 
+def test_a_sidecar_gives_its_dtypes_when_the_caller_gives_both_shapes(write):
+    write('{"input_dtype": "int64", "dtype": "float16"}', "net.json")
+    plan = sw.resolve_file(write("embedding(9, 2)"), output_shape=("B", 4, 2), **SHAPE)
+    assert (plan.inputs["x"].dtype, plan.dtype) == ("int64", "float16")
+
+
 @pytest.mark.parametrize("content", ["{", "[]", '{"input_shape": "B,4"}', b"\xe9", "[" * 99_999])
 def test_a_bad_sidecar_is_named(write, content):
     write(content, "net.json")

@@ -113,7 +113,7 @@ def analyse_file(
     beside = Contract()
     if sidecar is not None:
         given = given.over(read_sidecar(sidecar))
-    elif (given.input_shape is None or given.output_shape is None) and is_file(sidecar_of(path)):
+    elif is_file(sidecar_of(path)):
         beside = read_sidecar(sidecar_of(path))
     return analyse(
         source,

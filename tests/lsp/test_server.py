@@ -75,7 +75,7 @@ class Editor:
 
 @pytest.fixture(scope="module")
 def editor(tmp_path_factory):
-    editor = Editor(tmp_path_factory.mktemp("project"))
+    editor = Editor(tmp_path_factory.mktemp("my project"))  # Its URI holds an escape.
     (editor.folder / "blocks.hndl").write_text(BLOCKS)
     client = editor.client
     editor.wait(lambda: client.start_io(sys.executable, "-m", "shapewright", "lsp"))

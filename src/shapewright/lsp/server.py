@@ -79,9 +79,10 @@ async def changed(server: Server, params: types.DidChangeTextDocumentParams) -> 
 
 def saved(server: Server, params: object) -> None:
     """Any open file may import the one that was saved, or have it as a sidecar."""
-    for uri in list(server.workspace.text_documents):
-        server.refresh(uri)
-        server.publish(uri)
+    # The workspace's keys are unquoted, so they are not the URIs that the client knows.
+    for document in list(server.workspace.text_documents.values()):
+        server.refresh(document.uri)
+        server.publish(document.uri)
 
 
 def closed(server: Server, params: types.DidCloseTextDocumentParams) -> None:

@@ -155,6 +155,7 @@ def test_hover(editor, before, after, expected):
         ("unit(h,\n     $", {"width="}, {"bias="}),
         ("pad(1, 1, mode=$", {'"reflect"'}, {"value="}),
         ('pad(1, 1, mode="re$', {"reflect"}, {"relu"}),
+        ("from . import blocks\nli$", {"linear", "unit"}, {"blocks"}),
         ("# li$", set(), {"linear"}),
     ],
 )

@@ -35,7 +35,7 @@ def definitions(
     found: list[Definition] = []
     for statement in document.statements if document else ():
         assert document is not None
-        if isinstance(statement, ast.ImportFrom):
+        if isinstance(statement, ast.ImportFrom) and statement.module:
             found += _imported(statement, path, seen)
         else:
             found += _bindings(statement, document, None)

@@ -22,7 +22,6 @@ class OpenCall:
     """A call whose brackets hold the cursor. `keyword` is the one whose value is being written."""
 
     callee: str
-    position: int = 0
     keyword: str | None = None
     keywords: tuple[str, ...] = ()
 
@@ -62,7 +61,7 @@ def cursor_at(source: Source, line: int, column: int) -> Cursor:
             if name := token["keyword"]:
                 calls[-1] = replace(call, keyword=name, keywords=(*call.keywords, name))
             elif token[0] == ",":
-                calls[-1] = replace(call, position=call.position + 1, keyword=None)
+                calls[-1] = replace(call, keyword=None)
     last = token if token is not None and token.end() == len(before) else None
     string = last["string"] if last else None
     innermost = next((call for call in reversed(calls) if call is not None), None)

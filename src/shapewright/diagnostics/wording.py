@@ -26,12 +26,14 @@ def listed(items: Iterable[object], conjunction: str = "and") -> str:
     return f"{', '.join(words[:-1])} {conjunction} {words[-1]}" if words[1:] else "".join(words)
 
 
+def folded(name: str) -> str:
+    """`name` without the capitals and underscores by which its spellings differ."""
+    return name.lower().replace("_", "")
+
+
 def closest(word: str, candidates: Iterable[str]) -> str | None:
     """The candidate that `word` is most likely a misspelling of, if any is close."""
     from difflib import get_close_matches
-
-    def folded(name: str) -> str:
-        return name.lower().replace("_", "")
 
     by_folded = {folded(candidate): candidate for candidate in candidates if candidate != word}
     matches = get_close_matches(folded(word), by_folded, n=1, cutoff=0.7)

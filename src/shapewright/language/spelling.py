@@ -7,6 +7,7 @@ import re
 from collections.abc import Container, Iterable, Mapping
 
 from shapewright.diagnostics import Edit, ShapewrightError, Span, closest
+from shapewright.diagnostics.wording import folded
 
 _LITERALS = {"true": "True", "false": "False", "none": "None", "null": "None", "nil": "None"}
 # What PyTorch and Keras call an operator, where the nearest spelling would be another one.
@@ -21,10 +22,10 @@ _ELSEWHERE = {
 
 def unknown_operator(name: str, span: Span, known: Mapping[str, str]) -> ShapewrightError:
     """The fault of calling `name`. `known` maps each spelling to the name that a config uses."""
-    by_folded = _ELSEWHERE | {_folded(spelling): meant for spelling, meant in known.items()}
+    by_folded = _ELSEWHERE | {folded(spelling): meant for spelling, meant in known.items()}
     # PyTorch puts the rank in a layer's name, where we take it from the tensor.
-    rankless = re.sub(r"\dd$", "", _folded(name))
-    meant = by_folded.get(_folded(name)) or by_folded.get(rankless)
+    rankless = re.sub(r"\dd$", "", folded(name))
+    meant = by_folded.get(folded(name)) or by_folded.get(rankless)
     meant = meant or known.get(closest(name, known) or "")
     fault = ShapewrightError("E_SYNTAX", f"unknown operator {span.text}", span=span)
     if meant is None:
@@ -68,7 +69,3 @@ def respelt(fault: ShapewrightError, text: str) -> ShapewrightError:
     """`fault`, with the fix of writing `text` at its span."""
     assert fault.span is not None
     return fault.replace(fix=f"write {text}", edits=(Edit(fault.span, text),))
-
-
-def _folded(name: str) -> str:
-    return name.lower().replace("_", "")

@@ -119,7 +119,8 @@ def _further_faults(graph: Graph, session: Session) -> Iterator[ShapewrightError
                 if fault.code in ("E_CONSTRAINT", "E_RESHAPE"):
                     yield fault
                 elif fault.code == "E_BINDING":
-                    if is_whole and fault.node not in placeholders and "tie" not in fault.message:
+                    is_tie = fault.message.endswith(" to tie to")  # Perhaps to a faulty call.
+                    if is_whole and fault.node not in placeholders and not is_tie:
                         yield fault
                 elif (
                     fault.code not in ("E_AMBIGUOUS", "E_UNRESOLVED") and fault.node not in doubtful

@@ -137,6 +137,34 @@ def test_depth_scaled_shrinks_the_last_weight_of_each_branch():
         assert_close(scaled[key], value / 2 if is_last else value)
 
 
+@pytest.mark.parametrize(
+    ("source", "paths"),
+    [
+        ('x + attention(2, qk_norm="rms_norm")', ["o_proj.weight"]),
+        ("x + moe(2, 3)", ["experts.0.down.weight", "experts.1.down.weight"]),
+        ("a, b = joint_attention(x, x, 2)\nmul(x + a, b)", ["x_out_proj.weight"]),
+        ("x + fresh()", ["weight"]),
+        ("x + trained()", []),
+    ],
+)
+def test_depth_scaled_goes_by_the_order_of_use_and_spares_trained_modules(source, paths):
+    registry = sw.Registry.builtins()
+    for alias in ("fresh", "trained"):
+        fields = {"shape": "x[B, ...] -> out[B, ...]", "trainable": alias == "fresh"}
+
+        @registry.operator(alias, summary="A linear layer.", **fields)
+        class Square(nn.Linear):
+            def __init__(self):
+                super().__init__(4, 4)
+
+    plan = sw.resolve(source, input_shape=("B", 3, 4), registry=registry)
+    plain, scaled = (
+        build(plan, initialization_seed=0, init_policy=policy).nodes["n_n0"].state_dict()
+        for policy in ("default", "depth_scaled")
+    )
+    assert [path for path in plain if not torch.equal(plain[path], scaled[path])] == paths
+
+
 def test_param_groups_decay_only_matrices():
     source = 'embedding(5, 4)\npos_embed(6)\nlayer_norm()\nlinear(2, name="head")'
     module = network(source, input_shape=("B", 6), input_dtype="int64")

@@ -11,6 +11,7 @@ from torch import nn
 from shapewright.diagnostics import ShapewrightError, closest
 from shapewright.ir.nodes import Node, Op, post_order
 from shapewright.plan import Plan
+from shapewright.plan.graph import Ref
 from shapewright.plan.nodes import PlanNode
 from shapewright.plan.state import state_key
 from shapewright.plan.torch_source import module_path
@@ -51,23 +52,38 @@ def scale_residual_branches(plan: Plan, module: nn.Module) -> None:
     """Divide the last weight of each of the `n` residual branches by `sqrt(2n)`."""
     positions = {None: -1} | {node.id: index for index, node in enumerate(plan.nodes)}
 
-    def sources(node: PlanNode) -> list[int]:
-        return sorted(positions[ref.node] for ref in node.refs.values())
+    def sources(node: PlanNode) -> list[Ref]:
+        return sorted(node.refs.values(), key=lambda ref: positions[ref.node])
 
     joins = [node for node in plan.nodes if _is_sum(plan, node)]
-    weights = set()
+    weights: set[nn.Parameter] = set()
     for join in joins:
-        skip, position = sources(join)
-        while position > skip:
+        skip, branch = sources(join)
+        while (position := positions[branch.node]) > positions[skip.node]:
             node = plan.nodes[position]
-            named = module.get_submodule(module_path(node.id)).named_parameters()
-            if found := [value for name, value in named if name.rpartition(".")[2] == "weight"]:
-                weights.add(found[-1])
+            layer = module.get_submodule(module_path(node.id))
+            if found := _last_weights(plan, node, branch.port, layer):
+                weights.update(found)
                 break
-            position = sources(node)[-1]
+            branch = sources(node)[-1]
     with torch.no_grad():
         for weight in weights:
             weight.div_(math.sqrt(2 * len(joins)))
+
+
+def _last_weights(plan: Plan, node: PlanNode, port: str, layer: nn.Module) -> list[nn.Parameter]:
+    """The parameters called `weight` that an output reads last: one, or one of each expert."""
+    named = layer.named_parameters(remove_duplicate=False)
+    weights = {path: value for path, value in named if path.rpartition(".")[2] == "weight"}
+    if node.operator.forward is None:
+        # There is no trace to follow. A module that comes frozen has been trained already.
+        return list(weights.values())[-1:] if node.operator.trainable else []
+    result = _outputs(plan, node)[list(node.outputs).index(port)]
+    for reader in reversed(post_order([result])):
+        paths = (each.attrs["name"] for each in reader.operands if each.op is Op.WEIGHT)
+        if found := [weights[path] for path in paths if path in weights]:
+            return found
+    return []
 
 
 def _outputs(plan: Plan, node: PlanNode) -> tuple[Node, ...]:

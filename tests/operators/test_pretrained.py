@@ -116,8 +116,9 @@ def test_weights_that_the_checkpoint_lacks_are_named(saved):
         on(PIXELS, call(saved["vit"][1], output="pooled"))
 
 
+@pytest.mark.parametrize("branch", [None, "main"])
 def test_a_hub_is_asked_for_weights_only_to_build_and_at_the_resolved_commit(
-    saved, tmp_path, monkeypatch
+    branch, saved, tmp_path, monkeypatch
 ):
     (model, folder), commit, asked = saved["bert"], "c0ffee42" * 5, []
     (tmp_path / commit).symlink_to(folder)
@@ -127,8 +128,9 @@ def test_a_hub_is_asked_for_weights_only_to_build_and_at_the_resolved_commit(
         return tmp_path / commit / name
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    plan = sw.resolve(call("hf://me/tiny"), input_shape=("B", 5), input_dtype="int64")
-    assert (plan.nodes[0].args["revision"], asked) == (commit, [("me/tiny", "config.json", None)])
+    source = call(f"hf://me/tiny@{branch}" if branch else "hf://me/tiny")
+    plan = sw.resolve(source, input_shape=("B", 5), input_dtype="int64")
+    assert (plan.nodes[0].args["revision"], asked) == (commit, [("me/tiny", "config.json", branch)])
     assert_close(build(sw.Plan.from_json(plan.to_json()))(IDS), model.bert(IDS)[0])
     assert {revision for *_, revision in asked[1:]} == {commit}
 

@@ -18,6 +18,7 @@ from shapewright.diagnostics.extras import install_command
 from shapewright.operators import Args
 
 _HUB = re.compile(r"hf://([\w.-]+(?:/[\w.-]+)?)(?:@(\S+))?")
+_COMMIT = re.compile(r"[0-9a-f]{40}")
 _REVISION_DIGITS = 16
 _STATE_DICT_OPTIONS = ("provider", "sha256", "layer", "layers", "readout")
 
@@ -109,10 +110,10 @@ def _on_hub(source: str, revision: str | None) -> Source:
     if not (found := _HUB.fullmatch(source)):
         raise failure(f"{source} is not of the form hf://owner/repo or hf://owner/repo@revision")
     # A saved plan keeps its commit when the branch moves on.
-    is_commit = revision is not None and re.fullmatch(r"[0-9a-f]{40}", revision)
+    commits = (each for each in (found[2], revision) if each and _COMMIT.fullmatch(each))
+    wanted = next(commits, found[2])
     hub = extra("huggingface_hub", "hub")
     with reported(f"cannot fetch the config of {source}"):
-        wanted = found[2] or (revision if is_commit else None)
         config = Path(hub.hf_hub_download(found[1], "config.json", revision=wanted))
     return Source(config.parent.name, config, repository=found[1])
 

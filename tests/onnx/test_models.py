@@ -89,6 +89,16 @@ def test_large_weights_go_beside_the_model(tmp_path, monkeypatch):
         to_model(plan, state)
 
 
+def test_the_state_is_held_to_the_plan():
+    plan = sw.resolve("linear(4)", input_shape=("B", 3))
+    state = random_state(plan)
+    doubles = {key: array.astype(np.float64) for key, array in state.items()}
+    assert to_model(plan, doubles) == to_model(plan, state)
+    for unfit in ({}, {key: array.T for key, array in state.items()}):
+        with pytest.raises(sw.ShapewrightError, match="E_WEIGHTS"):
+            to_model(plan, unfit)
+
+
 def test_another_dtype_is_refused():
     with pytest.raises(sw.ShapewrightError, match="this plan is float16"):
         to_model(sw.resolve("relu()", input_shape=("B", 2), dtype="float16"), {})

@@ -21,7 +21,7 @@ from shapewright.onnx.translation import Translator
 from shapewright.onnx.values import ELEMENT_TYPES, Body, Value, needed_by
 from shapewright.plan import Plan
 from shapewright.plan.foreign import require_forward
-from shapewright.weights import widen
+from shapewright.weights import load_state, widen
 from shapewright.weights.files import BFLOAT16
 
 if TYPE_CHECKING:
@@ -38,11 +38,13 @@ _PAGE = 4096
 def to_model(
     plan: Plan, state: Mapping[str, Array], metadata: Mapping[str, str] = {}
 ) -> ModelProto:
-    """The plan in eval mode, holding `state` as `load_state` gives it. Symbols stay dynamic."""
+    """The plan in eval mode, holding `state`, which must fit it. Symbols stay dynamic."""
+    _require_exportable(plan)
     if _state_bytes(plan) > MAX_EMBEDDED_BYTES:
         message = "these weights do not fit in one ONNX message"
         raise ShapewrightError("E_RESOURCE", message, fix="write_model puts them beside it")
-    return _Writer(_onnx().numpy_helper.from_array).model(plan, state, metadata)
+    writer = _Writer(_onnx().numpy_helper.from_array)
+    return writer.model(plan, load_state(plan, state, keep_bfloat16=True), metadata)
 
 
 def write_model(
@@ -51,12 +53,17 @@ def write_model(
     state: Mapping[str, Array],
     metadata: Mapping[str, str] = {},
 ) -> list[Path]:
-    """Write the model, and for weights near 2 GiB or more `PATH.data` too. Returns the files."""
+    """Write the model, and for weights near 2 GiB or more `PATH.data` too. Returns the files.
+
+    `state` is as `load_state` gives it.
+    """
+    _require_exportable(plan)
     onnx, paths = _onnx(), [Path(path)]
     with ExitStack() as files:
         file = files.enter_context(replacing(path))
         if _state_bytes(plan) <= MAX_EMBEDDED_BYTES:
-            file.write(to_model(plan, state, metadata).SerializeToString())
+            writer = _Writer(onnx.numpy_helper.from_array)
+            file.write(writer.model(plan, state, metadata).SerializeToString())
             return paths
         paths.append(Path(f"{os.fspath(path)}.data"))
         data = files.enter_context(replacing(paths[1]))
@@ -82,6 +89,13 @@ def _onnx() -> Any:
     return import_extra("onnx", "onnx", "exporting to ONNX")
 
 
+def _require_exportable(plan: Plan) -> None:
+    require_forward(plan)
+    if plan.dtype != "float32":
+        message = f"ONNX models are written in float32, and this plan is {plan.dtype}"
+        raise ShapewrightError("E_UNSUPPORTED", message, fix='resolve it with dtype="float32"')
+
+
 def _state_bytes(plan: Plan) -> int:
     return sum(each.size * each.dtype.itemsize for each in plan.state.values() if not each.tied_to)
 
@@ -94,10 +108,6 @@ class _Writer:
     def model(
         self, plan: Plan, state: Mapping[str, Array], metadata: Mapping[str, str]
     ) -> ModelProto:
-        require_forward(plan)
-        if plan.dtype != "float32":
-            message = f"ONNX models are written in float32, and this plan is {plan.dtype}"
-            raise ShapewrightError("E_UNSUPPORTED", message, fix='resolve it with dtype="float32"')
         program = plan.lower()
         given = {node: Value() for node in program.inputs.values()}
         given |= {node: Value(data=state[key]) for key, node in program.weights.items()}

@@ -165,6 +165,11 @@ def test_depth_scaled_goes_by_the_order_of_use_and_spares_trained_modules(source
     assert [path for path in plain if not torch.equal(plain[path], scaled[path])] == paths
 
 
+def test_a_truncated_normal_needs_a_range_that_float32_can_tell_apart():
+    with pytest.raises(sw.ShapewrightError, match="a < b"):
+        sw.truncated_normal(a=0, b=1e-60)
+
+
 def test_param_groups_decay_only_matrices():
     source = 'embedding(5, 4)\npos_embed(6)\nlayer_norm()\nlinear(2, name="head")'
     module = network(source, input_shape=("B", 6), input_dtype="int64")

@@ -67,7 +67,8 @@ def truncated_normal(
 ) -> Init:
     """Draws from the part of a normal distribution that lies between `a` and `b`."""
     init = _with_numbers("truncated_normal", mean=mean, std=std, a=a, b=b)
-    _require(init["std"] > 0 and a < b, "truncated_normal needs a positive std, and a < b")
+    is_sound = init["std"] > 0 and init["a"] < init["b"]  # Once rounded to float32.
+    _require(is_sound, "truncated_normal needs a positive std, and a < b")
     return init
 
 

@@ -191,6 +191,7 @@ def test_param_groups_decay_only_matrices():
         ({"init_policy": "deep"}, "E_ARGUMENT"),
         ({"limits": {"max_state_bytes": 8}}, "E_RESOURCE"),
         ({"registry": sw.Registry()}, "E_STATE_VERSION"),
+        ({"registry": "builtins"}, "E_REGISTRY"),
     ],
 )
 def test_bad_options(options, code):
@@ -223,3 +224,9 @@ def test_exported_source_imports_only_torch_and_keeps_ties_and_overrides():
     assert (first.bias.tolist(), second.bias.requires_grad) == ([2, 2, 2], False)
     with pytest.raises(sw.ShapewrightError, match="name of the class"):
         small("relu()").plan.to_python_source("Net; import os")
+
+
+@pytest.mark.parametrize("function", [build, parameter_counts])
+def test_text_is_not_a_plan(function):
+    with pytest.raises(sw.ShapewrightError, match=f"{function.__name__} takes a plan"):
+        function("linear(4)")

@@ -90,3 +90,9 @@ def test_either_key_of_a_tied_tensor_is_enough(absent):
 def test_weights_as_an_option_of_the_build():
     state = with_keys("nodes.n_fc", "nodes.n_n1")
     assert_holds(fresh(weights=state), state)
+
+
+@pytest.mark.parametrize("key_map", ["nodes.", {"nodes.": None}])
+def test_a_key_map_of_another_form_is_refused(key_map):
+    with pytest.raises(sw.ShapewrightError, match="key_map must map prefixes"):
+        load_weights(fresh(), fresh().state_dict(), key_map=key_map)

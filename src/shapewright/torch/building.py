@@ -63,11 +63,7 @@ def build(
     `init_policy="depth_scaled"` shrinks the last weight of each residual branch. A plan carries
     its operators, so `registry` is only checked to have them.
     """
-    if not isinstance(plan, Plan):
-        raise ShapewrightError(
-            "E_ARGUMENT", f"build takes a plan, not {plan!r:.60}", fix="for text, use network"
-        )
-    _check_registry(plan, registry)
+    _check_plan("build", plan, registry, fix="for text, use network")
     if limits is not None:
         plan = replace(plan, limits=Limits.of(limits)).within_limits()
     return _build(GraphModule, plan, device, initialization_seed, checkpoint, init_policy, weights)
@@ -75,7 +71,7 @@ def build(
 
 def parameter_counts(plan: Plan, *, registry: Registry | None = None) -> dict[str, int]:
     """The number of parameter elements of each node, by id. A shared one counts for each."""
-    _check_registry(plan, registry)
+    _check_plan("parameter_counts", plan, registry, fix="for text, use resolve first")
     counts = {node.id: 0 for node in plan.nodes}
     for entry in plan.state.values():
         if entry.is_parameter:
@@ -83,10 +79,12 @@ def parameter_counts(plan: Plan, *, registry: Registry | None = None) -> dict[st
     return counts
 
 
-def _check_registry(plan: Plan, registry: Registry | None) -> None:
+def _check_plan(caller: str, plan: object, registry: Registry | None, *, fix: str) -> None:
+    if not isinstance(plan, Plan):
+        raise ShapewrightError("E_ARGUMENT", f"{caller} takes a plan, not {plan!r:.60}", fix=fix)
     if registry is not None:
         for key in dict.fromkeys(node.op for node in plan.nodes):
-            registry.by_identity(key)
+            Registry.of(registry).by_identity(key)
 
 
 def _resolve_and_build(

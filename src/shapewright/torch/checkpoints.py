@@ -43,8 +43,8 @@ def load_weights(
     """
     if not isinstance(model, nn.Module):
         raise ShapewrightError("E_ARGUMENT", f"load_weights takes a module, not {model!r:.60}")
-    if not (key_map is None or isinstance(key_map, Mapping) or callable(key_map)):
-        message = f"key_map must map prefixes or be a function, not {key_map!r:.60}"
+    if not (key_map is None or _maps_prefixes(key_map) or callable(key_map)):
+        message = f"key_map must map prefixes to prefixes or be a function, not {key_map!r:.60}"
         raise ShapewrightError("E_ARGUMENT", message)
     state = _entries(model)
     arrays = _renamed(read_checkpoint(source), key_map, state)
@@ -62,6 +62,10 @@ def load_weights(
         for key, array in fitted.items()
     }
     model.load_state_dict(tensors, strict=False)
+
+
+def _maps_prefixes(key_map: object) -> bool:
+    return isinstance(key_map, Mapping) and all(isinstance(each, str) for each in key_map.values())
 
 
 def _entries(model: nn.Module) -> dict[str, StateEntry]:

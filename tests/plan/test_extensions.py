@@ -182,3 +182,20 @@ def test_a_relation_may_change_the_batch_only_if_it_says_so():
     plan = with_class("own()", ("B", 3), relation=relation, batch="relation")
     assert plan.output_shape == ("2*B", 3)
     assert code_of(with_class, "own()", ("B", 3), relation=relation) == "E_CONSTRAINT"
+
+
+def test_the_solver_searches_the_integers_that_an_argument_accepts():
+    open_ends = {"exclusive_min": True, "exclusive_max": True}
+    assert sw.Arg(int, min=0.5, max=3.5, **open_ends).integer_range == (1, 3)
+    assert sw.Arg(int, min=0, max=4, **open_ends).integer_range == (1, 3)
+    assert sw.Arg(int, min=-np.inf, max=np.inf).integer_range == sw.Arg(int).integer_range
+
+
+def test_a_relation_may_ask_for_an_argument_that_its_operator_lacks():
+    def relation(s):
+        s.equal(s["D_out"], s["D"] * getattr(s.args, "factor", 1), "the width")
+
+    registry = sw.Registry.builtins()
+    declared = sw.declare("keep", shape="x[B, D] -> out[B, D_out]", relation=relation)
+    registry.add(declared(lambda args, x: x))
+    assert sw.resolve("keep()", input_shape=("B", 3), registry=registry).output_shape == ("B", 3)

@@ -113,8 +113,12 @@ class Arg:
     @property
     def integer_range(self) -> tuple[int, int]:
         """The inclusive range of an integer argument, or of each of its entries."""
-        low = -MAX_SIZE if self.min is None else math.ceil(self.min) + self.exclusive_min
-        return low, MAX_SIZE if self.max is None else math.floor(self.max) - self.exclusive_max
+        low, high = -MAX_SIZE, MAX_SIZE
+        if self.min is not None and self.min >= low:
+            low = math.floor(self.min) + 1 if self.exclusive_min else math.ceil(self.min)
+        if self.max is not None and self.max <= high:
+            high = math.ceil(self.max) - 1 if self.exclusive_max else math.floor(self.max)
+        return low, high
 
     @property
     def constraints(self) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from shapewright.diagnostics import ShapewrightError
-from shapewright.dims import MAX_SIZE, Expr, Size, Symbol, bounds, substitute
+from shapewright.dims import Expr, Size, Symbol, bounds, substitute
 from shapewright.operators.arguments import Formula
 from shapewright.operators.binding import Call
 from shapewright.operators.ports import RANKS
@@ -264,7 +264,7 @@ class Shapes:
         if not (isinstance(value, Expr) or (value is ... and arg.holds_integers)):
             return value
         low, high = arg.integer_range
-        unknown = self.system.unknown(name, low, min(high, MAX_SIZE))
+        unknown = self.system.unknown(name, low, high)
         if value is not ...:
             self.equal(unknown, substitute(value, named), name, "E_ARGUMENT")
         return unknown
@@ -293,4 +293,6 @@ class _Arguments:
 
     def __getattr__(self, name: str) -> Any:
         call = self._shapes.call
+        if name not in call.args:
+            raise AttributeError(f"{call.operator.alias} has no argument {name}")
         return self._shapes.argument(name) if name in call.open else call.args[name]

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from shapewright.diagnostics import ShapewrightError
-from shapewright.ir.nodes import DType
 from shapewright.tensor.init import GAINS, Init, check_fits
 from shapewright.tensor.tracing import State
 
@@ -19,12 +18,12 @@ if TYPE_CHECKING:
 
 POWER_ITERATIONS = 15
 
-_NUMPY_NAMES = {DType.F32: "float32", DType.I64: "int64", DType.I32: "int32", DType.BOOL: "bool"}
-
 
 def initial_values(states: Iterable[State], generator: Generator) -> dict[str, Array]:
     """An array for each of `states`, by path, drawn in order."""
     import numpy as np  # Resolving a network does not need it.
+
+    from shapewright.ir.arrays import NUMPY_DTYPES
 
     values: dict[str, Array] = {}
     for state in states:
@@ -35,7 +34,7 @@ def initial_values(states: Iterable[State], generator: Generator) -> dict[str, A
             values[left], value = _singular_vectors(matrix, generator)
         else:
             value = _draw(state.init, state.shape, generator)
-        values[state.path] = np.asarray(value, _NUMPY_NAMES[state.dtype], order="C")
+        values[state.path] = np.asarray(value, NUMPY_DTYPES[state.dtype], order="C")
     return values
 
 

@@ -145,8 +145,8 @@ def _read_device(device: Device) -> torch.device:
         raise ShapewrightError("E_SCHEMA", message) from None
     if target.type not in ("cpu", "meta"):
         backend = getattr(torch, target.type, None)
-        is_available = backend is not None and backend.is_available()
-        if not (backend and is_available) or (target.index or 0) >= backend.device_count():
+        count = backend.device_count() if backend and backend.is_available() else 0
+        if (target.index or 0) >= count:
             raise ShapewrightError(
                 "E_RUNTIME", f"the device {target} is not available", fix='use device="cpu"'
             )

@@ -64,7 +64,7 @@ def continue_sequence(module: GraphModule, cache: InferenceCache, inputs: Sequen
         _steps[module] = StepFunction(derive_step(plan, length))
     check_inputs(module, plan, module._compute_dtype, inputs)
     weights = plain_weights(module) if is_lowerable else None
-    kinds = _kinds(module, length, inputs) | {"the network": f"{plan.semantic_digest[:8]}"}
+    kinds = _kinds(module, length, inputs) | {"the network": plan.semantic_digest[:8]}
     kinds["the network"] += " as built" if weights is not None else " with layers of its own"
     for name, kind in cache.get(_KINDS, {}).items():
         if kinds.get(name) != kind:

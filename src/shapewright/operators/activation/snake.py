@@ -23,9 +23,8 @@ def _relation(s: Shapes) -> None:
     elif (first := s.value(x[1])) != channels:
         s.equal(x[-1], channels, f"{CHANNELS}, on axis 1 or the last,")
         if not isinstance(first, int):
-            s.record(
-                "axis", -1
-            )  # Or the parameter would move when that size is bound to `channels`.
+            # Or the parameter would move when that size is bound to `channels`.
+            s.record("axis", -1)
 
 
 def _assume_channels_first(s: Shapes) -> None:

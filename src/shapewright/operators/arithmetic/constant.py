@@ -3,6 +3,7 @@
 from shapewright import tensor
 from shapewright.operators import Arg, Args, Example, Shapes, declare
 from shapewright.operators.arithmetic._sources import shaped_by_argument
+from shapewright.operators.binding import EXPLICIT
 from shapewright.tensor import Tensor
 
 MOST_EXTENTS = 3
@@ -10,7 +11,7 @@ MOST_EXTENTS = 3
 
 def _relation(s: Shapes) -> None:
     # A saved plan may hold a fourth extent that was solved for.
-    if len(s["shape"]) > MOST_EXTENTS and s.call.given.get("shape") == "explicit":
+    if len(s["shape"]) > MOST_EXTENTS and s.call.given.get("shape") == EXPLICIT:
         s.fail(
             "E_ARGUMENT",
             f"constant takes at most {MOST_EXTENTS} extents",

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -75,6 +76,23 @@ def test_check_reports_each_file_of_a_tree(net, tmp_path):
 
 def test_check_fails_where_there_is_nothing_to_check(tmp_path):
     assert run("check", tmp_path).status == 1
+
+
+def test_check_ends_quietly_when_its_reader_has_gone(net):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer) as pipe:
+        command = [sys.executable, "-m", "shapewright", "check", net]
+        done = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE)
+    assert (done.returncode, done.stderr) == (1, b"")
+
+
+def test_check_ends_quietly_when_interrupted(net, monkeypatch):
+    def interrupt(path):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("shapewright.language.check_file", interrupt)
+    assert run("check", net) == (130, "", "")
 
 
 def test_check_imports_nothing_slow(net):

@@ -26,6 +26,7 @@ COMMANDS = {
     "lsp": "lsp:lsp",
     "uir": "uir:app",
 }
+INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -40,6 +41,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(1)
     except MemoryError:
         sys.exit("E_RESOURCE: there is not enough memory for this network and its inputs")
+    # Typer does the same for every command but a plain `check`.
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Exiting flushes it again.
+        sys.exit(1)
 
 
 def uses_color() -> bool:

@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from shapewright.cli.prompts import TextSettings
 
 DEFAULT_NEW_TOKENS = 256
-INTERRUPTED = 130
 
 
 def generate(
@@ -86,8 +85,6 @@ def generate(
     try:
         for piece in pieces_of_text(tokenizer, ids, _timed(tokens, times)):
             print(piece, end="", flush=True)
-    except KeyboardInterrupt:
-        raise typer.Exit(INTERRUPTED) from None
     finally:
         print(flush=True)
     if len(times) == count < max_new_tokens:

@@ -43,7 +43,6 @@ def export(
     """Write a saved model, ONNX, plain PyTorch or stand-alone C, and list the files."""
     from shapewright import exporting
     from shapewright.cli.run import warn_of_random_weights
-    from shapewright.weights.saved import SUFFIX, read_saved
 
     exporting.check_suffix(out)
     plan = networks.load_plan(net, inputs, outputs, sidecar, sizes)
@@ -55,9 +54,20 @@ def export(
         out,
         weights,
         seed=seed,
-        metadata=read_saved(net).metadata if Path(net).suffix == SUFFIX else {},
+        metadata=_metadata(net, weights),
         target=target,
         numerics=numerics.value,
         hints=networks.read_sizes(hints, "--hint"),
     ):
         print(path)
+
+
+def _metadata(net: str, weights: str | None) -> dict[str, str]:
+    """A saved model's own texts. How to prepare the data goes with the weights, as in `run`."""
+    from shapewright.data.preparation import METADATA_KEY, Preparation
+    from shapewright.weights.saved import SUFFIX, read_saved
+
+    metadata = read_saved(net).metadata if Path(net).suffix == SUFFIX else {}
+    if weights != net and (trained := Preparation.of(weights)):
+        metadata[METADATA_KEY] = trained.to_json()
+    return metadata

@@ -65,6 +65,16 @@ def test_a_quantity_comes_back_in_its_own_unit():
     assert 25 < float(last["val_mae"]) < 100  # The noise alone accounts for 50.
 
 
+def test_an_export_keeps_the_preparation_of_its_weights():
+    words = [*write_fruit(12), "--target", "grams", "--epochs", "1"]
+    succeed(*words)
+    succeed(*words, "--seed", "1", "--validation", "0.5", "-o", "other")
+    Path("plan.json").write_text(succeed("inspect", MODEL, "--json").out)
+    for net in ("plan.json", "other/model.safetensors"):
+        succeed("export", net, "--weights", MODEL, "-o", "copy.safetensors")
+        assert Preparation.of("copy.safetensors") == Preparation.of(MODEL)
+
+
 def test_a_lone_logit_chooses_between_two_names():
     x = np.linspace(-1, 1, 128).reshape(-1, 1)
     np.savez("d.npz", x=x, y=x[:, 0] > 0, classes=["cold", "hot"])

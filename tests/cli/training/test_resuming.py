@@ -143,6 +143,17 @@ def test_divergence_keeps_the_last_good_checkpoint():
     assert contents("runs/net") == contents("shorter")
 
 
+def test_overwriting_keeps_the_model_that_the_run_starts_from():
+    words = [*write_fruit(12), "--target", "grams", "--epochs", "1", "--batch-size", "4"]
+    succeed(*words)
+    before = contents("runs/net")["model.safetensors"]
+    again = [*words, "--weights", "runs/net", "--overwrite"]
+    assert "E_DIVERGED" in run(*again, "--lr", "1e30").err
+    assert contents("runs/net")["model.safetensors"] == before
+    succeed(*again)
+    assert contents("runs/net")["model.safetensors"] != before
+
+
 def test_a_run_in_format_1_still_resumes_and_runs():
     """The sample was stopped within its second epoch. It must never be written again."""
     shutil.copytree(SAMPLE, ".", dirs_exist_ok=True)

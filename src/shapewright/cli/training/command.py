@@ -127,8 +127,9 @@ def train(
         if is_first:
             stack.enter_context(folder.held())
             if overwrite:
-                folder.clear()
-            folder.refuse_if_taken(resume=resume)  # Another run may have come and gone meanwhile.
+                folder.clear(weights)
+            else:  # Another run may have come and gone meanwhile.
+                folder.refuse_if_taken(resume=resume)
             console.introduce(plan, dataset)
         if resume:
             run.resume()

@@ -15,6 +15,7 @@ from shapewright.data.preparation import METADATA_KEY, Preparation
 from shapewright.diagnostics import ShapewrightError
 from shapewright.diagnostics.writing import replacing
 from shapewright.plan import Plan
+from shapewright.weights.locations import weight_files
 from shapewright.weights.saved import save_model
 
 
@@ -67,10 +68,13 @@ class Folder:
                     leftover.unlink()
             yield
 
-    def clear(self) -> None:
+    def clear(self, weights: str | None) -> None:
+        """Remove a run. If the next starts from its model, that stays until there is a new one."""
+        start = weights and os.path.realpath(weight_files(weights)[0])
         with self._as_file_error():
             for file in self.files():
-                file.unlink()
+                if file != self.model or os.path.realpath(file) != start:
+                    file.unlink()
 
     def save(self, checkpoint: Checkpoint, plan: Plan, preparation: Preparation) -> None:
         checkpoints.write(self.checkpoint, checkpoint)

@@ -34,6 +34,8 @@ SAME = {
     "spaces and case": CLEAN.replace(",", " , ").replace("kind", "Kind"),
     "decomposed accents": CLEAN.replace("ä", "a\N{COMBINING DIAERESIS}"),
     "exponent and minus sign": CLEAN.replace("-0.5", "\N{MINUS SIGN}5E-01"),
+    "wide decimal mark": "size;site;kind\n1204\uff0e25;north;Käfer\n-0\uff0e5;south;moth\n"
+    "3.000;north;moth\n",
     "code fence": f"```csv\n{CLEAN}```\n",
 }
 

@@ -36,7 +36,7 @@ def parse(text: str, mark: str) -> float | None:
 def evident_mark(texts: Iterable[str]) -> str | None:
     """The decimal mark of the first text that is a number by one convention only."""
     for text in texts:
-        if "." in text or "," in text:
+        if "." in text or "," in text or not text.isascii():  # Marks have wide forms too.
             fitting = [mark for mark in MARKS if parse(text, mark) is not None]
             if len(fitting) == 1:
                 return fitting[0]

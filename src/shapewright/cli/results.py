@@ -27,6 +27,9 @@ def class_namer(plan: Plan, weights: str | None, labels: Path | None) -> Namer |
     count = plan.output_shape[-1]
     has_scores = len(plan.outputs) == 1 and len(plan.output_shape) == 2
     names: Sequence[str] = ()
+    trained = Preparation.of(weights) if has_scores else None
+    if trained and trained.classes:
+        count = len(trained.classes)  # Two may share a lone logit.
     if labels is not None:
         lines = read_source(labels, code="E_FILE").text.split("\n")
         names = [line.strip() for line in lines if line.strip()]
@@ -37,7 +40,7 @@ def class_namer(plan: Plan, weights: str | None, labels: Path | None) -> Namer |
                 f"but the output is {format_shape(plan.output_shape)}",
                 fix="write one line for each class",
             )
-    elif has_scores and (trained := Preparation.of(weights)):
+    elif trained:
         return trained.classes.__getitem__ if trained.classes else None
     elif has_scores and weights is not None:
         names = _published_names(companion_json(weights, "config.json"))

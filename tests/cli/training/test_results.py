@@ -82,6 +82,8 @@ def test_a_lone_logit_chooses_between_two_names():
     succeed("train", "net.hndl", "--data", "d.npz", *QUICK, "--lr", "0.2")
     np.save("new.npy", [[0.9], [-0.9]])
     assert best("new.npy") == ["hot", "cold"]
+    Path("names.txt").write_text("kalt\nwarm\n")
+    assert best("new.npy", "--labels", "names.txt") == ["warm", "kalt"]
 
 
 def test_a_network_with_two_inputs_and_its_own_loss():

@@ -31,3 +31,11 @@ def test_bench_names_the_line_of_each_kernel(net):
     assert report["flops"] >= 2 * 3 * (24 * 40 + 40 * 8)
     assert {"linear(40)", "linear(8)"} <= {kernel["source"] for kernel in report["kernels"]}
     assert "GFLOP/s" in run("bench", net, "--seconds", 0).out
+
+
+def test_bench_does_not_blame_the_same_line_of_another_file(net):
+    net.with_name("blocks.hndl").write_text("\ndef wide(h):\n    linear(h, 40)\n")
+    net.write_text("from blocks import wide\ninput([B, 24])\nlinear(wide(x), 8)\n")
+    report = json.loads(run("bench", net, "--seconds", 0, "--json").out)
+    sources = {kernel["source"] for kernel in report["kernels"] if kernel["line"] == 3}
+    assert sources == {"linear(h, 40) | linear(wide(x), 8)"}

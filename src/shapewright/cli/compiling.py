@@ -85,8 +85,7 @@ def bench(
     arrays = _random_inputs(plan)
     times = _time_calls(lambda: model(*arrays), seconds)
     kernels = model.profile(*arrays, repeats=min(len(times), MAX_PROFILED_CALLS))
-    lines = {node.span.line: node.span.source.text for node in plan.nodes if node.span}
-    texts = {line: text.split("\n")[line - 1].strip() for line, text in lines.items()}
+    texts = _source_lines(plan)
     report = {
         "inputs": {name: port.shape for name, port in plan.inputs.items()},
         "threads": threads,
@@ -107,6 +106,17 @@ def _with_typical_sizes(plan: Plan) -> Plan:
     stated = ",".join(f"{name}={size}" for name, size in sizes.items())
     print(f"note: assuming --size {stated}", file=sys.stderr)
     return plan.bind(**sizes)
+
+
+def _source_lines(plan: Plan) -> dict[int, str]:
+    """The text of each line that makes a node.
+
+    A kernel knows its line but not its file, so a number that two files share gets both texts.
+    """
+    texts: dict[int, dict[str, None]] = {}
+    for span in filter(None, (node.span for node in plan.nodes)):
+        texts.setdefault(span.line, {})[span.source.line(span.line).strip()] = None
+    return {line: " | ".join(found) for line, found in texts.items()}
 
 
 def _random_inputs(plan: Plan) -> list[Array]:

@@ -58,6 +58,7 @@ def test_flags_of_hndl(net, tmp_path):
 def test_a_plans_json_is_a_network_too(net, tmp_path):
     (tmp_path / "plan.json").write_text(run("inspect", net, "--json").out)
     assert run("inspect", tmp_path / "plan.json").out.endswith("Parameters: 136\n")
+    assert "(nodes=2, params=136)" in run("check", tmp_path / "plan.json").out
     assert "is a sidecar" in run("inspect", net.with_suffix(".json")).err
 
 

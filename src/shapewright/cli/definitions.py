@@ -6,12 +6,16 @@ import json
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from shapewright.cli import uses_color
-from shapewright.diagnostics import ShapewrightError
+from shapewright.diagnostics import ShapewrightError, read_source
+
+if TYPE_CHECKING:
+    from shapewright.plan import Plan
 
 ZOO_PREFIX = "zoo:"
+SAVED_SUFFIXES = (".json", ".safetensors")
 
 
 def definition_path(net: str) -> Path:
@@ -24,6 +28,21 @@ def definition_path(net: str) -> Path:
         message = f"cannot read {net}: there is no such file"
         raise ShapewrightError("E_FILE", message, fix=f"write {ZOO_PREFIX}{net}")
     return zoo.path_of(net.removeprefix(ZOO_PREFIX)) if net.startswith(ZOO_PREFIX) else Path(net)
+
+
+def saved_plan(path: Path) -> Plan:
+    """The plan in a `.json` file or a saved model."""
+    from shapewright.plan import Plan
+
+    if path.suffix == ".json":
+        saved = read_source(path, code="E_SCHEMA").text
+        if '"input_shape"' in saved and '"nodes"' not in saved:
+            fix = f"give its network, {path.with_suffix('.hndl')}"
+            raise ShapewrightError("E_FILE", f"{path} is a sidecar, not a plan", fix=fix)
+        return Plan.from_json(saved)
+    from shapewright.weights.saved import read_saved
+
+    return Plan.from_json(read_saved(path).plan_json)
 
 
 def check_all(paths: list[str], *, as_json: bool = False, **options: Any) -> int:
@@ -66,15 +85,14 @@ def _definitions(paths: list[str]) -> Iterator[str]:
 
 def _summary(name: str, options: dict[str, Any]) -> dict[str, Any]:
     from shapewright.language import check_file
-    from shapewright.plan import Plan
 
     plan: Plan | None
-    if Path(name).suffix == ".safetensors":
-        from shapewright.weights import load_state
-        from shapewright.weights.saved import read_saved
+    if (path := Path(name)).suffix in SAVED_SUFFIXES:
+        plan = saved_plan(path)
+        if path.suffix == ".safetensors":
+            from shapewright.weights import load_state
 
-        plan = Plan.from_json(read_saved(name).plan_json)
-        load_state(plan, name, keep_bfloat16=True)
+            load_state(plan, name, keep_bfloat16=True)
     else:
         plan = check_file(definition_path(name), **options)
     nodes, parameters = (len(plan.nodes), plan.parameter_count) if plan else (0, 0)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from shapewright.cli.definitions import definition_path
+from shapewright.cli.definitions import SAVED_SUFFIXES, definition_path, saved_plan
 from shapewright.diagnostics import ShapewrightError
 
 if TYPE_CHECKING:
@@ -72,10 +72,10 @@ def load_plan(
     from shapewright.language import resolve_file
 
     stated, fixed = contract(inputs, outputs), read_sizes(sizes)
-    if Path(net).suffix in (".json", ".safetensors"):
+    if Path(net).suffix in SAVED_SUFFIXES:
         if stated or sidecar:
             raise typer.BadParameter(f"{net} has its shapes already; --size fixes one that varies")
-        plan = _saved_plan(Path(net))
+        plan = saved_plan(Path(net))
     else:
         plan = resolve_file(definition_path(net), sidecar=sidecar, **stated)
     return plan.bind(**fixed) if fixed else plan
@@ -133,18 +133,3 @@ def _ports(texts: Sequence[str], option: str) -> tuple[Any, Any]:
         if match["dtype"]:
             dtypes[match["port"]] = match["dtype"]
     return shapes.get(None, shapes), dtypes.get(None, dtypes)
-
-
-def _saved_plan(path: Path) -> Plan:
-    from shapewright.diagnostics import read_source
-    from shapewright.plan import Plan
-
-    if path.suffix == ".json":
-        saved = read_source(path, code="E_SCHEMA").text
-        if '"input_shape"' in saved and '"nodes"' not in saved:
-            fix = f"give its network, {path.with_suffix('.hndl')}"
-            raise ShapewrightError("E_FILE", f"{path} is a sidecar, not a plan", fix=fix)
-        return Plan.from_json(saved)
-    from shapewright.weights.saved import read_saved
-
-    return Plan.from_json(read_saved(path).plan_json)

@@ -41,7 +41,7 @@ def inspect(
 
 def check(
     paths: Annotated[
-        list[str], typer.Argument(metavar="PATH...", help=".hndl files, folders or zoo:NAME.")
+        list[str], typer.Argument(metavar="PATH...", help="Networks, or folders of .hndl files.")
     ],
     inputs: InputShapes = None,
     outputs: OutputShapes = None,

@@ -62,6 +62,13 @@ def test_a_plans_json_is_a_network_too(net, tmp_path):
     assert "is a sidecar" in run("inspect", net.with_suffix(".json")).err
 
 
+def test_a_near_miss_names_the_network_that_was_meant(net, tmp_path):
+    (tmp_path / "model.safetensors").touch()
+    assert f"write {tmp_path / 'model.safetensors'}" in run("inspect", tmp_path).err
+    assert f"write {net}" in run("inspect", net.with_suffix("")).err
+    assert "write zoo:lenet" in run("inspect", "lenet").err
+
+
 def test_check_reports_each_file_of_a_tree(net, tmp_path):
     (tmp_path / "sub").mkdir()
     (tmp_path / "sub" / "bad.hndl").write_text("input([B, 3])\nReLU()\n")

@@ -100,6 +100,7 @@ def test_classes_by_name():
         ("pair.hndl x.npy x.npy -o y.npy", "write -o y.npz"),
         ("colour.hndl broken.png", "broken.png is not an image"),
         ("colour.hndl cut.png", "cannot read the image cut.png"),
+        ("colour.hndl .", "it is a folder"),
         ("colour.hndl nowhere.png", "there is no such file"),
         ("zoo:lenet green.png --weights w.safetensors", "10 missing and 1 unexpected"),
         ("zoo:minilm hello", "needs a tokenizer.json"),

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shapewright.cli import uses_color
-from shapewright.diagnostics import ShapewrightError, read_source
+from shapewright.diagnostics import ShapewrightError, listed, read_source
 
 if TYPE_CHECKING:
     from shapewright.plan import Plan
@@ -24,10 +25,17 @@ def definition_path(net: str) -> Path:
         return Path(net)
     from shapewright import zoo
 
-    if net in zoo.NAMES and not Path(net).exists():
-        message = f"cannot read {net}: there is no such file"
-        raise ShapewrightError("E_FILE", message, fix=f"write {ZOO_PREFIX}{net}")
-    return zoo.path_of(net.removeprefix(ZOO_PREFIX)) if net.startswith(ZOO_PREFIX) else Path(net)
+    if net.startswith(ZOO_PREFIX):
+        return zoo.path_of(net.removeprefix(ZOO_PREFIX))
+    path, is_folder = Path(net), os.path.isdir(net)  # noqa: PTH112 (Path's raises for a long name)
+    if is_folder or not os.path.exists(net):  # noqa: PTH110
+        meant = [*filter(os.path.isfile, (f"{net}.hndl", str(path / "model.safetensors")))]
+        meant += [ZOO_PREFIX + net] if net in zoo.NAMES else []
+        if meant:
+            problem = "it is a folder" if is_folder else "there is no such file"
+            fix = f"write {listed(meant, 'or')}"
+            raise ShapewrightError("E_FILE", f"cannot read {net}: {problem}", fix=fix)
+    return path
 
 
 def saved_plan(path: Path) -> Plan:

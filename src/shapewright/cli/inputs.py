@@ -159,6 +159,9 @@ def _image_batches(plan: Plan, arguments: Sequence[str], weights: str | None) ->
     (name,) = plan.inputs
     _, channels, height, width = plan.input_shape
     for argument in arguments:
+        if os.path.isdir(argument):  # noqa: PTH112
+            fix = f"give its images, as in {Path(argument, '*.png')}"
+            raise ShapewrightError("E_FILE", f"cannot read {argument}: it is a folder", fix=fix)
         if not os.path.isfile(argument):  # noqa: PTH113 (Path's raises for a long name)
             raise ShapewrightError("E_FILE", f"cannot read {argument}: there is no such file")
     trained = Preparation.of(weights)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import sys
@@ -115,10 +116,15 @@ def _array_batches(plan: Plan, arguments: Sequence[str]) -> Iterator[Batch]:
 
 def _as_in_training(plan: Plan, batches: Iterator[Batch], weights: str | None) -> Iterator[Batch]:
     """`train` converts arrays to the inputs' dtypes, so a model that it made takes the same."""
-    for batch in batches:
-        arrays = batch.arrays
-        trained = Preparation.of(weights)
-        if trained is not None and not trained.columns and trained.image is None:
+    first = next(batches)  # A faulty file is reported before the weights are fetched.
+    trained = Preparation.of(weights)
+    if trained is not None and (trained.columns or trained.image):
+        kind = "a table" if trained.columns else "images"
+        note = f"training scaled the values of {kind}, but arrays are taken as they are"
+        print(f"note: {note}", file=sys.stderr)
+        trained = None
+    for arrays, _ in itertools.chain([first], batches):
+        if trained is not None:
             arrays = {
                 n: converted(a, plan.inputs[n].dtype, f"input {n}") for n, a in arrays.items()
             }

@@ -41,6 +41,9 @@ def test_new_rows_are_classified_by_name():
     scores = module(torch.from_numpy(preparation.read_table("new.csv")))
     assert [preparation.classes[index] for index in scores.argmax(1)] == ["pear", "apple"]
 
+    np.save("new.npy", preparation.read_table("new.csv"))
+    assert "arrays are taken as they are" in succeed("run", MODEL, "new.npy").err
+
     Path("new.csv").write_text("site,grams\neast,1000\n")
     assert "line 2: 'east' in the column 'site' was not seen" in run("run", MODEL, "new.csv").err
     assert "do not say which columns" in run("run", "zoo:lenet", "new.csv").err

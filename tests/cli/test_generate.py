@@ -115,3 +115,9 @@ def test_a_published_model_needs_neither_torch_nor_transformers():
     command = [sys.executable, "-c", script, *words]
     done = subprocess.run(command, input="1, 2, 3, 4,", capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, " 5, 6,\n"), done.stderr
+
+
+def test_missing_weights_are_named_for_a_network_of_the_zoo():
+    outcome = run("generate", "zoo:distilgpt2", "hello")
+    assert outcome.status == 1
+    assert "give --weights hf://distilbert/distilgpt2" in outcome.err

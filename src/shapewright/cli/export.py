@@ -42,13 +42,12 @@ def export(
 ) -> None:
     """Write a saved model, ONNX, plain PyTorch or stand-alone C, and list the files."""
     from shapewright import exporting
-    from shapewright.cli.run import warn_of_random_weights
 
     exporting.check_suffix(out)
     plan = networks.load_plan(net, inputs, outputs, sidecar, sizes)
     weights = networks.weights_of(net, weights)
     if weights is None and plan.state:
-        warn_of_random_weights(net)
+        networks.warn_of_random_weights(net)
     for path in exporting.export(
         plan,
         out,

@@ -62,8 +62,10 @@ def generate(
     _, length = sequence_of(plan)
     Sampler(temperature, top_k, top_p, seed)
     weights = networks.weights_of(net, weights)
+    if weights is None:
+        message = "generating needs trained weights, with a tokenizer.json beside them"
+        raise ShapewrightError("E_FILE", message, fix=f"give {networks.weights_option(net)}")
     tokenizer = read_tokenizer(weights)
-    assert weights is not None
     settings = TextSettings(weights)
     ids = _prompt_ids(tokenizer, settings, _read(prompt), system, raw)
     limit = min(filter(None, [position_limit(plan, length), settings.position_limit]))

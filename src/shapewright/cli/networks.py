@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from shapewright.cli.definitions import SAVED_SUFFIXES, definition_path, saved_plan
+from shapewright.cli.definitions import SAVED_SUFFIXES, ZOO_PREFIX, definition_path, saved_plan
 from shapewright.diagnostics import ShapewrightError
 
 if TYPE_CHECKING:
@@ -84,6 +85,19 @@ def load_plan(
 def weights_of(net: str, weights: str | None) -> str | None:
     """The checkpoint to load: a saved model brings its own."""
     return weights or (net if Path(net).suffix == ".safetensors" else None)
+
+
+def weights_option(net: str) -> str:
+    """The option that loads trained weights: for a network of the zoo, its published ones."""
+    from shapewright.zoo import CHECKPOINTS
+
+    published = {f"{ZOO_PREFIX}{name}": where for name, where in CHECKPOINTS.items()}
+    return f"--weights {published.get(net, 'FILE')}"
+
+
+def warn_of_random_weights(net: str) -> None:
+    advice = f"trained ones come with {weights_option(net)}"
+    print(f"warning: the weights are random; {advice}", file=sys.stderr)
 
 
 def contract(inputs: Sequence[str] | None, outputs: Sequence[str] | None) -> dict[str, Any]:

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import itertools
 import json
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from shapewright.cli import networks
-from shapewright.cli.definitions import ZOO_PREFIX
 from shapewright.cli.networks import (
     Decimal,
     InputShapes,
@@ -75,7 +73,7 @@ def run(
     first, sizes_shared = ahead[0], _shared_sizes(plan, ahead)
     namer = None if top == 0 else _namer(plan, first, weights, labels, is_asked=top is not None)
     if weights is None and plan.state:
-        warn_of_random_weights(net)
+        networks.warn_of_random_weights(net)
     bound = plan.bind(**sizes_shared) if sizes_shared else plan
     model = native.compile(bound, weights, threads=threads, numerics=numerics.value, seed=seed)
     trained = Preparation.of(weights)
@@ -166,11 +164,3 @@ def _print(entries: list[dict[str, Any]], *, has_titles: bool) -> None:
             print(f"{entry['input']}:")
         text = format_classes(entry["top"]) if "top" in entry else format_arrays(entry["outputs"])
         print(text, flush=True)
-
-
-def warn_of_random_weights(net: str) -> None:
-    from shapewright.zoo import CHECKPOINTS
-
-    published = {f"{ZOO_PREFIX}{name}": where for name, where in CHECKPOINTS.items()}
-    advice = f"--weights {published.get(net, 'FILE')}"
-    print(f"warning: the weights are random; trained ones come with {advice}", file=sys.stderr)

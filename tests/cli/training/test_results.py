@@ -133,7 +133,9 @@ def test_a_terminal_gets_a_progress_bar():
     subprocess.run(words, stderr=theirs, env=environment, check=True, timeout=120)
     os.close(theirs)
     with os.fdopen(ours, "rb", 0) as terminal:
-        assert b"2/2" in terminal.read(1 << 16)
+        shown = terminal.read(1 << 16)
+    assert b"Preparing the data" in shown
+    assert b"2/2" in shown
 
 
 @pytest.mark.parametrize(

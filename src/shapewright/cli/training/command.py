@@ -26,6 +26,7 @@ from shapewright.cli.networks import (
     Weights,
 )
 from shapewright.cli.training.settings import Loss, Optimizer, Schedule, Settings
+from shapewright.diagnostics.progress import Display, long_work
 
 DEFAULT_VALIDATION = 0.1
 
@@ -115,13 +116,16 @@ def train(
         is_first = job.rank == 0
         if is_first and not overwrite:
             folder.refuse_if_taken(resume=resume)
-        source = open_source(data, reading)
-        held_out = open_source(validation_data, reading) if validation_data else validation or 0
-        plan = fitting.plan_for(source, settings.loss, net, inputs, outputs, sidecar, sizes)
-        known = fitting.known_preparation(weights)
-        dataset = prepare(
-            source, plan, loss=settings.loss, held_out=held_out, seed=seed, known=known
-        )
+        waiting: Display = long_work if is_first else contextlib.nullcontext
+        with waiting("Reading the data"):
+            source = open_source(data, reading)
+            held_out = open_source(validation_data, reading) if validation_data else validation or 0
+            plan = fitting.plan_for(source, settings.loss, net, inputs, outputs, sidecar, sizes)
+        known = fitting.known_preparation(weights)  # A download shows its own progress.
+        with waiting("Preparing the data"):
+            dataset = prepare(
+                source, plan, loss=settings.loss, held_out=held_out, seed=seed, known=known
+            )
         learner = Learner(plan, dataset, settings, job, weights, threads)
         run = Run(plan, dataset, settings, learner, job, folder, weights is not None)
         if is_first:

@@ -118,6 +118,9 @@ def _class_names(source: Source, loss: str, count: int, known: tuple[str, ...]) 
         return known
     if _are_indices(target, count) or (loss == BINARY and _is_share(target, ())):
         return tuple(map(str, range(count)))
+    if len(labels) == 1:
+        problem = f"{source.target_name!r} is {shown(labels)} in every example"
+        raise source.fault(problem, "a classifier needs examples of two classes")
     if len(labels) != count:
         raise source.fault(
             f"{source.target_name!r} has {counted(len(labels), 'value')}, {shown(labels)}, "

@@ -19,7 +19,7 @@ def inspect(
     sidecar: Sidecar = None,
     sizes: Sizes = None,
     profile: Annotated[
-        bool, typer.Option("--profile", help="Add each node's parameters, FLOPs and memory.")
+        bool, typer.Option("--profile", help="Add the total FLOPs and memory.")
     ] = False,
     batch_size: Annotated[int, typer.Option(min=1, help="For --profile.")] = 1,
     device: Annotated[str, typer.Option(help="For HNDL's scripts; nothing is built.")] = "cpu",

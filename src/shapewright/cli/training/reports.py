@@ -19,7 +19,8 @@ def line(metrics: Mapping[str, float], epochs: int) -> str:
     words = [f"epoch {metrics['epoch']:{len(str(epochs))}}/{epochs}"]
     for name, value in metrics.items():
         if name not in ("epoch", "step", "lr"):
-            words.append(f"{name} {value:.1%}" if "accuracy" in name else f"{name} {value:#.4g}")
+            figure = f"{value:.1%}" if "accuracy" in name else f"{value:#.4g}".removesuffix(".")
+            words.append(f"{name} {figure}")
     return "  ".join(words)
 
 

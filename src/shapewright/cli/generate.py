@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from shapewright.cli import networks
+from shapewright.cli import INTERRUPTED, networks
 from shapewright.cli.networks import (
     InputShapes,
     Net,
@@ -87,6 +87,8 @@ def generate(
     try:
         for piece in pieces_of_text(tokenizer, ids, _timed(tokens, times)):
             print(piece, end="", flush=True)
+    except KeyboardInterrupt:
+        raise typer.Exit(INTERRUPTED) from None  # Older releases of Typer would exit with 1.
     finally:
         print(flush=True)
     if len(times) == count < max_new_tokens:

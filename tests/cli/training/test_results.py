@@ -1,5 +1,6 @@
 """What a run leaves, and what `run` and PyTorch make of it."""
 
+import contextlib
 import csv
 import json
 import os
@@ -130,10 +131,13 @@ def test_a_terminal_gets_a_progress_bar():
     ours, theirs = pty.openpty()
     words = [*PROGRAM, *write_fruit(128), *QUICK, "--epochs", "1"]
     environment = os.environ | {"TERM": "xterm"}
-    subprocess.run(words, stderr=theirs, env=environment, check=True, timeout=120)
-    os.close(theirs)
-    with os.fdopen(ours, "rb", 0) as terminal:
-        shown = terminal.read(1 << 16)
+    with subprocess.Popen(words, stderr=theirs, env=environment) as process:
+        os.close(theirs)
+        shown = b""
+        with os.fdopen(ours, "rb", 0) as terminal, contextlib.suppress(OSError):  # Its end.
+            while piece := terminal.read(4096):
+                shown += piece
+    assert process.returncode == 0
     assert b"Preparing the data" in shown
     assert b"2/2" in shown
 

@@ -59,6 +59,14 @@ def test_a_spreadsheets_file_trains_to_the_same_bits():
     assert contents("saved") == contents("clean")
 
 
+def test_validation_data_must_be_of_the_same_kind():
+    words = write_fruit(12)
+    np.savez("d.npz", x=np.ones((3, 3)), kind=KINDS)
+    for data, held_out in (("fruit.csv", "d.npz"), ("d.npz", "fruit.csv")):
+        outcome = run(*words, "--data", data, "--validation-data", held_out)
+        assert f"{held_out}: it is another kind of data than {data}" in outcome.err
+
+
 def test_a_quantity_comes_back_in_its_own_unit():
     succeed(*write_fruit(128), "--target", "grams", *QUICK, "--epochs", "40")
     Path("new.csv").write_text("kind,site\nfig,north\n")

@@ -64,6 +64,8 @@ def test_the_loss_follows_the_target(tmp_path, y, output, loss, classes, encoded
         ({"a": X, "b": X, "y": [0, 1] * 3}, "the inputs are 'x'"),
         ({"x": X.reshape(4, 3), "y": [0, 1] * 2}, r"\[4, 3\] does not fit"),
         ({"x": np.where(X == 3, np.nan, X), "y": [0, 1] * 3}, r"x holds nan at \[1, 1\]"),
+        ({"x": X, "y": np.arange(6).astype("datetime64[D]")}, "y holds datetime64"),
+        ({"x": X, "y": np.arange(6) * 1j}, "y holds complex128"),
         ({"x": X, "y": ["a"] * 6}, "'y' is 'a' in every example"),
         ({"x": X, "y": [0, 1, 2] * 2}, "has 3 values, '0', '1' and '2', but the network tells 2"),
         ({"x": X, "y": [0, 1, 2] * 2, "classes": ["a", "b"]}, "example 2: '2' is not one of"),

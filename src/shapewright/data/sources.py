@@ -121,6 +121,9 @@ class Archive(Source):
                 problem = f"there is no array {names[0]!r}, only {held}"
                 raise self.fault(problem, "name the target's array with --target")
             self.target = arrays[self.target_name]
+            if self.target.dtype.kind not in "biufUS":
+                problem = f"{self.target_name} holds {self.target.dtype.name}"
+                raise self.fault(problem, "a target is real numbers or names")
         self._arrays = {name: arrays[name] for name in arrays if name not in reading.ignored}
         first = next(iter(arrays.values()), None) if self.target is None else self.target
         if first is None or first.ndim == 0 or not first.size:
@@ -132,7 +135,10 @@ class Archive(Source):
         if len(arrays) != 1:
             problem = f"the input could be any of {shown(list(arrays))}"
             raise self.fault(problem, "state the network's inputs, or --ignore the other arrays")
-        (array,) = arrays.values()
+        ((name, array),) = arrays.items()
+        if array.ndim == 1:
+            problem = f"{name} is {format_shape(array.shape)}, with no axis for features"
+            raise self.fault(problem, f"save {name}[:, None]")
         is_ids = array.dtype.kind == "i" and array.dtype.itemsize >= 4
         return "int64" if is_ids else "float32", array.shape[1:]
 
@@ -232,6 +238,8 @@ class Pictures(Source):
         super().__init__(path)
         if reading.target:
             raise self.fault("a folder's classes are its folders", "leave out --target")
+        if reading.ignored:
+            raise self.fault("a folder has no columns or arrays", "leave out --ignore")
         self._pillow = import_extra("PIL.Image", "images", "training on images")
         kinds = self._pillow.registered_extensions()
         readable = {suffix for suffix, kind in kinds.items() if kind in self._pillow.OPEN}

@@ -67,6 +67,13 @@ def test_validation_data_must_be_of_the_same_kind():
         assert f"{held_out}: it is another kind of data than {data}" in outcome.err
 
 
+def test_data_that_leaves_the_network_no_input_or_nothing_to_ignore():
+    words = write_fruit(12)[:2]
+    np.savez("d.npz", x=np.ones(4), y=np.ones(4))
+    assert "save x[:, None]" in run(*words, "--data", "d.npz").err
+    assert "leave out --ignore" in run(*words, "--data", ".", "--ignore", "cats").err
+
+
 def test_a_quantity_comes_back_in_its_own_unit():
     succeed(*write_fruit(128), "--target", "grams", *QUICK, "--epochs", "40")
     Path("new.csv").write_text("kind,site\nfig,north\n")

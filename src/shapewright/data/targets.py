@@ -37,7 +37,7 @@ def output_row(source: Source, loss: str | None) -> list[int]:
     if _is_one_hot(target) or not (loss == CLASSES or (loss is None and _suggests_classes(source))):
         return [*(target.shape[1:] or [1])]
     if math.prod(target.shape[1:]) == 1:
-        return [len(source.class_names) or len(np.unique(target))]
+        return [len(source.class_names) or _distinct_classes(target)]
     row = [*target.shape[1:]]
     count = len(source.class_names) or int(converted(target, "int64", str(source.path)).max()) + 1
     row.insert(class_axis(target.ndim + 1) - 1, count)
@@ -90,6 +90,12 @@ def encoded_target(source: Source, loss: str, output: Sizes, prepared: Preparati
         raise source.fault(f"the loss {loss} takes targets from 0 to 1", f"use --loss {SQUARED}")
     values = prepared.target.scaled(target) if prepared.target else values
     return _reshaped(source, values, output, output)
+
+
+def _distinct_classes(target: Array) -> int:
+    """How many values there are. Among indices, the one that is ignored needs no output."""
+    values = np.unique(target)
+    return len(values) - (len(values) > 2 and _are_indices(values, len(values) - 1))
 
 
 def _class_count(source: Source, output: Sizes) -> int:

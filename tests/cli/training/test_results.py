@@ -74,6 +74,12 @@ def test_data_that_leaves_the_network_no_input_or_nothing_to_ignore():
     assert "leave out --ignore" in run(*words, "--data", ".", "--ignore", "cats").err
 
 
+def test_the_ignored_index_gets_no_output():
+    np.savez("d.npz", x=np.eye(8), y=[0, 1, 2, -100] * 2)
+    words = [*write_fruit(12)[:2], "--data", "d.npz", "--epochs", "1"]
+    assert "-> [B, 3]" in succeed(*words).err
+
+
 def test_a_quantity_comes_back_in_its_own_unit():
     succeed(*write_fruit(128), "--target", "grams", *QUICK, "--epochs", "40")
     Path("new.csv").write_text("kind,site\nfig,north\n")

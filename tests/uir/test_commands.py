@@ -84,3 +84,11 @@ def test_an_extended_program_takes_and_saves_arrays(command):
     assert command(text, "run", "--arrays", "in.npz", "-o", "out.npz").exit_code == 0
     assert np.load("out.npz")["y"].tolist() == [2, 4]
     assert "no array was given for x" in command(text, "run").stderr
+
+
+def test_arrays_of_a_dtype_that_numpy_lacks_are_refused(command, tmp_path):
+    header = b'{"x":{"dtype":"F8_E4M3","shape":[1],"data_offsets":[0,1]}}'
+    (tmp_path / "x.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + b"0")
+    assert (
+        "cannot read x.safetensors" in command("%a = 1", "run", "--arrays", "x.safetensors").stderr
+    )

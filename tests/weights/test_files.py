@@ -1,5 +1,6 @@
 import json
 import sys
+import zipfile
 
 import numpy as np
 import pytest
@@ -155,3 +156,17 @@ def test_hub_addresses(tmp_path, monkeypatch):
     for address in ("hf://a/b@v2/inner", "hf://a/b@v2/w.safetensors"):
         np.testing.assert_equal(load_state(PLAN, address), STATE)
     assert "holds no model.safetensors" in refusal("hf://a/b")
+
+
+def test_an_archive_of_other_files_is_refused(tmp_path):
+    with zipfile.ZipFile(tmp_path / "w.npz", "w") as archive:
+        archive.writestr("a.npy", "text")
+    assert "a is not an array" in refusal(tmp_path / "w.npz")
+
+
+def test_an_archive_with_a_password_is_refused(tmp_path):
+    np.savez(tmp_path / "w.npz", **STATE)
+    data = bytearray((tmp_path / "w.npz").read_bytes())
+    data[data.index(b"PK\1\2") + 8] |= 1  # The flag for encryption.
+    (tmp_path / "w.npz").write_bytes(data)
+    assert "password" in refusal(tmp_path / "w.npz")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from shapewright.diagnostics import ShapewrightError
 from shapewright.ir.arrays import Array
+from shapewright.weights.files import ARCHIVE_ERRORS, read_npz
 
 
 def read_arrays(path: Path) -> dict[str, Array]:
@@ -21,17 +21,9 @@ def read_arrays(path: Path) -> dict[str, Array]:
     try:
         if path.suffix == ".safetensors":
             return dict(load_file(path))
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            return dict(archive)
-    except (
-        OSError,
-        TypeError,
-        ValueError,
-        SafetensorError,
-        zipfile.BadZipFile,
-        zlib.error,
-        EOFError,
-    ) as error:
+        return read_npz(path)
+    # For a dtype that NumPy lacks, safetensors raises a TypeError or an AttributeError.
+    except (OSError, TypeError, AttributeError, SafetensorError, *ARCHIVE_ERRORS) as error:
         raise ShapewrightError(
             "E_FILE", f"cannot read {path}: {error}", fix="give a .npz or .safetensors file"
         ) from None

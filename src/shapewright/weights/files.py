@@ -37,6 +37,9 @@ STORED_DTYPES = {
     **{f"F{bits}": f"<f{bits // 8}" for bits in (16, 32, 64)},
     "BF16": "<u2",
 }
+# zipfile raises a RuntimeError for a password, and for a compression that it lacks.
+ARCHIVE_ERRORS = (ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
+
 _WRAPPERS = ("state_dict", "model_state_dict", "model")
 _FORMATS = "give a .safetensors, .npz or .pt file, a folder that holds one, or hf://owner/repo"
 
@@ -75,6 +78,16 @@ def read_metadata(path: Path) -> dict[str, str]:
         raise ShapewrightError("E_FILE", f"cannot read {path}: {error}") from None
     except SafetensorError as error:
         raise _damaged(path, error) from None
+
+
+def read_npz(path: Path) -> dict[str, Array]:
+    """The arrays of an archive. Raises `OSError`, or one of `ARCHIVE_ERRORS`."""
+    with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+        arrays = dict(archive)
+    for name, member in arrays.items():
+        if not isinstance(member, np.ndarray):  # NumPy gives the bytes of what it cannot read.
+            raise ValueError(f"{name} is not an array")
+    return arrays
 
 
 def widen(array: Array) -> Array:
@@ -119,14 +132,14 @@ def _read_file(path: Path) -> dict[str, Array]:
         if start.startswith(b"PK"):
             with zipfile.ZipFile(path) as archive:
                 is_numpy = all(name.endswith(".npy") for name in archive.namelist())
-            return _read_npz(path) if is_numpy else _read_torch(path, is_zip=True)
+            return read_npz(path) if is_numpy else _read_torch(path, is_zip=True)
         if start.startswith(b"\x80"):
             return _read_torch(path, is_zip=False)
     except ShapewrightError:
         raise
     except OSError as error:
         raise ShapewrightError("E_FILE", f"cannot read {path}: {error.strerror or error}") from None
-    except (ValueError, EOFError, NotImplementedError, zipfile.BadZipFile, zlib.error) as error:
+    except ARCHIVE_ERRORS as error:
         raise _damaged(path, error) from None
     if start.startswith(b"version https://git-lfs"):
         message = f"{path} is a Git LFS pointer, not the weights"
@@ -156,11 +169,6 @@ def _read_safetensors(path: Path) -> dict[str, Array]:
         stored = data[start:][slice(*entry["data_offsets"])]
         tensors[name] = stored.view(STORED_DTYPES[entry["dtype"]]).reshape(entry["shape"])
     return tensors
-
-
-def _read_npz(path: Path) -> dict[str, Array]:
-    with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-        return dict(archive)
 
 
 def _read_torch(path: Path, *, is_zip: bool) -> dict[str, Array]:

@@ -106,8 +106,9 @@ def test_missing_and_misplaced_shards(tmp_path):
     save_shards(tmp_path / "m")
     (tmp_path / "m" / "part1.safetensors").unlink()
     assert "part1.safetensors, a shard of" in refusal(tmp_path / "m")
-    (tmp_path / "index.json").write_text('{"weight_map": {"a": "m/part0.safetensors"}}')
-    assert "not an index of shards" in refusal(tmp_path / "index.json")
+    for shard_of in ({"a": "m/part0.safetensors"}, {}):
+        (tmp_path / "index.json").write_text(json.dumps({"weight_map": shard_of}))
+        assert "not an index of shards" in refusal(tmp_path / "index.json")
 
 
 @pytest.mark.parametrize(

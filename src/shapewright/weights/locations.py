@@ -99,7 +99,7 @@ def weight_files(location: Location) -> list[Path]:
     if found.suffix != ".json":
         return [found]
     index = _read_json(found).get("weight_map")
-    if not isinstance(index, dict) or not all(map(_is_plain_name, index.values())):
+    if not (isinstance(index, dict) and index and all(map(_is_plain_name, index.values()))):
         raise ShapewrightError(
             "E_FILE",
             f"{found} is not an index of shards",

@@ -103,6 +103,11 @@ def test_a_faulty_save_is_refused(model, tmp_path, name, metadata, message):
         model.save(tmp_path / name, metadata)
 
 
+def test_saving_into_the_home_of_an_unknown_user_is_refused(model):
+    with pytest.raises(sw.ShapewrightError, match="cannot write"):
+        model.save("~no_such_user/net.safetensors")
+
+
 def changed_plan(path):
     text = files.read_metadata(path)[files.PLAN_KEY]
     rewrite(path, **{files.PLAN_KEY: json.dumps(json.loads(text) | {"dtype": "float64"})})

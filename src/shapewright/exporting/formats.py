@@ -12,7 +12,7 @@ from shapewright.diagnostics.writing import replacing
 from shapewright.ir.arrays import Array
 from shapewright.plan import Plan
 from shapewright.weights import load_state
-from shapewright.weights.locations import Location
+from shapewright.weights.locations import Location, expanded
 from shapewright.weights.saved import checked_metadata, save_model, write_safetensors
 
 SUFFIXES = (".safetensors", ".onnx", ".py", ".c")
@@ -89,7 +89,7 @@ def check_suffix(path: Any) -> Path:
     if not isinstance(path, str | os.PathLike) or Path(path).suffix not in SUFFIXES:
         message = f"cannot tell which format {path!s:.200} is"
         raise ShapewrightError("E_ARGUMENT", message, fix=f"end it in {listed(SUFFIXES, 'or')}")
-    return Path(os.path.expanduser(path))  # noqa: PTH111  Path's own raises for an unknown user.
+    return expanded(path)
 
 
 def _write_torch(

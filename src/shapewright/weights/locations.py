@@ -69,12 +69,17 @@ class Repository:
         )
 
 
+def expanded(location: Location) -> Path:
+    """`location` with its `~` replaced. Path's own method raises for an unknown user."""
+    return Path(os.path.expanduser(location))  # noqa: PTH111
+
+
 def locate(location: Location) -> tuple[Folder | Repository, str | None]:
     """The folder that `location` is or lies in, and the name of its file if it has one."""
     text = os.fspath(location)
     if not text.startswith("hf:"):
-        # Path's own methods raise for an unknown user, or too long a name.
-        path = Path(os.path.expanduser(text))  # noqa: PTH111
+        path = expanded(text)
+        # Path's own test raises for too long a name.
         return (Folder(path), None) if os.path.isdir(path) else (Folder(path.parent), path.name)  # noqa: PTH112
     if (match := _HUB.fullmatch(text)) is None:
         raise ShapewrightError(

@@ -14,7 +14,7 @@ from shapewright.diagnostics import ShapewrightError
 from shapewright.diagnostics.writing import replacing
 from shapewright.ir.arrays import Array
 from shapewright.weights.files import PLAN_KEY, STORED_DTYPES, read_metadata
-from shapewright.weights.locations import Location, weight_files
+from shapewright.weights.locations import Location, expanded, weight_files
 
 if TYPE_CHECKING:
     from shapewright.plan import Plan
@@ -55,7 +55,7 @@ def save_model(
         FORMAT_KEY: str(FORMAT_VERSION),
         PLAN_KEY: plan.to_json(),
     }
-    with replacing(Path(path).expanduser()) as file:
+    with replacing(expanded(path)) as file:
         write_safetensors(file, {key: state[key] for key in owners}, texts)
 
 

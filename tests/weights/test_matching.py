@@ -134,3 +134,7 @@ def test_seeds():
     assert not np.array_equal(first["nodes.n_e.weight"], other["nodes.n_e.weight"])
     assert first["nodes.n_e.weight"] is first["nodes.n_head.weight"]
     assert "seed must be" in refusal(TIED, None, seed=1.5)
+
+
+def test_rules_are_text_and_not_a_path(tmp_path):
+    assert "rules must be text" in refusal(TIED, {}, rules=tmp_path)

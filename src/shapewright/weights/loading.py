@@ -37,6 +37,7 @@ def load_state(
     from `seed`. `rules` is text with `#map` lines, to use instead of the definition's own.
     Floats become float32, except that `keep_bfloat16` leaves bfloat16 as its bits, in uint16.
     """
+    _check_options(seed, rules)
     owners = [entry for entry in plan.state.values() if not entry.tied_to]
     if weights is None:
         _require_room(owners)
@@ -79,14 +80,20 @@ def load_into(module: Module, weights: Any, *, rules: str | None = None) -> Modu
     return module
 
 
+def _check_options(seed: object, rules: object) -> None:
+    if seed is not None and (isinstance(seed, bool) or not isinstance(seed, Integral)):
+        raise ShapewrightError("E_SCHEMA", f"seed must be None or an integer, not {seed!r:.60}")
+    if rules is not None and not isinstance(rules, str):
+        message = f"rules must be text with #map lines, not {type(rules).__name__}"
+        raise ShapewrightError("E_ARGUMENT", message)
+
+
 def _require_room(entries: Iterable[StateEntry]) -> None:
     size = sum(entry.size * entry.dtype.itemsize for entry in entries)
     require_memory(size, "the weights", "use a smaller network, or a machine with more memory")
 
 
-def _drawn(entries: Iterable[StateEntry], seed: object) -> dict[str, Array]:
-    if seed is not None and (isinstance(seed, bool) or not isinstance(seed, Integral)):
-        raise ShapewrightError("E_SCHEMA", f"seed must be None or an integer, not {seed!r:.60}")
+def _drawn(entries: Iterable[StateEntry], seed: int | None) -> dict[str, Array]:
     generator = np.random.default_rng(None if seed is None else int(seed) % 2**64)
     arrays: dict[str, Array] = {}
     for node, group in itertools.groupby(entries, lambda entry: entry.node):

@@ -249,6 +249,10 @@ def test_a_bad_id_is_refused_and_changes_nothing():
         (lambda: sw.Trainer(LINEAR, optimizer="adam"), "sw.Adam()"),
         (lambda: sw.Trainer(LINEAR, clip_norm=math.nan), "clip_norm"),
         (lambda: sw.Trainer(LINEAR, output="y"), "no output 'y'"),
+        (
+            lambda: sw.Trainer(LINEAR, weights=sw.Trainer(LINEAR).state_dict(), seed="a"),
+            "seed must",
+        ),
         (lambda: sw.Trainer("linear()"), "takes a plan"),
         (lambda: sw.Trainer(backends.plan_of("relu()", ("B", 3))), "nothing to train"),
         (lambda: sw.Trainer(backends.plan_of("linear(3)\nargmax(1)", ("B", 2, 3))), "is int64"),

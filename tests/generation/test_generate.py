@@ -98,6 +98,7 @@ def test_nothing_to_generate(model):
         (IDS, {"stop_tokens": "."}, "E_ARGUMENT", "stop_tokens"),
         (IDS, {"do_sample": True}, "E_ARGUMENT", "no option do_sample"),
         (IDS, {"inputs": {"mask": IDS > 0}}, "E_BINDING", "no others"),
+        (IDS, {"inputs": IDS > 0}, "E_BINDING", "no others"),
     ],
 )
 def test_faulty_calls_are_refused_before_the_first_token(model, ids, options, code, words):

@@ -102,7 +102,7 @@ class LanguageModel:
             fix = f"it has max_new_tokens, {listed(list(Options.__annotations__))}"
             raise ShapewrightError("E_ARGUMENT", f"generating has no option {name}", fix=fix)
         sampler, stops = Sampler(**sampling), _stop_tokens(stop_tokens)
-        prompt = self._prompt(ids, inputs or {})
+        prompt = self._prompt(ids, {} if inputs is None else inputs)
         self._check_room(prompt[self.tokens].shape[1], max_new_tokens)
         self.plan.match({name: array.shape for name, array in prompt.items()})
         return self._decode(start, prompt, max_new_tokens, sampler, stops)

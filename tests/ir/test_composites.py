@@ -12,6 +12,7 @@ from support.traced import assert_both_give, assert_matches_torch, interpreted, 
 
 import shapewright.tensor as st
 from shapewright.diagnostics import ShapewrightError
+from shapewright.dims import Symbol
 from shapewright.dims import symbol
 from shapewright.ir.composites import COMPOSITES, apply
 from shapewright.ir.nodes import Op, post_order
@@ -220,6 +221,7 @@ def test_top_k_takes_distinct_positions_among_equals():
         ("softmax", 1, {"axis": 3}, "no axis 3"),
         ("linear", 2, {"omitted": (0,)}, "x must be a tensor"),
         ("linear", 2, {"omitted": (9,)}, "can't be omitted"),
+        ("running_counts", 1, {"entries": 2}, "not a vector"),
         ("matmul", 2, {}, "can't multiply"),
         ("group_norm", 1, {"groups": 2, "eps": 1}, "can't arrange"),
         ("convert", 1, {"to": "f(x)"}, "to must be str"),
@@ -230,3 +232,10 @@ def test_top_k_takes_distinct_positions_among_equals():
 def test_bad_arguments_are_refused(name, count, attrs, complaint):
     with pytest.raises(ShapewrightError, match=complaint):
         apply(name, [st.placeholder("x", (2, 3, 4)).node] * count, attrs)
+
+
+def test_a_causal_convolution_needs_a_fixed_number_of_channels():
+    channels = Symbol("C").expr
+    x, weight = st.placeholder("x", (2, 5, channels)), st.placeholder("w", (channels, 1, 3))
+    with pytest.raises(ShapewrightError, match="fixed number of channels"):
+        apply("causal_conv", [x.node, weight.node], {})

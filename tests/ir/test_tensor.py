@@ -94,6 +94,7 @@ def test_movement_that_changes_nothing_adds_no_node():
         (lambda x: x.sum(3), "no axis 3"),
         (lambda x: x.unflatten(1, (3, -1)), "can't arrange"),
         (lambda x: x.chunk(4, 2), "do not fill"),
+        (lambda x: x.chunk(0, 2), "into 0 parts"),
         (lambda x: x[0, 0, 0, 0], "too many indices"),
         (lambda x: x & x, "take bools"),
         (lambda x: x if x > 0 else -x, "no value to branch on"),

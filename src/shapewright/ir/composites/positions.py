@@ -1,10 +1,11 @@
-"""Whatever depends on a token's position, named so that a pass can find it and shift it."""
+"""Composites that depend on where a token stands in its sequence."""
 
 from __future__ import annotations
 
 from shapewright.dims import Size
 from shapewright.ir.composites.convolution import conv
 from shapewright.ir.composites.declaration import composite, require
+from shapewright.ir.errors import type_error
 from shapewright.ir.tensor import Tensor, arange
 
 
@@ -28,7 +29,8 @@ def causal_conv(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     """
     require(x.rank == weight.rank == 3, f"the weight {weight} does not fit {x}")
     channels, _, taps = weight.shape
-    assert isinstance(channels, int)
+    if not isinstance(channels, int):
+        raise type_error(f"the weight {weight} needs a fixed number of channels")
     filtered = conv(
         x.transpose(1, 2),
         weight,

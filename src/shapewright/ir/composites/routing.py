@@ -54,6 +54,7 @@ def routed_linear(
 @composite()
 def running_counts(chosen: Tensor, *, entries: Size) -> Tensor:
     """For each place in the vector `chosen`, how often each entry has occurred up to and at it."""
+    require(chosen.rank == 1, f"{chosen} is not a vector")
 
     def step(carries: list[Tensor], items: list[Tensor], _: Tensor) -> tuple[list[Tensor], Tensor]:
         counts = carries[0] + equal(items[0], arange(entries)).cast(DType.I64)

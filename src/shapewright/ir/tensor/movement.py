@@ -147,6 +147,8 @@ class Movable:
 
     def chunk(self, count: int, axis: int) -> list[Self]:
         """Cut an axis into `count` equal parts."""
+        if count < 1:
+            raise type_error(f"can't cut {self} into {count} parts")
         return self.split([self._extent(axis) // count] * count, axis)
 
     def gather(self, indices: Movable) -> Self:

@@ -26,6 +26,13 @@ NUMPY_DTYPES: dict[DType, np.dtype[Any]] = {
 }
 
 
+def from_bfloat16(bits: Array) -> Array:
+    """The dense float32 array that these bits stand for."""
+    wide = bits.astype(np.uint32, order="C")
+    wide <<= 16
+    return wide.view(np.float32)
+
+
 def first_contents(storage: Node) -> Array:
     """A new array that holds what a buffer or alloc starts with."""
     from shapewright.ir.accesses import length_of  # Running compiled code needs no builder.

@@ -18,7 +18,7 @@ import numpy as np
 
 from shapewright.diagnostics import ShapewrightError
 from shapewright.diagnostics.extras import import_extra
-from shapewright.ir.arrays import NUMPY_DTYPES, Array
+from shapewright.ir.arrays import NUMPY_DTYPES, Array, from_bfloat16
 from shapewright.ir.nodes import DType
 from shapewright.weights.locations import weight_files
 
@@ -92,11 +92,9 @@ def read_npz(path: Path) -> dict[str, Array]:
 
 def widen(array: Array) -> Array:
     """A floating-point array, or the bits of a bfloat16 one, as dense float32."""
-    if array.dtype != BFLOAT16:
-        return np.asarray(array, np.float32, order="C")
-    bits = array.astype(np.uint32, order="C")
-    bits <<= 16
-    return bits.view(np.float32)
+    if array.dtype == BFLOAT16:
+        return from_bfloat16(array)
+    return np.asarray(array, np.float32, order="C")
 
 
 def as_computed(state: Mapping[str, Array]) -> dict[str, Array]:

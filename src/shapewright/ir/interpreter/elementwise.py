@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from shapewright.ir.arrays import NUMPY_DTYPES, Array
+from shapewright.ir.arrays import NUMPY_DTYPES, Array, from_bfloat16
 from shapewright.ir.intervals import WHOLE_RANGE
 from shapewright.ir.nodes import DType, Node, Op
 
@@ -49,7 +49,7 @@ def _cast(source: DType, target: DType, x: Array) -> Any:
     if source is target:
         return x
     if source is DType.BF16:
-        return (x.astype(np.uint32) << 16).view(np.float32)
+        return from_bfloat16(x)
     if target is DType.BF16:
         bits = _bitcast(DType.I32, x).view(np.uint32)
         return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(dtype)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from shapewright.ir.arrays import Array
+from shapewright.ir.arrays import Array, from_bfloat16
 from shapewright.ir.nodes import DType, Scalar
 
 _INTEGER = re.compile(r"(-?)0*([0-9]+)")
@@ -47,5 +47,5 @@ def format_literal(value: Scalar, dtype: DType) -> str:
 def format_elements(array: Array, dtype: DType) -> Iterator[str]:
     """A literal for each element, in row-major order."""
     if dtype is DType.BF16:
-        array, dtype = (array.astype(np.uint32) << 16).view(np.float32), DType.F32
+        array, dtype = from_bfloat16(array), DType.F32
     return (format_literal(element, dtype) for element in array.ravel().tolist())

@@ -112,7 +112,7 @@ class Stepper:
         starts = [offset.value.node for offset in offsets]
         if track is None and self._length in node.shape and not any(o.track for o in offsets):
             axis = node.shape.index(self._length)
-            self.follower.axis_of(node)
+            self.follower.axis_of(node)  # Refuses a second axis of positions.
             rows = self._positions() + offsets[axis].value.cast(DType.I64)
             starts[axis] = build.size(0)
             whole = (*node.shape[:axis], source.shape[axis], *node.shape[axis + 1 :])

@@ -12,7 +12,6 @@ from support.traced import assert_both_give, assert_matches_torch, interpreted, 
 
 import shapewright.tensor as st
 from shapewright.diagnostics import ShapewrightError
-from shapewright.dims import Symbol
 from shapewright.dims import symbol
 from shapewright.ir.composites import COMPOSITES, apply
 from shapewright.ir.nodes import Op, post_order
@@ -235,7 +234,7 @@ def test_bad_arguments_are_refused(name, count, attrs, complaint):
 
 
 def test_a_causal_convolution_needs_a_fixed_number_of_channels():
-    channels = Symbol("C").expr
+    channels = symbol("C")
     x, weight = st.placeholder("x", (2, 5, channels)), st.placeholder("w", (channels, 1, 3))
     with pytest.raises(ShapewrightError, match="fixed number of channels"):
         apply("causal_conv", [x.node, weight.node], {})

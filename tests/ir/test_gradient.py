@@ -13,7 +13,7 @@ from shapewright.ir.composites.pooling import max_pool
 from shapewright.ir.composites.products import linear
 from shapewright.ir.composites.scattering import scatter_add
 from shapewright.ir.composites.selection import take_along, top_k
-from shapewright.ir.gradient import gradients, pull_back, with_gradients
+from shapewright.ir.gradient import gradients, pull_back
 from shapewright.ir.gradient.rules import has_rule
 from shapewright.ir.interpreter import evaluate, interpret
 from shapewright.ir.nodes import ACCURATE_MATH, EXTENDED_OPS, DType, Op, post_order
@@ -145,36 +145,24 @@ def test_a_gradient_passes_through_a_16_bit_float(half):
     assert gradient_at(lambda x: x.cast(half)[1:].cast(DType.F32) * 3, [1.0, 2.0]) == [0, 3]
 
 
-def network():
+def test_the_gradients_of_weights_run_on_both_back_ends():
     x, ids = placeholder("x", (4, 3)), placeholder("ids", (4,), DType.I64)
     table, weight = (Tensor(build.weight(name, DType.F32, (5, 3))) for name in ("table", "w"))
     loss = relu(linear(x + table.gather(ids), weight)).sum()
-    return Program({"x": x.node, "ids": ids.node}, {"loss": loss.node})
-
-
-def test_a_program_gains_an_output_for_each_gradient():
-    program = with_gradients(network(), "loss")
-    assert list(program.outputs) == ["loss", "table.grad", "w.grad"]
-    assert list(with_gradients(network(), "loss", ["x"]).outputs) == ["loss", "x.grad"]
+    of_table, of_weight = gradients(loss.node, [table.node, weight.node])
+    program = Program({"x": x.node, "ids": ids.node}, {"table": of_table, "w": of_weight})
     ones = np.ones((5, 3), np.float32)
     arrays = {"x": ones[:4], "ids": np.array([1, 1, 1, 4]), "table": ones, "w": ones}
     for run in (interpret, run_program):
         found = run(program, arrays)
-        assert found["table.grad"].tolist() == [[n] * 3 for n in (0, 15, 0, 0, 5)]
-        assert (found["w.grad"] == 8).all()
+        assert found["table"].tolist() == [[n] * 3 for n in (0, 15, 0, 0, 5)]
+        assert (found["w"] == 8).all()
 
 
-@pytest.mark.parametrize(
-    ("loss", "names", "message"),
-    [
-        ("los", None, "no output 'los'"),
-        ("loss", ["y"], "no input or weight"),
-        ("loss", ["ids"], "i64"),
-    ],
-)
-def test_wrong_names_are_refused(loss, names, message):
-    with pytest.raises(ShapewrightError, match=message):
-        with_gradients(network(), loss, names)
+def test_integers_have_no_gradient():
+    ids = placeholder("ids", (4,), DType.I64)
+    with pytest.raises(ShapewrightError, match="i64"):
+        gradients(ids.cast(DType.F32).sum().node, [ids.node])
 
 
 def test_a_result_that_is_not_live_has_a_zero_gradient_whatever_lies_under_it():

@@ -127,3 +127,12 @@ def test_a_lowered_network_parses_back_and_runs(source, declared, shape, backend
     found = uir.run(parsed, inputs=inputs, weights=weights, backend=backend).outputs
     for name, expected in interpret(program, inputs | weights).items():
         np.testing.assert_allclose(found[name], expected, rtol=1e-5, atol=1e-6)
+
+
+def test_text_and_arrays_without_keys_are_refused():
+    text, array = "%b = buffer 2 dtype=f32 slot=0", np.float32([1, 2])
+    with pytest.raises(ShapewrightError, match="a program is needed, not str"):
+        uir.run(text)
+    for buffers in (array, [array]):
+        with pytest.raises(ShapewrightError, match="a dict from each slot"):
+            uir.run(uir.parse(text), buffers)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -55,12 +55,14 @@ class Runner:
         threads: int | None = None,
         limits: Limits = DEFAULT_LIMITS,
     ) -> None:
+        if not isinstance(program, Program):
+            message = f"a program is needed, not {type(program).__name__}"
+            raise ShapewrightError("E_ARGUMENT", message, fix="make one with parse or parse_file")
         _require_choice("backend", backend, ("native", "interpreter"))
         _require_choice("numerics", numerics, ("exact", "fast"))
         self._program = program
         self._declared = {**program.inputs, **program.weights}
-        self._weights = dict(weights or {})
-        _require_known("weight", self._weights, list(program.weights))
+        self._weights = _by_key("weight", weights, list(program.weights))
         self._backend, self._numerics, self._threads = backend, numerics, threads
         self._limits = limits
         self._observed = _with_asserts_as_outputs(program)
@@ -74,10 +76,10 @@ class Runner:
         inputs: Mapping[str, ArrayLike] | None = None,
     ) -> Result:
         """Run once. `buffers` replace the data of their slots; no given array is changed."""
-        program, buffers, inputs = self._program, buffers or {}, inputs or {}
+        program = self._program
         slots = {node.attrs["slot"]: node for node in program.buffers}
-        _require_known("slot", buffers, list(slots))
-        _require_known("input", inputs, list(program.inputs))
+        buffers = _by_key("slot", buffers, list(slots))
+        inputs = _by_key("input", inputs, list(program.inputs))
         memory = {slot: self._contents(node, buffers.get(slot)) for slot, node in slots.items()}
         results = iter(self._execute({**self._weights, **inputs}, list(memory.values())).values())
         outputs = {name: next(results) for name in program.outputs}
@@ -139,11 +141,18 @@ def _require_choice(what: str, given: str, choices: Sequence[str]) -> None:
         raise ShapewrightError("E_ARGUMENT", message)
 
 
-def _require_known(what: str, given: Iterable[object], known: Sequence[object]) -> None:
+def _by_key(what: str, given: object, known: Sequence[object]) -> dict[Any, ArrayLike]:
+    """The caller's arrays, if each is under one of the `known` keys. None gives none."""
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping):
+        message = f"give a dict from each {what} to its array, not {type(given).__name__}"
+        raise ShapewrightError("E_ARGUMENT", message)
     for key in given:
         if key not in known:
             fix = f"it has {listed(map(repr, known[:10]))}" if known else None
             raise ShapewrightError("E_BINDING", f"the program has no {what} {key!r}", fix=fix)
+    return dict(given)
 
 
 def _with_asserts_as_outputs(program: Program) -> Program:

@@ -6,7 +6,7 @@ LLVM's own hoisting gives up when registers are scarce, which in a register tile
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 
 
@@ -79,7 +79,11 @@ class Writer:
     def loop(self, start: str, stop: str) -> Iterator[str]:
         counter, head, done = self.allocate("i64"), self.label(), self.label()
         self.do(f"store i64 {start}, ptr {counter}")
-        with self.when(self.emit(f"icmp slt i64 {start}, {stop}")), self._scope(is_loop=True):
+        is_entered = start.isdigit() and stop.isdigit() and int(start) < int(stop)
+        entry = (
+            nullcontext() if is_entered else self.when(self.emit(f"icmp slt i64 {start}, {stop}"))
+        )
+        with entry, self._scope(is_loop=True):
             self.do(f"br label %{head}\n{head}:")
             yield (index := self.emit(f"load i64, ptr {counter}"))
             following = self.emit(f"add nsw i64 {index}, 1")

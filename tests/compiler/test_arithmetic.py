@@ -1,6 +1,7 @@
 """The vector functions against NumPy's in double precision, over every kind of float."""
 
 import math
+from operator import methodcaller
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ SPECIAL = [0.0, -0.0, math.inf, -math.inf, math.nan, 1, -1, 1e-45, 3.4e38, -3.4e
 FUNCTIONS = {
     name: getattr(np, name)
     for name in ("exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "sqrt")
-} | {"erf": np.vectorize(math.erf)}
+} | {"erf": np.vectorize(math.erf), "exp + 1": lambda x: np.exp(x) + 1}
 
 
 def floats():
@@ -35,7 +36,8 @@ def natively(function, *arrays, numerics="fast"):
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_within_a_few_ulp_for_every_argument(name, numerics):
     x = floats()
-    actual, *_ = natively(lambda each: getattr(each, name)(), x, numerics=numerics)
+    function = (lambda each: each.exp() + 1) if name == "exp + 1" else methodcaller(name)
+    actual, *_ = natively(function, x, numerics=numerics)
     with np.errstate(all="ignore"):
         precise = FUNCTIONS[name](x.astype(np.float64))
         rounded = precise.astype(np.float32)

@@ -38,22 +38,28 @@ _INVERSE_PI_PIECES = tuple(
 
 
 def exp(x: Term) -> Term:
-    exponent, excess = _reduce_exponent(x.clamp(-104, 89))
+    exponent, rest = _reduce_exponent(x.clamp(-104, 89), 2 * _EXPONENT_BIAS)
     half = exponent >> 1  # Two factors reach the subnormals and infinity, where one could not.
-    first = _power_of_two(half)
-    return excess.fma(first, first) * _power_of_two(exponent - half)
+    return rest.polynomial((*_EXP, 1, 1)) * _power_of_two(half) * _power_of_two(exponent - half)
+
+
+def one_plus_exp(x: Term) -> Term:
+    """The logistic function's divisor, in which no subnormal can show."""
+    exponent, rest = _reduce_exponent(x.clamp(-20, 89), _EXPONENT_BIAS - 1)
+    return rest.polynomial([2 * each for each in (*_EXP, 1, 1)]).fma(_power_of_two(exponent), 1)
 
 
 def expm1(x: Term) -> Term:
-    exponent, excess = _reduce_exponent(x.clamp(-20, 89))
-    half = _power_of_two(exponent - 1)
-    return (abs(x) < 2**-26).select(x, excess.fma(half, half - 0.5) * 2)
+    exponent, rest = _reduce_exponent(x.clamp(-20, 89), _EXPONENT_BIAS - 1)
+    half = _power_of_two(exponent)
+    return (abs(x) < 2**-26).select(x, _small_expm1(rest).fma(half, half - 0.5) * 2)
 
 
 def tanh(x: Term) -> Term:
-    exponent, excess = _reduce_exponent(abs(x).clamp(0, 10) * 2)
+    size = abs(x)
+    exponent, rest = _reduce_exponent((size > 10).select(10, size) * 2, _EXPONENT_BIAS)
     scale = _power_of_two(exponent)
-    grown = excess.fma(scale, scale - 1)
+    grown = _small_expm1(rest).fma(scale, scale - 1)
     return _with_sign_of(x, grown / (grown + 2))
 
 
@@ -105,16 +111,19 @@ def _sine(x: Term, half_turns_ahead: float) -> Term:
     return is_even.select(sine, sine * -1).convert(DType.F32)
 
 
-def _reduce_exponent(x: Term) -> tuple[Term, Term]:
-    """`(n, e)` for which `exp(x) = 2^n * (1 + e)`."""
-    shifted = x.fma(1 / math.log(2), _ROUNDER)
-    whole = shifted - _ROUNDER
-    rest = whole.fma(-_LN2_LOW, whole.fma(-_LN2_HIGH, x))
-    return shifted.bits() - x.like(_ROUNDER).bits(), (rest * rest).fma(rest.polynomial(_EXP), rest)
+def _reduce_exponent(x: Term, bias: int) -> tuple[Term, Term]:
+    """For `exp(x) = 2^n * exp(r)`: an integer whose low bits are `n + bias`, and `r`."""
+    shifted = x.fma(1 / math.log(2), _ROUNDER + bias)
+    whole = shifted - (_ROUNDER + bias)
+    return shifted.bits(), whole.fma(-_LN2_LOW, whole.fma(-_LN2_HIGH, x))
 
 
-def _power_of_two(exponent: Term) -> Term:
-    return ((exponent + _EXPONENT_BIAS) << _MANTISSA_BITS).bitcast(DType.F32)
+def _small_expm1(x: Term) -> Term:
+    return (x * x).fma(x.polynomial(_EXP), x)
+
+
+def _power_of_two(biased_exponent: Term) -> Term:
+    return (biased_exponent << _MANTISSA_BITS).bitcast(DType.F32)
 
 
 def _with_sign_of(x: Term, magnitude: Term) -> Term:

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import TypeAlias
+from typing import TypeAlias, TypeGuard
 
 from shapewright import dims
 from shapewright.dims import Size, Symbol
@@ -127,6 +127,10 @@ Formula: TypeAlias = Constant | Index | Element | Apply | Choice | Lookup | Tota
 
 def apply(op: Op, *operands: Formula) -> Formula:
     return Apply(op, operands, DType.BOOL if op is Op.CMPLT else operands[-1].dtype)
+
+
+def is_product(formula: Formula) -> TypeGuard[Apply]:
+    return isinstance(formula, Apply) and formula.op is Op.MUL
 
 
 def choose(

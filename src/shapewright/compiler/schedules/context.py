@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from typing import TypeGuard
 
 from shapewright import dims
+from shapewright.compiler.arithmetic.functions import one_plus_exp
 from shapewright.compiler.arithmetic.ops import compute
 from shapewright.compiler.arithmetic.terms import Term
 from shapewright.compiler.kernels.formulas import (
@@ -20,6 +20,7 @@ from shapewright.compiler.kernels.formulas import (
     Index,
     Lookup,
     depends_on,
+    is_product,
 )
 from shapewright.compiler.kernels.kernel import Kernel
 from shapewright.compiler.loops.builder import Builder, lane_symbol
@@ -31,6 +32,8 @@ from shapewright.ir.nodes import DType, Op
 Point = Mapping[Symbol, Size]
 """A value for each axis. One of them may involve the lane number."""
 _Known = dict[Hashable, Value]
+
+_FINISHED_TOGETHER = 4  # vectors; more would spill the sums that are still waiting
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +62,14 @@ class Context:
 
     def finish(self, kernel: Kernel, results: Sequence[tuple[Point, Value | None]]) -> None:
         """Compute and store the kernel's value at each point, given its reduction's total there."""
+        is_long = kernel.strips or (kernel.reduction and kernel.long_chains)
+        step = _FINISHED_TOGETHER if is_long else max(1, len(results))
+        for first in range(0, len(results), step):
+            self._finish_together(kernel, results[first : first + step])
+
+    def _finish_together(
+        self, kernel: Kernel, results: Sequence[tuple[Point, Value | None]]
+    ) -> None:
         # Every load comes before the first store, so that points can share them.
         known: _Known = {}
         with self.builder.interleaved() if kernel.long_chains else nullcontext():
@@ -101,7 +112,7 @@ class _Evaluator:
         return self._known[key]
 
     def fold(self, op: Op, total: Value, term: Formula) -> Value:
-        if op is Op.ADD and _is_product(term):
+        if op is Op.ADD and is_product(term):
             left, right = map(self.value, term.operands)
             return self._context.multiply_add(left, right, total)
         return self._context.combine(op, total, self.value(term))
@@ -115,8 +126,12 @@ class _Evaluator:
                 return builder.convert(builder.index(dims.substitute(size, context.outer)), dtype)
             case Element(buffer):
                 return builder.load(context.arrays[buffer], context.offset(formula, {}))
+            case Apply(Op.ADD, (Apply(Op.EXPF, (power,)), Constant(1)), DType.F32) if (
+                context.options.fast
+            ):
+                return one_plus_exp(Term(builder, self.value(power))).value
             case Apply(Op.ADD, (first, second), dtype) if dtype.is_float:
-                first, second = (second, first) if _is_product(first) else (first, second)
+                first, second = (second, first) if is_product(first) else (first, second)
                 return self.fold(Op.ADD, self.value(first), second)
             case Apply(op, operands, dtype):
                 return context.combine(op, *map(self.value, operands), dtype=dtype)
@@ -145,7 +160,3 @@ class _Evaluator:
             row = builder.bind(builder.shuffle([position], [number]), last_of(symbol))
             scalars.append(context.evaluate(lookup.body, {**point, symbol: row}))
         return builder.pack(scalars)
-
-
-def _is_product(formula: Formula) -> TypeGuard[Apply]:
-    return isinstance(formula, Apply) and formula.op is Op.MUL

@@ -46,8 +46,6 @@ from shapewright.runtime.target import CACHE_LINE
 
 Sums = list[list[Value]]
 
-_FINISHED_TOGETHER = 4  # vectors
-
 
 class _Tile(NamedTuple):
     number: Size  # within its chunk
@@ -236,8 +234,7 @@ class _Generator:
                 used = range(min(self._lanes, count - number * self._lanes))
                 total = self._builder.shuffle([totals[number]], used)
                 results.append(({**row, self._columns: index}, total))
-        for first in range(0, len(results), _FINISHED_TOGETHER):
-            self._context.finish(self._kernel, results[first : first + _FINISHED_TOGETHER])
+        self._context.finish(self._kernel, results)
 
     def _put(self, array: Array, first_row: Size, sums: Sums) -> None:
         for row, values in enumerate(sums):

@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
-from shapewright.compiler.kernels.formulas import Element, parts
+from shapewright import dims
+from shapewright.compiler import costs
+from shapewright.compiler.kernels.formulas import Element, is_product, parts
 from shapewright.compiler.kernels.kernel import Kernel, Reduction, extent, usual, volume
 from shapewright.compiler.layout.strides import flat_stride
 from shapewright.compiler.layout.vector_axis import (
@@ -55,7 +57,8 @@ def sweep(context: Context, kernel: Kernel, parallel: bool) -> None:
             sizes[along] = [lanes * (_CHAINS // kernel.long_chains), lanes]
         if reduction:
             chained = _axis_to_interleave(kernel, reduction, along, lanes)
-            sizes[chained] = [sizes.get(chained, [1])[0] * _CHAINS, *sizes.get(chained, ())]
+            chains = _CHAINS if chained == along else _chains(reduction, chained)
+            sizes[chained] = [sizes.get(chained, [1])[0] * chains, *sizes.get(chained, ())]
         turned = (
             transposing_axis(kernel, read, along, flat_stride, lanes) for read in kernel.reads
         )
@@ -108,6 +111,13 @@ def _axis_to_interleave(kernel: Kernel, reduction: Reduction, along: Symbol, lan
         for tap in reduction.axes
     )
     return others[-1] if sliding or usual(along) <= lanes else along
+
+
+def _chains(reduction: Reduction, axis: Symbol) -> int:
+    """How many neighbours to fold at once. Multiply-adds need most, in tiles of even size."""
+    if not is_product(reduction.term) or not isinstance(length := extent(axis), int):
+        return _CHAINS
+    return dims.ceil_div(length, dims.ceil_div(length, costs.LATENCY))
 
 
 def _fold_in_order(context: Context, reduction: Reduction, here: Sequence[Point]) -> list[Value]:

@@ -21,8 +21,9 @@ from typing import NamedTuple
 
 from shapewright import dims
 from shapewright.compiler import costs
-from shapewright.compiler.kernels.formulas import Apply
+from shapewright.compiler.kernels.formulas import Apply, Element, parts
 from shapewright.compiler.kernels.kernel import Kernel, extent, volume
+from shapewright.compiler.layout.strides import flat_stride
 from shapewright.compiler.loops.builder import lane
 from shapewright.compiler.loops.statements import Array, Value
 from shapewright.compiler.schedules.blocking import block
@@ -96,6 +97,7 @@ class _Generator:
 
     def _whole_depth(self, tiles: tuple[Size, Size], strip: _Strip) -> None:
         for tile in self._each_tile(*tiles):
+            self._prefetch_results(tile, strip)
             sums = self._accumulate(tile, strip, [0] * len(self._plan.blocks), self._zero)
             self._finish(tile, strip, sums)
 
@@ -166,7 +168,7 @@ class _Generator:
                 part if parts == total else stack.enter_context(builder.loop(total, *span))
                 for part, parts, total, span in zip(block, plan.blocks, counts, spans, strict=True)
             ]
-            self._prefetch(tile, strip, [start for start, _ in spans], indices)
+            self._prefetch_panel(tile, strip, [start for start, _ in spans], indices)
             for box in ragged_box(builder, dict(zip(depth, indices, strict=True)), plan.unrolled):
                 for turn, step in enumerate(points(box)):
                     panel = [
@@ -184,7 +186,7 @@ class _Generator:
             for rows in zip(*sets, strict=True)
         ]
 
-    def _prefetch(
+    def _prefetch_panel(
         self, tile: _Tile, strip: _Strip, first: Sequence[Size], current: Sequence[Size]
     ) -> None:
         """Fetch the panel's next block at an even pace, over all the tiles that use this one.
@@ -210,6 +212,23 @@ class _Generator:
         ahead = block + plan.block_elements + (tile.number * iterations + done) * pace
         for extra in range(0, pace, line):
             self._builder.prefetch(array, ahead + extra)
+
+    def _prefetch_results(self, tile: _Tile, strip: _Strip) -> None:
+        """Fetch what a tile will be added to and stored in, while its sums are made."""
+        context, kernel = self._context, self._kernel
+        for element in (e for e in parts([kernel.target, kernel.value]) if isinstance(e, Element)):
+            array = context.arrays[element.buffer]
+            if (
+                dims.typical(array.size) * array.dtype.itemsize
+                > context.options.target.l2_bytes / 2
+                and flat_stride(element, self._columns) == 1
+                and not element.symbols.isdisjoint(self._plan.row_axes)
+                and all(s.last is None for s in element.symbols - {*kernel.axes, *context.outer})
+            ):
+                for row in tile.rows:
+                    offset = context.offset(element, {**row, self._columns: strip.start})
+                    for extra in range(0, strip.columns, CACHE_LINE // array.dtype.itemsize):
+                        self._builder.prefetch(array, offset + extra)
 
     def _finish(self, tile: _Tile, strip: _Strip, sums: Sums) -> None:
         builder, length, width = self._builder, extent(self._columns), self._plan.width

@@ -14,9 +14,9 @@ from shapewright.ir.tensor import Tensor
 from shapewright.native import run_program
 
 
-def conv(x, w, padding=0):
+def conv(x, w, padding=0, dilation=None):
     ones = (1,) * (x.rank - 2)
-    return st.conv(x, w, stride=ones, padding=(padding,) * 2 * len(ones), dilation=ones)
+    return st.conv(x, w, stride=ones, padding=(padding,) * 2 * len(ones), dilation=dilation or ones)
 
 
 def weight_gradient(x, w, g):
@@ -34,6 +34,9 @@ WINOGRAD = {
     "no padding": (conv, [(2, 64, 11, 12)], [(50, 64, 3, 3)]),
     "five taps": (lambda x, w: conv(x, w, 2), [(1, 48, 10, 9)], [(48, 48, 5, 5)]),
     "one axis": (lambda x, w: conv(x, w, 3), [(1, 64, 90)], [(64, 64, 7)]),
+    "dilated": (lambda x, w: conv(x, w, 2, (2, 2)) + x, [(2, 48, 15, 20)], [(48, 48, 3, 3)]),
+    "dilated unevenly": (lambda x, w: conv(x, w, 0, (3, 1)), [(1, 64, 29, 13)], [(50, 64, 3, 3)]),
+    "dilated on one axis": (lambda x, w: conv(x, w, 9, (5,)), [(1, 64, 131)], [(64, 64, 5)]),
     "run-time filters": (conv, [(3, 48, 14, 14), (48, 48, 3, 3)], []),
     "weight gradient": (weight_gradient, [(4, 64, 8, 8), (64, 64, 3, 3), (4, 64, 8, 8)], []),
 }

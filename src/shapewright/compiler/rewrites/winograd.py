@@ -48,12 +48,18 @@ _TRANSFORM = 5.0  # slots for each vector and axis of a transformed operand, bes
 _TRIPS = 3  # through L3, for each transformed element: fetched to be written, evicted, read
 _MIN_GAIN = 0.85
 
+_Pair = tuple[Symbol, Symbol, int]  # an output, a tap and their dilation
+
 
 class _Slide(NamedTuple):
-    """An index `output + tap`, done in tiles of `m` outputs and `r` taps."""
+    """An index `output + dilation * tap`, done in tiles of `m` outputs and `r` taps.
+
+    A tile's outputs lie `dilation` apart, like its taps, so that many tiles interleave.
+    """
 
     output: Symbol
     tap: Symbol
+    dilation: int
     m: int
     r: int
 
@@ -63,7 +69,26 @@ class _Slide(NamedTuple):
 
     @property
     def outputs(self) -> Symbol:
-        return axis(f"{self.output.name}_t", dims.ceil_div(extent(self.output), self.m))
+        spans = dims.ceil_div(extent(self.output), self.m * self.dilation)
+        return axis(f"{self.output.name}_t", spans * self.dilation)
+
+    @property
+    def first_output(self) -> Size:
+        tile = position_on(self.outputs)
+        return tile // self.dilation * self.dilation * self.m + tile % self.dilation
+
+    @property
+    def fills_every_tile(self) -> bool:
+        """Whether each has an output. An empty one would overwrite that of another."""
+        rest = extent(self.output) % (self.m * self.dilation)
+        return self.dilation == 1 or rest == 0 or dims.at_most(self.dilation, rest)
+
+    def place(self, within: Size) -> Size:
+        """The outputs of a ragged tile that lie past the end give way to the last that does not."""
+        last, first = extent(self.output) - 1, self.first_output
+        if self.dilation > 1:
+            within = dims.clamp(within, 0, (last - first) // self.dilation)
+        return dims.clamp(first + within * self.dilation, 0, last)
 
     @property
     def taps(self) -> Symbol:
@@ -96,33 +121,30 @@ def _rewrite(kernel: Kernel, options: Options) -> Sequence[Kernel]:
     return ()
 
 
-def _sliding_pairs(kernel: Kernel, image: Element, filters: Element) -> Iterator[Axes]:
+def _sliding_pairs(kernel: Kernel, image: Element, filters: Element) -> Iterator[_Pair]:
     for index in image.index:
         symbols = dims.symbols_of(index)
         outputs = [a for a in exclusive_axes(kernel, image, filters) if a in symbols]
         taps = [a for a in kernel.reduction_axes if a in symbols]
         elsewhere = [dims.symbols_of(other) for other in image.index if other is not index]
-        pair = (*outputs, *taps)
-        is_plain = all(dims.coefficient(index, each) == 1 for each in pair)
-        if (
-            len(outputs) == len(taps) == 1
-            and is_plain
-            and all(s.isdisjoint(pair) for s in elsewhere)
-        ):
-            yield pair
+        if len(outputs) == len(taps) == 1 and all(s.isdisjoint(outputs + taps) for s in elsewhere):
+            stride, dilation = (dims.coefficient(index, each) for each in outputs + taps)
+            if stride == 1 and dilation and dilation > 0:
+                yield outputs[0], taps[0], dilation
 
 
-def _tilings(pairs: Sequence[Axes]) -> Iterator[tuple[_Slide, ...]]:
-    def tiles(output: Symbol, tap: Symbol, points: int) -> Iterator[_Slide]:
+def _tilings(pairs: Sequence[_Pair]) -> Iterator[tuple[_Slide, ...]]:
+    def tiles(output: Symbol, tap: Symbol, dilation: int, points: int) -> Iterator[_Slide]:
         for m, r in itertools.product(range(2, points), repeat=2):
             # Taps are never padded, and one of the two axes stays whole.
             fits = m + r - 1 <= points and extent(tap) % r == 0 and m <= usual(output)
-            if fits and (extent(tap) == r or extent(output) == m):
-                yield _Slide(output, tap, m, r)
+            slide = _Slide(output, tap, dilation, m, r)
+            if fits and (extent(tap) == r or extent(output) == m) and slide.fills_every_tile:
+                yield slide
 
     for count in range(len(pairs) + 1):
         for chosen in itertools.combinations(pairs, count):
-            yield from itertools.product(*(tiles(a, k, _MAX_POINTS[count]) for a, k in chosen))
+            yield from itertools.product(*(tiles(*pair, _MAX_POINTS[count]) for pair in chosen))
 
 
 def _cost(
@@ -184,12 +206,10 @@ def _transformed(
     def sample(element: Element, offsets: Sequence[int]) -> Formula:
         values: dict[Symbol, Size] = {}
         for slide, offset in zip(slides, offsets, strict=True):
-            values[slide.output] = position_on(slide.outputs) * slide.m
+            values[slide.output] = slide.first_output
             values[slide.tap] = position_on(slide.taps) * slide.r + offset
         index = [dims.substitute(size, values) for size in element.index]
-        if (
-            element.buffer.role is not Role.SCRATCH
-        ):  # It has no halo for a ragged tile to reach into.
+        if element.buffer.role is not Role.SCRATCH:  # It has no halo for a ragged tile to reach.
             index = [
                 dims.clamp(i, 0, n - 1) for i, n in zip(index, element.buffer.shape, strict=True)
             ]
@@ -215,11 +235,7 @@ def _transformed(
     within = tuple(axis(f"{slide.output.name}_u", slide.m) for slide in slides)
     steps = [functools.partial(polynomials.interpolate, count=slide.m) for slide in slides]
     total = _separable(within, sizes, product, steps)
-    # The outputs of a ragged tile that lie past the end give way to the last one that does not.
-    places = {
-        s.output: dims.clamp(position_on(s.outputs) * s.m + u.expr, 0, extent(s.output) - 1)
-        for s, u in zip(slides, within, strict=True)
-    }
+    places = {s.output: s.place(u.expr) for s, u in zip(slides, within, strict=True)}
     finish = replace(kernel, reduction=None).rewritten(
         places, lambda leaf: total if isinstance(leaf, Total) else leaf
     )

@@ -5,12 +5,14 @@ import pytest
 from support.native import agree, kernels_of, tensors
 
 from shapewright import tensor as st
-from shapewright.compiler.kernels.kernel import Band, Nest, kernels_in, usual
+from shapewright.compiler.kernels.kernel import Band, Nest, extent, kernels_in, usual
 from shapewright.compiler.rewrites import winograd
+from shapewright.dims import Expr
 from shapewright.ir.composites.scattering import scatter_add
 from shapewright.ir.gradient import gradients
+from shapewright.ir.interpreter import interpret
 from shapewright.ir.nodes import DType
-from shapewright.ir.tensor import Tensor
+from shapewright.ir.tensor import Tensor, arange, where
 from shapewright.native import run_program
 
 
@@ -119,6 +121,42 @@ def test_a_chain_runs_slice_by_slice(target):
     program, arrays = tensors(chain, [(1009, 203)])
     assert [type(item) for item in kernels_of(program, target)[0]] == [Band]
     agree(program, arrays, target)
+
+
+CAUSAL = {
+    "ragged": (2, 301, 301, {}),
+    "after a prefix": (2, 250, 310, {}),
+    "shared keys": (1, 288, 288, {}),
+    "in a window": (2, 299, 299, {"window": 40, "softcap": 5.0}),
+}
+
+
+@pytest.mark.parametrize("name", CAUSAL)
+def test_the_masked_half_of_attention_is_skipped(name, target):
+    groups, queries, keys, options = CAUSAL[name]
+    program, arrays = tensors(
+        lambda q, k, v: st.attention(q, k, v, scale=0.2, causal=True, **options),
+        [(1, 2, queries, 20), (1, groups, keys, 20), (1, groups, keys, 20)],
+    )
+    sums = (k for k in kernels_in(kernels_of(program, target)[0]) if k.reduction)
+    assert any(isinstance(extent(each), Expr) for kernel in sums for each in kernel.reduction_axes)
+    expected = interpret(program, arrays)["y"]
+    for threads in (1, 3):
+        actual = run_program(program, arrays, numerics="fast", threads=threads, target=target)["y"]
+        np.testing.assert_allclose(actual, expected, rtol=0, atol=2e-5 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("fill", [0, -1, -np.inf])
+@pytest.mark.parametrize("fold", ["sum", "max"])
+def test_masked_values_that_still_count_are_computed(fill, fold, target):
+    def masked(x):
+        below = arange(x.shape[0]).unsqueeze(1) - arange(x.shape[1]) > -1
+        kept = where(below, x * x * -1 - 2, fill)
+        return (kept + getattr(kept, fold)(-1, keepdim=True) * 1e-3).exp() + 1
+
+    program, arrays = tensors(masked, [(403, 403)])
+    actual = run_program(program, arrays, numerics="fast", target=target)["y"]
+    np.testing.assert_allclose(actual, interpret(program, arrays)["y"], rtol=2e-5)
 
 
 def test_winograd_keeps_a_nan_within_its_tile():

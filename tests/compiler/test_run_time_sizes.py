@@ -18,6 +18,7 @@ SEQUENCES = [{"B": 1, "T": 1}, {"B": 2, "T": 131}, {"B": 5, "T": 7}, {"B": 1, "T
 NETWORKS = {
     "layers": ("linear(50)\ngelu()\nlinear(3)\nsoftmax()", ("B", "T", 20), SEQUENCES),
     "attention": ("attention(4, kv_heads=2, causal=True, rope=True)", ("B", "T", 32), SEQUENCES),
+    "causal heads": ("attention(2, causal=True)", ("B", "T", 48), SEQUENCES),
     "class token": ("cls_token()\nlayer_norm()\npool_tokens()", ("B", "T", 12), SEQUENCES),
     "recurrent": ("gru(10)", ("B", "T", 6), SEQUENCES),
     "winograd": (

@@ -58,6 +58,19 @@ def test_bounds_hold_at_every_point(seed):
             assert max(low, first) <= value <= min(high, last)
 
 
+@pytest.mark.parametrize("seed", range(100))
+def test_bounds_hold_in_a_triangular_nest(seed):
+    i = dims.counter("i", H // 2 - 1)
+    j = dims.counter("j", 2 * i.expr + 1)
+    assert dims.at_most(j.expr + 1, H)
+    size = random_size(random.Random(seed), [H, i.expr, j.expr], 3)
+    low, high = dims.bounds(size)
+    for h in (2, 3, 4, 7):
+        for n in range(h // 2):
+            for m in range(2 * n + 2):
+                assert low <= dims.evaluate(size, {"H": h, "i": n, "j": m}) <= high
+
+
 def test_same_padding_has_the_plain_size():
     assert (H - (H + 1) % 2 + 1) // 2 == (H + 1) // 2
 

@@ -16,7 +16,7 @@ from shapewright.compiler.kernels.kernel import (
     buffers_in,
     extent,
     kernels_in,
-    repeats,
+    over_repeats,
     volume,
 )
 from shapewright.compiler.kernels.text import format_item, summarise
@@ -136,4 +136,4 @@ def _flops(item: Item) -> Size:
     """Those of its contractions, as they are done: Winograd's are fewer than the network's."""
     if isinstance(item, Kernel):
         return 2 * volume(item.axes + item.reduction_axes) if item.factors else 0
-    return repeats(item) * sum(map(_flops, item.body))
+    return over_repeats(item, sum(map(_flops, item.body)))

@@ -11,6 +11,7 @@ from shapewright.compiler.kernels.kernel import KernelProgram
 from shapewright.compiler.kernels.ordering import form_kernels
 from shapewright.compiler.layout import Layouts, choose_layouts, flatten
 from shapewright.compiler.layout.bands import form_bands
+from shapewright.compiler.layout.masking import skip_masked
 from shapewright.compiler.layout.packing import pack_as_computed
 from shapewright.compiler.linking import Module, link
 from shapewright.compiler.llvm import Assembler, emit_function
@@ -43,6 +44,7 @@ def to_kernels(
     kernels, layouts = choose_layouts(kernels, options)
     kernels = pack_as_computed(kernels)
     kernels, layouts = form_bands(kernels, layouts, options)
+    kernels = skip_masked(kernels, layouts, options)
     return flatten(kernels, layouts, options), layouts
 
 

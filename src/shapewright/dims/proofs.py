@@ -85,7 +85,11 @@ def _lower_end(size: Size) -> Size:
 
 def _atom_end(atom: Atom, upper: bool) -> Size:
     if isinstance(atom, Symbol):
-        return atom.last if upper and atom.last is not None else atom_bounds(atom)[upper]
+        if not upper or atom.last is None:
+            return atom_bounds(atom)[upper]
+        # In a triangular nest, one counter's last value depends on another.
+        is_nested = any(map(_moves, symbols_of(atom.last)))
+        return -_lower_end(-atom.last) if is_nested else atom.last
     if not isinstance(atom, Quotient | Clamp):
         return atom_bounds(atom)[upper]
     inner = -_lower_end(-atom[0]) if upper else _lower_end(atom[0])

@@ -275,9 +275,12 @@ def kernels_in(items: Iterable[Item]) -> Iterator[Kernel]:
         yield from (item,) if isinstance(item, Kernel) else kernels_in(item.body)
 
 
-def repeats(item: Scan | Nest | Band | Case) -> Size:
-    """How often an item runs its body. A band's cases count its last axis between them."""
-    return volume(item.counters[:-1] if isinstance(item, Band) else [item.counter])
+def over_repeats(item: Scan | Nest | Band | Case, cost: Size) -> Size:
+    """What all runs of an item's body cost. A band's cases count its last axis between them."""
+    if isinstance(item, Band):
+        return volume(item.counters[:-1]) * cost
+    middle = (extent(item.counter) - 1) // 2  # A cost that grows with the counter is at its mean.
+    return extent(item.counter) * dims.substitute(cost, {item.counter: middle})
 
 
 def buffers_in(item: Item) -> list[Buffer]:

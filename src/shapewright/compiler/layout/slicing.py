@@ -11,6 +11,7 @@ from shapewright import dims
 from shapewright.compiler import costs
 from shapewright.compiler.kernels.formulas import Buffer, Role
 from shapewright.compiler.kernels.kernel import Axes, Kernel, extent, usual
+from shapewright.compiler.layout.masking import masks_by
 from shapewright.compiler.layout.strides import Layouts, stride_of
 from shapewright.compiler.layout.tiling import exclusive_axes
 from shapewright.compiler.options import Options
@@ -28,6 +29,7 @@ _HIDDEN = 0.7  # the share of a contraction's traffic that its arithmetic hides
 _L2_SHARE = 0.6
 _MIN_GROWN = 16
 _LONG = 512
+_DIAGONAL = 24  # Strips and vectors round each row of a triangle up by about this much.
 _MIN_RUN_BYTES = 256  # Shorter runs defeat the prefetchers, and share lines between threads.
 
 
@@ -61,6 +63,7 @@ class Slicer:
     def __init__(self, kernels: Sequence[Kernel], layouts: Layouts, options: Options) -> None:
         self._layouts, self._options = layouts, options
         self._summary = functools.cache(self._summarise)
+        self._masks_by = functools.cache(masks_by)
         self._quadratic = {k.target.buffer.shape for k in kernels if _is_outer_product(k)}
 
     def best(self, chain: Chain) -> Slicing | None:
@@ -142,7 +145,19 @@ class Slicer:
                 footprint[buffer] = max(footprint.get(buffer, 0), part)
         rate = self._rate(sum(footprint.values()))
         time = arithmetic + first_touch + cached * rate - in_tiles * min(rate, costs.L2_BYTE)
+        if self._is_triangular(chain, threads[-1]):
+            time -= arithmetic * max(0, 1 - max(block, _DIAGONAL) / last) / 2
         return self._shared(time, count)
+
+    def _is_triangular(self, chain: Chain, rows: Thread) -> bool:
+        """Whether `skip_masked` will shorten the slices: it must see all uses of what is masked."""
+        masked = {
+            kernel.target.buffer.shape
+            for kernel, along in zip(chain.kernels, rows, strict=True)
+            if self._options.fast and self._masks_by(kernel, along)
+        }
+        targets = (kernel.target.buffer for kernel in chain.kernels)
+        return bool(masked) and all(b in chain.internal for b in targets if b.shape in masked)
 
     def _shared(self, time: float, tasks: float) -> float:
         """What all cores spend together, waiting included."""

@@ -13,9 +13,10 @@ from shapewright.compiler.kernels.kernel import (
     Item,
     Kernel,
     Nest,
+    axis,
     buffers_in,
     extent,
-    repeats,
+    over_repeats,
 )
 from shapewright.compiler.layout import Layouts
 from shapewright.compiler.loops.builder import Builder
@@ -62,7 +63,9 @@ def _emit(context: Context, items: Iterable[Item], parallel: bool = False) -> No
     for item in items:
         match item:
             case Kernel():
-                (contract if item.strips else sweep)(context, item, parallel)
+                (contract if item.strips else sweep)(
+                    context, _with_extents(item, context), parallel
+                )
             case Nest():
                 _nest(context, item, parallel)
             case Band(counters, body):
@@ -76,6 +79,16 @@ def _emit(context: Context, items: Iterable[Item], parallel: bool = False) -> No
                     _emit(context.inside({counter: at}), body)
             case _:
                 raise AssertionError("a scan cannot stand in a loop")
+
+
+def _with_extents(kernel: Kernel, context: Context) -> Kernel:
+    """An axis may end where the counter of an enclosing loop says."""
+    values = {
+        each: axis(each.name, length).expr
+        for each in kernel.axes + kernel.reduction_axes
+        if (length := dims.substitute(extent(each), context.outer)) != extent(each)
+    }
+    return kernel.rewritten(values) if values else kernel
 
 
 def _nest(context: Context, nest: Nest, parallel: bool) -> None:
@@ -99,4 +112,4 @@ def _nest(context: Context, nest: Nest, parallel: bool) -> None:
 def _work(item: Item, options: Options) -> Size:
     if isinstance(item, Kernel):
         return (contraction_work if item.strips else sweep_work)(item, options) + 1
-    return repeats(item) * sum(_work(inner, options) for inner in item.body)
+    return over_repeats(item, sum(_work(inner, options) for inner in item.body))

@@ -29,6 +29,7 @@ from shapewright.compiler.loops.statements import Array, Value
 from shapewright.compiler.schedules.blocking import block
 from shapewright.compiler.schedules.context import Context, Point
 from shapewright.compiler.schedules.nests import (
+    consecutive,
     identity,
     loops,
     points,
@@ -38,7 +39,6 @@ from shapewright.compiler.schedules.nests import (
     share,
     shared_loops,
     tile_counts,
-    unflatten,
     vectors,
 )
 from shapewright.dims import Size
@@ -130,7 +130,7 @@ class _Generator:
         sizes = [plan.height, max(1, plan.height // 2)]
         with builder.loop(plan.tiles, first, stop) as tile:
             for start, count in ragged(builder, tile, volume(plan.row_axes), sizes):
-                indices = (unflatten(builder, start + row, lengths) for row in range(count))
+                indices = consecutive(builder, start, count, lengths)
                 last = plan.chunk_tiles * plan.height - count
                 yield _Tile(
                     tile - first,

@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from shapewright import dims
 from shapewright.compiler.kernels.kernel import Axes, extent
 from shapewright.compiler.loops.builder import Builder, lane
+from shapewright.compiler.loops.statements import Code
 from shapewright.compiler.options import Options
 from shapewright.dims import Size, Symbol
 from shapewright.ir.intervals import WHOLE_RANGE
@@ -71,6 +72,26 @@ def unflatten(builder: Builder, offset: Size, counts: Sequence[Size]) -> list[Si
     if counts and isinstance(counts[0], dims.Expr) and any(n != 1 for n in counts[1:]):
         offset = builder.bind(builder.index(offset), counts[0] - 1)
     return [offset, *reversed(index)] if counts else []
+
+
+def consecutive(
+    builder: Builder, first: Size, count: int, counts: Sequence[Size]
+) -> list[list[Size]]:
+    """`unflatten` of `count` offsets from `first`. Carrying is quicker than dividing by a size."""
+    if all(isinstance(each, int) for each in counts[1:]):
+        return [unflatten(builder, first + number, counts) for number in range(count)]
+    indices = [unflatten(builder, first, counts)]
+    while len(indices) < count:
+        carry, following = builder.index(1), []
+        for level in reversed(range(len(counts))):
+            digit = builder.apply(Code.ADD, builder.index(indices[-1][level]), carry)
+            if level:
+                wraps = builder.apply(Code.EQUAL, digit, builder.index(counts[level]))
+                digit = builder.apply(Code.SELECT, wraps, 0, digit)
+                carry = builder.convert(wraps, DType.I64)
+            following.append(builder.bind(digit, counts[level] - 1))
+        indices.append(following[::-1])
+    return indices
 
 
 def share(builder: Builder, part: Size, parts: Size, total: Size) -> tuple[Size, Size]:

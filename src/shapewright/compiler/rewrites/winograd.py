@@ -35,6 +35,7 @@ from shapewright.compiler.kernels.kernel import (
     extent,
     position_on,
     usual,
+    volume,
 )
 from shapewright.compiler.layout.tiling import exclusive_axes, is_constant
 from shapewright.compiler.options import Options
@@ -47,6 +48,7 @@ _MAX_POINTS = {1: 8, 2: 6}
 _TRANSFORM = 5.0  # slots for each vector and axis of a transformed operand, beside its traffic
 _TRIPS = 3  # through L3, for each transformed element: fetched to be written, evicted, read
 _MIN_GAIN = 0.85
+_GROWTH = 4  # Run-time sizes may well bring this many times the typical rows.
 
 _Pair = tuple[Symbol, Symbol, int]  # an output, a tap and their dilation
 
@@ -115,10 +117,23 @@ def _rewrite(kernel: Kernel, options: Options) -> Sequence[Kernel]:
         pairs = list(_sliding_pairs(kernel, image, filters))[-2:]
         if pairs and exclusive_axes(kernel, filters, image):
             cost = functools.partial(_cost, kernel, image, filters, options)
-            slides = min(_tilings(pairs), key=cost)
-            if slides and cost(slides) < _MIN_GAIN * cost(()):
+            is_fixed = isinstance(volume(kernel.axes), int)
+            slides = _least_regret(list(_tilings(pairs)), cost, [1] if is_fixed else [1, _GROWTH])
+            if slides and cost(slides, 1) < _MIN_GAIN * cost((), 1):
                 return _transformed(kernel, image, filters, slides)
     return ()
+
+
+def _least_regret(
+    tilings: Sequence[Sequence[_Slide]],
+    cost: Callable[[Sequence[_Slide], int], float],
+    growths: Sequence[int],
+) -> Sequence[_Slide]:
+    """The tiling that is never far from the best, whichever of those sizes a call has."""
+    table = [[cost(slides, growth) for slides in tilings] for growth in growths]
+    regrets = [[each / min(row) for each in row] for row in table]
+    worst = [max(column) for column in zip(*regrets, strict=True)]
+    return tilings[worst.index(min(worst))]
 
 
 def _sliding_pairs(kernel: Kernel, image: Element, filters: Element) -> Iterator[_Pair]:
@@ -148,7 +163,12 @@ def _tilings(pairs: Sequence[_Pair]) -> Iterator[tuple[_Slide, ...]]:
 
 
 def _cost(
-    kernel: Kernel, image: Element, filters: Element, options: Options, slides: Sequence[_Slide]
+    kernel: Kernel,
+    image: Element,
+    filters: Element,
+    options: Options,
+    slides: Sequence[_Slide],
+    growth: int,
 ) -> float:
     def count(axes: Axes) -> int:
         return usual(*_tiled(axes, slides))
@@ -158,6 +178,7 @@ def _cost(
         exclusive_axes(kernel, *o) for o in ((image, filters), (filters, image))
     )
     rows, columns, depth = count(row_axes), usual(*column_axes), count(kernel.reduction_axes)
+    rows *= growth
     batch = points * usual(*kernel.axes) // usual(*row_axes, *column_axes)
     arithmetic = costs.best_step(rows, columns, options) * batch * (depth + 2)
     filter_bytes = batch * depth * columns * DType.F32.itemsize

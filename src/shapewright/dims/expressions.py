@@ -128,16 +128,7 @@ class Expr:
             if other in (0, 1):
                 return self if other else 0
             return Expr({m: c * other for m, c in self.terms.items()}, self.constant * other)
-        if not isinstance(other, Expr):
-            return NotImplemented
-        products = [
-            (tuple(sorted(left + right, key=str)), a * b)
-            for left, a in self.terms.items()
-            for right, b in other.terms.items()
-        ]
-        products += [(m, c * other.constant) for m, c in self.terms.items()]
-        products += [(m, c * self.constant) for m, c in other.terms.items()]
-        return _polynomial(products, self.constant * other.constant)
+        return _multiply(self, other) if isinstance(other, Expr) else NotImplemented
 
     __rmul__ = __mul__
 
@@ -320,7 +311,8 @@ def _polynomial(terms: Iterable[tuple[Monomial, int]], constant: int) -> Size:
     total: dict[Monomial, int] = {}
     for monomial, factor in terms:
         total[monomial] = total.get(monomial, 0) + factor
-    total = {monomial: factor for monomial, factor in total.items() if factor}
+    if 0 in total.values():
+        total = {monomial: factor for monomial, factor in total.items() if factor}
     for monomial, factor in total.items():
         atom = monomial[0]
         if isinstance(atom, Remainder) and len(monomial) == 1 and len(total) > 1:
@@ -332,6 +324,18 @@ def _polynomial(terms: Iterable[tuple[Monomial, int]], constant: int) -> Size:
                 rest = [t for t in total.items() if t[0] != monomial and t[0] not in quotient.terms]
                 return _polynomial(rest, constant - quotient.constant) + atom.dividend * factor
     return Expr(total, constant) if total else constant
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _multiply(left: Expr, right: Expr) -> Size:
+    products = [
+        (tuple(sorted(first + second, key=str)), a * b)
+        for first, a in left.terms.items()
+        for second, b in right.terms.items()
+    ]
+    products += [(m, c * right.constant) for m, c in left.terms.items()]
+    products += [(m, c * left.constant) for m, c in right.terms.items()]
+    return _polynomial(products, left.constant * right.constant)
 
 
 def _split(size: Expr, divisor: int) -> tuple[Size, Size]:

@@ -55,15 +55,14 @@ def slope(size: Size, symbol: Symbol) -> Size | None:
         return 0
     total: Size = 0
     for monomial, factor in size.terms.items():
-        if len(monomial) == 1 and isinstance(monomial[0], Symbol):  # By far the commonest.
-            total += factor if monomial[0] == symbol else 0
-            continue
-        others = tuple(atom for atom in monomial if atom != symbol)
-        cofactor = Expr({others: factor}, 0) if others else factor
-        if len(monomial) - len(others) > 1 or symbol in symbols_of(cofactor):
-            return None
-        if len(others) < len(monomial):
-            total += cofactor
+        for atom in monomial:
+            if not isinstance(atom, Symbol) and symbol in symbols_of(atom[0]):
+                return None
+        if symbol in monomial:
+            others = tuple(atom for atom in monomial if atom != symbol)
+            if len(monomial) - len(others) > 1:
+                return None
+            total += Expr({others: factor}, 0) if others else factor
     return total
 
 

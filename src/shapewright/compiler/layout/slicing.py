@@ -71,15 +71,18 @@ class Slicer:
         is_fixed = all(a.typical is None for kernel in chain.kernels for a in kernel.axes)
         growths = (False,) if is_fixed else (False, True)
         apart = [self._apart(chain, grown) for grown in growths]
-        offers = []
+        best: Slicing | None = None
         for threads, block in self._slicings(chain):
-            times = (self._together(chain, threads, block, grown) for grown in growths)
-            share = min(1 - time / whole for time, whole in zip(times, apart, strict=True))
-            share -= _MIN_GAIN + _RAGGED * (extent(threads[-1][0]) % block != 0)
-            gain = share * apart[0] + _ESSENTIAL * self._bounded(chain, threads)
-            if gain > 0:
-                offers.append(Slicing(gain, threads, block))
-        return max(offers, key=lambda offer: offer.gain, default=None)
+            toll = _MIN_GAIN + _RAGGED * (extent(threads[-1][0]) % block != 0)
+            essential, gain = _ESSENTIAL * self._bounded(chain, threads), math.inf
+            for grown, whole in zip(growths, apart, strict=True):
+                share = 1 - self._together(chain, threads, block, grown) / whole - toll
+                gain = min(gain, share * apart[0] + essential)
+                if gain <= (best.gain if best else 0):
+                    break
+            else:
+                best = Slicing(gain, threads, block)
+        return best
 
     def _slicings(self, chain: Chain) -> Iterator[tuple[list[Thread], int]]:
         sizes = [dims.typical(self._layouts[k.target.buffer].size) for k in chain.kernels]

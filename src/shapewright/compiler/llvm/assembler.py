@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Self
@@ -11,8 +12,9 @@ from shapewright.compiler.loops.statements import Routine
 from shapewright.runtime.machine import assemble
 
 # Each object costs LLVM some milliseconds to set up, and its thread a few turns at Python's lock.
-_FIRST_BATCH_CHARACTERS = 40_000
-_GROWTH = 1.5
+_BATCH_CHARACTERS = 45_000
+# At Python's usual 5 ms, that thread would spend a third of its time waiting for those turns.
+_SWITCH_SECONDS = 2e-4
 
 
 class Assembler:
@@ -22,14 +24,19 @@ class Assembler:
         self._text = ""
 
     def __enter__(self) -> Self:
+        self._interval = sys.getswitchinterval()
+        if self._interval > 2 * _SWITCH_SECONDS:  # If not, another compilation has shortened it.
+            sys.setswitchinterval(_SWITCH_SECONDS)
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self._interval > 2 * _SWITCH_SECONDS:
+            sys.setswitchinterval(self._interval)
         self._worker.shutdown(cancel_futures=True)
 
     def add(self, name: str, routine: Routine) -> None:
         self._text += emit_function(name, routine)
-        if len(self._text) > _FIRST_BATCH_CHARACTERS * _GROWTH ** min(len(self._objects), 4):
+        if len(self._text) > _BATCH_CHARACTERS:
             with suppress(RuntimeError):  # With no thread to be had, the text waits for `objects`.
                 self._objects.append(self._worker.submit(assemble, self._text))
                 self._text = ""

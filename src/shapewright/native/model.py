@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from ctypes import addressof
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 import numpy as np
+from numpy import ndarray
 
 from shapewright import dims
 from shapewright.diagnostics import ShapewrightError, listed
@@ -22,6 +24,7 @@ from shapewright.native.runner import Call, Runner
 from shapewright.native.settings import Settings
 from shapewright.native.varying import Varying
 from shapewright.runtime.executable import measure_at
+from shapewright.runtime.memory import first_byte
 from shapewright.weights.files import BFLOAT16, as_computed, widen
 from shapewright.weights.locations import Location
 from shapewright.weights.saved import save_model
@@ -201,19 +204,20 @@ class Model:
 
     def _plain_call(self, x: Any, out: Any) -> Any:
         """One dense array in and one out, or else None. Python's steps count in a small model."""
-        if type(x) is not np.ndarray or x.dtype is not self._lone_dtype or not x.flags.c_contiguous:
+        if type(x) is not ndarray or x.dtype is not self._lone_dtype:
             return None
         executable, sizes, ((shape, dtype),) = self._call_for(x.shape)
         if out is None:
             out = np.empty(shape, dtype)
-        elif (
-            not (type(out) is np.ndarray and out.shape == shape and out.dtype is dtype)
-            or not out.flags.carray
-            or np.may_share_memory(x, out)
-        ):
+        elif not (type(out) is ndarray and out.shape == shape and out.dtype is dtype):
             return None
-        if executable:
-            executable((x, out), sizes)
+        try:  # This also refuses what is strided, read-only or empty.
+            source, target = addressof(first_byte(x)), addressof(first_byte(out))
+        except (TypeError, ValueError):
+            return None
+        if executable is None or -x.nbytes < source - target < out.nbytes:
+            return None
+        executable.run_at((source, target), sizes)
         return out
 
     @functools.cached_property

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import struct
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -25,6 +26,7 @@ Sizes = tuple[int, ...]
 """A value for each of an image's run-time sizes, in its order."""
 
 _POOL, _FIRST_STEP, _END_OF_STEPS, _TABLE = range(4)
+_WORD_BYTES = 8
 
 
 class Timing(NamedTuple):
@@ -35,6 +37,10 @@ class Timing(NamedTuple):
 def measure_at(image: Image, sizes: Sizes) -> Measure:
     values = {symbol.name: size for symbol, size in zip(image.sizes, sizes, strict=True)}
     return functools.cache(lambda size: dims.value_of(size, lambda symbol: values[symbol.name]))
+
+
+def _packer(words: int) -> Callable[..., None]:
+    return struct.Struct(f"{words}Q").pack_into
 
 
 class Executable:
@@ -59,7 +65,8 @@ class Executable:
         self._call_address = ctypes.addressof(self._call)
         self._table = np.ctypeslib.as_array(self._call)[_TABLE:]
         first_weight = addresses.places[len(image.slots)]
-        self._first_argument = _TABLE + first_weight + len(image.weights)
+        self._first_word = _WORD_BYTES * (_TABLE + first_weight + len(image.weights))
+        self._pass = _packer(len(image.inputs) + len(image.outputs))
         self._held: dict[int, Array] = {}
         self._hold(first_weight, [weights[port.name] for port in image.weights])
 
@@ -92,15 +99,18 @@ class Executable:
         """Use these arrays for the last outputs in every later call, which then leaves them out."""
         with self._lock:
             self._hold(len(self._table) - len(outputs), outputs)
+            self._pass = _packer(len(self.image.inputs) + len(self.image.outputs) - len(outputs))
 
     def __call__(self, arrays: Sequence[Array], sizes: Sizes = ()) -> None:
         """Run once, on the inputs followed by the outputs."""
+        self.run_at([address(array) for array in arrays], sizes)
+
+    def run_at(self, addresses: Sequence[int], sizes: Sizes) -> None:
+        """As a call, given where each array starts."""
         with self._lock:
             if sizes != self._sizes:
                 self._resize(sizes)
-            call = self._call
-            for word, array in enumerate(arrays, self._first_argument):
-                call[word] = address(array)
+            self._pass(self._call, self._first_word, *addresses)
             if self._steps.parallel:
                 self._pool.wake()
             self._run(self._call_address)
@@ -120,8 +130,7 @@ class Executable:
         with self._lock:
             # Another thread may have made a call since, with its own sizes and arrays.
             self._resize(sizes)
-            for word, array in enumerate(arrays, self._first_argument):
-                self._call[word] = address(array)
+            self._pass(self._call, self._first_word, *map(address, arrays))
             try:
                 for _ in range(repeats):
                     self._pool.wake()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ USE_SMALLER_SIZES = "use a smaller batch, smaller sizes or a smaller network"
 
 _PAGE = 4096
 _HUGE_PAGE = 2 * 2**20
+
+first_byte: Callable[[NDArray[Any]], ctypes.c_char] = ctypes.c_char.from_buffer
 
 
 def allocate(size: int) -> NDArray[np.uint8]:
@@ -32,6 +35,6 @@ def allocate(size: int) -> NDArray[np.uint8]:
 def address(array: NDArray[Any]) -> int:
     """Where a contiguous array starts."""
     try:  # Three times as quick as `array.ctypes`, which matters to a small model's call.
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
+        return ctypes.addressof(first_byte(array))
     except (TypeError, ValueError):  # read-only or empty
         return array.ctypes.data

@@ -57,7 +57,7 @@ def test_a_system_with_no_thread_to_give(expected, monkeypatch):
         raise RuntimeError("can't start new thread")
 
     monkeypatch.setenv("SHAPEWRIGHT_CACHE", "off")
-    monkeypatch.setattr(assembler, "_FIRST_BATCH_CHARACTERS", 1)
+    monkeypatch.setattr(assembler, "_BATCH_CHARACTERS", 1)
     monkeypatch.setattr(threading.Thread, "start", refuse)
     assert np.array_equal(sw.compile(PLAN, seed=0, threads=available_cores() + 14)(X), expected)
     assert {"shapewright-1", "shapewright-llvm_0"} <= set(refused)

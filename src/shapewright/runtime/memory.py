@@ -16,7 +16,7 @@ USE_SMALLER_SIZES = "use a smaller batch, smaller sizes or a smaller network"
 _PAGE = 4096
 _HUGE_PAGE = 2 * 2**20
 
-first_byte: Callable[[NDArray[Any]], ctypes.c_char] = ctypes.c_char.from_buffer
+first_byte: Callable[[Any], ctypes.c_char] = ctypes.c_char.from_buffer
 
 
 def allocate(size: int) -> NDArray[np.uint8]:

@@ -103,7 +103,8 @@ class Body:
             case Prefetch(array, offset):
                 # As an integer, since even forming a pointer outside the array is undefined.
                 address = f"(uintptr_t){array.name} + ({self.index(offset * array.dtype.itemsize)})"
-                self.line(f"__builtin_prefetch((const void *)({address}), 0, 2);")
+                hints = f"0, {statement.locality}"
+                self.line(f"__builtin_prefetch((const void *)({address}), {hints});")
             case Bind(symbol, value):
                 self._bind(
                     symbol, clamped(self._use(value), 0, self.index(last_of(symbol)), self._prelude)

@@ -86,7 +86,8 @@ class _Function:
                     self._do(f"store {self._typed(value)}, ptr {self._slot(variable)}")
                 case Prefetch(array, offset):
                     pointer = self._pointer(array, offset)
-                    self._do(f"call void @llvm.prefetch.p0(ptr {pointer}, i32 0, i32 2, i32 1)")
+                    hints = f"i32 0, i32 {instruction.locality}, i32 1"
+                    self._do(f"call void @llvm.prefetch.p0(ptr {pointer}, {hints})")
                 case Bind(symbol, value):
                     symbols[symbol] = indices.clamp(self._names[value], 0, last_of(symbol))
                 case Loop(symbol, body=body):

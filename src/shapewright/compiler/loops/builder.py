@@ -180,8 +180,8 @@ class Builder:
             elif offset in waiting:
                 self.store(array, offset, value)
 
-    def prefetch(self, array: Array, offset: Size) -> None:
-        self._block.append(Prefetch(array, offset))
+    def prefetch(self, array: Array, offset: Size, level: int) -> None:
+        self._block.append(Prefetch(array, offset, level))
 
     @contextmanager
     def interleaved(self) -> Iterator[None]:

@@ -94,10 +94,16 @@ class Assign:
 
 @dataclass(frozen=True, slots=True)
 class Prefetch:
-    """Asks for a cache line in L2. It is only a hint, so it may lie outside the array."""
+    """Asks for a line in L1 or L2. It is only a hint, so it may lie outside the array."""
 
     array: Array
     offset: Size
+    level: int
+
+    @property
+    def locality(self) -> int:
+        """The level, as LLVM and C compilers count."""
+        return 4 - self.level
 
 
 @dataclass(frozen=True, slots=True)

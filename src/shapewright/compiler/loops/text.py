@@ -45,8 +45,8 @@ class _Printer:
                     yield f"{indent}{array.name}[{offset}] = {self._name(value)}"
                 case Assign(variable, value):
                     yield f"{indent}{self._name(variable)} = {self._name(value)}"
-                case Prefetch(array, offset):
-                    yield f"{indent}prefetch {array.name}[{offset}]"
+                case Prefetch(array, offset, level):
+                    yield f"{indent}prefetch {array.name}[{offset}] to L{level}"
                 case Bind(Symbol(name, low, _, high), value):
                     yield f"{indent}{name} = clamp({self._name(value)}, {low}, {high})"
                 case Loop(Symbol(name, low, _, high), start, stop, body):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from shapewright import dims
 from shapewright.compiler import costs
@@ -12,6 +13,7 @@ from shapewright.compiler.kernels.kernel import Axes, Kernel, extent, usual, vol
 from shapewright.compiler.layout.strides import flat_stride, outermost_first
 from shapewright.compiler.layout.tiling import best_height, exclusive_axes
 from shapewright.compiler.options import Options
+from shapewright.compiler.schedules.context import Point
 from shapewright.compiler.schedules.nests import tile_counts, unrolling, wanted_tasks
 from shapewright.dims import Size, Symbol
 
@@ -37,6 +39,18 @@ class Blocking:
     blocks: Sequence[int]  # into how many parts each axis of the depth is cut
     block_elements: int  # of the panel
     work: Size
+
+
+class Tile(NamedTuple):
+    number: Size  # within its chunk
+    first_row: Size  # within its chunk
+    rows: Sequence[Point]
+
+
+class Strip(NamedTuple):
+    number: Size
+    start: Size
+    columns: int  # how many are computed
 
 
 def contraction_work(kernel: Kernel, options: Options) -> Size:

@@ -17,16 +17,14 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from typing import NamedTuple
 
 from shapewright import dims
 from shapewright.compiler import costs
-from shapewright.compiler.kernels.formulas import Apply, Element, parts
+from shapewright.compiler.kernels.formulas import Apply
 from shapewright.compiler.kernels.kernel import Kernel, extent, volume
-from shapewright.compiler.layout.strides import flat_stride
 from shapewright.compiler.loops.builder import lane
 from shapewright.compiler.loops.statements import Array, Value
-from shapewright.compiler.schedules.blocking import block
+from shapewright.compiler.schedules.blocking import Strip, Tile, block
 from shapewright.compiler.schedules.context import Context, Point
 from shapewright.compiler.schedules.nests import (
     consecutive,
@@ -41,23 +39,11 @@ from shapewright.compiler.schedules.nests import (
     tile_counts,
     vectors,
 )
+from shapewright.compiler.schedules.prefetching import prefetch_panel, prefetch_results
 from shapewright.dims import Size
 from shapewright.ir.nodes import Op
-from shapewright.runtime.target import CACHE_LINE
 
 Sums = list[list[Value]]
-
-
-class _Tile(NamedTuple):
-    number: Size  # within its chunk
-    first_row: Size  # within its chunk
-    rows: Sequence[Point]
-
-
-class _Strip(NamedTuple):
-    number: Size
-    start: Size
-    columns: int  # how many are computed
 
 
 def contract(context: Context, kernel: Kernel, parallel: bool) -> None:
@@ -70,7 +56,7 @@ class _Generator:
         assert isinstance(kernel.reduction.term, Apply)
         self._context, self._builder, self._kernel = context, context.builder, kernel
         self._rows, self._panel = kernel.reduction.term.operands
-        rows, self._stored_panel = kernel.factors
+        rows = kernel.factors[0]
         self._columns, self._packed = kernel.lanes, kernel.strips.packed
         self._dtype = kernel.value_dtype
         self._lanes = context.options.lanes(self._dtype)
@@ -93,15 +79,15 @@ class _Generator:
                 ragged(builder, number, length, [width]) if is_known else [(number * width, width)]
             ):
                 run = self._whole_depth if math.prod(plan.blocks) == 1 else self._in_blocks
-                run(tiles, _Strip(number, *span))
+                run(tiles, Strip(number, *span))
 
-    def _whole_depth(self, tiles: tuple[Size, Size], strip: _Strip) -> None:
+    def _whole_depth(self, tiles: tuple[Size, Size], strip: Strip) -> None:
         for tile in self._each_tile(*tiles):
-            self._prefetch_results(tile, strip)
+            prefetch_results(self._context, self._kernel, tile, strip)
             sums = self._accumulate(tile, strip, [0] * len(self._plan.blocks), self._zero)
             self._finish(tile, strip, sums)
 
-    def _in_blocks(self, tiles: tuple[Size, Size], strip: _Strip) -> None:
+    def _in_blocks(self, tiles: tuple[Size, Size], strip: Strip) -> None:
         """Between blocks, the chunk's sums wait in scratch memory."""
         builder, plan = self._builder, self._plan
         partial = builder.private(self._dtype, plan.chunk_tiles * plan.height * plan.width)
@@ -110,7 +96,7 @@ class _Generator:
             zeros = self._zero(0, 0, self._lanes)
             builder.store(partial, index * self._lanes + lane(self._lanes), zeros)
 
-        def waiting(tile: _Tile, row: int, vector: int, lanes: int) -> Value:
+        def waiting(tile: Tile, row: int, vector: int, lanes: int) -> Value:
             return builder.load(partial, self._place(tile.first_row + row, vector, lanes))
 
         with loops(builder, plan.blocks) as block:
@@ -124,7 +110,7 @@ class _Generator:
                 tile, strip, [[waiting(tile, row, *each) for each in widths] for row in rows]
             )
 
-    def _each_tile(self, first: Size, stop: Size) -> Iterator[_Tile]:
+    def _each_tile(self, first: Size, stop: Size) -> Iterator[Tile]:
         builder, plan = self._builder, self._plan
         lengths = [extent(axis) for axis in plan.row_axes]
         sizes = [plan.height, max(1, plan.height // 2)]
@@ -132,7 +118,7 @@ class _Generator:
             for start, count in ragged(builder, tile, volume(plan.row_axes), sizes):
                 indices = consecutive(builder, start, count, lengths)
                 last = plan.chunk_tiles * plan.height - count
-                yield _Tile(
+                yield Tile(
                     tile - first,
                     dims.clamp(start - first * plan.height, 0, last),
                     [dict(zip(plan.row_axes, index, strict=True)) for index in indices],
@@ -140,8 +126,8 @@ class _Generator:
 
     def _accumulate(
         self,
-        tile: _Tile,
-        strip: _Strip,
+        tile: Tile,
+        strip: Strip,
         block: Sequence[Size],
         initial: Callable[[int, int, int], Value],
     ) -> Sums:
@@ -168,7 +154,8 @@ class _Generator:
                 part if parts == total else stack.enter_context(builder.loop(total, *span))
                 for part, parts, total, span in zip(block, plan.blocks, counts, spans, strict=True)
             ]
-            self._prefetch_panel(tile, strip, [start for start, _ in spans], indices)
+            progress = [(start, now) for (start, _), now in zip(spans, indices, strict=True)]
+            prefetch_panel(context, self._kernel, plan, tile, strip, progress)
             for box in ragged_box(builder, dict(zip(depth, indices, strict=True)), plan.unrolled):
                 for turn, step in enumerate(points(box)):
                     panel = [
@@ -186,51 +173,7 @@ class _Generator:
             for rows in zip(*sets, strict=True)
         ]
 
-    def _prefetch_panel(
-        self, tile: _Tile, strip: _Strip, first: Sequence[Size], current: Sequence[Size]
-    ) -> None:
-        """Fetch the panel's next block at an even pace, over all the tiles that use this one.
-
-        `first` and `current` are iterations of the depth's loops.
-        """
-        plan, array = self._plan, self._context.arrays[self._stored_panel.buffer]
-        size, itemsize = dims.typical(array.size), array.dtype.itemsize
-        is_small = size * itemsize < self._context.options.target.l1_bytes
-        if not self._packed or plan.tiles == 1 or is_small or size <= plan.block_elements:
-            return
-        depth = self._kernel.reduction_axes
-        counts = [dims.typical(count) for count in tile_counts(depth, plan.unrolled)]
-        done = sum(
-            (i - f) * math.prod(counts[n + 1 :])
-            for n, (i, f) in enumerate(zip(current, first, strict=True))
-        )
-        iterations = max(1, math.prod(counts) // math.prod(plan.blocks))
-        tiles = max(1, dims.typical(plan.tiles) // dims.typical(plan.chunks))
-        pace, line = dims.ceil_div(plan.block_elements, iterations * tiles), CACHE_LINE // itemsize
-        start = {a: i * plan.unrolled.get(a, [1])[0] for a, i in zip(depth, first, strict=True)}
-        block = self._context.offset(self._stored_panel, {**start, self._columns: strip.start})
-        ahead = block + plan.block_elements + (tile.number * iterations + done) * pace
-        for extra in range(0, pace, line):
-            self._builder.prefetch(array, ahead + extra)
-
-    def _prefetch_results(self, tile: _Tile, strip: _Strip) -> None:
-        """Fetch what a tile will be added to and stored in, while its sums are made."""
-        context, kernel = self._context, self._kernel
-        for element in (e for e in parts([kernel.target, kernel.value]) if isinstance(e, Element)):
-            array = context.arrays[element.buffer]
-            if (
-                dims.typical(array.size) * array.dtype.itemsize
-                > context.options.target.l2_bytes / 2
-                and flat_stride(element, self._columns) == 1
-                and not element.symbols.isdisjoint(self._plan.row_axes)
-                and all(s.last is None for s in element.symbols - {*kernel.axes, *context.outer})
-            ):
-                for row in tile.rows:
-                    offset = context.offset(element, {**row, self._columns: strip.start})
-                    for extra in range(0, strip.columns, CACHE_LINE // array.dtype.itemsize):
-                        self._builder.prefetch(array, offset + extra)
-
-    def _finish(self, tile: _Tile, strip: _Strip, sums: Sums) -> None:
+    def _finish(self, tile: Tile, strip: Strip, sums: Sums) -> None:
         builder, length, width = self._builder, extent(self._columns), self._plan.width
         if isinstance(length % width, int):
             self._store(tile.rows, strip.start, strip.columns, sums)
@@ -263,7 +206,7 @@ class _Generator:
     def _place(self, row: Size, vector: int, lanes: int) -> Size:
         return row * self._plan.width + vector * self._lanes + lane(lanes)
 
-    def _widths(self, strip: _Strip) -> list[int]:
+    def _widths(self, strip: Strip) -> list[int]:
         """The lanes of each vector of a tile. A packed panel's last vector is filled with zeros."""
         least, starts = self._lanes if self._packed else 0, range(0, strip.columns, self._lanes)
         return [max(least, min(self._lanes, strip.columns - start)) for start in starts]

@@ -1,0 +1,81 @@
+"""What a contraction asks the caches for while a tile's sums are being made."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from shapewright import dims
+from shapewright.compiler.kernels.formulas import Element, parts
+from shapewright.compiler.kernels.kernel import Kernel
+from shapewright.compiler.layout.strides import flat_stride
+from shapewright.compiler.loops.statements import Array
+from shapewright.compiler.schedules.blocking import Blocking, Strip, Tile
+from shapewright.compiler.schedules.context import Context
+from shapewright.compiler.schedules.nests import tile_counts
+from shapewright.dims import Size
+from shapewright.runtime.target import CACHE_LINE
+
+_LEAD_BYTES = 2048  # What a core streams from memory while it waits for one line, and some more.
+
+
+def prefetch_panel(
+    context: Context,
+    kernel: Kernel,
+    plan: Blocking,
+    tile: Tile,
+    strip: Strip,
+    steps: Sequence[tuple[Size, Size]],
+) -> None:
+    """Fetch the panel's next block at an even pace, over all the tiles that use this one.
+
+    A lone tile has no use for L2, and fetches what it will soon read itself. `steps` holds the
+    first and the current iteration of each of the depth's loops.
+    """
+    assert kernel.factors and kernel.strips and kernel.lanes
+    panel, depth, target = kernel.factors[1], kernel.reduction_axes, context.options.target
+    array = context.arrays[panel.buffer]
+    least = target.l2_bytes if plan.tiles == 1 else target.l1_bytes
+    if (
+        not kernel.strips.packed
+        or not plan.row_axes  # A matrix times a vector has wide strips, which stream best unaided.
+        or _bytes(array) < least
+        or dims.typical(array.size) <= plan.block_elements
+    ):
+        return
+    counts = [dims.typical(count) for count in tile_counts(depth, plan.unrolled)]
+    done = sum((now - first) * math.prod(counts[n + 1 :]) for n, (first, now) in enumerate(steps))
+    iterations = max(1, math.prod(counts) // math.prod(plan.blocks))
+    tiles = max(1, dims.typical(plan.tiles) // dims.typical(plan.chunks))
+    pace = dims.ceil_div(plan.block_elements, iterations * tiles)
+    start = {a: i * plan.unrolled.get(a, [1])[0] for a, (i, _) in zip(depth, steps, strict=True)}
+    here = context.offset(panel, {**start, kernel.lanes: strip.start}) + done * pace
+    if plan.tiles == 1 or len(tile.rows) == dims.typical(plan.tiles) == 1:
+        _fetch(context, array, here + _LEAD_BYTES // array.dtype.itemsize, pace, level=1)
+    else:
+        _fetch(context, array, here + plan.block_elements + tile.number * iterations * pace, pace)
+
+
+def prefetch_results(context: Context, kernel: Kernel, tile: Tile, strip: Strip) -> None:
+    """Fetch what the sums will be added to and stored in, unless it is likely to be in L2."""
+    assert kernel.lanes
+    for element in (e for e in parts([kernel.target, kernel.value]) if isinstance(e, Element)):
+        array = context.arrays[element.buffer]
+        if (
+            _bytes(array) > context.options.target.l2_bytes / 2
+            and flat_stride(element, kernel.lanes) == 1
+            and not element.symbols.isdisjoint(tile.rows[0])
+            and all(s.last is None for s in element.symbols - {*kernel.axes, *context.outer})
+        ):
+            for row in tile.rows:
+                offset = context.offset(element, {**row, kernel.lanes: strip.start})
+                _fetch(context, array, offset, strip.columns)
+
+
+def _fetch(context: Context, array: Array, offset: Size, count: int, level: int = 2) -> None:
+    for extra in range(0, count, CACHE_LINE // array.dtype.itemsize):
+        context.builder.prefetch(array, offset + extra, level)
+
+
+def _bytes(array: Array) -> int:
+    return dims.typical(array.size) * array.dtype.itemsize

@@ -16,7 +16,7 @@ from shapewright import compiler  # noqa: F401 (loaded once, not after each cras
 from shapewright.dims import evaluate
 from shapewright.ir import build
 from shapewright.ir.arrays import Array
-from shapewright.ir.gradient import gradient_name, pull_back
+from shapewright.ir.gradient import pull_back
 from shapewright.ir.interpreter import interpret
 from shapewright.ir.nodes import Node, Op, post_order
 from shapewright.ir.program import Program
@@ -116,8 +116,12 @@ def _with_gradients(plan: Plan) -> Program:
         if y.dtype.is_float
     ]
     gradients = pull_back(seeds, list(leaves.values()))
-    outputs |= zip(map(gradient_name, leaves), gradients, strict=True)
+    outputs |= zip(map(_gradient_name, leaves), gradients, strict=True)
     return Program({**program.inputs, **inputs_of(outputs.values())}, outputs)
+
+
+def _gradient_name(leaf: str) -> str:
+    return f"{leaf}.grad"
 
 
 def _seed_name(output: str) -> str:
@@ -188,7 +192,7 @@ def _torch_results(module: Any, given: Arrays, gradients: bool) -> Arrays:
             [*moving.values()], [*leaves.values()], seeds, allow_unused=True
         )
         results |= {
-            gradient_name(n): g for n, g in zip(leaves, found, strict=True) if g is not None
+            _gradient_name(n): g for n, g in zip(leaves, found, strict=True) if g is not None
         }
     return {name: tensor.detach().numpy().copy() for name, tensor in results.items()}
 

@@ -17,7 +17,7 @@ from benchmarks.workloads import SUITES, Workload, all_workloads
 from shapewright import ShapewrightError
 
 # Rounds, and the seconds of each burst.
-FULL, QUICK = (10, 0.2), (3, 0.1)
+FULL, QUICK = (20, 0.1), (3, 0.1)
 
 
 def main() -> int:

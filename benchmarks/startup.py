@@ -19,6 +19,7 @@ import shapewright as sw
 from benchmarks import report
 
 COLD_SECONDS = 2.5
+COLD_SHARE = 1 / 6  # of torch.compile's time: the same target, for a machine of any speed
 WARM_RATIO = 1.25
 
 _OPENING = """
@@ -48,6 +49,14 @@ session.run(None, {"x": x})
     "NumPy alone": "",
     "NumPy and LLVM": "import llvmlite.binding",
 }
+_COMPILED = "torch.compile, empty cache"
+_TORCH_COMPILE = """
+sys.path.insert(0, folder)
+import net, torch
+torch.set_num_threads(threads)
+with torch.no_grad():
+    torch.compile(net.Model().eval())(torch.from_numpy(x))
+"""
 
 
 class Start(NamedTuple):
@@ -55,15 +64,16 @@ class Start(NamedTuple):
     mebibytes: float
 
 
-def start(name: str, folder: Path, threads: int) -> Start:
-    cache = tempfile.mkdtemp(dir=folder) if name == "empty cache" else folder / "cache"
+def start(script: str, is_cold: bool, folder: Path, threads: int) -> Start:
+    cache = tempfile.mkdtemp(dir=folder) if is_cold else folder / "cache"
     environment = os.environ | {
         "SHAPEWRIGHT_CACHE": str(cache),
+        "TORCHINDUCTOR_CACHE_DIR": str(cache),
         "ORT_DISABLE_TELEMETRY": "1",
         "PYTHONDONTWRITEBYTECODE": "",
         "PYTHONPYCACHEPREFIX": str(folder / "bytecode"),
     }
-    command = [sys.executable, "-c", _OPENING + SCRIPTS[name] + _CLOSING, folder, str(threads)]
+    command = [sys.executable, "-c", _OPENING + script + _CLOSING, folder, str(threads)]
     began = time.perf_counter()
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as process:
         kibibytes = int(process.stdout.readline())
@@ -75,21 +85,26 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--symbolic", action="store_true", help="leave the batch and image free")
+    parser.add_argument("--torch-compile", action="store_true", help="it needs a C++ compiler")
     options = parser.parse_args()
 
     plan = sw.zoo("resnet18")
     plan = plan if options.symbolic else plan.bind(B=1, H=224, W=224)
+    scripts = SCRIPTS | ({_COMPILED: _TORCH_COMPILE} if options.torch_compile else {})
     with tempfile.TemporaryDirectory() as place:
         folder = Path(place)
-        for suffix in ".safetensors", ".onnx":
+        for suffix in ".safetensors", ".onnx", ".py":
             sw.export(plan, folder / f"net{suffix}", seed=0)
         _, *rounds = (  # The first fills the caches.
-            {name: start(name, folder, options.threads) for name in SCRIPTS}
+            {
+                name: start(script, "empty" in name, folder, options.threads)
+                for name, script in scripts.items()
+            }
             for _ in range(options.rounds + 1)
         )
     medians = {
         name: Start(*map(statistics.median, zip(*(each[name] for each in rounds), strict=True)))
-        for name in SCRIPTS
+        for name in scripts
     }
     peer, warm, cold = (medians[name] for name in ("ONNX Runtime", "warm cache", "empty cache"))
     rows = [["New process", "Seconds", "Over ONNX Runtime's", "Peak MiB"]]
@@ -105,6 +120,9 @@ def main() -> None:
         <= allowed,
         "the same peak with an empty cache": cold.mebibytes <= allowed,
     }
+    if _COMPILED in medians:
+        is_met = cold.seconds <= COLD_SHARE * medians[_COMPILED].seconds
+        targets["a sixth of torch.compile's time with empty caches"] = is_met
     report.publish("startup", f"{report.table(rows)}\n\n{report.verdicts(targets)}", options.write)
 
 

@@ -17,6 +17,8 @@ NETWORKS = [
     "conv(24, kernel_size=3, groups=24)\nflatten()\nlinear(7)",
     "input(ids=int64[B, T])\nembedding(ids, 9, 32)\nattention(4, causal=True)\nlog_softmax()",
     'input([B, T, 5])\nlstm(9)\ncast("float16")\ncast("float32")\nargmax()',
+    "input([B, 64, 96])\nconv1d(64, 5, dilation=3, padding=6)\nsilu()\ntranspose(1, 2)\n"
+    "attention(2, causal=True)",
 ]
 ON_ARM = """
 import pickle, sys
@@ -31,7 +33,7 @@ pickle.dump(results, sys.stdout.buffer)
 
 
 @pytest.mark.skipif(not PYTHON, reason="SHAPEWRIGHT_AARCH64_PYTHON is not set")
-@pytest.mark.parametrize("source", NETWORKS, ids=["image", "tokens", "scan"])
+@pytest.mark.parametrize("source", NETWORKS, ids=["image", "tokens", "scan", "dilated and masked"])
 def test_neon_code_agrees_with_the_interpreter(source):
     plan = sw.resolve(source)
     case = plan, backends.random_state(plan), backends.random_inputs(plan, B=3)

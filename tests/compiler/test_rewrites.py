@@ -159,6 +159,16 @@ def test_masked_values_that_still_count_are_computed(fill, fold, target):
     np.testing.assert_allclose(actual, interpret(program, arrays)["y"], rtol=2e-5)
 
 
+def test_a_sum_of_the_first_few_masked_values_goes_no_further(target):
+    def masked(x):
+        kept = where(arange(403).unsqueeze(1) - arange(403) > -1, x.exp(), 0)
+        return kept.max(-1) + kept[:, :100].sum(-1)
+
+    program, arrays = tensors(masked, [(403, 403)])
+    actual = run_program(program, arrays, numerics="fast", target=target)["y"]
+    np.testing.assert_allclose(actual, interpret(program, arrays)["y"], rtol=2e-5)
+
+
 def test_winograd_keeps_a_nan_within_its_tile():
     program, arrays = tensors(lambda x, w: conv(x, w, 1), [(1, 48, 20, 20)], [(48, 48, 3, 3)])
     arrays["x0"][0, 0, 1, 1] = np.nan

@@ -122,7 +122,9 @@ def _tail(kernel: Kernel, formula: Formula, along: Symbol, tails: _Tails) -> _Ta
 
     match formula:
         case Element(buffer, index) if along.expr in index:
-            return tails.get((buffer, index.index(along.expr)))
+            found = tails.get((buffer, index.index(along.expr)))
+            # An axis that reads only the first few elements may end before the tail begins.
+            return found if found and dims.at_most(found.start, extent(along)) else None
         case Choice(position, limit, _, Constant(value)):
             start = _first_beyond(kernel, position - limit, along)
             return None if start is None else _Tail(start, value)

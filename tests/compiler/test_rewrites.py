@@ -169,6 +169,17 @@ def test_a_sum_of_the_first_few_masked_values_goes_no_further(target):
     np.testing.assert_allclose(actual, interpret(program, arrays)["y"], rtol=2e-5)
 
 
+def test_a_mask_may_move_with_an_outer_axis_of_a_band(target):
+    def masked(x):
+        below = arange(3).unsqueeze(1) - arange(300) > -1
+        kept = where(below.unsqueeze(1), x.exp(), 0)
+        return kept + kept.sum(-1, keepdim=True)
+
+    program, arrays = tensors(masked, [(3, 700, 300)])
+    actual = run_program(program, arrays, numerics="fast", threads=2, target=target)["y"]
+    np.testing.assert_allclose(actual, interpret(program, arrays)["y"], rtol=2e-5)
+
+
 def test_winograd_keeps_a_nan_within_its_tile():
     program, arrays = tensors(lambda x, w: conv(x, w, 1), [(1, 48, 20, 20)], [(48, 48, 3, 3)])
     arrays["x0"][0, 0, 1, 1] = np.nan

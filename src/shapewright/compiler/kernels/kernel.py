@@ -277,10 +277,10 @@ def kernels_in(items: Iterable[Item]) -> Iterator[Kernel]:
 
 def over_repeats(item: Scan | Nest | Band | Case, cost: Size) -> Size:
     """What all runs of an item's body cost. A band's cases count its last axis between them."""
-    if isinstance(item, Band):
-        return volume(item.counters[:-1]) * cost
-    middle = (extent(item.counter) - 1) // 2  # A cost that grows with the counter is at its mean.
-    return extent(item.counter) * dims.substitute(cost, {item.counter: middle})
+    counters = item.counters[:-1] if isinstance(item, Band) else (item.counter,)
+    # A cost that grows with a counter is at its mean in the middle.
+    middles = {counter: (extent(counter) - 1) // 2 for counter in counters}
+    return volume(counters) * dims.substitute(cost, middles)
 
 
 def buffers_in(item: Item) -> list[Buffer]:

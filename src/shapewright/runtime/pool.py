@@ -59,7 +59,7 @@ def _assembled_driver() -> Driver:
 
 
 class Pool:
-    """`threads - 1` workers, which start at the first `wake`. The caller is the last thread."""
+    """`threads - 1` workers, which start at the first `wake`. The caller is thread 0."""
 
     def __init__(self, threads: int) -> None:
         self._threads = threads

@@ -108,9 +108,8 @@ class Facts:
         size = self._as_index(node) if divisions <= _MAX_DIVISIONS else None
         if size is not None:
             (low, high), (least, most) = dims.bounds(size), WHOLE_RANGE[node.dtype]
-            if node.op is Op.SIZE or (
-                least <= low and high <= most
-            ):  # Values wrap and index expressions do not.
+            # Values wrap and index expressions do not.
+            if node.op is Op.SIZE or (least <= low and high <= most):
                 self.indices[node] = size
                 self._divisions[node] = 0 if isinstance(size, int) else divisions
 

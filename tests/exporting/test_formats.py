@@ -10,8 +10,9 @@ from support.cli import run
 from support.onnx_runs import session_for
 
 import shapewright as sw
+from shapewright.data import Preparation
 from shapewright.weights import load_into, read_checkpoint
-from shapewright.weights.saved import read_saved
+from shapewright.weights.saved import PREPARATION_KEY, read_saved
 
 TIED = """
 input([B, 4])
@@ -91,3 +92,13 @@ def test_a_fault_is_explained_and_writes_nothing(words, message, tmp_path, monke
 def test_anything_but_a_network_is_refused(tmp_path):
     with pytest.raises(sw.ShapewrightError, match="not Linear"):
         sw.export(torch.nn.Linear(1, 1), tmp_path / "net.onnx")
+
+
+def test_the_preparation_of_the_data_goes_with_the_weights(model, tmp_path):
+    trained, copy = tmp_path / "trained.safetensors", tmp_path / "copy.safetensors"
+    preparation = Preparation(classes=tuple("abcd"))
+    model.save(trained, {PREPARATION_KEY: preparation.to_json()})
+    sw.export(model.plan, copy, trained)
+    assert Preparation.of(copy) == preparation
+    sw.export(model, copy, trained, metadata={"by": "me"})
+    assert (Preparation.of(copy), read_saved(copy).metadata["by"]) == (preparation, "me")

@@ -42,6 +42,7 @@ def export(
 ) -> None:
     """Write a saved model, ONNX, plain PyTorch or stand-alone C, and list the files."""
     from shapewright import exporting
+    from shapewright.weights.saved import SUFFIX, read_saved
 
     exporting.check_suffix(out)
     plan = networks.load_plan(net, inputs, outputs, sidecar, sizes)
@@ -53,20 +54,9 @@ def export(
         out,
         weights,
         seed=seed,
-        metadata=_metadata(net, weights),
+        metadata=read_saved(net).metadata if Path(net).suffix == SUFFIX else None,
         target=target,
         numerics=numerics.value,
         hints=networks.read_sizes(hints, "--hint"),
     ):
         print(path)
-
-
-def _metadata(net: str, weights: str | None) -> dict[str, str]:
-    """A saved model's own texts. How to prepare the data goes with the weights, as in `run`."""
-    from shapewright.data.preparation import METADATA_KEY, Preparation
-    from shapewright.weights.saved import SUFFIX, read_saved
-
-    metadata = read_saved(net).metadata if Path(net).suffix == SUFFIX else {}
-    if weights != net and (trained := Preparation.of(weights)):
-        metadata[METADATA_KEY] = trained.to_json()
-    return metadata

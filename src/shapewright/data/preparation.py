@@ -16,10 +16,9 @@ from shapewright.data.images import Recipe, read_image
 from shapewright.data.tables import Table, read_table
 from shapewright.diagnostics import ShapewrightError
 from shapewright.ir.arrays import Array
-from shapewright.weights.files import read_metadata
-from shapewright.weights.locations import Location, weight_files
+from shapewright.weights.locations import Location
+from shapewright.weights.saved import read_preparation
 
-METADATA_KEY = "shapewright.preparation"
 VERSION = 1
 
 
@@ -42,8 +41,7 @@ class Preparation:
         """The preparation saved with these weights, if `shapewright train` made them."""
         if weights is None:
             return None
-        path = weight_files(weights)[0]
-        text = read_metadata(path).get(METADATA_KEY) if path.suffix == ".safetensors" else None
+        text = read_preparation(weights)
         return None if text is None else Preparation.from_json(text, os.fspath(weights))
 
     def read_table(self, path: Location, decimal: str | None = None) -> Array:

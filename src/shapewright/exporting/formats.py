@@ -13,7 +13,13 @@ from shapewright.ir.arrays import Array
 from shapewright.plan import Plan
 from shapewright.weights import load_state
 from shapewright.weights.locations import Location, expanded
-from shapewright.weights.saved import checked_metadata, save_model, write_safetensors
+from shapewright.weights.saved import (
+    PREPARATION_KEY,
+    checked_metadata,
+    read_preparation,
+    save_model,
+    write_safetensors,
+)
 
 SUFFIXES = (".safetensors", ".onnx", ".py", ".c")
 
@@ -49,7 +55,8 @@ def export(
     """Write a network in the format that the suffix of `path` names, and return the files.
 
     `network` is a `Model`, a module of `shapewright.torch`, or a plan with `weights` or `seed` as
-    for `compile`. `target`, `numerics` and `hints` say what C is tuned for.
+    for `compile`. `target`, `numerics` and `hints` say what C is tuned for. Weights from
+    `shapewright train` add their classes and scaling to `metadata`, in place of any others.
     """
     path = check_suffix(path)
     plan = getattr(network, "plan", network)
@@ -62,6 +69,8 @@ def export(
         message = f"a target, numerics and hints are for C, not for {path.suffix}"
         raise ShapewrightError("E_ARGUMENT", message)
     metadata = checked_metadata(getattr(network, "metadata", {}) if metadata is None else metadata)
+    if isinstance(weights, str | os.PathLike) and (preparation := read_preparation(weights)):
+        metadata = {**metadata, PREPARATION_KEY: preparation}
 
     def state() -> Mapping[str, Array]:
         if weights is None and hasattr(network, "stored_state"):

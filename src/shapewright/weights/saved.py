@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 FORMAT_KEY = "shapewright.format"
 FORMAT_VERSION = 1
+PREPARATION_KEY = "shapewright.preparation"
 SUFFIX = ".safetensors"
 
 _ALIGNMENT = 64
@@ -82,6 +83,12 @@ def read_saved(location: Location) -> SavedModel:
             fix="upgrade Shapewright",
         )
     return SavedModel(path, texts.pop(PLAN_KEY), texts)
+
+
+def read_preparation(weights: Location) -> str | None:
+    """The JSON in which `shapewright train` noted how it prepared the data for these weights."""
+    path = weight_files(weights)[0]
+    return read_metadata(path).get(PREPARATION_KEY) if _looks_like_safetensors(path) else None
 
 
 def write_safetensors(

@@ -11,12 +11,12 @@ from pathlib import Path
 
 from shapewright.cli.training import checkpoints, reports
 from shapewright.cli.training.checkpoints import Checkpoint
-from shapewright.data.preparation import METADATA_KEY, Preparation
+from shapewright.data.preparation import Preparation
 from shapewright.diagnostics import ShapewrightError
 from shapewright.diagnostics.writing import replacing
 from shapewright.plan import Plan
 from shapewright.weights.locations import weight_files
-from shapewright.weights.saved import save_model
+from shapewright.weights.saved import PREPARATION_KEY, save_model
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,9 @@ class Folder:
         checkpoints.write(self.checkpoint, checkpoint)
         position = checkpoint.position
         if position.epoch or position.batch:
-            save_model(self.model, plan, checkpoint.snapshot, {METADATA_KEY: preparation.to_json()})
+            save_model(
+                self.model, plan, checkpoint.snapshot, {PREPARATION_KEY: preparation.to_json()}
+            )
         if position.epoch:
             for path, report in ((self.metrics, reports.table), (self.plot, reports.plot)):
                 with replacing(path) as file:

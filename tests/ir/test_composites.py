@@ -238,3 +238,16 @@ def test_a_causal_convolution_needs_a_fixed_number_of_channels():
     x, weight = st.placeholder("x", (2, 5, channels)), st.placeholder("w", (channels, 1, 3))
     with pytest.raises(ShapewrightError, match="fixed number of channels"):
         apply("causal_conv", [x.node, weight.node], {})
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "attrs"),
+    [("attention", 3, {}), ("attention_gradient", 5, {"of": "q"}), ("attention_log_total", 2, {})],
+)
+def test_each_operand_of_attention_needs_four_axes(name, count, attrs):
+    sound, flat = st.placeholder("x", (2, 2, 3, 1)).node, st.placeholder("y", (3, 1)).node
+    apply(name, [sound] * count, {"scale": 1.0, **attrs})
+    for place in range(count):
+        operands = [flat if k == place else sound for k in range(count)]
+        with pytest.raises(ShapewrightError, match="do not fit"):
+            apply(name, operands, {"scale": 1.0, **attrs})

@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from shapewright.dims import bounds
 from shapewright.ir.composites import activations
 from shapewright.ir.composites.attention_gradient import attention_shares
-from shapewright.ir.composites.attention_scores import Scores, grouped
-from shapewright.ir.composites.declaration import composite, require
+from shapewright.ir.composites.attention_scores import Scores, check_scores, check_values, grouped
+from shapewright.ir.composites.declaration import composite
 from shapewright.ir.tensor import Tensor, where
 
 
@@ -69,13 +68,8 @@ def attention(
     `[B, H, T, S]`, and a query that the mask allows no key gives 0. For `causal` and `window`, the
     queries are the last T of the S positions.
     """
-    require(
-        q.rank == k.rank == v.rank == 4 and q.shape[0] == k.shape[0] and k.shape[:3] == v.shape[:3],
-        f"the queries {q}, keys {k} and values {v} do not fit",
-    )
-    first = k.shape[2] - q.shape[2]
-    require(window >= 0 and softcap >= 0, "window and softcap can't be negative")
-    require(not (causal or window) or bounds(first)[1] >= 0, "there are more queries than keys")
+    check_scores(q, k, causal=causal, window=window, softcap=softcap)
+    check_values(k, v)
     options: dict[str, Any] = {"causal": causal, "window": window, "softcap": softcap}
     return attend(q, k, v, bias, mask, scale=scale, dropout=dropout, **options)
 

@@ -6,7 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 from shapewright.dims import Size
-from shapewright.ir.composites.attention_scores import Scores, block, grouped
+from shapewright.ir.composites.attention_scores import (
+    Scores,
+    block,
+    check_scores,
+    check_values,
+    grouped,
+)
 from shapewright.ir.composites.declaration import composite, require
 from shapewright.ir.tensor import Tensor, scan, where
 
@@ -54,6 +60,12 @@ def attention_gradient(
     `mean` is the sum over each head's features of `g` times the result.
     """
     require(of in ("q", "k", "v") or (of == "bias" and bias is not None), f"there is no {of}")
+    check_scores(q, k, causal=causal, window=window, softcap=softcap)
+    check_values(k, v)
+    require(
+        g.shape == (*q.shape[:3], v.shape[3]) and mean.shape == (*q.shape[:3], 1),
+        f"the gradient {g} and its mean {mean} do not fit the queries {q} and values {v}",
+    )
     options: dict[str, Any] = {
         "scale": scale,
         "causal": causal,
@@ -98,6 +110,7 @@ def attention_log_total(
     softcap: float = 0.0,
 ) -> Tensor:
     """For each query of `attention`, the logarithm of what its softmax divides by."""
+    check_scores(q, k, causal=causal, window=window, softcap=softcap)
     scores = Scores.of(q, k, bias, mask, scale=scale, causal=causal, window=window, softcap=softcap)
 
     def of_queries(start: Tensor) -> Tensor:

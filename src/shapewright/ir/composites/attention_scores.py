@@ -6,9 +6,26 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-from shapewright.dims import Size
+from shapewright.dims import Size, bounds
+from shapewright.ir.composites.declaration import require
 from shapewright.ir.nodes import DType
 from shapewright.ir.tensor import Tensor, arange, where
+
+
+def check_scores(q: Tensor, k: Tensor, *, causal: bool, window: int, softcap: float) -> None:
+    """Refuse queries, keys and options that give no scores."""
+    require(
+        q.rank == k.rank == 4 and q.shape[0] == k.shape[0],
+        f"the queries {q} and keys {k} do not fit",
+    )
+    first = k.shape[2] - q.shape[2]
+    require(window >= 0 and softcap >= 0, "window and softcap can't be negative")
+    require(not (causal or window) or bounds(first)[1] >= 0, "there are more queries than keys")
+
+
+def check_values(k: Tensor, v: Tensor) -> None:
+    """Refuse values that are not one for each key."""
+    require(v.rank == 4 and k.shape[:3] == v.shape[:3], f"the keys {k} and values {v} do not fit")
 
 
 def grouped(x: Tensor, groups: Size) -> Tensor:

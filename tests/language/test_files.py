@@ -166,3 +166,21 @@ def test_a_sidecar_that_is_not_json_gets_advice(write, text, advice):
     with pytest.raises(sw.ShapewrightError, match="E_SCHEMA") as caught:
         sw.resolve_file(write("relu()"))
     assert advice in caught.value.fix
+
+
+@pytest.mark.parametrize(
+    ("source", "stated", "dtypes"),
+    [
+        ("input([B, 4])\nembedding(9, 2)", "int64", ["int64"]),
+        ("input(int32[B, 4])\ncast('float32')", "int64", ["int32"]),
+        ("input(a=int64[B, 4], b=[B, 4, 2])\nembedding(9) + b", "int64", ["int64", "float32"]),
+        (
+            "input(a=int64[B, 4], b=[B, 4])\ncast(a, 'float32') + cast(b, 'float32')",
+            {"a": "int32", "b": "int32"},
+            ["int64", "int32"],
+        ),
+    ],
+)
+def test_a_sidecar_gives_the_dtypes_that_the_config_leaves_out(write, source, stated, dtypes):
+    write(json.dumps({"input_dtype": stated}), "net.json")
+    assert [each.dtype for each in sw.resolve_file(write(source)).inputs.values()] == dtypes

@@ -47,6 +47,17 @@ class Contract:
             for name, each in declared.items()
         }
 
+    def fill_dtypes(self, declared: dict[str, Input]) -> dict[str, Input]:
+        """The inputs that the file `declared`, with this contract's dtypes where it states none.
+
+        A dtype that names no input is for all of them, so it counts only if none has its own.
+        """
+        are_stated = [each.dtype is not None for each in declared.values()]
+        if all(are_stated) or (any(are_stated) and not isinstance(self.input_dtype, Mapping)):
+            return declared
+        ours = Contract(input_dtype=self.input_dtype).inputs(declared)
+        return {name: each if each.dtype else ours[name] for name, each in declared.items()}
+
     def output_shapes(self, declared: Mapping[str, Any] | None = None) -> dict[str, Stated]:
         """The output shapes that this contract states, under the names that the file `declared`."""
         if declared is None and self.output_shape is not None:

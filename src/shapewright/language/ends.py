@@ -54,6 +54,8 @@ class Ends:
         """Evaluate `input(...)`."""
         declared = self._ports(call, "x")
         floats = [each.dtype for each in declared.values() if each.dtype in COMPUTE_DTYPES]
+        if self._given.input_dtype is None:
+            declared = self._contract.fill_dtypes(declared)
         if floats and self._given.dtype is None:
             self.dtype = floats[0]
         elif floats:  # The caller's precision replaces the file's.

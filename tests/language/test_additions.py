@@ -101,6 +101,7 @@ def test_same_network(short, spelt_out):
         "x[..., 1, -2]",
         "x[:, :-1, :99]",
         "x[:, :]",
+        "x[:, 0, :, ..., :]",
     ],
 )
 def test_tensor_expressions_mean_what_they_do_in_numpy(expression):
@@ -121,6 +122,9 @@ def test_tensor_expressions_mean_what_they_do_in_numpy(expression):
         ("x[0]", "E_SYNTAX"),
         ("x[:, None]", "E_SYNTAX"),
         ("x[:, x]", "E_SYNTAX"),
+        ("x[:, :, :]", "E_CONSTRAINT"),
+        ("x[:, 1:, :]", "E_CONSTRAINT"),
+        ("relu()[:, :, ..., 1:]", "E_CONSTRAINT"),
         ("x + linear(1)", "E_CONSTRAINT"),
         ("x: [B, 5]", "E_CONSTRAINT"),
         ("x: [B, 4, 1]", "E_CONSTRAINT"),

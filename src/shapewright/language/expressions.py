@@ -224,6 +224,8 @@ class ExpressionEvaluator(ABC):
             if value.failed:
                 return value
             indices = index if type(index) is tuple else (index,)
+            if count := tensor_syntax.unchecked_rank(indices):
+                self.session.sizes.check_indices(value.ref, count)
             return tensor_syntax.index(partial(self._apply, node), value, indices)
         if type(value) not in (tuple, dict) or tensors_in(index):
             raise ShapewrightError("E_SYNTAX", f"{describe(value)} cannot be indexed like this")

@@ -53,6 +53,12 @@ class SizesSoFar:
             )
         return len(shape)
 
+    def check_indices(self, ref: Ref, count: int) -> None:
+        """Refuse more indices than a tensor has axes, if its rank is known."""
+        if (shape := self._shape(ref)) is not None and count > len(shape):
+            message = f"a tensor of rank {len(shape)} cannot take {count} indices"
+            raise ShapewrightError("E_CONSTRAINT", message)
+
     def _extent(self, ref: Ref, axis: int) -> Size | None:
         if (shape := self._shape(ref)) is None:
             return None

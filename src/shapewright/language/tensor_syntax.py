@@ -45,6 +45,13 @@ def combine(apply: Apply, operation: ast.operator, left: Value, right: Value) ->
     return apply("scale", apply("pow", tensor, -1), number)
 
 
+def unchecked_rank(indices: tuple[Value, ...]) -> int | None:
+    """The least rank that `indices` need, unless the nodes that `index` adds demand it already."""
+    count = sum(item is not ... for item in indices)
+    # Every tensor has two axes, and the node for a last index names its axis.
+    return count if count > 2 and (count < len(indices) or indices[-1] == _WHOLE) else None
+
+
 def index(apply: Apply, tensor: Tensor, indices: tuple[Value, ...]) -> Tensor:
     """`tensor[indices]`: a node for each axis that is cut, and for each that is picked from."""
     if (ellipses := sum(item is ... for item in indices)) > 1:

@@ -82,6 +82,14 @@ def test_check_reports_each_file_of_a_tree(net, tmp_path):
     assert [error["line"] for each in reports for error in each.get("errors", ())] == [2]
 
 
+@pytest.mark.parametrize("option", ["--input", "--output", "--sidecar"])
+def test_check_refuses_shapes_for_a_saved_plan(net, option, monkeypatch):
+    monkeypatch.chdir(net.parent)
+    Path("plan.json").write_text(sw.resolve_file(net).to_json())
+    status, _, err = run("check", net, "plan.json", option, "B,3")
+    assert status == 2 and "plan.json has its shapes already" in err
+
+
 def test_check_fails_where_there_is_nothing_to_check(tmp_path):
     assert run("check", tmp_path).status == 1
 

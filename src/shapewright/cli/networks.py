@@ -73,13 +73,19 @@ def load_plan(
     from shapewright.language import resolve_file
 
     stated, fixed = contract(inputs, outputs), read_sizes(sizes)
+    if stated or sidecar:
+        require_definition(net, "--size fixes one that varies")
     if Path(net).suffix in SAVED_SUFFIXES:
-        if stated or sidecar:
-            raise typer.BadParameter(f"{net} has its shapes already; --size fixes one that varies")
         plan = saved_plan(Path(net))
     else:
         plan = resolve_file(definition_path(net), sidecar=sidecar, **stated)
     return plan.bind(**fixed) if fixed else plan
+
+
+def require_definition(net: str, advice: str) -> None:
+    """Refuse a saved plan or model, to which no shapes can be given."""
+    if Path(net).suffix in SAVED_SUFFIXES:
+        raise typer.BadParameter(f"{net} has its shapes already; {advice}")
 
 
 def weights_of(net: str, weights: str | None) -> str | None:

@@ -50,6 +50,9 @@ def check(
 ) -> None:
     """Resolve networks and report every fault. Exit 1 if there is one."""
     stated = networks.contract(inputs, outputs)
+    if stated or sidecar:
+        for path in paths:
+            networks.require_definition(path, "check it without --input, --output and --sidecar")
     raise typer.Exit(check_all(paths, as_json=as_json, sidecar=sidecar, **stated))
 
 

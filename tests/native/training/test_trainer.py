@@ -244,7 +244,8 @@ def test_a_bad_id_is_refused_and_changes_nothing():
     ("make", "words"),
     [
         (lambda: sw.Trainer(LINEAR, "crossentropy"), "did you mean cross_entropy"),
-        (lambda: sw.Trainer(LINEAR, "mse", label_smoothing=0.1), "for cross_entropy"),
+        (lambda: sw.Trainer(LINEAR, "mse", label_smoothing=0.1), "label_smoothing is for cross"),
+        (lambda: sw.Trainer(LINEAR, "mse", ignore_index=0), "ignore_index is for cross"),
         (lambda: sw.Trainer(LINEAR, label_smoothing=2), "at most 1"),
         (lambda: sw.Trainer(LINEAR, optimizer="adam"), "sw.Adam()"),
         (lambda: sw.Trainer(LINEAR, clip_norm=math.nan), "clip_norm"),

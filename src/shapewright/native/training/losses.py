@@ -142,8 +142,8 @@ def loss_named(name: Any, ignore_index: Any, label_smoothing: Any) -> Loss:
     if kind is CrossEntropy:
         return options
     if options != CrossEntropy():
-        message = f"ignore_index and label_smoothing are for cross_entropy, not {name}"
-        raise ShapewrightError("E_ARGUMENT", message)
+        option = "label_smoothing" if options.label_smoothing else "ignore_index"
+        raise ShapewrightError("E_ARGUMENT", f"{option} is for cross_entropy, not {name}")
     return kind()
 
 

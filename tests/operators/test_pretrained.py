@@ -268,3 +268,8 @@ def test_native_code_is_pointed_to_the_zoo(tmp_path):
     with pytest.raises(sw.ShapewrightError, match=r"(?s)zoo.*weights=") as caught:
         sw.compile(Provided(tmp_path).network().plan)
     assert caught.value.code == "E_UNSUPPORTED"
+
+
+def test_the_home_of_an_unknown_user_holds_no_checkpoint():
+    with pytest.raises(sw.ShapewrightError, match="there is no checkpoint at ~nobody_here"):
+        sw.resolve('pretrained("~nobody_here/model")', input_shape=("B", 6))

@@ -21,6 +21,11 @@ _UNDECODED = "[\udc80-\udcff]"
 _CODE_THEN_COMMENT = r"""((?:[^#'"]|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")*+)#"""
 
 
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """`path` with its `~` replaced. Path's own method raises for an unknown user."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def read_source(
     path: str | os.PathLike[str], *, code: str = "E_SYNTAX", max_bytes: int | None = None
 ) -> Source:

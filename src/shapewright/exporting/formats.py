@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from shapewright.diagnostics import ShapewrightError, listed
+from shapewright.diagnostics.files import expanded
 from shapewright.diagnostics.writing import replacing
 from shapewright.ir.arrays import Array
 from shapewright.plan import Plan
 from shapewright.weights import load_state
-from shapewright.weights.locations import Location, expanded
+from shapewright.weights.locations import Location
 from shapewright.weights.saved import (
     PREPARATION_KEY,
     checked_metadata,

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 from shapewright.diagnostics import ShapewrightError, read_source
 from shapewright.diagnostics.extras import import_extra
+from shapewright.diagnostics.files import expanded
 
 Location: TypeAlias = str | os.PathLike[str]
 
@@ -67,11 +68,6 @@ class Repository:
             isinstance(hub.try_to_load_from_cache(self.name, file, revision=self.revision), str)
             for file in (str(self.folder / name) for name in _CUSTOMARY_NAMES)
         )
-
-
-def expanded(location: Location) -> Path:
-    """`location` with its `~` replaced. Path's own method raises for an unknown user."""
-    return Path(os.path.expanduser(location))  # noqa: PTH111
 
 
 def locate(location: Location) -> tuple[Folder | Repository, str | None]:

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 import numpy as np
 
 from shapewright.diagnostics import ShapewrightError
+from shapewright.diagnostics.files import expanded
 from shapewright.diagnostics.writing import replacing
 from shapewright.ir.arrays import Array
 from shapewright.weights.files import PLAN_KEY, STORED_DTYPES, read_metadata
-from shapewright.weights.locations import Location, expanded, weight_files
+from shapewright.weights.locations import Location, weight_files
 
 if TYPE_CHECKING:
     from shapewright.plan import Plan

@@ -15,6 +15,7 @@ from typing import Any
 
 from shapewright.diagnostics import ShapewrightError, listed
 from shapewright.diagnostics.extras import install_command
+from shapewright.diagnostics.files import expanded
 from shapewright.operators import Args
 
 _HUB = re.compile(r"hf://([\w.-]+(?:/[\w.-]+)?)(?:@(\S+))?")
@@ -83,7 +84,7 @@ def locate(args: Args, revision: str | None = None) -> Source:
         _refuse(args, ("config", *_STATE_DICT_OPTIONS), "a hub repository")
         return _on_hub(args.source, revision)
     with reported(f"cannot read {args.source}"):
-        path = Path(args.source).expanduser()
+        path = expanded(args.source)
         if not path.exists():
             fix = 'name a file, a folder, or a repository as "hf://owner/repo"'
             raise failure(f"there is no checkpoint at {args.source}", fix)
@@ -92,7 +93,7 @@ def locate(args: Args, revision: str | None = None) -> Source:
             return _in_folder(path)
         if path.suffix == ".safetensors":
             _refuse(args, _STATE_DICT_OPTIONS, "a .safetensors file")
-            config = Path(args.config).expanduser()
+            config = expanded(args.config)
             if not config.is_file():
                 raise failure("a .safetensors file needs config=, the path of its config.json")
             return Source(_revision(config, _digest(path)), config, (path,))

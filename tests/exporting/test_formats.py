@@ -102,3 +102,8 @@ def test_the_preparation_of_the_data_goes_with_the_weights(model, tmp_path):
     assert Preparation.of(copy) == preparation
     sw.export(model, copy, trained, metadata={"by": "me"})
     assert (Preparation.of(copy), read_saved(copy).metadata["by"]) == (preparation, "me")
+
+
+def test_a_target_is_one_name(model, tmp_path):
+    with pytest.raises(sw.ShapewrightError, match="there is no target"):
+        sw.export(model, tmp_path / "net.c", target=["avx2"])

@@ -119,6 +119,7 @@ def test_tensor_expressions_mean_what_they_do_in_numpy(expression):
         ("x + 'a'", "E_ARGUMENT"),
         ("linear((1, 2)[2])", "E_ARGUMENT"),
         ("scale((-1) ** 0.5)", "E_ARGUMENT"),
+        ("linear(2, init={'bias': uniform(a=-3e38, b=3e38)})", "E_INITIALIZATION"),
         ("x[0]", "E_SYNTAX"),
         ("x[:, None]", "E_SYNTAX"),
         ("x[:, x]", "E_SYNTAX"),

@@ -199,3 +199,11 @@ def test_a_relation_may_ask_for_an_argument_that_its_operator_lacks():
     declared = sw.declare("keep", shape="x[B, D] -> out[B, D_out]", relation=relation)
     registry.add(declared(lambda args, x: x))
     assert sw.resolve("keep()", input_shape=("B", 3), registry=registry).output_shape == ("B", 3)
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"), [({"shape": double.shape, "arg": {}}, "takes no arg"), ({}, "a shape")]
+)
+def test_a_declaration_with_the_wrong_fields_is_refused(fields, words):
+    with pytest.raises(sw.ShapewrightError, match=f"E_REGISTRY.*{words}"):
+        sw.declare("odd", **fields)(double.forward)

@@ -96,3 +96,8 @@ def test_weights_as_an_option_of_the_build():
 def test_a_key_map_of_another_form_is_refused(key_map):
     with pytest.raises(sw.ShapewrightError, match="key_map must map prefixes"):
         load_weights(fresh(), fresh().state_dict(), key_map=key_map)
+
+
+def test_a_key_map_must_give_names():
+    with pytest.raises(sw.ShapewrightError, match="string or None, but gave 3 for"):
+        load_weights(fresh(), by_hand().state_dict(), key_map=lambda key: 3)

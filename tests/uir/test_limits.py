@@ -144,3 +144,8 @@ def test_a_text_without_a_folder_reads_no_file(folder, monkeypatch):
     monkeypatch.chdir(folder)
     with pytest.raises(ShapewrightError, match="no folder"):
         read("inside", None)
+
+
+def test_a_null_character_names_no_file():
+    with pytest.raises(ShapewrightError, match="null character"):
+        uir.parse_file("a\0.uir")

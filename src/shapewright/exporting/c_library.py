@@ -63,7 +63,7 @@ def write_library(
 ) -> list[Path]:
     """Write the source, its header and its weights. The file's name gives the functions' prefix."""
     require_native(plan, "export")
-    if target is not None and target not in TARGETS:
+    if target is not None and not (isinstance(target, str) and target in TARGETS):
         fix = f"choose {listed(list(TARGETS), 'or')}"
         raise ShapewrightError("E_ARGUMENT", f"there is no target {target!r:.60}", fix=fix)
     settings = Settings.of(numerics, None, TARGETS[target] if target else None)

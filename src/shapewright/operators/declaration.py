@@ -8,12 +8,13 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
+from inspect import signature
 from pkgutil import resolve_name
 from textwrap import dedent
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from shapewright.diagnostics import ShapewrightError
+from shapewright.diagnostics import ShapewrightError, closest
 from shapewright.operators.arguments import Arg, Policy
 from shapewright.operators.ports import Port, parse_ports
 
@@ -213,6 +214,13 @@ def declare(alias: str, **fields: Any) -> Callable[[Callable[..., Any]], Operato
 
     The docstring's first paragraph is the summary and the rest is the description.
     """
+    known = [name for name in signature(Operator).parameters if name not in ("alias", "forward")]
+    if unknown := [name for name in fields if name not in known]:
+        near = closest(unknown[0], known)
+        message = f"cannot declare {alias!r}: declare takes no {unknown[0]}"
+        raise ShapewrightError("E_REGISTRY", message, fix=f"did you mean {near}?" if near else None)
+    if "shape" not in fields:
+        raise ShapewrightError("E_REGISTRY", f"cannot declare {alias!r}: it needs a shape")
 
     def decorate(forward: Callable[..., Any]) -> Operator:
         summary, _, doc = (forward.__doc__ or "").strip().partition("\n\n")

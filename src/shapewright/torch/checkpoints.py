@@ -104,7 +104,11 @@ def _renamed(
 
 def _mapped(key: str, key_map: KeyMap | None) -> str | None:
     if callable(key_map):
-        return key_map(key)
+        name: object = key_map(key)
+        if name is None or isinstance(name, str):
+            return name
+        message = f"key_map must give a string or None, but gave {name!r:.60} for {key}"
+        raise ShapewrightError("E_ARGUMENT", message)
     for prefix, replacement in (key_map or {}).items():
         if key.startswith(prefix):
             return replacement + key.removeprefix(prefix)

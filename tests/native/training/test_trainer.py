@@ -247,6 +247,7 @@ def test_a_bad_id_is_refused_and_changes_nothing():
         (lambda: sw.Trainer(LINEAR, "mse", label_smoothing=0.1), "label_smoothing is for cross"),
         (lambda: sw.Trainer(LINEAR, "mse", ignore_index=0), "ignore_index is for cross"),
         (lambda: sw.Trainer(LINEAR, label_smoothing=2), "at most 1"),
+        (lambda: sw.SGD(10**400), "lr must be a finite number"),
         (lambda: sw.Trainer(LINEAR, optimizer="adam"), "sw.Adam()"),
         (lambda: sw.Trainer(LINEAR, clip_norm=math.nan), "clip_norm"),
         (lambda: sw.Trainer(LINEAR, output="y"), "no output 'y'"),

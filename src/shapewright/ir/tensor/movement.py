@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
+from numbers import Integral
 from types import EllipsisType
 from typing import Self, TypeAlias
 
@@ -182,6 +183,8 @@ class Movable:
 
     def _strided(self, axis: int, start: Size | None, stop: Size | None, step: int | None) -> Self:
         extent = self.shape[axis]
+        if step is not None:
+            _require_whole(step)
         start = 0 if start is None else _from_front(start, extent)
         stop = extent if stop is None else _from_front(stop, extent)
         if bounds(stop - extent)[0] > 0:
@@ -207,5 +210,11 @@ def _fill_in(shape: Shape, total: Size) -> Shape:
     return tuple(missing if size == -1 else size for size in shape)
 
 
+def _require_whole(index: object) -> None:
+    if not isinstance(index, Integral | Expr):
+        raise type_error(f"a position or a step must be an integer, not {index!r:.60}")
+
+
 def _from_front(position: Size, extent: Size) -> Size:
+    _require_whole(position)
     return extent + position if bounds(position)[1] < 0 else position

@@ -20,6 +20,9 @@ _DIGEST = re.compile(r"[0-9a-f]{64}")
 
 def read_program(path: Path, limits: Limits) -> Source:
     """A file's text, which the format requires to be UTF-8 throughout."""
+    if "\0" in str(path):
+        message = f"cannot read {str(path)!r}: a name cannot hold a null character"
+        raise ShapewrightError("E_FILE", message)
     try:
         with path.open("rb") as file:
             data = file.read(limits.source_bytes + 1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from numbers import Integral, Real
 from typing import Any
 
@@ -12,9 +13,10 @@ from shapewright.diagnostics import ShapewrightError
 def number(name: str, value: Any, *, below: float = math.inf, most: float = math.inf) -> float:
     """`value` as a finite float that is not negative."""
     if isinstance(value, Real) and not isinstance(value, bool):
-        result = float(value)
-        if 0 <= result < below and result <= most:
-            return result
+        with suppress(OverflowError):
+            result = float(value)
+            if 0 <= result < below and result <= most:
+                return result
     limit = f" and below {below}" if below < most else f" and at most {most}" * (most < below)
     message = f"{name} must be a finite number, at least 0{limit}, not {value!r:.60}"
     raise ShapewrightError("E_ARGUMENT", message)

@@ -12,6 +12,7 @@ from shapewright.ir.composites.products import matmul
 from shapewright.ir.intervals import interval
 from shapewright.ir.nodes import DType, Node, Op
 from shapewright.ir.tensor import Tensor, arange, broadcast_shapes, where
+from shapewright.ir.tensor.core import compact_operands
 from shapewright.onnx.fused import FUSED
 from shapewright.onnx.translation import Translation, Translator
 from shapewright.onnx.values import ELEMENT_TYPES, Body, Value
@@ -53,25 +54,17 @@ def _unexpanded(node: Node) -> Node:
     return node
 
 
-def _compact(node: Node) -> list[Node]:
-    """The operands of an elementwise node, less the repeats that broadcasting makes by itself."""
-    operands = list(map(_unexpanded, node.operands))
-    if broadcast_shapes(*(each.shape for each in operands)) != node.shape:
-        operands[0] = node.operands[0]
-    return operands
-
-
 def _elementwise(graph: Translator, node: Node) -> Translation:
     if node.operands[-1].dtype is not DType.BOOL:
-        return graph.op(_ELEMENTWISE[node.op], *_compact(node))
+        return graph.op(_ELEMENTWISE[node.op], *compact_operands(node, _unexpanded))
     if node.op in _LOGICAL:
-        return graph.op(_LOGICAL[node.op], *_compact(node))
+        return graph.op(_LOGICAL[node.op], *compact_operands(node, _unexpanded))
     first, *others = map(Tensor, node.operands)
     return ~first & others[0] if node.op is Op.CMPLT else (first & others[0]) | (~first & others[1])
 
 
 def _floor_divide(graph: Translator, node: Node) -> Translation:
-    a, b = _compact(node)
+    a, b = compact_operands(node, _unexpanded)
     return graph.op("Div", graph.op("Sub", a, graph.op("Mod", a, b)), b)  # Div truncates.
 
 

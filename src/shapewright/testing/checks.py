@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -20,6 +19,7 @@ from shapewright.testing.examples import (
     with_small_sizes,
 )
 from shapewright.torch import GraphModule, build
+from shapewright.torch.building import seeded
 
 REDUCED_PRECISION = ("float16", "bfloat16")
 
@@ -85,7 +85,7 @@ def check_build_and_run(
     module, twin = (build(plan, device=device, initialization_seed=0) for _ in range(2))
     for (key, value), again in zip(module.named_parameters(), twin.parameters(), strict=True):
         _require(torch.equal(value, again), f"{what}: one seed gives two values of {key}")
-    with _seeded():
+    with seeded(0):
         inputs = random_inputs(bound, device)
         results = _tensors(module(*inputs))
     for (name, port), result in zip(bound.outputs.items(), results, strict=True):
@@ -115,7 +115,7 @@ def check_reference(
     calls: list[tuple[Any, Sequence[Any]]] = []
     own = [module[node.id] for node in plan.nodes if node.op == operator.key]
     hooks = [each.register_forward_pre_hook(lambda *call: calls.append(call)) for each in own]
-    with _seeded():
+    with seeded(0):
         module(*random_inputs(with_small_sizes(plan), device))
     for hook in hooks:
         hook.remove()
@@ -139,7 +139,7 @@ def check_back_ends(
     from shapewright.native import compile
 
     module = build(plan, initialization_seed=0).eval()
-    with _seeded():
+    with seeded(0):
         inputs = [x.detach() for x in random_inputs(with_small_sizes(plan))]
     state = {key: value.numpy() for key, value in module.state_dict().items()}
     arrays = {name: x.numpy() for name, x in zip(plan.inputs, inputs, strict=True)}
@@ -159,13 +159,6 @@ def _resolve(registry: Registry, example: Example, dtype: str = "float32") -> Pl
     return resolve(example.source, **example_contract(example, registry=registry, dtype=dtype))
 
 
-@contextmanager
-def _seeded() -> Iterator[None]:
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        yield
-
-
 def _tensors(result: Any) -> list[torch.Tensor]:
     values = list(result.values()) if isinstance(result, Mapping) else result
     return list(map(torch.as_tensor, values if isinstance(values, tuple | list) else [values]))
@@ -178,7 +171,7 @@ def _gradients(
     live = [each for each in results if each.requires_grad]
     if not (leaves and live):
         return [torch.zeros_like(each) for each in leaves]
-    with _seeded():  # Equal weights would hide the gradient of anything that sums to a constant.
+    with seeded(0):  # Equal weights would hide the gradient of anything that sums to a constant.
         weights = [torch.randn(each.shape).to(each) for each in live]
     return torch.autograd.grad(live, leaves, weights, materialize_grads=True)
 

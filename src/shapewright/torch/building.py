@@ -116,7 +116,7 @@ def _build(
         return supplied_module(plan, own[path])
 
     drawn_on = target if target.type == "meta" else torch.device("cpu")
-    with _seeded(seed), nullcontext() if drawn_on == torch.get_default_device() else drawn_on:
+    with seeded(seed), nullcontext() if drawn_on == torch.get_default_device() else drawn_on:
         module = cast(Built, generated_class(source, name)(*([supply] if own else [])))
     for node in plan.nodes:
         for method, function in node.operator.methods.items():
@@ -167,7 +167,8 @@ def _read_seed(seed: object) -> int | None:
 
 
 @contextmanager
-def _seeded(seed: int | None) -> Iterator[None]:
+def seeded(seed: int | None) -> Iterator[None]:
+    """Draw on the CPU from `seed`, if there is one, and then restore the global generator."""
     with torch.random.fork_rng(devices=[], enabled=seed is not None):
         if seed is not None:
             torch.default_generator.manual_seed(seed)

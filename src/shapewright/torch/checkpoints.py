@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -17,11 +16,9 @@ from shapewright.plan.state import StateEntry
 from shapewright.tensor import Init
 from shapewright.weights import read_checkpoint, widen
 from shapewright.weights.files import BFLOAT16
-from shapewright.weights.matching import match
+from shapewright.weights.matching import match, unwrapped
 
 KeyMap = Mapping[str, str] | Callable[[str], str | None]
-
-_WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+")
 
 
 class CheckpointError(ShapewrightError, RuntimeError):
@@ -94,8 +91,8 @@ def _renamed(
     origins: dict[str, str] = {}
     for stored in arrays:
         if (name := _mapped(stored, key_map)) is not None:
-            bare = _WRAPPERS.sub("", name)
-            spellings = (name, bare, f"nodes.n_{name}", f"nodes.{name}", f"nodes.n_{bare}")
+            bare = unwrapped(name, state)
+            spellings = (bare, f"nodes.n_{name}", f"nodes.{name}", f"nodes.n_{bare}")
             key = next((each for each in spellings if each in state), name)
             if origins.setdefault(key, stored) != stored:
                 raise CheckpointError("E_WEIGHTS", f"{origins[key]} and {stored} both become {key}")

@@ -21,6 +21,13 @@ MAX_SHOWN = 3
 _WRAPPERS = ("module.", "_orig_mod.")
 
 
+def unwrapped(name: str, state: Mapping[str, StateEntry]) -> str:
+    """`name` without the prefixes of wrappers, except those that are part of a key of `state`."""
+    while name not in state and name.startswith(_WRAPPERS):
+        name = name.partition(".")[2]
+    return name
+
+
 @dataclass
 class _Matching:
     state: Mapping[str, StateEntry]
@@ -31,9 +38,7 @@ class _Matching:
     unfit: list[Note] = field(default_factory=list)
 
     def place(self, stored: str, array: Array, rules: Sequence[Rule]) -> None:
-        name = stored
-        while name not in self.state and name.startswith(_WRAPPERS):
-            name = name.partition(".")[2]
+        name = unwrapped(stored, self.state)
         if name in self.state:
             self._assign(name, array, stored)
             return

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from typing import Any, NoReturn, TypeAlias
 
 from shapewright.dims import Expr, Size
 from shapewright.ir import build
 from shapewright.ir.errors import type_error
-from shapewright.ir.nodes import DType, Op, Shape, format_shape
+from shapewright.ir.nodes import DType, Node, Op, Shape, format_shape
 from shapewright.ir.tensor.movement import Movable
 
 Operand: TypeAlias = "Tensor | Size | float"
@@ -199,6 +199,17 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
             raise type_error(f"can't broadcast {' with '.join(map(format_shape, shapes))}")
         result.append(stretched.pop() if stretched else 1)
     return tuple(reversed(result))
+
+
+def compact_operands(node: Node, unbroadcast: Callable[[Node], Node]) -> list[Node]:
+    """The operands of an elementwise node, for a back end that broadcasts by itself.
+
+    `unbroadcast` takes off the steps that it needs no telling of. The first may have to stay whole.
+    """
+    operands = list(map(unbroadcast, node.operands))
+    if broadcast_shapes(*(each.shape for each in operands)) != node.shape:
+        operands[0] = node.operands[0]
+    return operands
 
 
 def elementwise(op: Op, *operands: Operand) -> Tensor:

@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 from shapewright.diagnostics import ShapewrightError
 from shapewright.ir.composites import COMPOSITES, arguments
 from shapewright.ir.nodes import DType, Node, Op, Shape
-from shapewright.ir.tensor import Tensor, broadcast_shapes
+from shapewright.ir.tensor import Tensor
+from shapewright.ir.tensor.core import compact_operands
 from shapewright.tensor.torch_source.context import Context
 from shapewright.tensor.torch_source.literals import TORCH_DTYPES
 from shapewright.tensor.torch_source.preparation import SPLIT, UNBIND, torch_spelling
@@ -73,15 +74,6 @@ def _adds_leading_ones(reshape: Node) -> bool:
     return reshape.shape == (1,) * (len(reshape.shape) - len(old)) + old
 
 
-def _compact(node: Node) -> list[Node]:
-    """The operands of an elementwise node, as small as they can be. The first may stay whole."""
-    operands = [_unbroadcast(operand) for operand in node.operands]
-    shape = broadcast_shapes(*(operand.shape for operand in operands))
-    if shape != node.shape:
-        operands[0] = node.operands[0]
-    return operands
-
-
 def _spell_operands(context: Context, node: Node, operands: Sequence[Node]) -> list[str]:
     """Numbers where PyTorch takes them: anywhere but as every operand, or as bools."""
     are_numbers = [context.is_scalar(x) and x.dtype is not DType.BOOL for x in operands]
@@ -110,7 +102,7 @@ def _binary(context: Context, node: Node) -> str:
         return f"~{context.tensor(first)}"
     if _negated(context, node):
         return f"-{context.tensor(first)}"
-    operands, symbol = _compact(node), _OPERATORS.get(node.op)
+    operands, symbol = compact_operands(node, _unbroadcast), _OPERATORS.get(node.op)
     if node.dtype is DType.BOOL:
         symbol = _LOGICAL_OPERATORS.get(node.op, symbol)
     elif node.op is Op.ADD and (subtracted := _negated(context, operands[1])):
@@ -126,7 +118,7 @@ def _binary(context: Context, node: Node) -> str:
 
 
 def _where(context: Context, node: Node) -> str:
-    operands = _compact(node)
+    operands = compact_operands(node, _unbroadcast)
     texts = _spell_operands(context, node, operands)
     call = f"torch.where({', '.join(texts)})"
     loses_dtype = node.dtype is DType.I32 and all(map(context.is_scalar, operands[1:]))

@@ -165,6 +165,7 @@ def test_an_error_has_hndls_attributes():
     [
         ("linear(0)\nrelu(missing)\nnope()", "E_SYNTAX E_NAME E_ARGUMENT"),
         ("unused = relu(x)\nlinear(x, 0)", "E_BINDING E_ARGUMENT"),
+        ("linear(0, name='a')\nlinear(4, tie={'bias': 'b.bias'})", "E_ARGUMENT"),
         ("probabilities = relu(x)\nlinear(x, 0)", "E_BINDING E_ARGUMENT"),
         ("add(x, linear(5))\nlinear(0)", "E_ARGUMENT E_CONSTRAINT"),
         ("a, b = nope()\nconcat(a, b)\nlinear()", "E_SYNTAX"),

@@ -17,6 +17,7 @@ from shapewright.language.session import AbandonedError, Session
 from shapewright.language.statements import Evaluator
 from shapewright.operators import Registry
 from shapewright.plan import Graph, Limits, Output, Plan, Ref, solve
+from shapewright.plan.overrides import UnknownTieError
 from shapewright.plan.solving import solve_shapes
 
 # Syntax, structure, arguments, dtypes, shapes. Any other code counts as that of an argument.
@@ -119,7 +120,7 @@ def _further_faults(graph: Graph, session: Session) -> Iterator[ShapewrightError
                 if fault.code in ("E_CONSTRAINT", "E_RESHAPE"):
                     yield fault
                 elif fault.code == "E_BINDING":
-                    is_tie = fault.message.endswith(" to tie to")  # Perhaps to a faulty call.
+                    is_tie = isinstance(fault, UnknownTieError)  # Perhaps to a faulty call.
                     if is_whole and fault.node not in placeholders and not is_tie:
                         yield fault
                 elif (

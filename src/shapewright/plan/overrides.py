@@ -15,6 +15,10 @@ if TYPE_CHECKING:
 MAX_OVERRIDES = 256
 
 
+class UnknownTieError(ShapewrightError):
+    """A tie names a node that the graph does not have."""
+
+
 class Target(NamedTuple):
     """A state tensor, by its node's id and its path in that node."""
 
@@ -119,7 +123,7 @@ def _target(value: Any, ids: Mapping[str, str]) -> Target:
 def _node_id(name: Any, ids: Mapping[str, str]) -> str:
     if not isinstance(name, str) or name not in ids:
         near = closest(str(name), ids)
-        raise ShapewrightError(
+        raise UnknownTieError(
             "E_BINDING",
             f"there is no node or variable {name} to tie to",
             fix=f"did you mean {near}?" if near else None,

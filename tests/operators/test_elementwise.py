@@ -201,3 +201,12 @@ def test_a_bfloat16_cast_rounds():
 def test_known_pitfalls(source, inputs, expected):
     plan = plan_of(source, {name: ("B", len(values)) for name, values in inputs.items()})
     assert_gives([expected], plan, {}, {name: np.float32([row]) for name, row in inputs.items()})
+
+
+@pytest.mark.parametrize("source", ["elu(1e300)", "leaky_relu(1e300)", "softplus(1e300)"])
+def test_a_constant_beyond_float32_is_infinite_on_every_back_end(source):
+    x, plan = np.float32([[-1, 2]]), plan_of(source, ("B", 2))
+    expected = [[0 if "softplus" in source else -math.inf, 2]]
+    for backend in BACKENDS:
+        actual = backends.run(backend, plan, {}, x)["output"]
+        np.testing.assert_array_equal(actual, expected, err_msg=backend)

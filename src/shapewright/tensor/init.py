@@ -8,10 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from shapewright.diagnostics import ShapewrightError
-from shapewright.ir.build.scalars import scalar_of
+from shapewright.ir.build.scalars import FLOAT32_MAX, scalar_of
 from shapewright.ir.nodes import DType, Shape
-
-_LARGEST_FLOAT32 = (2 - 2**-23) * 2.0**127
 
 MATRIX_SCHEMES = frozenset(
     ("xavier_uniform", "xavier_normal", "kaiming_uniform", "kaiming_normal", "orthogonal")
@@ -61,7 +59,7 @@ def uniform(*, a: float = 0.0, b: float = 1.0) -> Init:
     """Draws evenly between `a` and `b`."""
     init = _with_numbers("uniform", a=a, b=b)
     _require(a <= b, "uniform needs a <= b")
-    _require(init["b"] - init["a"] <= _LARGEST_FLOAT32, "uniform needs b - a to fit in float32")
+    _require(init["b"] - init["a"] <= FLOAT32_MAX, "uniform needs b - a to fit in float32")
     return init
 
 

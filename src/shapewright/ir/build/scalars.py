@@ -31,6 +31,8 @@ _OPERAND_DTYPES: dict[Op, tuple[DType, ...]] = {
     Op.XOR: (*INTEGERS, DType.BOOL),
 }
 
+FLOAT32_MAX = (2 - 2**-23) * 2.0**127
+
 
 def scalar_of(value: Scalar, dtype: DType) -> Scalar:
     """The Python scalar that stands for `value` in `dtype`. Floats round; integers must fit."""

@@ -5,11 +5,22 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 
+from shapewright.ir.build.scalars import FLOAT32_MAX
 from shapewright.ir.composites.arithmetic import clamp
 from shapewright.ir.composites.declaration import composite, require
 from shapewright.ir.composites.randomness import random_mask
 from shapewright.ir.nodes import DType, Shape
 from shapewright.ir.tensor import Tensor, where
+
+
+def _within_float32(template: str) -> Callable[..., str | None]:
+    """A spelling that gives way to the decomposition where PyTorch would refuse a constant."""
+
+    def spelling(x: Tensor, **constants: float) -> str | None:
+        overflows = any(FLOAT32_MAX < abs(each) < math.inf for each in constants.values())
+        return None if overflows else template
+
+    return spelling
 
 
 def _is_cut(x: Tensor) -> Tensor:
@@ -25,7 +36,7 @@ def relu(x: Tensor) -> Tensor:
     return where(_is_cut(x), 0, x)
 
 
-@composite(torch="F.leaky_relu({x}, {slope})")
+@composite(torch=_within_float32("F.leaky_relu({x}, {slope})"))
 def leaky_relu(x: Tensor, *, slope: float) -> Tensor:
     """`x`, times `slope` where it is negative."""
     return where(x > 0, x, x * slope)
@@ -38,7 +49,7 @@ def prelu(x: Tensor, slopes: Tensor) -> Tensor:
     return where(x > 0, x, x * slopes.reshape(*slopes.shape, *(1,) * (x.rank - 2)))
 
 
-@composite(torch="F.elu({x}, {alpha})")
+@composite(torch=_within_float32("F.elu({x}, {alpha})"))
 def elu(x: Tensor, *, alpha: float) -> Tensor:
     """`x` where it is positive, else `alpha * (exp(x) - 1)`."""
     return where(x > 0, x, clamp(x, low=-math.inf, high=0).expm1() * alpha)
@@ -108,7 +119,7 @@ def hardswish(x: Tensor) -> Tensor:
     return x * hardsigmoid(x)
 
 
-@composite(torch="F.softplus({x}, {beta}, {threshold})")
+@composite(torch=_within_float32("F.softplus({x}, {beta}, {threshold})"))
 def softplus(x: Tensor, *, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * x)) / beta`, or plain `x` where `beta * x` is above `threshold`."""
     scaled = x if beta == 1 else x * beta

@@ -125,7 +125,7 @@ def test_a_chain_runs_slice_by_slice(target):
 
 CAUSAL = {
     "ragged": (2, 301, 301, {}),
-    "after a prefix": (2, 400, 430, {}),
+    "after a prefix": (2, 401, 432, {}),
     "shared keys": (1, 288, 288, {}),
     "in a window": (2, 299, 299, {"window": 40, "softcap": 5.0}),
 }

@@ -19,6 +19,7 @@ NETWORKS = {
     "layers": ("linear(50)\ngelu()\nlinear(3)\nsoftmax()", ("B", "T", 20), SEQUENCES),
     "attention": ("attention(4, kv_heads=2, causal=True, rope=True)", ("B", "T", 32), SEQUENCES),
     "causal heads": ("attention(2, causal=True)", ("B", "T", 48), SEQUENCES),
+    "one key head": ("transformer_block(3, causal=True, kv_heads=1)", ("B", "T", 72), SEQUENCES),
     "class token": ("cls_token()\nlayer_norm()\npool_tokens()", ("B", "T", 12), SEQUENCES),
     "recurrent": ("gru(10)", ("B", "T", 6), SEQUENCES),
     "winograd": (

@@ -31,11 +31,19 @@ def prove_in_bounds(routine: Routine) -> None:
         low, high = spans.get((array, offset - fixed), (fixed, fixed))
         spans[array, offset - fixed] = min(low, fixed), max(high, fixed + lanes)
     for (array, moving), (low, high) in spans.items():
-        if not (dims.at_most(0, moving + low) and dims.at_most(moving + high, array.size)):
+        if not (_never_above(0, moving + low) and _never_above(moving + high, array.size)):
             claim = f"{low}..{high - 1} from {moving} lie in the {array.size} of {array.name}"
             if routine.sizes:
                 raise NeedsSizesError(f"cannot prove for all sizes that the elements {claim}")
             raise _fault(f"cannot prove that the elements {claim}")
+
+
+def _never_above(left: Size, right: Size) -> bool:
+    if dims.at_most(left, right):
+        return True
+    # A counter that can only be 0 is tried as that, since its symbolic end may say less.
+    zeros = {each: 0 for each in dims.symbols_of(right - left) if each.low == each.high == 0}
+    return bool(zeros) and dims.at_most(0, dims.substitute(right - left, zeros))
 
 
 def _accesses(block: Block, bound: set[Symbol]) -> Iterator[tuple[Array, Size, int]]:

@@ -8,7 +8,7 @@ therefore a proof that its access is in bounds.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, TypeAlias
 
@@ -71,7 +71,7 @@ class Value:
     """A scalar (one lane) or a vector, computed where it stands in its block."""
 
     code: Code
-    operands: tuple[Value, ...]
+    operands: tuple[Value, ...] = field(repr=False)  # Shared, so spelling them out may never end.
     dtype: DType
     lanes: int
     attribute: Any = None

@@ -61,7 +61,7 @@ def test_winograd_transforms_weights_straight_into_their_packed_order(target):
     agree(program, arrays, target)
 
 
-@pytest.mark.parametrize(("groups", "inputs", "outputs"), [(8, 2, 2), (12, 3, 3), (2, 5, 2)])
+@pytest.mark.parametrize(("groups", "inputs", "outputs"), [(8, 2, 2), (12, 3, 2), (2, 5, 2)])
 def test_narrow_groups_are_joined(groups, inputs, outputs, target):
     def grouped(x, w):
         return st.conv(x, w, stride=(2,), padding=(1, 1), dilation=(1,), groups=groups)

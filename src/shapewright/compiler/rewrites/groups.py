@@ -1,6 +1,6 @@
 """Joins groups that are narrower than a vector, by putting zeros between their weights.
 
-The extra products are cheaper than idle lanes, and Winograd's tiles then apply as well.
+A vector's worth of columns then shares each step. Joining more would only add products of zeros.
 """
 
 from __future__ import annotations
@@ -60,9 +60,9 @@ def _rewrite(kernel: Kernel, lanes: int) -> Sequence[Kernel]:
             for index in data.index
             if (dims.coefficient(index, k), dims.coefficient(index, group)) == (1, extent(k))
         )
-        counts = (n for n in range(2, 2 * lanes // usual(column) + 1) if usual(group) % n == 0)
+        counts = (n for n in range(2, lanes // usual(column) + 1) if usual(group) % n == 0)
         channel, count = next(channels, None), max(counts, default=None)
-        if channel and count and usual(column) < lanes:
+        if channel and count:
             return _joined(kernel, data, weights, (group, column, channel), count)
     return [kernel]
 

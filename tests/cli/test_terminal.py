@@ -1,12 +1,10 @@
 """What only a shell or a terminal sees: help, completion and progress."""
 
-import contextlib
-import os
-import subprocess
 import sys
 
 import pytest
 from support.cli import run
+from support.terminal import shown_on_a_terminal
 
 from shapewright.cli import COMMANDS
 
@@ -31,19 +29,10 @@ def test_completion(typed, offered, monkeypatch):
 
 
 def test_compiling_shows_on_a_terminal_only(monkeypatch):
-    pty = pytest.importorskip("pty")
     words = ["bench", "zoo:lenet", "--seconds=0"]
     monkeypatch.setenv("SHAPEWRIGHT_CACHE", "off")
     monkeypatch.setenv("TERM", "xterm")
     assert "Compiling" not in run(*words).err
 
-    ours, theirs = pty.openpty()
-    command = [sys.executable, "-m", "shapewright", *words]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=theirs) as process:
-        os.close(theirs)
-        shown = b""
-        with os.fdopen(ours, "rb", 0) as terminal, contextlib.suppress(OSError):  # Its end.
-            while piece := terminal.read(4096):
-                shown += piece
-    assert process.returncode == 0
+    shown = shown_on_a_terminal([sys.executable, "-m", "shapewright", *words])
     assert b"Compiling" in shown

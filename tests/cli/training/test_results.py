@@ -1,11 +1,7 @@
 """What a run leaves, and what `run` and PyTorch make of it."""
 
-import contextlib
 import csv
 import json
-import os
-import pty
-import subprocess
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -13,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from support.cli import run
+from support.terminal import shown_on_a_terminal
 from support.training_runs import KINDS, PLAIN, PROGRAM, contents, succeed, write_fruit
 
 import shapewright as sw
@@ -149,16 +146,7 @@ def test_the_plot_holds_every_point(losses):
 
 
 def test_a_terminal_gets_a_progress_bar():
-    ours, theirs = pty.openpty()
-    words = [*PROGRAM, *write_fruit(128), *QUICK, "--epochs", "1"]
-    environment = os.environ | {"TERM": "xterm"}
-    with subprocess.Popen(words, stderr=theirs, env=environment) as process:
-        os.close(theirs)
-        shown = b""
-        with os.fdopen(ours, "rb", 0) as terminal, contextlib.suppress(OSError):  # Its end.
-            while piece := terminal.read(4096):
-                shown += piece
-    assert process.returncode == 0
+    shown = shown_on_a_terminal([*PROGRAM, *write_fruit(128), *QUICK, "--epochs", "1"])
     assert b"Preparing the data" in shown
     assert b"2/2" in shown
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from shapewright.cli import uses_color
 from shapewright.diagnostics import ShapewrightError, listed, read_source
+from shapewright.diagnostics.files import is_file
 
 if TYPE_CHECKING:
     from shapewright.plan import Plan
@@ -29,7 +30,7 @@ def definition_path(net: str) -> Path:
         return zoo.path_of(net.removeprefix(ZOO_PREFIX))
     path, is_folder = Path(net), os.path.isdir(net)  # noqa: PTH112 (Path's raises for a long name)
     if is_folder or not os.path.exists(net):  # noqa: PTH110
-        meant = [*filter(os.path.isfile, (f"{net}.hndl", str(path / "model.safetensors")))]
+        meant = [*filter(is_file, (f"{net}.hndl", str(path / "model.safetensors")))]
         meant += [ZOO_PREFIX + net] if net in zoo.NAMES else []
         if meant:
             problem = "it is a folder" if is_folder else "there is no such file"

@@ -16,6 +16,7 @@ from shapewright.data import Preparation, images, tables
 from shapewright.data.sources import converted
 from shapewright.diagnostics import ShapewrightError, listed, read_source
 from shapewright.diagnostics.extras import import_extra
+from shapewright.diagnostics.files import is_file
 from shapewright.ir.arrays import Array
 from shapewright.plan import Plan, format_shape
 from shapewright.uir.archives import read_arrays
@@ -168,7 +169,7 @@ def _image_batches(plan: Plan, arguments: Sequence[str], weights: str | None) ->
         if os.path.isdir(argument):  # noqa: PTH112
             fix = f"give its images, as in {Path(argument, '*.png')}"
             raise ShapewrightError("E_FILE", f"cannot read {argument}: it is a folder", fix=fix)
-        if not os.path.isfile(argument):  # noqa: PTH113 (Path's raises for a long name)
+        if not is_file(argument):
             raise ShapewrightError("E_FILE", f"cannot read {argument}: there is no such file")
     trained = Preparation.of(weights)
     recipe = (trained and trained.image) or (images.recipe_of(weights) if weights else None)
@@ -203,6 +204,6 @@ def _text_batches(plan: Plan, arguments: Sequence[str], tokenizer: Any) -> Itera
 
 def _text_of(argument: str) -> str:
     """The argument itself, or what is in the `.txt` file that it names."""
-    if argument.lower().endswith(".txt") and (" " not in argument or os.path.isfile(argument)):  # noqa: PTH113
+    if argument.lower().endswith(".txt") and (" " not in argument or is_file(argument)):
         return read_source(argument, code="E_FILE").text.rstrip("\n")
     return argument.encode(errors="replace").decode()

@@ -26,6 +26,11 @@ def expanded(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
+def is_file(path: str | os.PathLike[str]) -> bool:
+    """Unlike `Path.is_file`, this takes a name that is too long, or in a forbidden folder."""
+    return os.path.isfile(path)  # noqa: PTH113
+
+
 def read_source(
     path: str | os.PathLike[str], *, code: str = "E_SYNTAX", max_bytes: int | None = None
 ) -> Source:

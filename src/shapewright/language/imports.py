@@ -7,14 +7,10 @@ import os
 from pathlib import Path
 
 from shapewright.diagnostics import ShapewrightError, Source, closest, read_source
+from shapewright.diagnostics.files import is_file
 from shapewright.plan import Limits
 
 SUFFIX = ".hndl"
-
-
-def is_file(path: str | os.PathLike[str]) -> bool:
-    """Unlike `Path.is_file`, this takes a name that is too long, or in a forbidden folder."""
-    return os.path.isfile(path)  # noqa: PTH113
 
 
 def read_config(path: str | os.PathLike[str], limits: Limits) -> Source:

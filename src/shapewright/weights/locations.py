@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 from shapewright.diagnostics import ShapewrightError, read_source
 from shapewright.diagnostics.extras import import_extra
-from shapewright.diagnostics.files import expanded
+from shapewright.diagnostics.files import expanded, is_file
 
 Location: TypeAlias = str | os.PathLike[str]
 
@@ -29,7 +29,7 @@ class Folder:
     path: Path
 
     def find(self, name: str) -> Path | None:
-        return self.path / name if os.path.isfile(self.path / name) else None  # noqa: PTH113
+        return self.path / name if is_file(self.path / name) else None
 
 
 @dataclass(frozen=True, slots=True)

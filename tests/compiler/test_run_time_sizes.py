@@ -7,6 +7,7 @@ from support import backends
 import shapewright as sw
 from shapewright.compiler import Options
 from shapewright.compiler.pipeline import to_loops
+from shapewright.ir.numerics import Numerics
 from shapewright.ir.passes import bind
 from shapewright.native.runner import Runner
 from shapewright.native.settings import Settings
@@ -83,6 +84,6 @@ def test_attention_never_holds_a_whole_matrix_of_scores(call, is_bound, target):
     plan = sw.resolve(f"input(x=[B, T, 32]{', real=bool[B, T]' * ('real' in call)})\n{call}")
     sizes = {"B": 1, "T": length}
     program = bind(plan.lower(), sizes if is_bound else Varying.of(plan).forms)
-    image = to_loops(program, Options(target, fast=True, threads=2)).image
+    image = to_loops(program, Options(target, Numerics.FAST, threads=2)).image
     measure = measure_at(image, () if is_bound else tuple(sizes.values()))
     assert sum(max(map(measure, slot.sizes)) for slot in image.slots) < length * length // 2

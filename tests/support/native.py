@@ -8,6 +8,7 @@ from shapewright.ir import build
 from shapewright.ir.arrays import NUMPY_DTYPES
 from shapewright.ir.interpreter import interpret
 from shapewright.ir.nodes import DType
+from shapewright.ir.numerics import Numerics
 from shapewright.ir.program import Program
 from shapewright.ir.tensor import Tensor
 from shapewright.native import run_program
@@ -43,6 +44,6 @@ def agree(program, arrays, target=None):
 def kernels_of(program, target=None, in_place=None):
     """The items that the fast compiler makes of a program, with its layouts."""
     kernels, layouts = to_kernels(
-        program, Options(target or TARGETS["avx2"], True, 2), in_place or {}
+        program, Options(target or TARGETS["avx2"], Numerics.FAST, 2), in_place or {}
     )
     return kernels.items, layouts

@@ -11,6 +11,7 @@ from shapewright.compiler.pipeline import to_kernels
 from shapewright.diagnostics import ShapewrightError
 from shapewright.ir.arrays import NUMPY_DTYPES
 from shapewright.ir.interpreter import interpret
+from shapewright.ir.numerics import Numerics
 from shapewright.runtime import TARGETS
 
 DOUBLE = """
@@ -95,7 +96,7 @@ def test_division_floors_inside_an_index(divisor, backend):
 
 def test_offsets_have_64_bits():
     text = "%x = input [32769 65536] dtype=i8  %last = index %x 32768 65535  %y = output %last"
-    options = Options(TARGETS["avx2"], fast=False, threads=1)
+    options = Options(TARGETS["avx2"], Numerics.EXACT, threads=1)
     kernels, _ = to_kernels(uir.parse(f"#!uir extended\n{text}"), options)
     offsets = [read.index[0] for kernel in kernels_in(kernels.items) for read in kernel.reads]
     assert [dims.bounds(offset)[0] for offset in offsets] == [2147549183]

@@ -17,7 +17,6 @@ from shapewright.cli.networks import (
     InputShapes,
     Json,
     Net,
-    Numerics,
     NumericsOption,
     OutputShapes,
     Sidecar,
@@ -26,6 +25,7 @@ from shapewright.cli.networks import (
     Weights,
 )
 from shapewright.diagnostics import counted, listed
+from shapewright.ir.numerics import Numerics
 
 if TYPE_CHECKING:
     from shapewright.ir.arrays import Array

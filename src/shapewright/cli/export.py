@@ -11,13 +11,13 @@ from shapewright.cli import networks
 from shapewright.cli.networks import (
     InputShapes,
     Net,
-    Numerics,
     NumericsOption,
     OutputShapes,
     Sidecar,
     Sizes,
     Weights,
 )
+from shapewright.ir.numerics import Numerics
 
 
 def export(

@@ -14,13 +14,13 @@ from shapewright.cli import INTERRUPTED, networks
 from shapewright.cli.networks import (
     InputShapes,
     Net,
-    Numerics,
     NumericsOption,
     Sidecar,
     Threads,
     Weights,
 )
 from shapewright.diagnostics import ShapewrightError
+from shapewright.ir.numerics import Numerics
 
 if TYPE_CHECKING:
     from shapewright.cli.prompts import TextSettings

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Sequence
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,14 +12,10 @@ import typer
 
 from shapewright.cli.definitions import SAVED_SUFFIXES, ZOO_PREFIX, definition_path, saved_plan
 from shapewright.diagnostics import ShapewrightError
+from shapewright.ir.numerics import Numerics
 
 if TYPE_CHECKING:
     from shapewright.plan import Plan
-
-
-class Numerics(StrEnum):
-    EXACT = "exact"
-    FAST = "fast"
 
 
 Net = Annotated[
@@ -51,7 +46,8 @@ Threads = Annotated[
     int | None, typer.Option(min=1, help="How many to run on. Default: every core.")
 ]
 NumericsOption = Annotated[
-    Numerics, typer.Option(help="fast may fuse multiply-adds and reorder sums.")
+    Numerics,
+    typer.Option(help="accurate fuses multiply-adds and reorders sums; fast adds Winograd."),
 ]
 Decimal = Annotated[
     str | None, typer.Option(metavar="MARK", help="A table's decimal mark, if it is ambiguous.")

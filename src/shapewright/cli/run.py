@@ -15,7 +15,6 @@ from shapewright.cli.networks import (
     InputShapes,
     Json,
     Net,
-    Numerics,
     NumericsOption,
     OutputShapes,
     Sidecar,
@@ -23,6 +22,7 @@ from shapewright.cli.networks import (
     Threads,
     Weights,
 )
+from shapewright.ir.numerics import Numerics
 
 if TYPE_CHECKING:
     from shapewright.cli.inputs import Batch

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from shapewright.cli import uses_color
-from shapewright.cli.networks import Numerics, NumericsOption, Threads
+from shapewright.cli.networks import NumericsOption, Threads
 from shapewright.diagnostics import ShapewrightError
 from shapewright.ir.limits import DEFAULT_LIMITS, Limits
+from shapewright.ir.numerics import Numerics
 
 if TYPE_CHECKING:
     from shapewright.ir.arrays import Array

@@ -30,7 +30,7 @@ _LOAD = 0.3  # Loads run beside multiply-adds, but not for free.
 def most_rows(vectors: int, options: Options) -> int:
     """The tallest tile of that width which fits the registers."""
     # An unfused multiply needs a register for its product, beside the one for the broadcast.
-    registers = options.target.registers - (1 if options.fast else 2)
+    registers = options.target.registers - (1 if options.reassociates else 2)
     return min(MAX_ROWS, max(1, registers // vectors - 1))
 
 
@@ -38,7 +38,7 @@ def most_rows(vectors: int, options: Options) -> int:
 def tiled_step(rows: int, vectors: int, height: int, width: int, options: Options) -> float:
     """One step of a contraction's sum, over `rows` by `vectors`, in tiles of that shape."""
     from_l2 = options.target.vector_bytes * L2_BYTE
-    latency = LATENCY / 3 if options.fast else LATENCY  # A small tile may split its sums.
+    latency = LATENCY / 3 if options.reassociates else LATENCY  # A small tile may split its sums.
     return sum(
         m * n * (max(h * w, h + w, latency, w * from_l2) + _LOAD * (h + w * from_l2 / 2))
         for h, m in _pieces(rows, height)

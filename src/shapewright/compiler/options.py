@@ -5,16 +5,21 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from shapewright.ir.nodes import DType
+from shapewright.ir.numerics import Numerics
 from shapewright.runtime.target import Target
 
 
 @dataclass(frozen=True, slots=True)
 class Options:
-    """`fast` allows fused multiply-adds and reordered sums. `threads` never changes a result."""
+    """`threads` never changes a result."""
 
     target: Target
-    fast: bool
+    numerics: Numerics
     threads: int
+
+    @property
+    def reassociates(self) -> bool:
+        return self.numerics.reassociates
 
     def lanes(self, dtype: DType) -> int:
         """Elements in a vector. Narrow types count as four bytes, like the values beside them."""

@@ -86,7 +86,7 @@ def write_library(
     )
     # The header is repeated, not included, so that no file's name has to be spelled in C.
     parts = [header, CALLS, pool_source(), *emit_module(module, prelude), library]
-    opening = _OPENING.format(contraction="ON" if settings.fast else "OFF")
+    opening = _OPENING.format(contraction="ON" if settings.numerics.reassociates else "OFF")
     source = f"{opening}\n{prelude.file(part.rstrip() for part in parts)}"
 
     paths = [path, path.with_suffix(".h"), path.with_suffix(".weights")]

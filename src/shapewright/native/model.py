@@ -198,7 +198,7 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Machine code stays behind: whoever unpickles compiles for their own CPU."""
-        numerics, threads = "fast" if self._settings.fast else "exact", self._settings.threads
+        numerics, threads = self._settings.numerics.value, self._settings.threads
         parts = self.plan, self._state, numerics, threads, self._varying
         return _unpickled, parts, {"metadata": self.metadata}
 

@@ -6,6 +6,7 @@ import operator
 from typing import NamedTuple
 
 from shapewright.diagnostics import ShapewrightError
+from shapewright.ir.numerics import Numerics
 from shapewright.runtime import Target, available_cores, host_target
 
 MAX_THREADS = 1024
@@ -13,13 +14,13 @@ MAX_THREADS = 1024
 
 class Settings(NamedTuple):
     target: Target
-    fast: bool
+    numerics: Numerics
     threads: int
 
     @staticmethod
     def of(numerics: str, threads: int | None, target: Target | None = None) -> Settings:
-        if numerics not in ("fast", "exact"):
-            message = f'numerics must be "fast" or "exact", not {numerics!r}'
+        if numerics not in tuple(Numerics):
+            message = f'numerics must be "fast", "accurate" or "exact", not {numerics!r}'
             raise ShapewrightError("E_ARGUMENT", message)
         if threads is None:
             threads = available_cores()
@@ -27,4 +28,4 @@ class Settings(NamedTuple):
         if not (is_whole and 1 <= threads <= MAX_THREADS):
             message = f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}"
             raise ShapewrightError("E_ARGUMENT", message)
-        return Settings(target or host_target(), numerics == "fast", operator.index(threads))
+        return Settings(target or host_target(), Numerics(numerics), operator.index(threads))

@@ -17,6 +17,7 @@ from shapewright.ir.collector import collector_paused
 from shapewright.ir.interpreter import interpret
 from shapewright.ir.limits import DEFAULT_LIMITS, Limits
 from shapewright.ir.nodes import DType, Node, Op, format_shape
+from shapewright.ir.numerics import Numerics
 from shapewright.ir.passes import bind
 from shapewright.ir.program import Program, statements
 from shapewright.ir.text.literals import format_literal
@@ -59,7 +60,7 @@ class Runner:
             message = f"a program is needed, not {type(program).__name__}"
             raise ShapewrightError("E_ARGUMENT", message, fix="make one with parse or parse_file")
         _require_choice("backend", backend, ("native", "interpreter"))
-        _require_choice("numerics", numerics, ("exact", "fast"))
+        _require_choice("numerics", numerics, tuple(each.value for each in Numerics))
         self._program = program
         self._declared = {**program.inputs, **program.weights}
         self._weights = _by_key("weight", weights, list(program.weights))

@@ -10,6 +10,7 @@ from shapewright.compiler.c.prelude import Prelude
 from shapewright.compiler.pipeline import to_loops
 from shapewright.ir.interpreter import interpret
 from shapewright.ir.nodes import DType
+from shapewright.ir.numerics import Numerics
 from shapewright.runtime import TARGETS
 
 # The jobs share one file, in which the names of their static functions are kept apart.
@@ -26,11 +27,11 @@ static void launch(const struct call *call, routine *code, const int32_t *arrays
 STATEMENT = "struct call c = {0, 0, (char **)arrays, (int64_t[99]){0}}; prepare(&c); run(&c);"
 
 
-def outputs_in_c(samples, fast, folder):
+def outputs_in_c(samples, numerics, folder):
     """Each sample's outputs from tuned C, beside the interpreter's. The targets take turns."""
     jobs, wanted, targets = [], [], list(TARGETS.values())
     for number, (program, arrays) in enumerate(samples):
-        module = to_loops(program, Options(targets[number % len(targets)], fast, threads=2))
+        module = to_loops(program, Options(targets[number % len(targets)], numerics, threads=2))
         image = module.image
         wanted.append(list(interpret(program, arrays).values()))
         given = [np.zeros(max(slot.sizes), np.uint8) for slot in image.slots]
@@ -46,7 +47,7 @@ def outputs_in_c(samples, fast, folder):
 def test_exact_vector_code_gives_the_interpreters_bits(tmp_path):
     samples = [random_program(seed, steps=8, max_elements=300) for seed in range(16)]
     samples.append(tensors(lambda x: x.cast(DType.F16).cast(DType.F32).cast(DType.I64), [(11,)]))
-    assert all(same_bits(*pair) for pair in outputs_in_c(samples, False, tmp_path))
+    assert all(same_bits(*pair) for pair in outputs_in_c(samples, Numerics.EXACT, tmp_path))
 
 
 @needs_gcc
@@ -55,5 +56,5 @@ def test_fast_vector_code_comes_close(tmp_path):
         tensors(lambda x, w: st.softmax(st.linear(x, w), axis=1), [(3, 10)], [(11, 10)]),
         tensors(lambda x: abs(x * 9).sqrt() + (x * 9).sin(), [(21,)]),
     ]
-    for actual, expected in outputs_in_c(samples, True, tmp_path):
+    for actual, expected in outputs_in_c(samples, Numerics.FAST, tmp_path):
         np.testing.assert_allclose(actual, expected, atol=1e-5)

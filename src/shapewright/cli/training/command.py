@@ -17,7 +17,6 @@ from shapewright.cli.networks import (
     InputShapes,
     Json,
     Net,
-    Numerics,
     NumericsOption,
     OutputShapes,
     Sidecar,
@@ -27,6 +26,7 @@ from shapewright.cli.networks import (
 )
 from shapewright.cli.training.settings import Loss, Optimizer, Schedule, Settings
 from shapewright.diagnostics.progress import Display, long_work
+from shapewright.ir.numerics import Numerics
 
 DEFAULT_VALIDATION = 0.1
 

@@ -20,11 +20,12 @@ from shapewright.compiler.schedules.context import Context
 from shapewright.compiler.schedules.sweep import sweep
 from shapewright.diagnostics import ShapewrightError
 from shapewright.ir.nodes import ELEMENTWISE, MEMORY, Op, post_order
+from shapewright.ir.numerics import Numerics
 from shapewright.ir.passes import inline_calls, symbols_in
 from shapewright.ir.program import Program
 from shapewright.runtime.target import Target
 
-_PLAIN = Options(Target("plain", vector_bytes=4, registers=16), fast=False, threads=1)
+_PLAIN = Options(Target("plain", vector_bytes=4, registers=16), Numerics.EXACT, threads=1)
 _PARALLEL_FOR = "void uir_parallel_for(int32_t n, void (*body)(int32_t, void *), void *ctx);"
 _MOST_UNROLLED = 32
 _STACK_BYTES = 64 * 1024

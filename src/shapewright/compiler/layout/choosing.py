@@ -105,7 +105,7 @@ class _Chooser:
         _, rows, panel, columns, strips = choice
         self.place(kernel.target, columns)
         depth = kernel.reduction_axes
-        if self._options.fast:
+        if self._options.reassociates:
             depth = outermost_first(depth, rows, self._stride)
         assert kernel.reduction and isinstance(kernel.reduction.term, Apply)
         factors = sorted(

@@ -43,7 +43,7 @@ def _tidy_contraction(kernel: Kernel) -> Kernel:
 def _tidy_sweep(kernel: Kernel, options: Options) -> Kernel:
     depth = set(kernel.reduction_axes)
     guide = next((read for read in kernel.reads if depth <= read.symbols), None)
-    if options.fast and kernel.reduction and guide:
+    if options.reassociates and kernel.reduction and guide:
         axes = outermost_first(kernel.reduction.axes, guide, flat_stride)
         kernel = replace(kernel, reduction=replace(kernel.reduction, axes=axes))
     rolled = (axis for axis in kernel.axes if axis not in kernel.unrolled)

@@ -52,7 +52,7 @@ _Stops: TypeAlias = dict[Symbol, Size]
 
 
 def skip_masked(program: KernelProgram, layouts: Layouts, options: Options) -> KernelProgram:
-    """Only for fast numerics, since a skipped zero no longer makes NaN of an infinite factor."""
+    """Not for exact numerics, since a skipped zero no longer makes NaN of an infinite factor."""
 
     def shortened(item: Item) -> Item:
         if isinstance(item, Band):
@@ -62,7 +62,11 @@ def skip_masked(program: KernelProgram, layouts: Layouts, options: Options) -> K
             return replace(item, body=tuple(map(_stopping, kernels, _stops(kernels, layouts))))
         return item
 
-    return replace(program, items=tuple(map(shortened, program.items))) if options.fast else program
+    return (
+        replace(program, items=tuple(map(shortened, program.items)))
+        if options.reassociates
+        else program
+    )
 
 
 def masks_by(kernel: Kernel, rows: Symbol) -> bool:

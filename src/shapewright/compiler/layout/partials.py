@@ -26,7 +26,11 @@ def split_reduction(
 ) -> tuple[Kernel, Kernel] | None:
     """Unless the outermost loops over the largest operand already give the threads enough to do."""
     every = kernel.axes + kernel.reduction_axes
-    if not (options.fast and kernel.reduction) or kernel.bindings or usual(*every) < _MIN_TERMS:
+    if (
+        not (options.reassociates and kernel.reduction)
+        or kernel.bindings
+        or usual(*every) < _MIN_TERMS
+    ):
         return None
     if kernel.target.buffer.role.is_constant:
         return None

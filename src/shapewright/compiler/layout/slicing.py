@@ -157,7 +157,7 @@ class Slicer:
         masked = {
             kernel.target.buffer.shape
             for kernel, along in zip(chain.kernels, rows, strict=True)
-            if self._options.fast and self._masks_by(kernel, along)
+            if self._options.reassociates and self._masks_by(kernel, along)
         }
         targets = (kernel.target.buffer for kernel in chain.kernels)
         return bool(masked) and all(b in chain.internal for b in targets if b.shape in masked)

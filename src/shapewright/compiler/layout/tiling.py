@@ -68,7 +68,7 @@ def choose_operands(
         return candidate.cost * (1 if weights.role.is_constant or weights in parameters else _APART)
 
     best = min(candidates, key=cost, default=None)
-    if best and options.fast and not best.panel.buffer.role.is_constant:
+    if best and options.reassociates and not best.panel.buffer.role.is_constant:
         return best if best.cost < _dot_products(kernel, stride, options) else None
     return best
 

@@ -21,7 +21,9 @@ def choose_vector_axis(kernel: Kernel, stride: Stride, options: Options) -> Symb
     """The axis that needs the fewest instructions for each element of the result."""
     reduction, lanes = kernel.reduction, options.lanes(kernel.value_dtype)
     candidates = [axis for axis in kernel.axes if axis not in kernel.unrolled]
-    if reduction and (options.fast or reduction.op is Op.MAX or not reduction.term.dtype.is_float):
+    if reduction and (
+        options.reassociates or reduction.op is Op.MAX or not reduction.term.dtype.is_float
+    ):
         candidates += reduction.axes
     result = parts([kernel.target, kernel.value])
     term = parts([reduction.term] if reduction else [])

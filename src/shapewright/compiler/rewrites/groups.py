@@ -1,6 +1,7 @@
 """Joins groups that are narrower than a vector, by putting zeros between their weights.
 
 A vector's worth of columns then shares each step. Joining more would only add products of zeros.
+A NaN or an infinity in one group spreads to those that it is joined with.
 """
 
 from __future__ import annotations
@@ -35,7 +36,7 @@ from shapewright.ir.nodes import DType, Op
 
 
 def join_narrow_groups(program: KernelProgram, options: Options) -> KernelProgram:
-    if not options.fast:
+    if not options.numerics.mixes_neighbours:
         return program
     return program.map(lambda kernel: _rewrite(kernel, options.lanes(DType.F32)), nests=False)
 

@@ -98,7 +98,7 @@ class _Slide(NamedTuple):
 
 
 def use_winograd(program: KernelProgram, options: Options) -> KernelProgram:
-    if not options.fast or options.is_plain:
+    if not options.numerics.mixes_neighbours or options.is_plain:
         return program
     return program.map(
         lambda kernel: _rewrite(split_axes(kernel), options) or [kernel], nests=False

@@ -82,10 +82,10 @@ class Context:
 
     def combine(self, op: Op, *values: Value, dtype: DType | None = None) -> Value:
         terms = [Term(self.builder, value) for value in values]
-        return compute(op, terms, dtype or values[-1].dtype, self.options.fast).value
+        return compute(op, terms, dtype or values[-1].dtype, self.options.reassociates).value
 
     def multiply_add(self, left: Value, right: Value, addend: Value) -> Value:
-        if self.options.fast and addend.dtype.is_float:
+        if self.options.reassociates and addend.dtype.is_float:
             return self.builder.apply(Code.FMA, left, right, addend)
         return self.combine(Op.ADD, addend, self.combine(Op.MUL, left, right))
 
@@ -127,7 +127,7 @@ class _Evaluator:
             case Element(buffer):
                 return builder.load(context.arrays[buffer], context.offset(formula, {}))
             case Apply(Op.ADD, (Apply(Op.EXPF, (power,)), Constant(1)), DType.F32) if (
-                context.options.fast
+                context.options.reassociates
             ):
                 return one_plus_exp(Term(builder, self.value(power))).value
             case Apply(Op.ADD, (first, second), dtype) if dtype.is_float:

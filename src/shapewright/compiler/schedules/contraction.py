@@ -134,7 +134,11 @@ class _Generator:
         context, builder, plan = self._context, self._builder, self._plan
         widths, depth = self._widths(strip), self._kernel.reduction_axes
         # A small tile takes turns on several sets of sums, which do not wait for each other.
-        steps = math.prod(size for (size,) in plan.unrolled.values()) if context.options.fast else 1
+        steps = (
+            math.prod(size for (size,) in plan.unrolled.values())
+            if context.options.reassociates
+            else 1
+        )
         sets = [
             [
                 [

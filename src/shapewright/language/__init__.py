@@ -1,4 +1,9 @@
-"""From text, or from a Python function, to a plan."""
+"""From text, or from a Python function, to a plan.
+
+Text enters at `resolving`, and passes through `syntax` and `evaluation`. A function enters at
+`capture`, and calls the `ops` of `authoring`. Both end in `building`. `signatures`, `stubs` and
+`reference` describe the operators to editors and readers.
+"""
 
 from shapewright.language.authoring import Ops, ops
 from shapewright.language.capture import Symbol, resolve_callable

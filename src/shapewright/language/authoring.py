@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, cast
 
 from shapewright.diagnostics import ShapewrightError
-from shapewright.language.builder import numbered
+from shapewright.language.building.builder import numbered
 from shapewright.language.capture import ACTIVE, active_capture
 from shapewright.language.signatures import signature_of
 from shapewright.operators import Registry

@@ -12,10 +12,10 @@ from types import CodeType, FrameType
 from typing import Any, NoReturn
 
 from shapewright.diagnostics import ShapewrightError, Source, Span, listed
-from shapewright.language.builder import GraphBuilder
-from shapewright.language.contract import Contract
+from shapewright.language.building.builder import GraphBuilder
+from shapewright.language.building.contract import Contract
+from shapewright.language.building.values import Tensor
 from shapewright.language.resolving import Dtypes, Overrides, Shapes
-from shapewright.language.values import Tensor
 from shapewright.operators import Operator, Registry
 from shapewright.plan import Limits, Output, Plan, check_port_name, solve
 

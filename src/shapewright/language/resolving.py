@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 
 from shapewright.diagnostics import ShapewrightError, Source, decode_source
 from shapewright.diagnostics.files import is_file
-from shapewright.language.analysis import Analysis, analyse
-from shapewright.language.contract import Contract, read_sidecar, sidecar_of
-from shapewright.language.imports import SUFFIX, read_config
+from shapewright.language.building.contract import Contract, read_sidecar, sidecar_of
+from shapewright.language.evaluation.analysis import Analysis, analyse
+from shapewright.language.evaluation.imports import SUFFIX, read_config
 from shapewright.operators import Registry
 from shapewright.plan import Limits, Plan
 

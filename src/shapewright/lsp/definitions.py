@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from shapewright.diagnostics import ShapewrightError, Source, Span
-from shapewright.language import imports
-from shapewright.language.parsing import Document, parse
+from shapewright.language.evaluation import imports
+from shapewright.language.syntax.parsing import Document, parse
 from shapewright.plan import Limits
 
 MAX_SKIPPED_LINES = 10

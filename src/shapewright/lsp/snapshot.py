@@ -8,9 +8,9 @@ from functools import cached_property
 from pathlib import Path
 
 from shapewright.diagnostics import ShapewrightError, Source, Span
-from shapewright.language.analysis import Analysis, analyse
-from shapewright.language.contract import Contract
-from shapewright.language.placeholders import is_placeholder
+from shapewright.language.building.contract import Contract
+from shapewright.language.building.placeholders import is_placeholder
+from shapewright.language.evaluation.analysis import Analysis, analyse
 from shapewright.language.resolving import analyse_file
 from shapewright.lsp.definitions import Definition, definitions
 from shapewright.operators import Registry

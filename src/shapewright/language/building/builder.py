@@ -8,8 +8,8 @@ from typing import Any
 
 from shapewright.diagnostics import Note, ShapewrightError, Span
 from shapewright.dims import Symbol
-from shapewright.language.placeholders import placeholder_node
-from shapewright.language.values import Tensor, Value, describe
+from shapewright.language.building.placeholders import placeholder_node
+from shapewright.language.building.values import Tensor, Value, describe
 from shapewright.operators import NAME, NODE_KEYWORDS, Call, Operator, bind_arguments, bind_inputs
 from shapewright.plan import Annotation, Graph, Input, Limits, Measure, Node, Output, Ref
 

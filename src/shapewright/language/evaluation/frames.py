@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from shapewright.diagnostics import Expansion
-from shapewright.language.grammar import Checked
-from shapewright.language.values import Value
+from shapewright.language.building.values import Value
+from shapewright.language.syntax.grammar import Checked
 
 # A call in the text, and how many times one use of a shared block had reached it before.
 Site = tuple[ast.Call, int]

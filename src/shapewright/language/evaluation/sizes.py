@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from shapewright.diagnostics import ShapewrightError, Span
 from shapewright.dims import Expr, Size, Symbol, substitute, symbols_of
-from shapewright.language.builder import GraphBuilder
+from shapewright.language.building.builder import GraphBuilder
 from shapewright.operators import Registry
 from shapewright.plan import Forecast, Measure, Ref, Stated
 

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from shapewright.diagnostics import ShapewrightError, Source, combine
 from shapewright.ir.collector import collector_paused
-from shapewright.language.contract import Contract
-from shapewright.language.grammar import Checked, check
-from shapewright.language.parsing import parse, too_deep
-from shapewright.language.placeholders import is_placeholder
-from shapewright.language.session import AbandonedError, Session
-from shapewright.language.statements import Evaluator
+from shapewright.language.building.contract import Contract
+from shapewright.language.building.placeholders import is_placeholder
+from shapewright.language.evaluation.session import AbandonedError, Session
+from shapewright.language.evaluation.statements import Evaluator
+from shapewright.language.syntax.grammar import Checked, check
+from shapewright.language.syntax.parsing import parse, too_deep
 from shapewright.operators import Registry
 from shapewright.plan import Graph, Limits, Output, Plan, Ref, solve
 from shapewright.plan.overrides import UnknownTieError

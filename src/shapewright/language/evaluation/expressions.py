@@ -10,11 +10,7 @@ from typing import Any, ClassVar
 
 from shapewright.diagnostics import Note, Round, ShapewrightError, Span
 from shapewright.dims import Expr, Size
-from shapewright.language import arithmetic, spelling, tensor_syntax
-from shapewright.language.frames import Frame
-from shapewright.language.parsing import Located
-from shapewright.language.session import Session
-from shapewright.language.values import (
+from shapewright.language.building.values import (
     FAILED,
     Tensor,
     Value,
@@ -23,6 +19,11 @@ from shapewright.language.values import (
     parts,
     tensors_in,
 )
+from shapewright.language.evaluation import arithmetic, tensor_syntax
+from shapewright.language.evaluation.frames import Frame
+from shapewright.language.evaluation.session import Session
+from shapewright.language.syntax import spelling
+from shapewright.language.syntax.parsing import Located
 
 
 class ExpressionEvaluator(ABC):

@@ -7,8 +7,9 @@ from collections.abc import Callable
 
 from shapewright.diagnostics import ShapewrightError
 from shapewright.dims import Expr
-from shapewright.language.arithmetic import BINARY, calculate, is_number, not_fixed
-from shapewright.language.values import Tensor, Value, describe
+from shapewright.language.building.values import Tensor, Value, describe
+from shapewright.language.evaluation.arithmetic import calculate, is_number, not_fixed
+from shapewright.language.syntax.operations import BINARY
 
 # Adds a node: `apply("scale", h, 0.5)`.
 Apply = Callable[..., Tensor]

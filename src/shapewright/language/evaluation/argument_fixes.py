@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from shapewright.diagnostics import Edit, Note, ShapewrightError, Span, closest
-from shapewright.language.parsing import Located
+from shapewright.language.syntax.parsing import Located
 from shapewright.operators import NODE_KEYWORDS, Operator
 
 

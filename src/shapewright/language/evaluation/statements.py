@@ -10,17 +10,8 @@ from typing import NamedTuple
 
 from shapewright.diagnostics import Note, Round, ShapewrightError, closest, counted
 from shapewright.dims import Expr
-from shapewright.language import imports
-from shapewright.language.arithmetic import not_fixed
-from shapewright.language.calls import CallEvaluator
-from shapewright.language.contract import Contract
-from shapewright.language.ends import Ends
-from shapewright.language.frames import Frame, Macro
-from shapewright.language.grammar import Checked, check, without_docstring
-from shapewright.language.parsing import parse
-from shapewright.language.session import AbandonedError, Session
-from shapewright.language.type_hints import hinted_types
-from shapewright.language.values import (
+from shapewright.language.building.contract import Contract
+from shapewright.language.building.values import (
     FAILED,
     Tensor,
     Value,
@@ -29,6 +20,15 @@ from shapewright.language.values import (
     has_failed,
     tensors_in,
 )
+from shapewright.language.evaluation import imports
+from shapewright.language.evaluation.arithmetic import not_fixed
+from shapewright.language.evaluation.calls import CallEvaluator
+from shapewright.language.evaluation.ends import Ends
+from shapewright.language.evaluation.frames import Frame, Macro
+from shapewright.language.evaluation.session import AbandonedError, Session
+from shapewright.language.syntax.grammar import Checked, check, without_docstring
+from shapewright.language.syntax.parsing import parse
+from shapewright.language.syntax.type_hints import hinted_types
 from shapewright.plan import Annotation
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 
 from shapewright.diagnostics import ShapewrightError
-from shapewright.language.arithmetic import BINARY
-from shapewright.language.parsing import Document
-from shapewright.language.spelling import respelt
+from shapewright.language.syntax.operations import BINARY
+from shapewright.language.syntax.parsing import Document
+from shapewright.language.syntax.spelling import respelt
 
 _LOOP = "write for i in range(count):"
 _NAMES: dict[type[ast.AST], tuple[str, str | None]] = {

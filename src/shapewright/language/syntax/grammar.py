@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from shapewright.diagnostics import ShapewrightError
-from shapewright.language import spelling
-from shapewright.language.arithmetic import BINARY
-from shapewright.language.parsing import Document, Located
-from shapewright.language.type_hints import hinted_types
-from shapewright.language.unsupported import explain
+from shapewright.language.syntax import spelling
+from shapewright.language.syntax.operations import BINARY
+from shapewright.language.syntax.parsing import Document, Located
+from shapewright.language.syntax.type_hints import hinted_types
+from shapewright.language.syntax.unsupported import explain
 from shapewright.operators import NAME, Registry
 from shapewright.tensor.init import SCHEMES
 

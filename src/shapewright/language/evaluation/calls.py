@@ -9,12 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from shapewright.diagnostics import Expansion, Note, ShapewrightError, closest, counted, listed
-from shapewright.language.argument_fixes import with_edits
-from shapewright.language.builder import numbered
-from shapewright.language.expressions import ExpressionEvaluator
-from shapewright.language.frames import Frame, Macro, Site
-from shapewright.language.session import Session
-from shapewright.language.values import (
+from shapewright.language.building.builder import numbered
+from shapewright.language.building.values import (
     FAILED,
     Tensor,
     Value,
@@ -22,6 +18,10 @@ from shapewright.language.values import (
     has_failed,
     tensors_in,
 )
+from shapewright.language.evaluation.argument_fixes import with_edits
+from shapewright.language.evaluation.expressions import ExpressionEvaluator
+from shapewright.language.evaluation.frames import Frame, Macro, Site
+from shapewright.language.evaluation.session import Session
 from shapewright.tensor.init import SCHEMES
 
 

@@ -7,12 +7,12 @@ from collections.abc import Callable, Mapping
 
 from shapewright.diagnostics import Note, ShapewrightError, Span
 from shapewright.dims import Size, as_symbol, symbol, symbols_of
-from shapewright.language import spelling
-from shapewright.language.contract import Contract
-from shapewright.language.expressions import ExpressionEvaluator
-from shapewright.language.session import AbandonedError
-from shapewright.language.type_hints import hinted_types
-from shapewright.language.values import Tensor, Value, describe, has_failed
+from shapewright.language.building.contract import Contract
+from shapewright.language.building.values import Tensor, Value, describe, has_failed
+from shapewright.language.evaluation.expressions import ExpressionEvaluator
+from shapewright.language.evaluation.session import AbandonedError
+from shapewright.language.syntax import spelling
+from shapewright.language.syntax.type_hints import hinted_types
 from shapewright.operators import COMPUTE_DTYPES, DTYPES
 from shapewright.plan import Annotation, Input, Output, Stated, check_port_name, read_shape
 

@@ -6,10 +6,10 @@ from collections import Counter
 from pathlib import Path
 
 from shapewright.diagnostics import ShapewrightError
-from shapewright.language.builder import GraphBuilder, exceeded
-from shapewright.language.frames import Frame
-from shapewright.language.grammar import MAX_FAULTS
-from shapewright.language.sizes import SizesSoFar
+from shapewright.language.building.builder import GraphBuilder, exceeded
+from shapewright.language.evaluation.frames import Frame
+from shapewright.language.evaluation.sizes import SizesSoFar
+from shapewright.language.syntax.grammar import MAX_FAULTS
 from shapewright.operators import Registry
 from shapewright.plan import Limits
 

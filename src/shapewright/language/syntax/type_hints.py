@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from shapewright.dims import Expr
-from shapewright.language.values import Tensor
+from shapewright.language.building.values import Tensor
 
 _ANYTHING: tuple[type, ...] = (Tensor, tuple, dict, str, bool, int, float, Expr, type(None))
 _TYPES: dict[str, tuple[type, ...]] = {

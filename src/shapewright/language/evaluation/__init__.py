@@ -1,0 +1,1 @@
+"""Evaluates a parsed config: its constants are computed, and its calls become nodes."""

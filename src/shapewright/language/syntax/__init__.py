@@ -1,0 +1,1 @@
+"""Parses a config, and holds it to the grammar of the language."""

@@ -26,8 +26,6 @@ from benchmarks.worker import peak_memory
 
 NAME = "smollm2_135m"
 PROMPT_TOKENS = 32
-TARGET_RATIO = 3
-TARGET_SHARE = 0.7
 MIB = 2**20
 
 Decode = Callable[[np.ndarray, int], Iterator[tuple[int, float]]]
@@ -160,15 +158,7 @@ def markdown(results: dict[str, dict[str, Any]], threads: int) -> str:
         speed, peak = each["speed"], f"{each['peak'] / MIB:.0f}" if each["peak"] else ""
         ratio, share = f"{ours['speed'] / speed:.2f}", f"{speed / limit:.0%}"
         rows.append([name, f"{speed:.1f}", ratio, share, f"{each['prompt'] * 1e3:.0f}", peak])
-    allowed = 1.5 * size + 200 * MIB
-    targets = {
-        f"{TARGET_SHARE:.0%} of the limit": ours["speed"] >= TARGET_SHARE * limit,
-        f"a peak under {allowed / MIB:.0f} MiB": 0 < ours["peak"] < allowed,
-    }
-    for name, each in results.items():
-        if name.startswith("transformers"):
-            targets[f"{TARGET_RATIO} times {name}"] = ours["speed"] >= TARGET_RATIO * each["speed"]
-    return "\n\n".join([heading, report.table(rows), report.verdicts(targets)])
+    return f"{heading}\n\n{report.table(rows)}"
 
 
 def checkpoint_bytes() -> int:

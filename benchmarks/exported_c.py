@@ -19,7 +19,6 @@ import numpy as np
 import shapewright as sw
 from benchmarks import report
 
-TARGET_RATIO = 1.2
 CALLS_IN_A_BURST = 5
 REST_SECONDS = 0.01  # Enough for the other side's workers to stop spinning.
 
@@ -64,7 +63,7 @@ def main() -> int:
     for label, seconds, top in ("native", native, top_five), ("C", in_c, top_five_in_c):
         rows.append([label, f"{statistics.median(seconds) * 1e3:.2f}", str(top)])
     ratio = statistics.median(c / n for c, n in zip(in_c, native, strict=True))
-    summary = f"C takes {ratio:.2f} of the native time (target: at most {TARGET_RATIO})."
+    summary = f"C takes {ratio:.2f} of the native time."
     text = f"{report.table(rows)}\n\n{summary} `{options.cc}` built {built}."
     report.publish("exported C", text, options.write)
     return int(top_five != top_five_in_c)

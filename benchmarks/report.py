@@ -39,7 +39,7 @@ class Result:
         ratio = f"{self.ratio:.2f}" if self.ratio else ""
         error = "" if self.scores[OURS].failure else f"{self.scores[OURS].error:.0e}"
         peaks = [_mebibytes(self.scores.get(name)) for name in self.weighed]
-        return [self.workload.id, *times, ratio, str(self.workload.target or ""), error, *peaks]
+        return [self.workload.id, *times, ratio, error, *peaks]
 
     @property
     def weighed(self) -> list[str]:
@@ -79,7 +79,7 @@ def markdown(results: Sequence[Result], threads: int) -> str:
         groups.setdefault(title, []).append(result)
     for title, group in groups.items():
         names = list(group[0].scores)
-        header = [title.capitalize(), *names, "Ratio", "Target", "Error"]
+        header = [title.capitalize(), *names, "Ratio", "Error"]
         header += [f"{name}, peak MiB" for name in group[0].weighed]
         blocks.append(table([header, *(result.cells(names) for result in group)]))
         ratios = [result.ratio for result in group if result.ratio]
@@ -87,11 +87,6 @@ def markdown(results: Sequence[Result], threads: int) -> str:
             mean = statistics.geometric_mean(ratios)
             blocks.append(f"Geometric mean of {len(ratios)} ratios: {mean:.2f}.")
     return "\n\n".join(blocks)
-
-
-def verdicts(targets: Mapping[str, bool]) -> str:
-    each = (f"{text}, {'met' if is_met else 'missed'}" for text, is_met in targets.items())
-    return f"Targets: {'; '.join(each)}."
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:

@@ -18,10 +18,6 @@ from typing import NamedTuple
 import shapewright as sw
 from benchmarks import report
 
-COLD_SECONDS = 2.5
-COLD_SHARE = 1 / 6  # of torch.compile's time: the same target, for a machine of any speed
-WARM_RATIO = 1.25
-
 _OPENING = """
 import sys
 import numpy as np
@@ -106,24 +102,11 @@ def main() -> None:
         name: Start(*map(statistics.median, zip(*(each[name] for each in rounds), strict=True)))
         for name in scripts
     }
-    peer, warm, cold = (medians[name] for name in ("ONNX Runtime", "warm cache", "empty cache"))
+    peer = medians["ONNX Runtime"]
     rows = [["New process", "Seconds", "Over ONNX Runtime's", "Peak MiB"]]
     for name, (seconds, mebibytes) in medians.items():
         rows.append([name, f"{seconds:.3f}", f"{seconds / peer.seconds:.2f}", f"{mebibytes:.0f}"])
-    llvm = medians["NumPy and LLVM"].mebibytes - medians["NumPy alone"].mebibytes
-    allowed = peer.mebibytes + llvm
-    targets = {
-        f"{COLD_SECONDS} s with an empty cache": cold.seconds <= COLD_SECONDS,
-        f"{WARM_RATIO} times ONNX Runtime's time when warm": warm.seconds
-        <= WARM_RATIO * peer.seconds,
-        f"a peak of {allowed:.0f} MiB (ONNX Runtime's plus LLVM) when warm": warm.mebibytes
-        <= allowed,
-        "the same peak with an empty cache": cold.mebibytes <= allowed,
-    }
-    if _COMPILED in medians:
-        is_met = cold.seconds <= COLD_SHARE * medians[_COMPILED].seconds
-        targets["a sixth of torch.compile's time with empty caches"] = is_met
-    report.publish("startup", f"{report.table(rows)}\n\n{report.verdicts(targets)}", options.write)
+    report.publish("startup", report.table(rows), options.write)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Forward and backward time of a network's module, over that of the same one written by hand.
 
 Both sides hold the same weights and must give the same gradients. They take turns, and the ratio
-is the median over those pairs. The exit status is 1 if a ratio is above the target.
+is the median over those pairs. The exit status is 1 if a ratio is above MAX_RATIO.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from torch.nn import functional
 from benchmarks import report
 from shapewright.torch import network
 
-TARGET = 1.05
+MAX_RATIO = 1.05
 TURN_SECONDS = 0.02
 LEAST_PAIRS = 8
 
@@ -190,7 +190,7 @@ def main() -> int:
         )
         worst = max(worst, ratio)
     report.publish("module overhead", report.table(rows), options.write)
-    return int(worst > TARGET)
+    return int(worst > MAX_RATIO)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,97 @@
+"""The peak memory of U-Net on one large picture, beside eager PyTorch.
+
+Each contestant has a new process, which makes the model and calls it twice. Both have the same
+weights and picture, and the command fails if their outputs differ.
+"""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+import shapewright as sw
+from benchmarks import report
+from benchmarks.worker import TOLERANCE, forget_peak_memory, peak_memory
+
+NAME = "unet"
+MIB = 2**20
+
+Call = Callable[[np.ndarray], np.ndarray]
+
+
+def native(plan: sw.Plan, weights: Path, threads: int) -> Call:
+    return sw.compile(plan, weights, threads=threads)
+
+
+def eager(plan: sw.Plan, weights: Path, threads: int) -> Call:
+    import torch
+
+    from shapewright.torch import build
+    from shapewright.weights import load_into
+
+    torch.set_num_threads(threads)
+    module = build(plan).eval()
+    load_into(module, weights)
+    return torch.inference_mode()(lambda x: module(torch.from_numpy(x)).numpy())
+
+
+class Footprint(NamedTuple):
+    peak_bytes: int
+    working_bytes: int
+    output: np.ndarray
+
+
+def footprint(make: Callable[..., Call], plan: sw.Plan, side: int, *arguments: object) -> Footprint:
+    call = make(plan, *arguments)
+    x = np.random.default_rng(0).standard_normal((1, 3, side, side), np.float32)
+    while_making = peak_memory()
+    forget_peak_memory()
+    before = peak_memory()
+    call(x)
+    output = call(x)
+    return Footprint(max(while_making, peak_memory()), peak_memory() - before, output)
+
+
+def in_a_process(*arguments: object) -> Footprint:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(footprint, *arguments).result()
+
+
+def main() -> None:
+    parser = report.parser(__doc__)
+    parser.add_argument("--side", type=int, default=1024, help="the picture's height and width")
+    parser.add_argument("--threads", type=int, default=2)
+    options = parser.parse_args()
+    free, side = sw.zoo(NAME), options.side
+    contestants = {
+        "shapewright, free sizes": (native, free),
+        "shapewright, bound": (native, free.bind(B=1, H=side, W=side)),
+        "PyTorch, eager": (eager, free),
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["SHAPEWRIGHT_CACHE"] = folder
+        weights = Path(folder, "weights.safetensors")
+        sw.export(free, weights, seed=0)
+        results = {
+            name: in_a_process(make, plan, side, weights, options.threads)
+            for name, (make, plan) in contestants.items()
+        }
+    peer = results["PyTorch, eager"]
+    rows = [[f"U-Net, {side} by {side}", "Peak MiB", "Over PyTorch's", "Working MiB"]]
+    for name, (peak, working, output) in results.items():
+        if not np.abs(output - peer.output).max() < TOLERANCE * np.abs(peer.output).max():
+            raise SystemExit(f"wrong: the output of {name} is not PyTorch's")
+        ratio = peak / peer.peak_bytes
+        rows.append([name, f"{peak / MIB:.0f}", f"{ratio:.2f}", f"{working / MIB:.0f}"])
+    report.publish("memory", report.table(rows), options.write)
+
+
+if __name__ == "__main__":
+    main()

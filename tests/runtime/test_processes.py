@@ -51,7 +51,8 @@ def test_fork_while_another_thread_is_in_a_call():
 
 def test_fork_while_another_thread_is_in_llvm():
     code = """
-    from shapewright.runtime.machine import Library, assemble
+    from shapewright.runtime.library import Library
+    from shapewright.runtime.machine import assemble
     text = "define i64 @f() { ret i64 1 }"
     keep_doing(lambda: Library([assemble(text)], ["f"]))
     for _ in range(10):

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from shapewright import dims
 from shapewright.diagnostics import ShapewrightError
 from shapewright.runtime.image import NO_FAULT, Image, Region, Step
+from shapewright.runtime.library import Library
 from shapewright.runtime.locks import new_lock
-from shapewright.runtime.machine import Library
 from shapewright.runtime.memory import address, allocate
 from shapewright.runtime.pool import driver, shared_pool
 from shapewright.runtime.tables import AddressTable, Measure, StepTable

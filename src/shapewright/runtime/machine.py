@@ -1,17 +1,16 @@
-"""The only use of LLVM: its text to object code, and object code into this process."""
+"""The only use of LLVM: what this CPU is, and text to object code."""
 
 from __future__ import annotations
 
 import functools
-import itertools
 import os
 import threading
-from collections.abc import Iterable
 from typing import Any
 
 import llvmlite.binding as llvm
 
-_library_numbers = itertools.count()
+from shapewright.diagnostics import ShapewrightError
+
 # A target machine is not safe to share between threads. llvmlite's own lock also covers finalisers.
 _lock = getattr(llvm.ffi.lib, "_lock", None) or threading.RLock()
 
@@ -33,7 +32,7 @@ def host_identity() -> str:
 
 
 def assemble(text: str) -> bytes:
-    """Compile LLVM text to an object file for this machine."""
+    """Compile LLVM text to an ELF object file for this machine, whatever its system."""
     with _lock:
         return bytes(_host_machine().emit_object(_optimised(text)))
 
@@ -42,22 +41,6 @@ def assembly(text: str) -> str:
     """The instructions that `assemble` would give, to read."""
     with _lock:
         return str(_host_machine().emit_assembly(_optimised(text)))
-
-
-class Library:
-    """Object code in executable memory, which is freed with this object."""
-
-    def __init__(self, objects: Iterable[bytes], exports: Iterable[str]) -> None:
-        builder = llvm.JITLibraryBuilder().add_current_process()
-        for code in objects:
-            builder.add_object_img(code)
-        for name in exports:
-            builder.export_symbol(name)
-        with _lock:
-            self._tracker = builder.link(_linker(), f"library{next(_library_numbers)}")
-
-    def address(self, name: str) -> int:
-        return int(self._tracker[name])
 
 
 def _optimised(text: str) -> Any:
@@ -70,32 +53,48 @@ def _optimised(text: str) -> Any:
 @functools.cache
 def _pipeline() -> tuple[str, Any, Any]:
     """Made once, because a thread waits for Python's lock after every call into LLVM."""
-    machine = _host_machine()
-    header = f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
     # Schedules arrive vectorised and unrolled, so all that is left to do is to put variables in
     # registers. The code generator hoists and strength-reduces the address arithmetic.
     passes = llvm.create_new_module_pass_manager()
     passes.add_verifier()
     passes.add_sroa_pass()
     passes.add_simplify_cfg_pass()
-    return header, passes, llvm.create_pipeline_tuning_options()
-
-
-def _new_machine() -> Any:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-        cpu=llvm.get_host_cpu_name(),
-        features=llvm.get_host_cpu_features().flatten(),
-        opt=2,
-        reloc="pic",
-        codemodel="small",
-    )
-
-
-_host_machine = functools.cache(_new_machine)
+    return module_header(_host_machine()), passes, llvm.create_pipeline_tuning_options()
 
 
 @functools.cache
-def _linker() -> Any:
-    return llvm.create_lljit_compiler(_new_machine())
+def _host_machine() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    return target_machine(llvm.get_process_triple(), cpu, features)
+
+
+def target_machine(process: str, cpu: str, features: str) -> Any:
+    """One that keeps to the conventions of a process with that triple, but always writes ELF."""
+    architecture = process.partition("-")[0]
+    if architecture not in ("x86_64", "aarch64", "arm64"):
+        raise ShapewrightError(
+            "E_UNSUPPORTED",
+            f"native code needs an x86-64 or AArch64 processor, not {architecture}",
+            fix="export the model as C or ONNX, or use shapewright.torch",
+        )
+    if architecture == "x86_64" and "windows" in process:
+        triple = "x86_64-pc-windows-msvc-elf"
+    else:  # The other systems pass pointers and 64-bit integers as Linux does.
+        triple = f"{architecture}-unknown-linux-gnu"
+        if architecture != "x86_64" and "linux" not in process:
+            features += ",+reserve-x18"  # They keep that register for themselves.
+    return llvm.Target.from_triple(triple).create_target_machine(
+        cpu=cpu, features=features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+def module_header(machine: Any) -> str:
+    """It gives functions the attributes `#0`, with which a large frame cannot skip a guard page."""
+    # Windows' convention probes anyway, and there LLVM would take the value for a function's name.
+    probes = "" if "windows" in machine.triple else '"probe-stack"="inline-asm"'
+    return (
+        f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
+        f"attributes #0 = {{ nounwind {probes} }}\n"
+    )

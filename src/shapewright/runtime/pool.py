@@ -6,7 +6,6 @@ import contextlib
 import ctypes
 import functools
 import os
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -16,9 +15,11 @@ from typing import NamedTuple
 import numpy as np
 
 from shapewright.runtime.cache import cached_image
+from shapewright.runtime.library import Library
 from shapewright.runtime.locks import new_lock
-from shapewright.runtime.machine import Library, assemble, host_features
+from shapewright.runtime.machine import assemble, host_features
 from shapewright.runtime.memory import address, allocate
+from shapewright.runtime.system import YIELD_FUNCTION, system_function
 
 # Waking a thread takes half as long as a small model's call, so workers wait this long first.
 SPIN_SECONDS = 1e-3
@@ -66,7 +67,7 @@ class Pool:
         self._state = allocate((_HEADER_LINES + threads) * _LINE_BYTES).view(np.int64)
         self.address = address(self._state)
         self._state[_THREADS] = threads
-        self._state[_YIELD] = _yield_function()
+        self._state[_YIELD] = system_function(YIELD_FUNCTION)
         self._state[_PATIENCE] = self._calibrate()
         self._reset()
         if hasattr(os, "register_at_fork"):
@@ -115,11 +116,3 @@ class Pool:
 def shared_pool(threads: int) -> Pool:
     """The pool of that size, which all models in this process share."""
     return Pool(threads)
-
-
-def _yield_function() -> int:
-    if sys.platform == "win32":
-        function = ctypes.windll.kernel32.SwitchToThread
-    else:
-        function = ctypes.CDLL(None).sched_yield
-    return ctypes.cast(function, ctypes.c_void_p).value or 0

@@ -9,7 +9,7 @@ import numpy as np
 
 from shapewright.dims import Size
 from shapewright.runtime.image import Image, Region, Step
-from shapewright.runtime.machine import Library
+from shapewright.runtime.library import Library
 from shapewright.runtime.memory import address, allocate
 from shapewright.runtime.sharing import shares_for
 from shapewright.runtime.target import CACHE_LINE

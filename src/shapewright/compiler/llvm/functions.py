@@ -26,8 +26,8 @@ from shapewright.compiler.loops.statements import (
 from shapewright.dims import Size
 from shapewright.ir.nodes import DType
 
-# Without the second, LLVM halves 512-bit vectors on some Intel CPUs.
-_ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "probe-stack"="inline-asm"'
+# `#0` is the host's. Without the second, LLVM halves 512-bit vectors on some Intel CPUs.
+_ATTRIBUTES = '#0 "min-legal-vector-width"="512"'
 
 
 def emit_function(name: str, routine: Routine) -> str:
@@ -57,7 +57,8 @@ class _Function:
         data = [line for array in routine.private for line in self._private(name, array)]
         self._block(routine.body)
         parameters = "i64 %task, i64 %thread, i64 %iteration, ptr %bases, ptr %arrays"
-        header = f"define void @{name}({parameters}) {_ATTRIBUTES} {{"
+        # A section of its own lets a library leave the routine out.
+        header = f'define void @{name}({parameters}) {_ATTRIBUTES} section ".text.{name}" {{'
         self.text = "\n".join([*data, header, *self._writer.lines, "  ret void", "}", ""])
 
     def _word(self, kind: str, table: str, place: str) -> str:
@@ -72,7 +73,8 @@ class _Function:
         else:
             self._names[array] = f"@{function}.{array.name}"
             escaped = "\\" + array.data.hex("\\")
-            yield f'{self._names[array]} = private constant {kind} c"{escaped}", align 64'
+            place = f'section ".rodata.{function}", align 64'
+            yield f'{self._names[array]} = private constant {kind} c"{escaped}", {place}'
 
     def _block(self, block: Block) -> None:
         writer, indices, symbols = self._writer, self._indices, self._indices.names

@@ -148,7 +148,7 @@ class Interval(NamedTuple):
 class Node:
     """An immutable value or effect. Equal nodes are one object, so `is` compares graphs.
 
-    Make nodes with `shapewright.ir.build`, which checks and shares them, and fills in the rest.
+    Make nodes with `shapewright.ir.build`, which checks and interns them, and fills in the rest.
     `free` holds the params, ranges and steps that the node depends on and that no call, end or scan
     on the way has closed. `interval` holds every value of an integer or bool node. `storage`
     is the buffer or alloc that a memory node is a view or version of.

@@ -49,7 +49,7 @@ class Body:
 
 
 class Values:
-    """Makes values, and shares the equal ones."""
+    """Makes values, and interns the equal ones."""
 
     def __init__(self) -> None:
         self._made: dict[object, Value] = {}

@@ -10,6 +10,7 @@ from typing import Any
 
 from shapewright.diagnostics import ShapewrightError
 from shapewright.dims import Size, as_symbol, evaluate, symbols_of
+from shapewright.ir.flops import count_flops
 from shapewright.operators import Args
 from shapewright.plan import symbols
 from shapewright.plan.graph import Ref
@@ -18,7 +19,6 @@ from shapewright.plan.plan import Plan
 from shapewright.plan.state import StateEntry
 from shapewright.plan.table import align
 from shapewright.tensor import DTYPES
-from shapewright.tensor.flops import count_flops
 
 # Where the caller gives no value for a symbol. `PlanProfile.sizes` says what was used.
 TYPICAL_LENGTH = 128

@@ -44,6 +44,7 @@ from shapewright.ir.composites.recurrences import gru, linear_attention, lstm
 from shapewright.ir.composites.resampling import pad_edges, resize
 from shapewright.ir.composites.sampling import grid_sample
 from shapewright.ir.composites.selection import argmax, first_maximum, take_along, top_k
+from shapewright.ir.flops import count_flops as count_flops
 from shapewright.ir.nodes import DType
 from shapewright.ir.tensor import (
     Tensor,
@@ -60,10 +61,9 @@ from shapewright.ir.tensor import (
 )
 from shapewright.ir.tensor import placeholder as placeholder
 from shapewright.tensor import init
-from shapewright.tensor.drawing import initial_values as initial_values
 from shapewright.tensor.experts import run_experts
-from shapewright.tensor.flops import count_flops as count_flops
 from shapewright.tensor.init import Init
+from shapewright.tensor.initialisation import initial_values as initial_values
 from shapewright.tensor.layers import Conv, ConvTranspose, Dropout, Embedding, Layer, Linear
 from shapewright.tensor.norm_layers import BatchNorm, GroupNorm, InstanceNorm, LayerNorm, RMSNorm
 from shapewright.tensor.tracing import State as State

@@ -9,13 +9,13 @@ import torch
 from torch import nn
 
 from shapewright.diagnostics import ShapewrightError, closest
+from shapewright.ir.flops import own_multiply_adds
 from shapewright.ir.nodes import Node, Op, post_order
 from shapewright.plan import Plan
 from shapewright.plan.graph import Ref
 from shapewright.plan.nodes import PlanNode
 from shapewright.plan.state import state_key
 from shapewright.plan.torch_source import module_path
-from shapewright.tensor.flops import own_multiply_adds
 
 
 def recomputed_nodes(plan: Plan, checkpoint: object) -> list[str]:

@@ -1,4 +1,4 @@
-"""Constructors of nodes, one for each op. They check and share, and never simplify."""
+"""Constructors of nodes, one for each op. They check and intern, and never simplify."""
 
 from shapewright.ir.build.functions import (
     assertion,

@@ -13,8 +13,8 @@ from shapewright.ir.build.checks import (
     require_dtype,
     require_values,
 )
+from shapewright.ir.build.interning import distinct, interned
 from shapewright.ir.build.scalars import ARITHMETIC, INTEGERS, scalar_of
-from shapewright.ir.build.sharing import distinct, shared
 from shapewright.ir.errors import InvalidProgramError, type_error
 from shapewright.ir.intervals import interval
 from shapewright.ir.nodes import DType, Node, Op
@@ -22,12 +22,12 @@ from shapewright.ir.nodes import DType, Node, Op
 
 def input(name: str, dtype: DType, shape: Iterable[Size]) -> Node:
     """A value that the caller supplies with each call."""
-    return shared(Op.INPUT, (), dtype, as_shape(shape), name=name)
+    return interned(Op.INPUT, (), dtype, as_shape(shape), name=name)
 
 
 def weight(name: str, dtype: DType, shape: Iterable[Size]) -> Node:
     """A value that the caller supplies once."""
-    return shared(Op.WEIGHT, (), dtype, as_shape(shape), name=name)
+    return interned(Op.WEIGHT, (), dtype, as_shape(shape), name=name)
 
 
 def param(
@@ -45,7 +45,7 @@ def param(
         limits = int(scalar_of(limits[0], dtype)), int(scalar_of(limits[1], dtype))
         if limits[0] > limits[1]:
             raise type_error(f"the lower limit {limits[0]} is above the upper, {limits[1]}")
-    return shared(Op.PARAM, (), dtype, shape, slot=slot, limits=limits)
+    return interned(Op.PARAM, (), dtype, shape, slot=slot, limits=limits)
 
 
 def call(body: Node, arguments: Sequence[Node]) -> Node:
@@ -64,7 +64,7 @@ def call(body: Node, arguments: Sequence[Node]) -> Node:
             )
     for parameter in filled.values():
         _check_argument(parameter, arguments)
-    return shared(Op.CALL, (body, *arguments), body.dtype, body.shape)
+    return interned(Op.CALL, (body, *arguments), body.dtype, body.shape)
 
 
 def _check_argument(parameter: Node, arguments: Sequence[Node]) -> None:
@@ -90,7 +90,7 @@ def _check_argument(parameter: Node, arguments: Sequence[Node]) -> None:
 def assertion(actual: Node, expected: Node) -> Node:
     """A claim that two values are equal."""
     require_alike(Op.ASSERT, actual, expected)
-    return shared(Op.ASSERT, (actual, expected), DType.VOID, ())
+    return interned(Op.ASSERT, (actual, expected), DType.VOID, ())
 
 
 def step(length: Size) -> Node:
@@ -118,7 +118,7 @@ def scan(step: Node, emitted: Node, updates: Iterable[tuple[Node, Node]] = ()) -
         require_alike(Op.SCAN, state, following)
         operands += state, following
     shape = (step.attrs["length"], *emitted.shape)
-    result = shared(Op.SCAN, tuple(operands), emitted.dtype, shape)
+    result = interned(Op.SCAN, tuple(operands), emitted.dtype, shape)
     if any(variable.op is Op.STEP for variable in result.free):
         raise type_error("scans do not nest: this one depends on the step of another")
     return result
@@ -139,4 +139,4 @@ def composite(
     """A named op, whose meaning and checks `shapewright.ir.composites` supplies."""
     operands = tuple(operands)
     require_values(Op.COMPOSITE, *operands)
-    return shared(Op.COMPOSITE, operands, dtype, as_shape(shape), **{**attrs, "name": name})
+    return interned(Op.COMPOSITE, operands, dtype, as_shape(shape), **{**attrs, "name": name})

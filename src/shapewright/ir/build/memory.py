@@ -12,8 +12,8 @@ from shapewright.ir.build.checks import (
     prove_inside,
     require_values,
 )
+from shapewright.ir.build.interning import distinct, interned
 from shapewright.ir.build.scalars import as_offset
-from shapewright.ir.build.sharing import distinct, shared
 from shapewright.ir.errors import type_error
 from shapewright.ir.nodes import EFFECTS, MEMORY, DType, Node, Op
 
@@ -55,13 +55,13 @@ def view(memory: Node, offset: Node | int, shape: Iterable[Size]) -> Node:
     if len(shape) > 1:
         raise type_error("memory is flat: a view has shape [k] or []", "reshape after the load")
     prove_inside("the offset", offset, shape[0] if shape else 1, (*memory.shape, 1)[0])
-    return shared(Op.VIEW, (memory, offset), memory.dtype, shape)
+    return interned(Op.VIEW, (memory, offset), memory.dtype, shape)
 
 
 def load(memory: Node) -> Node:
     """The contents of one version of memory."""
     _require_memory("load", memory)
-    return shared(Op.LOAD, (memory,), memory.dtype, memory.shape)
+    return interned(Op.LOAD, (memory,), memory.dtype, memory.shape)
 
 
 def store(memory: Node, value: Node) -> Node:
@@ -70,7 +70,7 @@ def store(memory: Node, value: Node) -> Node:
     require_values(Op.STORE, value)
     if (memory.dtype, memory.shape) != (value.dtype, value.shape):
         raise type_error(f"can't store {describe(value)} into {describe(memory)}")
-    return shared(Op.STORE, (memory, value), DType.VOID, ())
+    return interned(Op.STORE, (memory, value), DType.VOID, ())
 
 
 def after(memory: Node, effect: Node) -> Node:
@@ -79,7 +79,7 @@ def after(memory: Node, effect: Node) -> Node:
     if memory.op is Op.VIEW:
         raise type_error("after takes whole memory, not a view", "name what the view looks into")
     _require_effect("after", effect)
-    return shared(Op.AFTER, (memory, effect), memory.dtype, memory.shape)
+    return interned(Op.AFTER, (memory, effect), memory.dtype, memory.shape)
 
 
 def loop_range(bound: Node | int, axis: str = "loop") -> Node:
@@ -102,7 +102,7 @@ def end(effects: Sequence[Node], counter: Node) -> Node:
         raise type_error("end takes one or more effects, then the range that it closes")
     for effect in effects:
         _require_effect("end", effect)
-    return shared(Op.END, (*effects, counter), DType.VOID, ())
+    return interned(Op.END, (*effects, counter), DType.VOID, ())
 
 
 def mma(c: Node, a: Node, b: Node, lda: int, ldb: int, ldc: int) -> Node:
@@ -120,7 +120,7 @@ def mma(c: Node, a: Node, b: Node, lda: int, ldb: int, ldc: int) -> Node:
             )
         if stride < 1 or stride % TILE:
             raise type_error(f"{name}'s stride must be a positive multiple of {TILE}, not {stride}")
-    return shared(Op.MMA, (c, a, b), DType.VOID, (), lda=lda, ldb=ldb, ldc=ldc)
+    return interned(Op.MMA, (c, a, b), DType.VOID, (), lda=lda, ldb=ldb, ldc=ldc)
 
 
 def _require_memory(what: str, node: Node) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from shapewright.dims import Expr, Size
 from shapewright.ir.build import functions, memory, scalars, tensors
-from shapewright.ir.build.sharing import distinct
+from shapewright.ir.build.interning import distinct
 from shapewright.ir.nodes import ELEMENTWISE, Node, Op, Shape, post_order
 
 

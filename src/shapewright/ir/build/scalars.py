@@ -13,7 +13,7 @@ from shapewright.ir.build.checks import (
     require_dtype,
     require_values,
 )
-from shapewright.ir.build.sharing import shared
+from shapewright.ir.build.interning import interned
 from shapewright.ir.errors import type_error
 from shapewright.ir.intervals import WHOLE_RANGE
 from shapewright.ir.nodes import ACCURATE_MATH, BINARY, RECIPE_MATH, DType, Node, Op, Scalar
@@ -54,7 +54,7 @@ def scalar_of(value: Scalar, dtype: DType) -> Scalar:
 def const(value: Scalar, dtype: DType) -> Node:
     """A scalar literal."""
     require_dtype("const", dtype, ARITHMETIC)
-    return shared(Op.CONST, (), dtype, (), value=scalar_of(value, dtype))
+    return interned(Op.CONST, (), dtype, (), value=scalar_of(value, dtype))
 
 
 def size(value: Size) -> Node:
@@ -62,7 +62,7 @@ def size(value: Size) -> Node:
     value = as_size(value)
     if isinstance(value, int):
         return const(value, DType.I64)
-    return shared(Op.SIZE, (), DType.I64, (), size=value)
+    return interned(Op.SIZE, (), DType.I64, (), size=value)
 
 
 def as_offset(offset: Node | Size) -> Node:
@@ -94,7 +94,7 @@ def elementwise(op: Op, *operands: Node) -> Node:
         require_alike(op, *operands)
         if op is not Op.DETACH:
             require_dtype(op.value, last.dtype, _OPERAND_DTYPES[op])
-    return shared(op, operands, DType.BOOL if op is Op.CMPLT else last.dtype, last.shape)
+    return interned(op, operands, DType.BOOL if op is Op.CMPLT else last.dtype, last.shape)
 
 
 def cast(x: Node, dtype: DType) -> Node:
@@ -107,7 +107,7 @@ def cast(x: Node, dtype: DType) -> Node:
     for half, other in ((dtype, x.dtype), (x.dtype, dtype)):
         if half in (DType.F16, DType.BF16):
             require_dtype(f"a cast to or from {half.value}", other, (half, DType.F32))
-    return shared(Op.CAST, (x,), dtype, x.shape)
+    return interned(Op.CAST, (x,), dtype, x.shape)
 
 
 def bitcast(x: Node, dtype: DType) -> Node:
@@ -116,4 +116,4 @@ def bitcast(x: Node, dtype: DType) -> Node:
     require_dtype("bitcast", x.dtype, NUMBERS)
     same_width = tuple(each for each in NUMBERS if each.itemsize == x.dtype.itemsize)
     require_dtype(f"a bitcast of {x.dtype.value}", dtype, same_width)
-    return shared(Op.BITCAST, (x,), dtype, x.shape)
+    return interned(Op.BITCAST, (x,), dtype, x.shape)

@@ -18,6 +18,7 @@ from shapewright.ir.build.checks import (
     require_values,
     surely_less,
 )
+from shapewright.ir.build.interning import interned
 from shapewright.ir.build.scalars import (
     ARITHMETIC,
     NUMBERS,
@@ -25,7 +26,6 @@ from shapewright.ir.build.scalars import (
     const,
     scalar_of,
 )
-from shapewright.ir.build.sharing import shared
 from shapewright.ir.errors import type_error
 from shapewright.ir.nodes import DType, Node, Op, Scalar, Shape, format_shape
 
@@ -45,7 +45,7 @@ def reshape(x: Node, shape: Iterable[Size]) -> Node:
             f"can't reshape {format_shape(x.shape)} to {format_shape(shape)}:"
             f" {before} elements would become {after}"
         )
-    return shared(Op.RESHAPE, (x,), x.dtype, shape)
+    return interned(Op.RESHAPE, (x,), x.dtype, shape)
 
 
 def permute(x: Node, order: Iterable[int]) -> Node:
@@ -54,7 +54,7 @@ def permute(x: Node, order: Iterable[int]) -> Node:
     order = tuple(order)
     if len(order) != len(x.shape) or set(order) != set(range(len(order))):
         raise type_error(f"{format_shape(order)} does not list each axis of {describe(x)} once")
-    return shared(Op.PERMUTE, (x,), x.dtype, tuple(x.shape[axis] for axis in order), order=order)
+    return interned(Op.PERMUTE, (x,), x.dtype, tuple(x.shape[axis] for axis in order), order=order)
 
 
 def pad(x: Node, pads: Iterable[tuple[Size, Size]], value: Scalar = 0) -> Node:
@@ -68,7 +68,7 @@ def pad(x: Node, pads: Iterable[tuple[Size, Size]], value: Scalar = 0) -> Node:
     if value:
         require_dtype("a pad with a value", x.dtype, ARITHMETIC)
     shape = tuple(left + size + right for size, (left, right) in zip(x.shape, pads, strict=True))
-    return shared(Op.PAD, (x,), x.dtype, shape, pads=pads, value=scalar_of(value, x.dtype))
+    return interned(Op.PAD, (x,), x.dtype, shape, pads=pads, value=scalar_of(value, x.dtype))
 
 
 def shrink(x: Node, offsets: Iterable[Node | Size], shape: Iterable[Size]) -> Node:
@@ -82,7 +82,7 @@ def shrink(x: Node, offsets: Iterable[Node | Size], shape: Iterable[Size]) -> No
         )
     for axis, start in enumerate(starts):
         prove_inside(f"the offset on axis {axis}", start, shape[axis], x.shape[axis])
-    return shared(Op.SHRINK, (x, *starts), x.dtype, shape)
+    return interned(Op.SHRINK, (x, *starts), x.dtype, shape)
 
 
 def expand(x: Node, shape: Iterable[Size]) -> Node:
@@ -97,7 +97,7 @@ def expand(x: Node, shape: Iterable[Size]) -> Node:
             f"can't expand {format_shape(x.shape)} to {format_shape(shape)}:"
             " same rank, and only size-1 axes grow"
         )
-    return shared(Op.EXPAND, (x,), x.dtype, shape)
+    return interned(Op.EXPAND, (x,), x.dtype, shape)
 
 
 def full(value: Scalar, dtype: DType, shape: Shape) -> Node:
@@ -110,7 +110,7 @@ def stack(parts: Sequence[Node]) -> Node:
     if not parts:
         raise type_error("stack needs at least one value")
     require_alike(Op.STACK, *parts)
-    return shared(Op.STACK, tuple(parts), parts[0].dtype, (len(parts), *parts[0].shape))
+    return interned(Op.STACK, tuple(parts), parts[0].dtype, (len(parts), *parts[0].shape))
 
 
 def index(x: Node, indices: Iterable[Node | Size]) -> Node:
@@ -121,7 +121,7 @@ def index(x: Node, indices: Iterable[Node | Size]) -> Node:
         raise type_error(f"can't index {describe(x)} with {len(positions)} indices")
     for axis, position in enumerate(positions):
         prove_inside(f"the index on axis {axis}", position, 1, x.shape[axis])
-    return shared(Op.INDEX, (x, *positions), x.dtype, x.shape[len(positions) :])
+    return interned(Op.INDEX, (x, *positions), x.dtype, x.shape[len(positions) :])
 
 
 def reduce(x: Node, op: Op, pop: int = 1) -> Node:
@@ -132,18 +132,18 @@ def reduce(x: Node, op: Op, pop: int = 1) -> Node:
         raise type_error(f"reduce folds with add, mul or max, not {op.value}")
     if not 1 <= pop <= len(x.shape):
         raise type_error(f"can't reduce {pop} axes of {describe(x)}")
-    return shared(Op.REDUCE, (x,), x.dtype, x.shape[pop:], op=op, pop=pop)
+    return interned(Op.REDUCE, (x,), x.dtype, x.shape[pop:], op=op, pop=pop)
 
 
 def stage(x: Node) -> Node:
     """`x`, which a compiler must compute once into memory."""
     require_values(Op.STAGE, x)
-    return shared(Op.STAGE, (x,), x.dtype, x.shape)
+    return interned(Op.STAGE, (x,), x.dtype, x.shape)
 
 
 def iota(length: Size) -> Node:
     """0, 1, ..., length - 1 as i64."""
-    return shared(Op.IOTA, (), DType.I64, as_shape((length,)))
+    return interned(Op.IOTA, (), DType.I64, as_shape((length,)))
 
 
 def window(x: Node, axis: int, size: Size, stride: int = 1, dilation: int = 1) -> Node:
@@ -157,7 +157,7 @@ def window(x: Node, axis: int, size: Size, stride: int = 1, dilation: int = 1) -
         raise type_error(f"a window over {extent} elements does not fit in {x.shape[axis]}")
     positions = (x.shape[axis] - extent) // stride + 1
     shape = (*x.shape[:axis], positions, *x.shape[axis + 1 :], size)
-    return shared(
+    return interned(
         Op.WINDOW, (x,), x.dtype, shape, axis=axis, size=size, stride=stride, dilation=dilation
     )
 
@@ -165,7 +165,7 @@ def window(x: Node, axis: int, size: Size, stride: int = 1, dilation: int = 1) -
 def flip(x: Node, axis: int) -> Node:
     """Reverse one axis."""
     require_axis(Op.FLIP, x, axis)
-    return shared(Op.FLIP, (x,), x.dtype, x.shape, axis=axis)
+    return interned(Op.FLIP, (x,), x.dtype, x.shape, axis=axis)
 
 
 def concat(parts: Sequence[Node], axis: int) -> Node:
@@ -179,7 +179,7 @@ def concat(parts: Sequence[Node], axis: int) -> Node:
         if (part.dtype, part.shape[:axis], part.shape[axis + 1 :]) != (first.dtype, before, after):
             raise type_error(f"can't concat {describe(first)} and {describe(part)} on axis {axis}")
     length = sum(part.shape[axis] for part in parts)
-    return shared(Op.CONCAT, tuple(parts), first.dtype, (*before, length, *after), axis=axis)
+    return interned(Op.CONCAT, tuple(parts), first.dtype, (*before, length, *after), axis=axis)
 
 
 def gather(table: Node, indices: Node) -> Node:
@@ -187,4 +187,4 @@ def gather(table: Node, indices: Node) -> Node:
     require_axis(Op.GATHER, table, 0)
     require_values(Op.GATHER, indices)
     require_dtype("gather's index", indices.dtype, INDEX_DTYPES)
-    return shared(Op.GATHER, (table, indices), table.dtype, (*indices.shape, *table.shape[1:]))
+    return interned(Op.GATHER, (table, indices), table.dtype, (*indices.shape, *table.shape[1:]))

@@ -65,7 +65,7 @@ class Scores:
 
     @property
     def squashed(self) -> Tensor:
-        """The scaled products; with `softcap`, as shares of the cap."""
+        """The scaled products; with `softcap`, as fractions of the cap."""
         products = (self.q * self.scale) @ self.k.transpose(-2, -1)
         return (products / self.softcap).tanh() if self.softcap else products
 

@@ -19,7 +19,7 @@ from shapewright.ir.composites.spatial import (
 from shapewright.ir.nodes import Shape
 from shapewright.ir.tensor import Tensor, contract, full, stack
 
-_Shares = tuple[Tensor, Tensor, Tensor | None]
+_Cotangents = tuple[Tensor, Tensor, Tensor | None]
 
 _FEW_PHASES = 8  # Those of a volume that is doubled. Each phase is a kernel to compile.
 _FEW_SHIFTS = 8
@@ -44,7 +44,7 @@ def _conv_gradient(
     *,
     padding: tuple[Size, ...],
     **rest: Any,
-) -> _Shares | None:
+) -> _Cotangents | None:
     if not all(isinstance(size, int) for size in weight.shape):
         return None
     # The last cells of an axis may lie beyond every window, which output padding makes up for.
@@ -212,7 +212,7 @@ def _conv_transpose_gradient(
     padding: tuple[int, ...],
     output_padding: tuple[int, ...],
     **rest: Any,
-) -> _Shares:
+) -> _Cotangents:
     """The input's gradient is the convolution that this is the transpose of."""
     reached = g
     margins: list[int] = []

@@ -73,7 +73,7 @@ def linear_attention(
 
     At each token, the rows of each head's `h x m` memory fade by `exp(log_decay)`, which has one
     entry or `h`. Then `k.T @ v` is added, and `q @ memory` is the result. With `rate`
-    `[B, H, T, 1]`, what is written is that share of the error `v - k @ memory`: the delta rule.
+    `[B, H, T, 1]`, what is written is that part of the error `v - k @ memory`: the delta rule.
     `chunk` is how many tokens a back end may handle at once, and does not affect the result.
     """
     require(

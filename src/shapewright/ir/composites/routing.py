@@ -19,7 +19,7 @@ def _multiply_adds(x: Tensor, chosen: Tensor, weights: Tensor, *_: Tensor | None
     return math.prod(x.shape) * weights.shape[1]
 
 
-def _shares(
+def _vjp(
     g: Tensor, result: Tensor, x: Tensor, chosen: Tensor, weights: Tensor, biases: Tensor | None
 ) -> list[Tensor | None]:
     """Each entry's gradient is a product over all rows, with those of other entries zeroed."""
@@ -29,7 +29,7 @@ def _shares(
     return [of_x, None, own.transpose(1, 2) @ x.flatten(0, -2), own.sum(1)]
 
 
-@composite(multiply_adds=_multiply_adds, gradient=_shares)
+@composite(multiply_adds=_multiply_adds, gradient=_vjp)
 def routed_linear(
     x: Tensor, chosen: Tensor, weights: Tensor, biases: Tensor | None = None
 ) -> Tensor:

@@ -11,7 +11,7 @@ from shapewright.ir.build.scalars import FLOATS
 from shapewright.ir.calls import caller_operands
 from shapewright.ir.errors import InvalidProgramError
 from shapewright.ir.formulas import Term
-from shapewright.ir.gradient.rules import gradient_dtype, has_rule, share
+from shapewright.ir.gradient.rules import gradient_dtype, has_rule, vjp
 from shapewright.ir.nodes import ELEMENTWISE, MEMORY, Node, Op, post_order
 
 _Shares = Iterator[tuple[Node, Node]]
@@ -125,7 +125,7 @@ def _through_primitive(node: Node, g: Node, live: set[Node], computed_offsets: b
         if is_computed and not computed_offsets:
             message = f"a gradient can pass through {node.op.value} only at literal offsets"
             raise _refusal(message, {node: "these are computed"})
-        yield operand, share(node, position, g)
+        yield operand, vjp(node, position, g)
 
 
 def _through_composite(node: Node, g: Node, live: set[Node]) -> _Shares:

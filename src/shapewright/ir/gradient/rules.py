@@ -1,4 +1,4 @@
-"""The share that each op sends to an operand. The order of the arithmetic fixes the bits."""
+"""Each op's vector-Jacobian product (VJP). The order of the arithmetic fixes the bits."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ from shapewright.dims import Size
 from shapewright.ir import build
 from shapewright.ir.errors import InvalidProgramError
 from shapewright.ir.formulas import Term, where
-from shapewright.ir.gradient.windows import window_share
+from shapewright.ir.gradient.windows import window_vjp
 from shapewright.ir.nodes import DType, Node, Op, Shape
 from shapewright.ir.recipes import HALF_PI
 from shapewright.ir.sugar import LN_2
 
 
-def share(node: Node, position: int, g: Node) -> Node:
-    """What operand number `position` receives when `node`'s own gradient is `g`."""
+def vjp(node: Node, position: int, g: Node) -> Node:
+    """The cotangent of operand number `position`, when that of `node` is `g`."""
     if node.op in _MOVEMENT:
         return _MOVEMENT[node.op](node, position, g)
     own, operands = Term(node), list(map(Term, node.operands))
@@ -37,7 +37,7 @@ def gradient_dtype(node: Node) -> DType:
 
 
 def has_rule(op: Op) -> bool:
-    """Whether `share` knows this op."""
+    """Whether `vjp` knows this op."""
     return op in (Op.WHERE, Op.DIVF) or op in _MOVEMENT or op in _SYMMETRIC or op in _UNARY
 
 
@@ -47,7 +47,7 @@ _SYMMETRIC: dict[Op, Callable[[Term, Term, Term], Term]] = {
     Op.MAX: lambda g, a, other: where(other < a, g, where(a < other, 0.0, g * 0.5)),
 }
 
-# Of the gradient g, the operand a and the node's own value u.
+# Of the cotangent g, the operand a and the node's own value u.
 _UNARY: dict[Op, Callable[[Term, Term, Term], Term]] = {
     Op.CAST: lambda g, a, u: _as(g, gradient_dtype(a.node)),
     Op.BITCAST: lambda g, a, u: g,
@@ -164,6 +164,6 @@ _MOVEMENT: dict[Op, Callable[[Node, int, Node], Node]] = {
     Op.EXPAND: _expand,
     Op.REDUCE: _reduce,
     Op.CONCAT: _concat,
-    Op.WINDOW: lambda node, position, g: window_share(node, g),
+    Op.WINDOW: lambda node, position, g: window_vjp(node, g),
     Op.GATHER: _gather,
 }

@@ -12,7 +12,7 @@ from shapewright.ir.tensor import Tensor
 _MOST_SHIFTS = 8
 
 
-def window_share(node: Node, g: Node) -> Node:
+def window_vjp(node: Node, g: Node) -> Node:
     """Each element sums the gradients of the taps that read it."""
     axis, taps, stride, dilation = (node.attrs[k] for k in ("axis", "size", "stride", "dilation"))
     length = node.operands[0].shape[axis]

@@ -11,8 +11,8 @@ from textwrap import dedent
 from shapewright.diagnostics import ShapewrightError
 from shapewright.dims import Size
 from shapewright.ir.nodes import DType, Node
-from shapewright.tensor.drawing import POWER_ITERATIONS, spectral_partners
 from shapewright.tensor.init import Init
+from shapewright.tensor.initialisation import POWER_ITERATIONS, spectral_partners
 from shapewright.tensor.torch_source.context import DTYPE_MARKER
 from shapewright.tensor.torch_source.literals import TORCH_DTYPES, fresh_name, is_identifier, number
 from shapewright.tensor.torch_source.statements import function_body

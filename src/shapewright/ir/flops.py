@@ -1,4 +1,4 @@
-"""Counts the arithmetic of a trace."""
+"""Counts the arithmetic of a graph."""
 
 from __future__ import annotations
 

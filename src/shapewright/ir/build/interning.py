@@ -1,4 +1,4 @@
-"""Creates nodes so that equal nodes are one object."""
+"""Hash-consing: creates nodes so that equal nodes are one object."""
 
 from __future__ import annotations
 
@@ -20,7 +20,9 @@ _live_nodes: weakref.WeakValueDictionary[Hashable, Node] = weakref.WeakValueDict
 _lock = threading.RLock()
 
 
-def shared(op: Op, operands: tuple[Node, ...], dtype: DType, shape: Shape, /, **attrs: Any) -> Node:
+def interned(
+    op: Op, operands: tuple[Node, ...], dtype: DType, shape: Shape, /, **attrs: Any
+) -> Node:
     """The one node with these parts."""
     attribute_key = tuple([(name, _key(attrs[name])) for name in sorted(attrs)]) if attrs else ()
     key = (op, operands, dtype, shape, attribute_key)

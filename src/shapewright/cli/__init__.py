@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import os
 import sys
@@ -32,8 +33,7 @@ INTERRUPTED = 130
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command line, and exit: with 0, with 1 for a faulty input, or with 2 for bad usage."""
     words = list(sys.argv[1:] if arguments is None else arguments)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # Not every console is UTF-8.
+    _use_utf8()
     try:
         _dispatch(words)
     except ShapewrightError as error:
@@ -52,6 +52,18 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def uses_color() -> bool:
     """Whether errors are shown in colour."""
     return sys.stderr.isatty() and not os.environ.get("NO_COLOR")
+
+
+def _use_utf8() -> None:
+    """Pipes carry what files do, whatever the locale or the code page says."""
+    for stream, encoding, errors in (
+        (sys.stdin, "utf-8-sig", "strict"),
+        (sys.stdout, "utf-8", "replace"),
+        (sys.stderr, "utf-8", "backslashreplace"),
+    ):
+        if isinstance(stream, io.TextIOWrapper):
+            with contextlib.suppress(ValueError):  # Whoever called `main` has read or closed it.
+                stream.reconfigure(encoding=encoding, errors=errors)
 
 
 def _dispatch(words: list[str]) -> None:

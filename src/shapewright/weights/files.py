@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import mmap
 import os
+import sys
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -27,8 +28,9 @@ BFLOAT16 = NUMPY_DTYPES[DType.BF16]
 # Where a saved model's metadata holds the JSON of its plan.
 PLAN_KEY = "shapewright.plan"
 
-# A smaller file is read whole, so that its owner is free to overwrite it.
-MIN_MAPPED_BYTES = 16 << 20
+# A smaller file is read whole, so that its owner is free to overwrite it. On Windows every file
+# is, since nobody there could replace a mapped one.
+MIN_MAPPED_BYTES = sys.maxsize if sys.platform == "win32" else 16 << 20
 
 STORED_DTYPES = {
     "BOOL": "?",

@@ -77,7 +77,7 @@ def test_a_file_or_a_folder_in_the_way(folder):
 
 
 @pytest.mark.parametrize("fault", [errno.EROFS, errno.ENOSPC])
-@pytest.mark.parametrize("step", ["tempfile.mkstemp", "pathlib.Path.replace"])
+@pytest.mark.parametrize("step", ["os.open", "pathlib.Path.replace"])
 def test_a_disk_that_takes_no_more(fault, step, folder, monkeypatch):
     def fail(*_, **__):
         raise OSError(fault, os.strerror(fault))

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 from shapewright.diagnostics.errors import ShapewrightError
+from shapewright.diagnostics.locking import locked_new_file, remove_abandoned
 
 
 @contextlib.contextmanager
@@ -24,17 +26,30 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         target = Path(os.path.realpath(path))
         if target.exists() and not target.is_file():
             raise OSError("it is a folder" if target.is_dir() else "it is not a plain file")
-        temporary = target.with_name(f".{os.urandom(6).hex()}.partial")
-        try:
-            with temporary.open("xb") as file:
+        with partial_file(target) as file:
+            if sys.platform != "win32":  # There, a read-only file could not be removed again.
                 with contextlib.suppress(OSError):
-                    temporary.chmod(target.stat().st_mode)
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            temporary.replace(target)
-        finally:
-            temporary.unlink(missing_ok=True)
+                    os.fchmod(file.fileno(), target.stat().st_mode)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
     except OSError as error:
         message = f"cannot write {os.fspath(path)}: {error.strerror or error}"
         raise ShapewrightError("E_FILE", message) from None
+
+
+@contextlib.contextmanager
+def partial_file(target: Path, permissions: int = 0o666) -> Iterator[BinaryIO]:
+    """A file beside `target` that is renamed to it once the block has ended well.
+
+    If its writer is killed, the next such file in that folder removes it.
+    """
+    remove_abandoned(target.parent)
+    with locked_new_file(target.parent, permissions) as file:
+        path = Path(file.name)
+        try:
+            with file:
+                yield file
+            path.replace(target)
+        finally:
+            path.unlink(missing_ok=True)

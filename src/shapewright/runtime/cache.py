@@ -7,11 +7,11 @@ import functools
 import hashlib
 import os
 import pickle
-import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
+from shapewright.diagnostics.writing import partial_file
 from shapewright.runtime.machine import host_identity
 
 Entry = TypeVar("Entry")
@@ -98,13 +98,8 @@ def _read(path: Path) -> Any:
 
 def _write(path: Path, image: object) -> None:
     payload = pickle.dumps(image)
-    descriptor, temporary = tempfile.mkstemp(dir=path.parent, suffix=f".partial{_SUFFIX}")
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(_checksum(path, payload) + payload)
-        Path(temporary).replace(path)
-    finally:
-        Path(temporary).unlink(missing_ok=True)
+    with partial_file(path, permissions=0o600) as file:
+        file.write(_checksum(path, payload) + payload)
 
 
 def _evict(folder: Path) -> None:

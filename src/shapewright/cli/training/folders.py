@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +12,7 @@ from shapewright.cli.training import checkpoints, reports
 from shapewright.cli.training.checkpoints import Checkpoint
 from shapewright.data.preparation import Preparation
 from shapewright.diagnostics import ShapewrightError
+from shapewright.diagnostics.locking import locked_folder
 from shapewright.diagnostics.writing import replacing
 from shapewright.plan import Plan
 from shapewright.weights.locations import weight_files
@@ -60,12 +60,12 @@ class Folder:
         with contextlib.ExitStack() as stack:
             with self._as_file_error():
                 self.path.mkdir(parents=True, exist_ok=True)
-                if sys.platform != "win32":
-                    descriptor = os.open(self.path, os.O_RDONLY)
-                    stack.callback(os.close, descriptor)
-                    self._lock(descriptor)
-                for leftover in self.path.glob(f".{'[0-9a-f]' * 12}.partial"):
-                    leftover.unlink()
+                try:
+                    stack.enter_context(locked_folder(self.path))
+                except BlockingIOError:
+                    message = f"another process is training in {self.path}"
+                    fix = "choose another with -o"
+                    raise ShapewrightError("E_RESUME", message, fix=fix) from None
             yield
 
     def clear(self, weights: str | None) -> None:
@@ -87,17 +87,6 @@ class Folder:
             for path, report in ((self.metrics, reports.table), (self.plot, reports.plot)):
                 with replacing(path) as file:
                     file.write(report(position.history).encode())
-
-    def _lock(self, descriptor: int) -> None:
-        import fcntl
-
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            message = f"another process is training in {self.path}"
-            raise ShapewrightError("E_RESUME", message, fix="choose another with -o") from None
-        except OSError:
-            pass  # Some network file systems have no locks.
 
     @contextlib.contextmanager
     def _as_file_error(self) -> Iterator[None]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import get_args, get_type_hints
 
 import pytest
+from support.compatibility import breaks
 from support.manual import page
 from support.snapshots import assert_matches
 
@@ -17,6 +18,8 @@ from shapewright.cli.application import application
 from shapewright.diagnostics import CODES
 from shapewright.operators import REQUIRED
 
+TESTS = Path(__file__).parent
+RELEASED = sorted(TESTS.glob("released/*/surface.txt"))
 MODULES = re.findall(r"^\| `(shapewright[\w.]*)` \|", page("api"), re.MULTILINE)
 PROTOCOLS = {"__call__", "__getitem__", "__iter__", "__len__", "__setitem__"}
 
@@ -75,11 +78,94 @@ def operator_lines():
         yield f"operator {op.alias}({re.sub(r'(, )?[*]$', '', arguments)}) is {op.key}"
 
 
-def test_the_surface_is_as_committed():
+@pytest.fixture(scope="module")
+def surface():
     lines = [line for module in MODULES for line in python_lines(module)]
     lines += command_lines(application(list(COMMANDS)), "$ shapewright")
     lines += [*operator_lines(), *(f"error {code}" for code in sorted(CODES))]
-    assert_matches(Path(__file__).with_name("surface.txt"), "\n".join(lines) + "\n")
+    return "\n".join(lines) + "\n"
+
+
+def test_the_surface_is_as_committed(surface):
+    assert_matches(TESTS / "surface.txt", surface)
+
+
+@pytest.mark.parametrize("release", RELEASED, ids=lambda path: path.parent.name)
+def test_the_surface_keeps_all_that_was_released(surface, release):
+    assert breaks(release.read_text("utf-8"), surface) == []
+
+
+SMALL_SURFACE = """\
+sw.f(a, b=1, *, c=(0, 'x, y'), d=Limits(n=1), **options)
+sw.g(first, *rest)
+sw.T.size
+$ sw
+$ sw run
+$ sw run net required
+$ sw run data
+$ sw run --out/-o
+$ sw run --top = 5
+$ sw run --mode exact|fast = fast
+operator conv(width, *, bias=True, kernel) is conv2d@1
+error E_NAME
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reported"),
+    [
+        ("sw.g(first, *rest)\n", "", "sw.g is gone"),
+        ("sw.T.size\n", "", "sw.T.size is gone"),
+        ("sw.T.size", "sw.T.size()", "sw.T.size is now a function"),
+        ("sw.g(first, *rest)", "sw.g", "sw.g is no longer a function"),
+        ("(a, b=1", "(a, other=1", "sw.f: b is gone"),
+        ("(a, b=1", "(a, new=0, b=1", "sw.f: b is no longer at position 1"),
+        ("b=1, *", "*, b=1", "sw.f: b is no longer at position 1"),
+        ("(a, b=1", "(a, /, b=1", "sw.f: a can no longer be given by name"),
+        ("b=1", "b=2", "sw.f: the default of b is no longer 1"),
+        ("b=1", "b", "sw.f: the default of b is no longer 1"),
+        ("x, y", "x, z", "sw.f: the default of c is no longer (0, 'x, y')"),
+        ("n=1", "n=2", "sw.f: the default of d is no longer Limits(n=1)"),
+        (", **options", "", "sw.f: ** is gone"),
+        ("**options", "e, **options", "sw.f: e is new and required"),
+        ("*rest", "second=0, *rest", "sw.g: * is no longer at position 1"),
+        ("$ sw run data\n", "", "$ sw run: data is gone"),
+        ("run data", "run new\n$ sw run data", "$ sw run: data is no longer at position 1"),
+        ("--out/-o", "--out", "$ sw run: -o is gone"),
+        ("--out/-o", "--out/-o required", "$ sw run: the default of --out is no longer None"),
+        ("--top = 5", "--top = 3", "$ sw run: the default of --top is no longer 5"),
+        ("--top = 5", "--top 1|5 = 5", "$ sw run: --top has fewer choices"),
+        ("exact|fast", "fast|loose", "$ sw run: --mode has fewer choices"),
+        ("run data", "run data\n$ sw run --key required", "$ sw run: --key is new and required"),
+        ("sw run", "sw walk", "$ sw run is gone"),
+        ("bias=True", "bias=False", "operator conv: the default of bias is no longer True"),
+        ("conv2d@1", "conv2d@2", "operator conv: it is no longer conv2d@1"),
+        ("E_NAME", "E_NAMES", "error E_NAME is gone"),
+    ],
+)
+def test_a_break_is_found(old, new, reported):
+    assert breaks(SMALL_SURFACE, SMALL_SURFACE.replace(old, new)) == [reported]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("sw.T.size", "sw.T.size\nsw.T.grow(by)\nerror E_NEW"),
+        ("b=1, *", "b=1, new=0, *, newer=None"),
+        ("(a,", "(a=None,"),
+        ("n=1", "n=1, m=2"),
+        ("*rest", "*others, flag=False"),
+        ("*, bias=True, kernel", "kernel, *, bias=True"),
+        ("net required", "net"),
+        ("run data", "run data\n$ sw run more\n$ sw run --new = 1"),
+        ("--top = 5", "--top/-t = 5"),
+        ("exact|fast", "exact|accurate|fast"),
+        ("$ sw\n", "$ sw\n$ sw chat\n$ sw chat net required\n"),
+    ],
+)
+def test_an_addition_is_no_break(old, new):
+    assert old in SMALL_SURFACE
+    assert breaks(SMALL_SURFACE, SMALL_SURFACE.replace(old, new)) == []
 
 
 @pytest.mark.parametrize("name", MODULES)

@@ -6,7 +6,7 @@ from shapewright.generation import Sampler
 
 
 def plain_probabilities(logits, temperature=1.0, top_k=None, top_p=1.0):
-    order = np.argsort(-logits)[:top_k]
+    order = np.argsort(-logits, kind="stable")[:top_k]
     shares = np.exp(logits[order].astype(float) / temperature)
     shares /= shares.sum()
     shares[shares.cumsum() - shares >= top_p] = 0
@@ -39,6 +39,31 @@ def test_draws_follow_the_distribution(options):
 def test_the_likeliest_is_taken(options):
     logits = np.array([[0, 2, -np.inf, 1.9], [5, 4, 3, 2]], np.float32)
     assert Sampler(**options)(logits).tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"top_k": 1}, {"top_k": 3}, {"top_k": 9}, {"top_p": 0.3}, {"top_k": 6, "top_p": 0.45}],
+)
+def test_ties_go_to_the_lowest_id(options):
+    for logits in np.random.default_rng(0).integers(2, size=(5, 12)).astype(np.float32):
+        drawn = Sampler(**options, seed=1)(np.tile(logits, (300, 1)))
+        assert set(drawn) == set(plain_probabilities(logits, **options).nonzero()[0])
+
+
+@pytest.mark.parametrize("options", [{"top_k": 1}, {"top_p": 1e-6}])
+@pytest.mark.parametrize("temperature", [1, 1e20])
+def test_a_choice_of_one_is_the_greedy_token(options, temperature):
+    logits = np.array([[5, 5, 0, 0], [0, 7, 7, 7], [0, 0, 1e-9, 1e-9]], np.float32)
+    assert Sampler(temperature, **options)(logits).tolist() == [0, 1, 2]
+
+
+def test_both_back_ends_break_ties_alike():
+    plan = sw.resolve("input(ids=int64[B, T])\nembedding(ids, 4, 4)")
+    weights = {"nodes.n_n0.weight": np.tile(np.float32([0, 5, 5, 5]), (4, 1))}
+    for model in sw.compile(plan, weights), sw.torch.build(plan, weights=weights):
+        for options in {}, {"top_k": 1}, {"top_p": 0.2}:
+            assert model.generate([[3]], 2, **options).tolist() == [[1, 1]]
 
 
 def test_logits_that_are_not_numbers():

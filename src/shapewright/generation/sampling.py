@@ -16,7 +16,10 @@ _EXTREME = 1e30  # Temperatures beyond it, either way, are no different and leav
 
 
 class Sampler:
-    """Takes the likeliest token, or draws one if `temperature`, `top_k` or `top_p` is given."""
+    """Takes the likeliest token, or draws one if `temperature`, `top_k` or `top_p` is given.
+
+    Of tokens with equal logits, the lowest id ranks first.
+    """
 
     def __init__(
         self,
@@ -50,7 +53,7 @@ class Sampler:
     def _draw(self, logits: Array) -> int:
         if self._top_k is None or self._top_k >= len(logits):
             return self._draw_among(logits)
-        tokens = np.sort(np.argpartition(logits, -self._top_k)[-self._top_k :])
+        tokens = _top(logits, self._top_k)
         return int(tokens[self._draw_among(logits[tokens])])
 
     def _draw_among(self, logits: Array) -> int:
@@ -60,7 +63,7 @@ class Sampler:
             weights /= min(max(self._temperature, 1 / _EXTREME), _EXTREME)
         np.exp(weights, out=weights)
         if self._top_p < 1:
-            kept = _nucleus(weights, self._top_p)
+            kept = _nucleus(logits, weights, self._top_p)
             return int(kept[self._pick(weights[kept])])
         starts = np.arange(0, len(weights), _BLOCK)
         start = int(starts[self._pick(np.add.reduceat(weights, starts))])
@@ -71,13 +74,21 @@ class Sampler:
         return int(totals[:-1].searchsorted(self._random.random() * totals[-1], "right"))
 
 
-def _nucleus(weights: Array, share: float) -> Array:
-    """The places of the fewest weights that reach that share of the total."""
+def _top(logits: Array, count: int) -> Array:
+    """The places of that many of the greatest logits, in rising order of place."""
+    least = np.partition(logits, -count)[-count]
+    (places,) = (logits >= least).nonzero()
+    (tied,) = (logits[places] == least).nonzero()
+    return np.delete(places, tied[count - len(places) + len(tied) :])
+
+
+def _nucleus(logits: Array, weights: Array, fraction: float) -> Array:
+    """The places of the fewest weights that reach that fraction of the total."""
     total = float(weights.sum())
     # Sorting a whole vocabulary is slow. Lesser weights together fall short of what is left out.
-    (places,) = (weights >= min((1 - share) * total / len(weights), weights.max())).nonzero()
-    places = places[np.argsort(-weights[places], kind="stable")]
-    return places[: weights[places].cumsum(dtype=np.float64).searchsorted(share * total) + 1]
+    (places,) = (weights >= min((1 - fraction) * total / len(weights), weights.max())).nonzero()
+    places = places[np.argsort(-logits[places], kind="stable")]  # Weights may round to a tie.
+    return places[: weights[places].cumsum(dtype=np.float64).searchsorted(fraction * total) + 1]
 
 
 def is_whole(value: Any) -> bool:

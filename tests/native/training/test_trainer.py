@@ -1,13 +1,16 @@
 """Randomness, snapshots, replicas, and what a bad batch or argument does."""
 
+import copy
 import math
+import os
+import pickle
 import threading
 
 import numpy as np
 import pytest
 import safetensors.numpy
 import torch
-from support import backends
+from support import backends, processes
 from support.training import labelled_batch, same_bits, trainer_of
 
 import shapewright as sw
@@ -84,6 +87,62 @@ def test_a_restored_snapshot_continues_with_the_same_bits():
     other.restore(safetensors.numpy.load(safetensors.numpy.save(whole.snapshot())))
     assert [whole.step(*b) for b in batches[3:]] == [other.step(*b) for b in batches[3:]]
     assert same_bits(whole.snapshot(), other.snapshot())
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda t: pickle.loads(pickle.dumps(t))])
+def test_a_copy_continues_with_the_same_bits_and_on_its_own(duplicate):
+    options = {"clip_norm": 0.1, "label_smoothing": 0.1, "rank": 3, "numerics": "exact"}
+    trainer = trainer_of(NOISY, optimizer=sw.SGD(0.1, 0.9), seed=None, **options)
+    trainer.step(X, CLASSES)
+    trainer.lr, trainer.note = 0.02, "kept"
+    twin = duplicate(trainer)
+    losses = [trainer.step(X, CLASSES) for _ in range(2)]
+    assert (twin.steps, twin.note) == (1, "kept")
+    assert [twin.step(X, CLASSES) for _ in range(2)] == losses
+    assert same_bits(twin.snapshot(), trainer.snapshot())
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_that_is_forked_during_a_step_sees_whole_steps():
+    code = """
+    def in_child(work):
+        if (child := os.fork()) == 0:
+            signal.alarm(30)
+            os._exit(0 if work() else 1)
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+    def is_whole():
+        # Every gradient of the last bias is 1/8, so it counts the steps.
+        bias = trainer.state_dict()["nodes.n_n2.bias"]
+        steps = trainer.steps
+        trainer.step(x)
+        return (bias == -steps / 2**23).all() and trainer.steps == steps + 1
+
+    def keep_stepping():
+        while not done.is_set():
+            trainer.step(x)
+
+    def wait_for_the_fork(flat):
+        if threading.current_thread() is thread:
+            reducing.set()
+            done.wait()
+
+    zeros = {key: np.zeros(entry.shape, np.float32) for key, entry in plan.state.items()}
+    thread = None
+    for reduce in None, wait_for_the_fork:
+        trainer = sw.Trainer(plan, "mean", sw.SGD(2**-20), zeros, reduce_gradients=reduce)
+        trainer.step(x)
+        done, reducing = threading.Event(), threading.Event()
+        thread = threading.Thread(target=keep_stepping, daemon=True)
+        thread.start()
+        assert reduce is None or reducing.wait(60)
+        for _ in range(2 if reduce else 10):
+            time.sleep(0.002)
+            assert in_child(is_whole) == 0
+        done.set()
+        thread.join()
+    """
+    processes.run(code)
 
 
 def test_a_snapshot_that_does_not_fit_changes_nothing():

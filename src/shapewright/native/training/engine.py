@@ -15,6 +15,7 @@ from shapewright.native.settings import Settings
 from shapewright.native.training import programs
 from shapewright.native.training.batches import Batch
 from shapewright.native.training.code import Code, Values, Workspace
+from shapewright.native.training.locks import Locks
 from shapewright.native.training.losses import Loss
 from shapewright.native.training.objective import (
     KEY,
@@ -40,6 +41,7 @@ class Engine:
         start: Mapping[str, Array],
         settings: Settings,
     ) -> None:
+        self.locks = Locks()
         self.objective = objective = training_objective(plan, loss, output)
         owners = {key: entry.tied_to or key for key, entry in plan.state.items()}
         _, own = zeros_like({owner: start[owner] for owner in owners.values()})
@@ -96,10 +98,14 @@ class Engine:
 
     def step(self, batch: Batch, reduce: Callable[[Array], object] | None) -> float:
         if reduce is None:
-            self._step.at(batch.values).run(batch.arrays)
+            step = self._step.at(batch.values)
+            with self.locks.updating:
+                step.run(batch.arrays)
             return float(self._loss)
         reduce(self._find(batch))
-        self._update.at(()).run([])
+        update = self._update.at(())
+        with self.locks.updating:
+            update.run([])
         return float(self._halves.arrays[LOSS])
 
     def evaluate(self, batch: Batch) -> tuple[float, Array]:
@@ -114,11 +120,13 @@ class Engine:
 
     def profile(self, batch: Batch, repeats: int) -> list[KernelTiming]:
         before = {key: array.copy() for key, array in self._changing.items()}
-        try:
-            return self._step.at(batch.values).profile(batch.arrays, repeats)
-        finally:
-            for key, array in before.items():
-                self._changing[key][...] = array
+        step = self._step.at(batch.values)
+        with self.locks.updating:
+            try:
+                return step.profile(batch.arrays, repeats)
+            finally:
+                for key, array in before.items():
+                    self._changing[key][...] = array
 
     def load(self, arrays: Mapping[str, Array], history: Sequence[Values]) -> None:
         """Take the state, the moments and the count of steps from `arrays`."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import secrets
-import threading
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -29,6 +28,8 @@ from shapewright.weights import load_state
 
 # Odd, and far from small multiples of each other, so that no two steps or ranks share a key.
 _KEY_PER_STEP, _KEY_PER_RANK = 0xD1342543DE82EF95, 0xAF251AF3B0F025B5
+# The attributes that a pickle leaves to the constructor and the snapshot.
+_REMADE = {"_engine", "_evaluating", "_locks", "_lr", "_seed", "_settings", "_training"}
 
 
 class Evaluation(NamedTuple):
@@ -91,7 +92,21 @@ class Trainer:
         self._evaluating = BatchReader(plan, criterion, output)
         self._seed = secrets.randbits(63) if seed is None else int(seed) % 2**63
         self._lr = optimizer.lr
-        self._lock = threading.RLock()
+        self._locks = self._engine.locks
+        self._arguments = {
+            "plan": plan,
+            "loss": loss,
+            "optimizer": optimizer,
+            "threads": self._settings.threads,
+            "numerics": numerics,
+            "output": output,
+            "ignore_index": ignore_index,
+            "label_smoothing": label_smoothing,
+            "clip_norm": clip_norm,
+            "clip_value": clip_value,
+            "reduce_gradients": reduce_gradients,
+            "rank": rank,
+        }
 
     @property
     def lr(self) -> float:
@@ -118,14 +133,14 @@ class Trainer:
         Several inputs are a dict by name, or a tuple. If the loss is not finite, nothing changes.
         With `clip_norm`, gradients that are not finite also change nothing, and give NaN.
         """
-        with self._lock:
+        with self._locks.calling:
             before = self.steps
             loss = self._engine.step(self._prepared(x, target), self._reduce)
             return math.nan if self.steps == before and math.isfinite(loss) else loss
 
     def evaluate(self, x: Any, target: Any = None) -> Evaluation:
         """The loss and the output in eval mode, with the weights as they are now."""
-        with self._lock:
+        with self._locks.calling:
             return Evaluation(*self._engine.evaluate(self._evaluating.read(x, target)))
 
     def gradients(self, x: Any, target: Any = None) -> dict[str, Array]:
@@ -133,17 +148,17 @@ class Trainer:
 
         A tied parameter is listed once, under its owner's key.
         """
-        with self._lock:
+        with self._locks.calling:
             return self._engine.gradients(self._prepared(x, target))
 
     def profile(self, x: Any, target: Any = None, *, repeats: int = 20) -> list[KernelTiming]:
         """The least time that each kernel takes over `repeats` steps, which are then undone."""
-        with self._lock:
+        with self._locks.calling:
             return self._engine.profile(self._prepared(x, target), repeats)
 
     def state_dict(self) -> dict[str, Array]:
         """A copy of every parameter and buffer, by state key."""
-        with self._lock:
+        with self._locks.calling:
             return {key: array.copy() for key, array in self._engine.state.items()}
 
     def model(self, hints: Mapping[str, int] | None = None) -> Model:
@@ -153,15 +168,27 @@ class Trainer:
 
     def snapshot(self) -> dict[str, Array]:
         """`state_dict`, and all else that `restore` needs to continue with the same bits."""
-        with self._lock:
+        with self._locks.calling:
             return {name: array.copy() for name, array in self._everything().items()}
 
     def restore(self, snapshot: Mapping[str, Array]) -> None:
         """Continue from a snapshot of the same network and kind of optimizer."""
-        with self._lock:
+        with self._locks.calling, self._locks.updating:
             arrays = state.checked_snapshot(snapshot, self._everything())
             self._engine.load(arrays, [tuple(row) for row in arrays[state.SIZES].tolist()])
             self._seed, self._lr = int(arrays[state.SEED]), float(arrays[state.LR])
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        """Machine code stays behind: whoever unpickles compiles for their own CPU."""
+        others = {name: value for name, value in vars(self).items() if name not in _REMADE}
+        return self._arguments, self.snapshot(), others
+
+    def __setstate__(self, pickled: tuple[Any, ...]) -> None:
+        arguments, snapshot, others = pickled
+        weights = {key: snapshot[key] for key in arguments["plan"].state}
+        Trainer.__init__(self, weights=weights, **arguments)
+        self.restore(snapshot)
+        vars(self).update(others)
 
     def _prepared(self, x: Any, target: Any) -> Batch:
         batch, steps = self._training.read(x, target), self.steps

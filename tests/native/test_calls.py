@@ -38,6 +38,11 @@ def strided(array):
     return array.repeat(2, axis=1)[:, ::2]
 
 
+def lazily_negated(array):
+    """A tensor with these values, whose memory holds their opposites."""
+    return torch._neg_view(torch.tensor(-array))
+
+
 def code_of(call, *arguments, **named):
     with pytest.raises(sw.ShapewrightError) as caught:
         call(*arguments, **named)
@@ -58,6 +63,8 @@ def code_of(call, *arguments, **named):
         np.ndarray.tolist,
         torch.tensor,
         lambda x: torch.tensor(x.T.copy()).T,
+        lazily_negated,
+        lambda x: (torch.tensor(x) * -1j).conj().imag,
     ],
 )
 def test_an_input_in_any_form(model, disguise):
@@ -76,6 +83,8 @@ def test_an_input_in_any_form(model, disguise):
         torch.tensor(X, requires_grad=True),
         torch.tensor(X, dtype=torch.bfloat16),
         torch.empty(5, 37, device="meta"),
+        torch.tensor(X, dtype=torch.complex64).conj(),
+        list(lazily_negated(X)),
         [[1.0], [1.0, 2.0]],
         {"x": X},
         "x",
@@ -125,7 +134,17 @@ def test_outputs_may_replace_the_inputs(pair):
     assert np.array_equal([a, b], expected)
 
 
+def test_lazily_negated_weights_and_targets(model):
+    weights = model.state_dict()
+    views = {key: lazily_negated(array) for key, array in weights.items()}
+    assert np.array_equal(sw.compile(PLAN, views)(X), model(X))
+    trainer = sw.Trainer(PLAN, "mse", weights=views)
+    loss = trainer.evaluate(lazily_negated(X), lazily_negated(X)).loss
+    assert loss == pytest.approx(((model(X) - X) ** 2).mean())
+
+
 def test_a_wrong_out(model, pair):
+    assert code_of(model, X, out=lazily_negated(X)) == "E_RUNTIME"
     read_only = np.frombuffer(X.tobytes(), X.dtype).reshape(X.shape)
     for out in X[:4].copy(), X.astype(np.float64), X.astype(">f4"), read_only, [], {"y": X}:
         assert code_of(model, X, out=out) == "E_RUNTIME"

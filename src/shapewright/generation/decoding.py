@@ -13,7 +13,7 @@ from shapewright.dims import Symbol
 from shapewright.generation.sampling import Sampler, is_whole, refused
 from shapewright.generation.stepping import refusal
 from shapewright.generation.steps import Step, derive_step, length_symbol, position_limit
-from shapewright.ir.arrays import Array
+from shapewright.ir.arrays import Array, materialised
 from shapewright.ir.nodes import Op, post_order
 from shapewright.plan import Plan
 from shapewright.plan.nodes import format_shape
@@ -158,7 +158,8 @@ class LanguageModel:
         ):
             wanted = f"a dict of {listed(rest)}" if rest else "left out: the network has no others"
             raise ShapewrightError("E_BINDING", f"inputs must be {wanted}")
-        return {name: np.asarray(others[name]) if name in others else given[name] for name in ports}
+        given |= {name: np.asarray(materialised(x)) for name, x in others.items()}
+        return {name: given[name] for name in ports}
 
     def _check_ids(self, ids: Array) -> None:
         if (
@@ -198,8 +199,8 @@ def collect(steps: Iterable[Array], batch: int) -> Array:
 
 def _as_ids(given: Any) -> Array:
     try:
-        ids = np.asarray(given)
-    except (TypeError, ValueError):
+        ids = np.asarray(materialised(given))
+    except (RuntimeError, TypeError, ValueError):
         raise ShapewrightError(
             "E_RUNTIME",
             "the prompts must form an array [B, T] of token ids",

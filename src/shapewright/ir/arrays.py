@@ -42,12 +42,20 @@ def first_contents(storage: Node) -> Array:
     return np.zeros(length_of(storage), dtype) if data is None else np.array(data, dtype)
 
 
+def materialised(given: Any) -> Any:
+    """`given`, unless it is a view for which PyTorch has put off negating or conjugating.
+
+    DLPack would give such a view's memory, with the wrong sign.
+    """
+    return given.resolve_conj().resolve_neg() if hasattr(given, "resolve_neg") else given
+
+
 def checked_array(given: ArrayLike, dtype: DType, what: str) -> Array:
     """`given` as an array of `dtype`. A NumPy array is never converted, and a list never loses."""
     wanted = NUMPY_DTYPES[dtype]
     try:
-        array = np.asarray(given)
-    except ValueError as error:
+        array = np.asarray(materialised(given))
+    except (RuntimeError, TypeError, ValueError) as error:
         raise ShapewrightError("E_RUNTIME", f"{what} is not an array: {error}") from None
     if not hasattr(given, "dtype") and np.can_cast(array.dtype, wanted, "same_kind"):
         with np.errstate(over="ignore"):

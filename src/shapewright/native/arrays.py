@@ -10,7 +10,7 @@ import numpy as np
 from shapewright import dims
 from shapewright.diagnostics import ShapewrightError
 from shapewright.diagnostics.resources import require_memory
-from shapewright.ir.arrays import NUMPY_DTYPES, Array, checked_array
+from shapewright.ir.arrays import NUMPY_DTYPES, Array, checked_array, materialised
 from shapewright.ir.nodes import DType
 from shapewright.runtime.image import Port
 from shapewright.runtime.memory import USE_SMALLER_SIZES
@@ -30,7 +30,7 @@ def from_dlpack(given: Any, name: str) -> Any:
     if isinstance(given, np.ndarray) or not hasattr(given, "__dlpack__"):
         return given
     try:
-        return np.from_dlpack(given)
+        return np.from_dlpack(materialised(given))
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise ShapewrightError(
             "E_RUNTIME",

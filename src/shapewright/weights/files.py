@@ -19,7 +19,7 @@ import numpy as np
 
 from shapewright.diagnostics import ShapewrightError
 from shapewright.diagnostics.extras import import_extra
-from shapewright.ir.arrays import NUMPY_DTYPES, Array, from_bfloat16
+from shapewright.ir.arrays import NUMPY_DTYPES, Array, from_bfloat16, materialised
 from shapewright.ir.nodes import DType
 from shapewright.weights.locations import weight_files
 
@@ -196,7 +196,7 @@ def _as_array(name: object, value: Any) -> Array:
         if hasattr(value, "detach"):
             import torch  # Already loaded, since this is its tensor.
 
-            value = value.detach().cpu()
+            value = materialised(value.detach().cpu())
             value = (value.view(torch.uint16) if value.dtype is torch.bfloat16 else value).numpy()
         array = np.asarray(value)
     except (RuntimeError, TypeError, ValueError) as error:

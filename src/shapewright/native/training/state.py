@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from shapewright.diagnostics import ShapewrightError
-from shapewright.ir.arrays import Array
+from shapewright.ir.arrays import Array, materialised
 from shapewright.runtime.memory import allocate
 
 SNAPSHOT_PREFIX = "trainer."
@@ -40,7 +40,7 @@ def checked_snapshot(given: Any, own: Mapping[str, Array]) -> dict[str, Array]:
     """`given`, if it is laid out like `own`."""
     if not isinstance(given, Mapping) or VERSION not in given:
         raise _misfit("it is not a trainer's snapshot", "to start from weights, pass weights=")
-    arrays = {name: np.asarray(array) for name, array in given.items()}
+    arrays = {name: np.asarray(materialised(array)) for name, array in given.items()}
     if (version := arrays[VERSION].tolist()) != SNAPSHOT_VERSION:
         message = f"the snapshot has version {version}, and this release reads {SNAPSHOT_VERSION}"
         raise ShapewrightError("E_STATE_VERSION", message)

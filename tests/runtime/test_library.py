@@ -9,9 +9,11 @@ import numpy as np
 import pytest
 from support.backends import assert_close
 from support.extent import EVERYTHING
+from support.native import tensors
 from support.processes import run
 
 import shapewright as sw
+from shapewright.native import run_program
 from shapewright.runtime import library, machine
 from shapewright.runtime.library import Library, link_objects
 from shapewright.runtime.machine import assemble, module_header, target_machine
@@ -43,9 +45,13 @@ def function(loaded, name, kind=ctypes.c_double):
     return ctypes.CFUNCTYPE(kind, kind)(loaded.address(name))
 
 
-def compiled_for(process, text):
+@pytest.fixture(autouse=True)
+def all_targets():
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+
+
+def compiled_for(process, text):
     target = target_machine(process, "generic", "")
     return target.emit_object(llvm.parse_assembly(module_header(target) + text))
 
@@ -72,17 +78,14 @@ def test_a_library_can_call_the_system():
 
 
 @on_x86_linux
-def test_a_cpu_that_cannot_round_runs_a_network(monkeypatch):
-    plan = sw.resolve("linear(8)\nsoftmax()", input_shape=(2, 8))
-    x = np.random.default_rng(0).standard_normal((2, 8), np.float32)
-    expected = sw.compile(plan, seed=0)(x)
+def test_a_cpu_that_cannot_round_computes_sines(monkeypatch):
+    program, arrays = tensors(lambda x: (x * 9).sin(), [(2, 8)])
     oldest, called = target_machine("x86_64-unknown-linux-gnu", "x86-64", ""), []
     find = library.system_function
-    monkeypatch.setenv("SHAPEWRIGHT_CACHE", "off")
     monkeypatch.setattr(machine, "_host_machine", lambda: oldest)
     monkeypatch.setattr(library, "system_function", lambda name: called.append(name) or find(name))
-    assert_close(sw.compile(plan, seed=0)(x), expected)
-    assert "rintf" in called
+    assert_close(run_program(program, arrays)["y"], np.sin(arrays["x0"] * 9))
+    assert "rint" in called
 
 
 @on_x86_linux
@@ -134,12 +137,15 @@ def test_another_processor_is_refused():
 def test_code_loads_beside_a_3_gib_array(attempt):
     code = f"""
     import mmap
+    from shapewright.runtime.memory import address
     plan, x = sw.zoo("lenet"), x.ravel()[:784].reshape(1, 1, 28, 28)
     expected = sw.compile(plan, seed=0)(x)
-    # The system fills gaps first, so the only free page is far from the next.
-    pages = [mmap.mmap(-1, 4096) for _ in range(2000)]
-    held, models = np.empty(3 * 2**30, np.uint8), []
-    for _ in range({30 if EVERYTHING else 8}):
+    models = []
+    for _ in range({30 if EVERYTHING else 4}):
+        # Fill the gaps above the array, and open one page: the next free page is 3 GiB from it.
+        pages, held = [mmap.mmap(-1, 4096)], np.empty(3 * 2**30, np.uint8)
+        while len(pages) < 5000 and address(np.frombuffer(pages[-1])) > address(held):
+            pages.append(mmap.mmap(-1, 4096))
         pages.pop(0).close()
         models.append(sw.compile(plan, seed=0))
     print(all(np.array_equal(model(x), expected) for model in models))

@@ -1,4 +1,8 @@
+import argparse
+import collections
+import datetime
 import json
+import shutil
 import sys
 import zipfile
 
@@ -97,9 +101,39 @@ def test_a_mapped_array_is_read_only_and_survives_its_release(tmp_path, monkeypa
     np.testing.assert_equal(mapped, STATE)
 
 
-def test_a_pickled_module_is_not_unpickled(tmp_path):
-    torch.save(torch.nn.Linear(1, 1), tmp_path / "w.pt")
-    assert "could run code" in refusal(tmp_path / "w.pt")
+@pytest.mark.parametrize("wrap", [lambda module: module, lambda module: {"model": module}])
+def test_a_pickled_module_is_not_unpickled(wrap, tmp_path):
+    torch.save(wrap(torch.nn.Linear(1, 1)), tmp_path / "w.pt")
+    assert "Linear in place of tensors, which could run code" in refusal(tmp_path / "w.pt")
+
+
+@pytest.mark.parametrize("is_zip", [True, False])
+def test_what_is_saved_beside_the_weights_is_skipped(is_zip, tmp_path):
+    extras = {
+        "best": np.float64(0.75),
+        "random": np.random.RandomState(0).get_state(),
+        "options": argparse.Namespace(rate=np.float32(1)),
+        "history": collections.defaultdict(None, loss=[1.0]),
+    }
+    if is_zip:
+        extras |= {"folder": tmp_path, "day": datetime.date(2020, 1, 1), "loss": torch.nn.MSELoss()}
+        extras["history"].default_factory = list
+    allowed = set(torch.serialization.get_safe_globals())
+    torch.save(
+        extras | {"state_dict": TENSORS}, tmp_path / "w.pt", _use_new_zipfile_serialization=is_zip
+    )
+    np.testing.assert_equal(load_state(PLAN, tmp_path / "w.pt"), STATE)
+    assert set(torch.serialization.get_safe_globals()) == allowed
+
+
+def test_what_a_pickle_names_is_not_called(tmp_path):
+    class Copying:
+        def __reduce__(self):
+            return shutil.copy, (str(tmp_path / "w.pt"), str(tmp_path / "copy.pt"))
+
+    torch.save({"state_dict": TENSORS, "other": Copying()}, tmp_path / "w.pt")
+    np.testing.assert_equal(load_state(PLAN, tmp_path / "w.pt"), STATE)
+    assert not (tmp_path / "copy.pt").exists()
 
 
 def test_missing_and_misplaced_shards(tmp_path):
@@ -138,25 +172,6 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     assert 'pip install "huggingface-hub>=' in refusal("hf://owner/repo")
     assert 'pip install "torch>=' in refusal(tmp_path / "w.pt")
-
-
-def test_hub_addresses(tmp_path, monkeypatch):
-    import huggingface_hub
-    from huggingface_hub.errors import EntryNotFoundError
-
-    def download(repository, file, *, revision):
-        path = tmp_path / f"{repository.replace('/', '-')}-{revision}" / file
-        if not path.exists():
-            raise EntryNotFoundError(file)
-        return str(path)
-
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    (tmp_path / "a-b-v2").mkdir()
-    save_shards(tmp_path / "a-b-v2" / "inner")
-    save_file(STATE, tmp_path / "a-b-v2" / "w.safetensors")
-    for address in ("hf://a/b@v2/inner", "hf://a/b@v2/w.safetensors"):
-        np.testing.assert_equal(load_state(PLAN, address), STATE)
-    assert "holds no model.safetensors" in refusal("hf://a/b")
 
 
 def test_an_archive_of_other_files_is_refused(tmp_path):

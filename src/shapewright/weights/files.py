@@ -11,7 +11,7 @@ import os
 import sys
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +43,15 @@ STORED_DTYPES = {
 ARCHIVE_ERRORS = (ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 _WRAPPERS = ("state_dict", "model_state_dict", "model")
+# PyTorch cannot list the globals in its format from before 1.6.
+_USUAL_GLOBALS = (
+    "argparse.Namespace",
+    "collections.defaultdict",
+    "numpy.dtype",
+    "numpy.ndarray",
+    *(f"numpy.{c}.multiarray.{f}" for c in ("core", "_core") for f in ("scalar", "_reconstruct")),
+)
+_SAVE_ALONE = "save the weights alone: torch.save(model.state_dict(), path)"
 _FORMATS = "give a .safetensors, .npz or .pt file, a folder that holds one, or hf://owner/repo"
 
 
@@ -175,20 +184,41 @@ def _read_torch(path: Path, *, is_zip: bool) -> dict[str, Array]:
     torch = import_extra("torch", "torch", f"reading {path.name}")
     mapped = is_zip and path.stat().st_size >= MIN_MAPPED_BYTES
     try:
+        list_globals = torch.serialization.get_unsafe_globals_in_checkpoint
+        foreign = list_globals(path) if is_zip else _USUAL_GLOBALS
+        stand_ins = [(_stand_in(name), name) for name in foreign]
         # A file object keeps torch from choosing a reader by the suffix.
-        with path.open("rb") as file:
+        with path.open("rb") as file, torch.serialization.safe_globals(stand_ins):
             saved = torch.load(path if mapped else file, "cpu", weights_only=True, mmap=mapped)
     except Exception:  # Unpickling raises nearly anything.
-        raise ShapewrightError(
-            "E_FILE",
-            f"{path} is damaged, or holds more than tensors and so could run code",
-            fix="save the weights alone: torch.save(model.state_dict(), path)",
-        ) from None
+        problem = "is damaged, or holds more than tensors and so could run code"
+        raise ShapewrightError("E_FILE", f"{path} {problem}", fix=_SAVE_ALONE) from None
     if isinstance(saved, Mapping):
         saved = next((saved[k] for k in _WRAPPERS if isinstance(saved.get(k), Mapping)), saved)
+    for value in saved.values() if isinstance(saved, Mapping) else [saved]:
+        if isinstance(value, _Skipped):
+            problem = f"holds a {type(value).__name__} in place of tensors, which could run code"
+            raise ShapewrightError("E_FILE", f"{path} {problem}", fix=_SAVE_ALONE)
     if not isinstance(saved, Mapping):
         raise ShapewrightError("E_FILE", f"{path} holds a {type(saved).__name__}, not a state dict")
     return {str(name): _as_array(name, value) for name, value in saved.items()}
+
+
+class _Skipped:
+    """Unpickled in place of what is saved beside the weights, such as a score or the options."""
+
+    def __init__(self, *arguments: object) -> None:
+        pass
+
+    def __setstate__(self, state: object) -> None:
+        pass
+
+
+def _stand_in(name: str) -> Callable[..., object]:
+    """What the pickle gets when it asks for `name`, which is neither imported nor called."""
+    if name == "collections.defaultdict":  # The loader adds items only to a real dict.
+        return lambda *_: {}
+    return type(name, (_Skipped,), {})
 
 
 def _as_array(name: object, value: Any) -> Array:

@@ -5,9 +5,12 @@ from __future__ import annotations
 import json
 import os
 import re
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from http import HTTPStatus
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeAlias
+from urllib.parse import unquote
 
 from shapewright.diagnostics import ShapewrightError, read_source
 from shapewright.diagnostics.extras import import_extra
@@ -15,7 +18,12 @@ from shapewright.diagnostics.files import expanded, is_file
 
 Location: TypeAlias = str | os.PathLike[str]
 
-_HUB = re.compile(r"hf://(?P<repo>[\w.-]+/[\w.-]+)(?:@(?P<revision>[^/]+))?(?:/(?P<file>.*))?")
+# As huggingface_hub reads them. Any other revision with a slash is written with %2F.
+_HUB = re.compile(
+    r"hf://(?:(?P<kind>model|dataset|space)s/)?+(?P<repo>[\w.-]+/[\w.-]+)"
+    r"(?:@(?P<revision>refs/pr/\d+|refs/convert/[\w.-]+|[^/]+))?(?:/(?P<path>.*))?"
+)
+_WEIGHT_SUFFIXES = (".safetensors", ".npz", ".pt", ".pth", ".bin", ".ckpt", ".json")
 _CUSTOMARY_NAMES = (
     "model.safetensors",
     "model.safetensors.index.json",
@@ -34,11 +42,16 @@ class Folder:
 
 @dataclass(frozen=True, slots=True)
 class Repository:
-    """A folder of a model on the Hub. Files are downloaded once, into the Hub's own cache."""
+    """A folder on the Hub. Files are downloaded once, into the Hub's own cache.
+
+    `weight_names` are the files in it that may hold the checkpoint.
+    """
 
     name: str
+    kind: str
     revision: str | None
     folder: PurePosixPath
+    weight_names: tuple[str, ...] = _CUSTOMARY_NAMES
 
     def find(self, name: str) -> Path | None:
         hub = import_extra("huggingface_hub", "hub", "loading from hf://")
@@ -46,12 +59,18 @@ class Repository:
 
         file = str(self.folder / name)
         try:
-            return Path(hub.hf_hub_download(self.name, file, revision=self.revision))
-        except errors.LocalEntryNotFoundError:
-            if not self._is_cached(hub):
-                message = f"cannot reach the Hub for {self.name}, and it is not in the cache"
-                fix = "check the connection and HF_HUB_OFFLINE, or give the path of a local copy"
-                raise ShapewrightError("E_FILE", message, fix=fix) from None
+            path = Path(hub.hf_hub_download(self.name, file, **self._options))
+            return path if is_file(path) else None  # Offline, it also finds a cached folder.
+        except errors.LocalEntryNotFoundError as error:
+            # A mirror's 404 lacks the header by which the library knows a missing file.
+            response = getattr(error.__cause__, "response", None)
+            is_absent = getattr(response, "status_code", None) == HTTPStatus.NOT_FOUND
+            if not is_absent and not self._has_cached_weights(hub):
+                raise ShapewrightError(
+                    "E_FILE",
+                    f"cannot reach the Hub for {self.name}, and it is not in the cache",
+                    fix="check the connection and HF_HUB_OFFLINE, or give the path of a local copy",
+                ) from None
         except errors.EntryNotFoundError:
             pass
         except Exception as error:  # Each HTTP client and transfer back end has its own classes.
@@ -63,10 +82,15 @@ class Repository:
             ) from None
         return None
 
-    def _is_cached(self, hub: Any) -> bool:
+    @property
+    def _options(self) -> dict[str, str | None]:
+        return {"repo_type": self.kind, "revision": self.revision}
+
+    def _has_cached_weights(self, hub: Any) -> bool:
+        """If so, the files that go with them were fetched too, and the rest do not exist."""
         return any(
-            isinstance(hub.try_to_load_from_cache(self.name, file, revision=self.revision), str)
-            for file in (str(self.folder / name) for name in _CUSTOMARY_NAMES)
+            isinstance(hub.try_to_load_from_cache(self.name, file, **self._options), str)
+            for file in (str(self.folder / name) for name in self.weight_names)
         )
 
 
@@ -83,9 +107,17 @@ def locate(location: Location) -> tuple[Folder | Repository, str | None]:
             f"{text} does not name a model on the Hub",
             fix="write hf://owner/repo, optionally followed by @revision and /file",
         )
-    inside = PurePosixPath(match["file"] or "")
-    folder, name = (inside.parent, inside.name) if inside.suffix else (inside, None)
-    return Repository(match["repo"], match["revision"], folder), name
+    inside = PurePosixPath(match["path"] or "")
+    revision = match["revision"] and unquote(match["revision"])
+    as_folder = Repository(match["repo"], match["kind"] or "model", revision, inside)
+    as_file = replace(as_folder, folder=inside.parent, weight_names=(inside.name,))
+    if not inside.name or text.endswith("/"):
+        return as_folder, None
+    # Only the Hub can say whether a name such as v1.5 is that of a file.
+    with suppress(ShapewrightError):  # Reading the folder reports it, unless that is cached.
+        if inside.suffix in _WEIGHT_SUFFIXES or as_file.find(inside.name):
+            return as_file, inside.name
+    return as_folder, None
 
 
 def weight_files(location: Location) -> list[Path]:
@@ -141,9 +173,11 @@ def _is_plain_name(name: object) -> bool:
 def _not_found(text: str, name: str | None) -> ShapewrightError:
     if name is None:
         message = f"{text} holds no {_CUSTOMARY_NAMES[0]}"
-        return ShapewrightError("E_FILE", message, fix="give the name of the weight file too")
+        return ShapewrightError(
+            "E_FILE", message, fix="check the name, or add that of the weight file"
+        )
     fix = None
     if repo := re.fullmatch(r"(?:https://huggingface\.co/)?(\w[\w.-]*/[\w.-]+)/?", text):
-        is_file = Path(name).suffix in (".safetensors", ".npz", ".pt", ".pth", ".bin", ".json")
+        is_file = Path(name).suffix in _WEIGHT_SUFFIXES
         fix = None if is_file else f"for a model on the Hub, write hf://{repo[1]}"
     return ShapewrightError("E_FILE", f"cannot read {text}: there is no such file", fix=fix)

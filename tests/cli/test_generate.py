@@ -7,22 +7,14 @@ import pytest
 from safetensors.numpy import save_file
 from support.cli import run
 from support.published import checkpoint
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from support.tokenizers import byte_tokenizer
 
 import shapewright as sw
-from shapewright.cli import prompts
+from shapewright.data.tokenizer import Tokenizer
 from shapewright.weights import load_state
 
 SOURCE = "input(ids=int64[B, T])\nembedding(ids, 256, 8)\npos_embed(40)\ngru(8)\nlinear(256)"
 TEMPLATE = "{% for m in messages %}{{ m.role[0] }}:{{ m.content }}{{ eos_token }}{% endfor %}"
-
-
-def byte_tokenizer():
-    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    tokenizer = Tokenizer(models.BPE({each: n for n, each in enumerate(alphabet)}, []))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    return tokenizer
 
 
 @pytest.fixture(autouse=True)
@@ -96,16 +88,8 @@ def test_an_interrupt_ends_the_line(monkeypatch):
         yield "so far"
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(prompts, "pieces_of_text", interrupted)
+    monkeypatch.setattr(Tokenizer, "continuation", interrupted)
     assert generate("abc") == (130, "so far\n", "")
-
-
-def test_no_piece_holds_half_a_character():
-    tokenizer, text = byte_tokenizer(), "naïve 日本 🙂!"
-    pieces = prompts.pieces_of_text(
-        tokenizer, tokenizer.encode("é").ids, tokenizer.encode(text).ids
-    )
-    assert list(filter(None, pieces)) == list(text)
 
 
 def test_a_published_model_needs_neither_torch_nor_transformers():

@@ -100,7 +100,7 @@ def test_language_models(name):
 def test_greedy_decoding(name):
     tokenizer = read_tokenizer(checkpoint(name))
     texts = "The history of the city begins with", "My favourite thing to cook at home is"
-    ids = torch.tensor([tokenizer.encode(text).ids[:7] for text in texts])
+    ids = torch.tensor([tokenizer.encode(text)[:7] for text in texts])
     reference = reference_model("AutoModelForCausalLM", name)
     reference.generation_config.eos_token_id = None
     options = {"attention_mask": torch.ones_like(ids), "max_new_tokens": 24, "do_sample": False}

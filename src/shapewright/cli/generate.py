@@ -6,7 +6,7 @@ import itertools
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -21,9 +21,6 @@ from shapewright.cli.networks import (
 )
 from shapewright.diagnostics import ShapewrightError
 from shapewright.ir.numerics import Numerics
-
-if TYPE_CHECKING:
-    from shapewright.cli.prompts import TextSettings
 
 DEFAULT_NEW_TOKENS = 256
 
@@ -53,8 +50,8 @@ def generate(
 ) -> None:
     """Continue a text, or answer it if the checkpoint has a chat template."""
     from shapewright import native
-    from shapewright.cli.inputs import read_tokenizer
-    from shapewright.cli.prompts import TextSettings, pieces_of_text
+    from shapewright.cli import prompts
+    from shapewright.data.tokenizer import Tokenizer
     from shapewright.generation import Sampler, check_room, position_limit, sequence_of
 
     # Whatever can be refused is, before the weights are fetched.
@@ -63,14 +60,14 @@ def generate(
     Sampler(temperature, top_k, top_p, seed)
     weights = networks.weights_of(net, weights)
     if weights is None:
-        message = "generating needs trained weights, with a tokenizer.json beside them"
+        message = "generating needs trained weights, with a tokenizer beside them"
         raise ShapewrightError("E_FILE", message, fix=f"give {networks.weights_option(net)}")
-    tokenizer = read_tokenizer(weights)
-    settings = TextSettings(weights)
-    ids = _prompt_ids(tokenizer, settings, _read(prompt), system, raw)
-    limit = min(filter(None, [position_limit(plan, length), settings.position_limit]))
+    tokenizer = Tokenizer(weights)
+    ids = prompts.prompt_ids(tokenizer, _read(prompt), system, raw=raw)
+    limit = min(filter(None, [position_limit(plan, length), prompts.trained_positions(weights)]))
     check_room(len(ids), 1, limit)
-    count, stops = min(max_new_tokens, limit - len(ids) + 1), settings.stop_tokens(tokenizer)
+    count = min(max_new_tokens, limit - len(ids) + 1)
+    stops = prompts.stop_tokens(tokenizer, weights)
 
     model = native.compile(plan, weights, threads=threads, numerics=numerics.value)
     steps = model.stream(
@@ -85,7 +82,7 @@ def generate(
     times: list[float] = []
     tokens = itertools.takewhile(lambda token: token not in stops, (int(x[0]) for x in steps))
     try:
-        for piece in pieces_of_text(tokenizer, ids, _timed(tokens, times)):
+        for piece in tokenizer.continuation(ids, _timed(tokens, times)):
             print(piece, end="", flush=True)
     except KeyboardInterrupt:
         raise typer.Exit(INTERRUPTED) from None  # Older releases of Typer would exit with 1.
@@ -105,24 +102,6 @@ def _read(prompt: str) -> str:
     except UnicodeError:
         raise ShapewrightError("E_ARGUMENT", "the prompt is not valid UTF-8") from None
     return text
-
-
-def _prompt_ids(
-    tokenizer: Any, settings: TextSettings, text: str, system: str | None, raw: bool
-) -> list[int]:
-    template = None if raw else settings.chat_template()
-    if template is not None:
-        turns = [("system", system), ("user", text)]
-        messages = [{"role": role, "content": said} for role, said in turns if said is not None]
-        text = settings.chat(template, messages)
-    elif system is not None:
-        reason = "--raw leaves the chat template out" if raw else "there is no chat template"
-        raise typer.BadParameter(reason, param_hint="--system")
-    # A template writes the special tokens itself.
-    ids: list[int] = tokenizer.encode(text, add_special_tokens=template is None).ids
-    if not ids:
-        raise ShapewrightError("E_ARGUMENT", "the prompt is empty, so there is nothing to continue")
-    return ids
 
 
 def _timed(tokens: Iterable[int], times: list[float]) -> Iterator[int]:

@@ -8,19 +8,18 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from shapewright.data import Preparation, images, tables
 from shapewright.data.sources import converted
+from shapewright.data.tokenizer import Tokenizer
 from shapewright.diagnostics import ShapewrightError, listed, read_source
-from shapewright.diagnostics.extras import import_extra
 from shapewright.diagnostics.files import is_file
 from shapewright.ir.arrays import Array
 from shapewright.plan import Plan, format_shape
 from shapewright.uir.archives import read_arrays
-from shapewright.weights import companion
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors")
 TEXTS_PER_CALL = 32
@@ -65,23 +64,14 @@ def takes_text(plan: Plan) -> bool:
     return is_all and dtypes[0] in ("int32", "int64") and dtypes[1:] in ([], ["bool"])
 
 
-def read_tokenizer(weights: str | None) -> Any:
-    """The tokenizer beside a checkpoint, set neither to pad nor to cut texts short."""
-    path = weights and companion(weights, "tokenizer.json")
-    if not path:
+def read_tokenizer(weights: str | None) -> Tokenizer:
+    if weights is None:
         raise ShapewrightError(
             "E_FILE",
             "text needs a tokenizer.json beside the weights",
             fix="give --weights hf://owner/repo or a model's folder, or token ids in a .npy file",
         )
-    tokenizers = import_extra("tokenizers", "text", "reading text")
-    try:
-        tokenizer = tokenizers.Tokenizer.from_str(read_source(path, code="E_FILE").text)
-    except Exception as error:  # The library raises no class of its own.
-        raise ShapewrightError("E_FILE", f"{path} is not a tokenizer: {error}") from None
-    tokenizer.no_padding()
-    tokenizer.no_truncation()
-    return tokenizer
+    return Tokenizer(weights)
 
 
 def _array_batches(plan: Plan, arguments: Sequence[str]) -> Iterator[Batch]:
@@ -184,14 +174,14 @@ def _image_batches(plan: Plan, arguments: Sequence[str], weights: str | None) ->
         yield Batch({name: images.read_image(Path(argument), int(channels), recipe)}, [argument])
 
 
-def _text_batches(plan: Plan, arguments: Sequence[str], tokenizer: Any) -> Iterator[Batch]:
+def _text_batches(plan: Plan, arguments: Sequence[str], tokenizer: Tokenizer) -> Iterator[Batch]:
     """Texts share a call only if a mask can hide their padding."""
     ids_name, *mask_name = plan.inputs
     rows, fixed_length = plan.input_shape
     step = TEXTS_PER_CALL if mask_name and not isinstance(rows, int) else 1
     for start in range(0, len(arguments), step):
         titles = arguments[start : start + step]
-        tokens = [tokenizer.encode(_text_of(title)).ids for title in titles]
+        tokens = [tokenizer.encode(_text_of(title)) for title in titles]
         if not all(tokens):
             raise ShapewrightError("E_ARGUMENT", "a text is empty")
         lengths = np.array([len(each) for each in tokens])

@@ -52,7 +52,7 @@ def class_namer(plan: Plan, weights: str | None, labels: Path | None) -> Namer |
 def token_namer(plan: Plan, weights: str | None) -> Namer | None:
     """The text of each token, if the network's output scores its tokenizer's vocabulary."""
     tokenizer, width = inputs.read_tokenizer(weights), plan.output_shape[-1]
-    if len(plan.outputs) > 1 or not isinstance(width, int) or width < tokenizer.get_vocab_size():
+    if len(plan.outputs) > 1 or not isinstance(width, int) or width < tokenizer.vocabulary_size:
         return None
     return lambda token: repr(tokenizer.decode([token], skip_special_tokens=False))
 

@@ -76,7 +76,7 @@ class Op(Enum):
     EXPAND = "expand"
     STACK = "stack"
     INDEX = "index"  # x, scalar indices
-    REDUCE = "reduce"  # x; op (ADD, MUL or MAX), pop
+    REDUCE = "reduce"  # x; op (ADD, MUL or MAX), pop, block (non-zero only if extended)
     STAGE = "stage"
 
     PARAM = "param"  # ; slot, limits
@@ -133,6 +133,11 @@ MEMORY = frozenset({Op.BUFFER, Op.ALLOC, Op.VIEW, Op.AFTER})
 EFFECTS = frozenset({Op.STORE, Op.MMA, Op.END})
 EXTENDED_OPS = frozenset(list(Op)[list(Op).index(Op.INPUT) :])
 PUBLISHED_DTYPES = frozenset({DType.BOOL, DType.I8, DType.I32, DType.F32})
+
+# The blocks of a network's sums. Equal terms then add up to within an ulp or two, as the moments of
+# nearly flat data must. A matrix product has so many sums in registers that it empties them seldom.
+SUM_BLOCK = 16
+PRODUCT_BLOCK = 512
 
 
 class Interval(NamedTuple):

@@ -90,7 +90,7 @@ class Indexer:
             source = origin.operands[0]
             folded, taps = self.axes("k", source.shape[: origin.attrs["pop"]])
             term = self.element(source, (*taps, *index))
-            reduction = Reduction(origin.attrs["op"], folded, term)
+            reduction = Reduction(origin.attrs["op"], folded, term, origin.attrs["block"])
             for move in moves:
                 index = result_position(move, index)
         value = self._compute(node, index) if root is node else self.element(node, index)

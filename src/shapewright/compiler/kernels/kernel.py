@@ -81,11 +81,12 @@ def new_axes(
 
 @dataclass(frozen=True, slots=True)
 class Reduction:
-    """Folds `term` over `axes`, in row-major order."""
+    """Folds `term` over `axes`, in row-major order, and in blocks as the IR's `reduce` does."""
 
     op: Op
     axes: Axes
     term: Formula
+    block: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -186,7 +187,7 @@ class Kernel:
             target=target,
             value=rewrite(self.value),
             reduction=reduction
-            and Reduction(reduction.op, renamed(reduction.axes), rewrite(reduction.term)),
+            and replace(reduction, axes=renamed(reduction.axes), term=rewrite(reduction.term)),
             bindings=tuple((symbol, rewrite(position)) for symbol, position in self.bindings),
             lanes=lanes[-1] if lanes else None,
         )

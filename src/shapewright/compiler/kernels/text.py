@@ -76,7 +76,9 @@ class _Printer:
             self._lines.append(f"{_axes((symbol,))} = {self.text(position)}")
         if reduction := kernel.reduction:
             term = self.text(reduction.term)
-            self._lines.append(f"total = {reduction.op.value} over {_axes(reduction.axes)}: {term}")
+            how = f"{reduction.op.value} over {_axes(reduction.axes)}"
+            how += f" in blocks of {reduction.block}" if reduction.block else ""
+            self._lines.append(f"total = {how}: {term}")
         self._lines.append(f"{self.text(kernel.target)} = {self.text(kernel.value)}")
         note = ""
         if strips := kernel.strips:

@@ -18,7 +18,6 @@ from shapewright.compiler.kernels.kernel import (
     Kernel,
     KernelProgram,
     Nest,
-    Reduction,
     Scan,
     buffers_in,
     kernels_in,
@@ -111,7 +110,7 @@ class _Chooser:
         factors = sorted(
             kernel.reduction.term.operands, key=lambda factor: rows not in parts([factor])
         )
-        reduction = Reduction(Op.ADD, depth, apply(Op.MUL, *factors))
+        reduction = replace(kernel.reduction, axes=depth, term=apply(Op.MUL, *factors))
         kernel = replace(kernel, reduction=reduction, lanes=columns, strips=strips)
         packed = yield from self._pack_constants(kernel, columns, skip=(rows, panel))
         if strips.packed:

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from shapewright import dims
 from shapewright.compiler.kernels.formulas import Buffer, Element, Role, Total, parts
-from shapewright.compiler.kernels.kernel import Axes, Kernel, Reduction, extent, split, usual
+from shapewright.compiler.kernels.kernel import Axes, Kernel, extent, split, usual
 from shapewright.compiler.layout.strides import Stride, outermost_first
 from shapewright.compiler.layout.tiling import exclusive_axes
 from shapewright.compiler.options import Options
@@ -74,10 +74,10 @@ def _most_parts(kernel: Kernel) -> int:
 
 def _in_two(kernel: Kernel, moved: Axes) -> tuple[Kernel, Kernel]:
     assert kernel.reduction
-    op, dtype, axes = kernel.reduction.op, kernel.value_dtype, moved + kernel.axes
+    dtype, axes = kernel.value_dtype, moved + kernel.axes
     partial = Element(
         Buffer(Role.SCRATCH, dtype, tuple(map(extent, axes))), tuple(a.expr for a in axes)
     )
     rest = replace(kernel.reduction, axes=tuple(a for a in kernel.reduction_axes if a not in moved))
     first = Kernel(axes, partial, Total(dtype), rest, line=kernel.line)
-    return first, replace(kernel, reduction=Reduction(op, moved, partial))
+    return first, replace(kernel, reduction=replace(kernel.reduction, axes=moved, term=partial))

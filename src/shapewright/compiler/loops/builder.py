@@ -96,6 +96,12 @@ class Builder:
         with self._nested(lambda body: Within(symbol, value, body)):
             yield 0 if count == 1 else symbol.expr
 
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        """Run only if a scalar bool holds."""
+        with self.within(self.bind(condition, 1) - 1, 1):
+            yield
+
     def bind(self, value: Value, last: Size) -> Size:
         """An integer scalar as an index, clamped to `0..last`."""
         for scope in self._scopes:

@@ -23,7 +23,6 @@ from shapewright.compiler.kernels.formulas import (
 from shapewright.compiler.kernels.kernel import (
     Kernel,
     KernelProgram,
-    Reduction,
     axis,
     extent,
     position_on,
@@ -95,7 +94,8 @@ def _joined(
 
     term = apply(Op.MUL, Rewriter(within(channel))(data), padded)
     finish = replace(kernel, reduction=None).rewritten(within(column))
-    reduction = Reduction(Op.ADD, renamed(kernel.reduction_axes), term)
+    assert kernel.reduction
+    reduction = replace(kernel.reduction, axes=renamed(kernel.reduction_axes), term=term)
     return [
         Kernel(loops, padded, value, line=kernel.line),
         replace(finish, axes=renamed(kernel.axes), reduction=reduction),

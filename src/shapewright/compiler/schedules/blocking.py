@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,13 +15,16 @@ from shapewright.compiler.layout.tiling import best_height, exclusive_axes
 from shapewright.compiler.options import Options
 from shapewright.compiler.schedules.context import Point
 from shapewright.compiler.schedules.nests import tile_counts, unrolling, wanted_tasks
+from shapewright.compiler.schedules.summation import period_for
 from shapewright.dims import Size, Symbol
+from shapewright.ir.nodes import PRODUCT_BLOCK
 
 # The shares of L2 for a chunk's rows and for a block of the panel. The next block needs room too.
 _ROWS_SHARE = 0.35
 _PANEL_SHARE = 0.25
 _MAX_PARTIAL_BYTES = 96 * 1024  # on the stack
 _UNROLLED_MULTIPLY_ADDS = 24
+_WHOLE_BLOCKS = 10  # A sum of this many is not emptied: 3 by 3 taps of 512 channels make one.
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +41,7 @@ class Blocking:
     unrolled: dict[Symbol, list[int]]
     blocks: Sequence[int]  # into how many parts each axis of the depth is cut
     block_elements: int  # of the panel
+    period: int  # the steps after which a tile's sums are emptied into totals, or 0
     work: Size
 
 
@@ -63,7 +67,7 @@ def contraction_work(kernel: Kernel, options: Options) -> Size:
 
 def block(kernel: Kernel, row_elements: int, parallel: bool, options: Options) -> Blocking:
     """`row_elements` is the size of the array that the rows are read from."""
-    assert kernel.factors and kernel.strips and kernel.lanes
+    assert kernel.factors and kernel.strips and kernel.lanes and kernel.reduction
     (rows, panel), columns, depth = kernel.factors, kernel.lanes, kernel.reduction_axes
     lanes, vectors = options.lanes(kernel.value_dtype), kernel.strips.vectors
     row_axes = outermost_first(exclusive_axes(kernel, rows, panel), rows, flat_stride)
@@ -74,12 +78,17 @@ def block(kernel: Kernel, row_elements: int, parallel: bool, options: Options) -
     tiles, strips = dims.ceil_div(volume(row_axes), height), dims.ceil_div(extent(columns), width)
     usual_tiles, usual_strips = (max(1, dims.typical(each)) for each in (tiles, strips))
 
-    unrolled = unrolling(depth, _steps_at_once(kernel, row_axes, height * vectors))
+    # An exact sum's blocks may end after any term, and have nothing to do with the caches.
+    is_exact = not options.reassociates
+    exact_period = period_for(kernel.reduction.block, volume(depth)) if is_exact else 0
+    at_once = 1 if exact_period else _steps_at_once(kernel, row_axes, height * vectors)
+    unrolled = unrolling(depth, at_once)
     l2_bytes, itemsize = options.target.l2_bytes, kernel.value_dtype.itemsize
     strip_bytes = usual(*depth) * width * panel.dtype.itemsize
     block_bytes = l2_bytes * _PANEL_SHARE
-    wanted = math.ceil(strip_bytes / block_bytes) if tiles != 1 else 1
+    wanted = math.ceil(strip_bytes / block_bytes) if tiles != 1 and not exact_period else 1
     blocks = _cut([max(1, dims.typical(n)) for n in tile_counts(depth, unrolled)], wanted)
+    period = exact_period if is_exact else _period(kernel, unrolled, math.prod(blocks))
 
     one_batch = row_elements / usual(*(set(batch) & rows.symbols))
     row_bytes = min(usual(*depth, *row_axes), one_batch) * rows.dtype.itemsize
@@ -114,6 +123,7 @@ def block(kernel: Kernel, row_elements: int, parallel: bool, options: Options) -
         unrolled,
         blocks,
         block_elements,
+        period,
         work,
     )
 
@@ -125,6 +135,14 @@ def _steps_at_once(kernel: Kernel, row_axes: Axes, sums: int) -> int:
     tap, steps = flat_stride(rows, inner), (flat_stride(rows, each) for each in row_axes)
     most = min((abs(step // tap) for step in steps if tap and step and step % tap == 0), default=8)
     return min(most if sums >= costs.LATENCY else 8, max(2, _UNROLLED_MULTIPLY_ADDS // sums), 8)
+
+
+def _period(kernel: Kernel, unrolled: Mapping[Symbol, Sequence[int]], blocks: int) -> int:
+    """Where the order is free, the blocks for the cache serve most sums as they are."""
+    assert kernel.reduction
+    block = kernel.reduction.block and max(kernel.reduction.block, PRODUCT_BLOCK)
+    at_once = math.prod(size for (size,) in unrolled.values())
+    return period_for(block, volume(kernel.reduction_axes) // blocks, at_once, _WHOLE_BLOCKS)
 
 
 def _cut(counts: Sequence[int], blocks: int) -> list[int]:

@@ -40,6 +40,7 @@ from shapewright.compiler.schedules.nests import (
     vectors,
 )
 from shapewright.compiler.schedules.prefetching import prefetch_panel, prefetch_results
+from shapewright.compiler.schedules.summation import Blocks
 from shapewright.dims import Size
 from shapewright.ir.nodes import Op
 
@@ -101,7 +102,11 @@ class _Generator:
 
         with loops(builder, plan.blocks) as block:
             for tile in self._each_tile(*tiles):
-                sums = self._accumulate(tile, strip, block, functools.partial(waiting, tile))
+                so_far = functools.partial(waiting, tile)
+                if not self._context.options.reassociates:
+                    sums = self._accumulate(tile, strip, block, so_far)
+                else:  # A block that starts from zero rounds far less than one that carries on.
+                    sums = self._added(self._accumulate(tile, strip, block, self._zero), so_far)
                 self._put(partial, tile.first_row, sums)
         for tile in self._each_tile(*tiles):
             widths = list(enumerate(self._widths(strip)))
@@ -109,6 +114,13 @@ class _Generator:
             self._finish(
                 tile, strip, [[waiting(tile, row, *each) for each in widths] for row in rows]
             )
+
+    def _added(self, sums: Sums, other: Callable[[int, int, int], Value]) -> Sums:
+        add = functools.partial(self._context.combine, Op.ADD)
+        return [
+            [add(other(row, vector, value.lanes), value) for vector, value in enumerate(values)]
+            for row, values in enumerate(sums)
+        ]
 
     def _each_tile(self, first: Size, stop: Size) -> Iterator[Tile]:
         builder, plan = self._builder, self._plan
@@ -151,6 +163,8 @@ class _Generator:
                 min(steps, dims.ceil_div(costs.LATENCY, len(tile.rows) * len(widths)))
             )
         ]
+        every = [total for rows in sets for row in rows for total in row]
+        summation = Blocks(builder, every, plan.period)
         counts = tile_counts(depth, plan.unrolled)
         spans = [share(builder, *each) for each in zip(block, plan.blocks, counts, strict=True)]
         with ExitStack() as stack:
@@ -171,6 +185,8 @@ class _Generator:
                         for vector, total in zip(panel, variables, strict=True):
                             value = context.multiply_add(scalar, vector, builder.read(total))
                             builder.assign(total, value)
+                summation.step()
+        summation.finish()
         add = functools.partial(context.combine, Op.ADD)
         return [
             [functools.reduce(add, map(builder.read, turns)) for turns in zip(*rows, strict=True)]

@@ -31,12 +31,15 @@ from shapewright.compiler.schedules.nests import (
     unrolling,
     vectors,
 )
+from shapewright.compiler.schedules.summation import Blocks, period_for
 from shapewright.dims import Size, Symbol
 
 # Independent folds in flight, to hide the latency of each.
 _CHAINS = 4
 # Operations that a fold's loop body may be unrolled to.
 _UNROLLED_OPERATIONS = 240
+# Where the order is free, a sum of this many blocks is not worth emptying: a layer norm's is one.
+_WHOLE_BLOCKS = 3
 
 
 def sweep_work(kernel: Kernel, options: Options) -> Size:
@@ -128,12 +131,19 @@ def _fold_in_order(context: Context, reduction: Reduction, here: Sequence[Point]
     budget = 0 if context.options.is_plain else _UNROLLED_OPERATIONS
     sizes = unrolling(axes, budget // (len(here) * len(parts([term]))))
     sizes = {axis: size for axis, size in sizes.items() if size == [extent(axis)]}
+    if context.options.reassociates:
+        period = period_for(reduction.block, volume(axes), usual(*sizes), _WHOLE_BLOCKS)
+    elif period := period_for(reduction.block, volume(axes)):
+        sizes = {}  # A block may end after any term.
+    blocks = Blocks(builder, totals, period)
     with loops(builder, tile_counts(axes, sizes)) as tiles:
         for box in ragged_box(builder, dict(zip(axes, tiles, strict=True)), sizes):
             for taps in points(box):
                 for total, point in zip(totals, here, strict=True):
                     folded = context.fold(op, builder.read(total), term, {**point, **taps})
                     builder.assign(total, folded)
+            blocks.step()
+    blocks.finish()
     return [builder.read(total) for total in totals]
 
 
@@ -151,20 +161,28 @@ def _fold_along_lanes(
     start = identity(op, term.dtype)
     totals = [builder.variable(builder.const(start, term.dtype, width)) for width in widths]
 
+    others = tuple(axis for axis in reduction.axes if axis != along)
+    # A remainder counts as one step, though at free sizes its terms may go in one by one.
+    steps = volume(others) * dims.ceil_div(length, stretch)
+    blocks = Blocks(builder, totals, period_for(reduction.block, steps, slack=_WHOLE_BLOCKS))
+
     def add(taps: Point, first: Size, count: int) -> None:
         for number, index in enumerate(vectors(first, count, lanes)):
             total = totals[number if (number + 1) * lanes <= count else -1]
             at = {**point, **taps, along: index}
             builder.assign(total, context.fold(op, builder.read(total), term, at))
 
-    others = tuple(axis for axis in reduction.axes if axis != along)
     with loops(builder, tile_counts(others, {})) as indices:
         taps = dict(zip(others, indices, strict=True))
         if whole != 0:
             with builder.loop(whole) as index:
                 add(taps, index * stretch, stretch)
+                blocks.step()
         for span in remainder(builder, whole * stretch, length, [lanes]):
             add(taps, *span)
+        if others and length != whole * stretch:
+            blocks.step()
+    blocks.finish()
 
     values = [builder.read(total) for total in totals]
     while len(values) > 1 or values[0].lanes > 1:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 
-from shapewright.dims import Size
+from shapewright.dims import Size, at_most
 from shapewright.ir.build.checks import (
     INDEX_DTYPES,
     as_shape,
@@ -124,15 +124,22 @@ def index(x: Node, indices: Iterable[Node | Size]) -> Node:
     return interned(Op.INDEX, (x, *positions), x.dtype, x.shape[len(positions) :])
 
 
-def reduce(x: Node, op: Op, pop: int = 1) -> Node:
-    """Fold away the `pop` leading axes, in row-major order."""
+def reduce(x: Node, op: Op, pop: int = 1, block: int = 0) -> Node:
+    """Fold away the `pop` leading axes, in row-major order.
+
+    With a `block`, floats are added that many at a time, and the blocks' sums are added in f64.
+    """
     require_values(Op.REDUCE, x)
     require_dtype("reduce", x.dtype, NUMBERS)
     if op not in (Op.ADD, Op.MUL, Op.MAX):
         raise type_error(f"reduce folds with add, mul or max, not {op.value}")
     if not 1 <= pop <= len(x.shape):
         raise type_error(f"can't reduce {pop} axes of {describe(x)}")
-    return interned(Op.REDUCE, (x,), x.dtype, x.shape[pop:], op=op, pop=pop)
+    if block < 0 or (block and op is not Op.ADD):
+        raise type_error("only op=add takes a block, and it can't be negative")
+    if not x.dtype.is_float or at_most(element_count(x.shape[:pop]), block):
+        block = 0
+    return interned(Op.REDUCE, (x,), x.dtype, x.shape[pop:], op=op, pop=pop, block=block)
 
 
 def stage(x: Node) -> Node:

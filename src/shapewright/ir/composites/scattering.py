@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 
 from shapewright.dims import Size
+from shapewright.ir import build
 from shapewright.ir.composites.declaration import composite, require
-from shapewright.ir.nodes import DType
+from shapewright.ir.nodes import DType, Op
 from shapewright.ir.tensor import Tensor, arange, where
 
 
@@ -23,4 +24,4 @@ def scatter_add(values: Tensor, indices: Tensor, *, rows: Size) -> Tensor:
     picks, row = math.prod(indices.shape), values.shape[indices.rank :]
     picked, numbers = indices.reshape(picks, 1), arange(rows, indices.dtype)
     misses = ((picked < numbers) | (picked > numbers)).reshape(picks, rows, *(1,) * len(row))
-    return where(misses, 0, values.reshape(picks, 1, *row)).sum(0)
+    return Tensor(build.reduce(where(misses, 0, values.reshape(picks, 1, *row)).node, Op.ADD))

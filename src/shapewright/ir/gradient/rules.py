@@ -10,7 +10,7 @@ from shapewright.ir import build
 from shapewright.ir.errors import InvalidProgramError
 from shapewright.ir.formulas import Term, where
 from shapewright.ir.gradient.windows import window_vjp
-from shapewright.ir.nodes import DType, Node, Op, Shape
+from shapewright.ir.nodes import PRODUCT_BLOCK, SUM_BLOCK, DType, Node, Op, Shape
 from shapewright.ir.recipes import HALF_PI
 from shapewright.ir.sugar import LN_2
 
@@ -118,7 +118,10 @@ def _expand(node: Node, position: int, g: Node) -> Node:
     if not grown:
         return g
     moved = build.permute(g, [*grown, *(axis for axis in axes if axis not in grown)])
-    return build.reshape(build.reduce(moved, Op.ADD, len(grown)), source)
+    is_broadcast = (each.op is Op.EXPAND and each.operands[0].shape for each in g.operands)
+    is_matrix_product = g.op is Op.MUL and all(is_broadcast)
+    block = PRODUCT_BLOCK if is_matrix_product else SUM_BLOCK
+    return build.reshape(build.reduce(moved, Op.ADD, len(grown), block), source)
 
 
 def _reduce(node: Node, position: int, g: Node) -> Node:

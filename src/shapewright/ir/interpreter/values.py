@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from shapewright.diagnostics import ShapewrightError
 from shapewright.ir.arrays import NUMPY_DTYPES, Array
 from shapewright.ir.interpreter.elementwise import function_of
-from shapewright.ir.interpreter.folding import BLOCK_ELEMENTS, Deferred, compact, fold
+from shapewright.ir.interpreter.folding import BATCH_ELEMENTS, Deferred, compact, fold
 from shapewright.ir.limits import Limits
 from shapewright.ir.nodes import ELEMENTWISE, Node, Op, post_order
 
@@ -53,7 +53,7 @@ class Values:
 
     def _elementwise(self, node: Node) -> Any:
         arguments = [self[operand] for operand in node.operands]
-        if not node.shape or arguments[0].size <= BLOCK_ELEMENTS:
+        if not node.shape or arguments[0].size <= BATCH_ELEMENTS:
             return function_of(node)(*arguments)
         result = Deferred(function_of(node), tuple(arguments))
         grows = result.distinct_elements > max(compact(each).size for each in arguments)
@@ -71,7 +71,7 @@ class Values:
             case Op.SCAN:
                 return self._scan(node)
             case Op.REDUCE:
-                return fold(self.known[node.operands[0]], attrs["op"], attrs["pop"])
+                return fold(self.known[node.operands[0]], **attrs)
             case Op.PERMUTE:
                 return self._moved(node, lambda x: x.transpose(attrs["order"]))
             case Op.RESHAPE if _long_axes(node) == _long_axes(node.operands[0]):

@@ -9,7 +9,7 @@ from typing import Any, NoReturn, TypeAlias
 from shapewright.dims import Expr, Size
 from shapewright.ir import build
 from shapewright.ir.errors import type_error
-from shapewright.ir.nodes import DType, Node, Op, Shape, format_shape
+from shapewright.ir.nodes import SUM_BLOCK, DType, Node, Op, Shape, format_shape
 from shapewright.ir.tensor.movement import Movable
 
 Operand: TypeAlias = "Tensor | Size | float"
@@ -137,7 +137,7 @@ class Tensor(Movable):
 
     def sum(self, axes: Axes = None, keepdim: bool = False) -> Tensor:
         """Add up along `axes`, or along all of them."""
-        return self._reduce(Op.ADD, axes, keepdim)
+        return self._reduce(Op.ADD, axes, keepdim, SUM_BLOCK)
 
     def max(self, axes: Axes = None, keepdim: bool = False) -> Tensor:
         """The greatest value along `axes`. NaN wins."""
@@ -157,12 +157,12 @@ class Tensor(Movable):
             return tuple(range(self.rank))
         return tuple(sorted({*map(self.axis, [axes] if isinstance(axes, int) else axes)}))
 
-    def _reduce(self, op: Op, axes: Axes, keepdim: bool) -> Tensor:
+    def _reduce(self, op: Op, axes: Axes, keepdim: bool, block: int = 0) -> Tensor:
         folded = self._axes(axes)
         if not folded:
             return self
         leading = self.permute(*folded, *(axis for axis in range(self.rank) if axis not in folded))
-        result = Tensor(build.reduce(leading.node, op, len(folded)))
+        result = Tensor(build.reduce(leading.node, op, len(folded), block))
         if keepdim:
             return result.reshape([1 if axis in folded else n for axis, n in enumerate(self.shape)])
         return result

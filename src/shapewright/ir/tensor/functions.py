@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from shapewright.dims import Size
 from shapewright.ir import build
 from shapewright.ir.errors import type_error
-from shapewright.ir.nodes import DType, Op
+from shapewright.ir.nodes import PRODUCT_BLOCK, DType, Op
 from shapewright.ir.tensor.core import Operand, Tensor, elementwise
 
 ScanBody = Callable[[list[Tensor], list[Tensor], Tensor], tuple[Sequence[Tensor], Tensor]]
@@ -57,7 +57,10 @@ def contract(a: Tensor, b: Tensor, axes: Sequence[int]) -> Tensor:
     """`(a * b).sum(axes)` for operands of one rank, with the sum directly over the product."""
     folded = [a.axis(axis) for axis in axes]
     order = [*folded, *(axis for axis in range(a.rank) if axis not in folded)]
-    return (a.permute(order) * b.permute(order)).sum(range(len(folded)))
+    product = a.permute(order) * b.permute(order)
+    if not folded:
+        return product
+    return Tensor(build.reduce(product.node, Op.ADD, len(folded), PRODUCT_BLOCK))
 
 
 def scan(

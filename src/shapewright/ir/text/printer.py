@@ -26,7 +26,7 @@ _SHAPED = frozenset({Op.RESHAPE, Op.EXPAND, Op.SHRINK, Op.VIEW, Op.INPUT, Op.WEI
 _TYPED = frozenset(
     {Op.CONST, Op.CAST, Op.BITCAST, Op.INPUT, Op.WEIGHT, Op.PARAM, Op.BUFFER, Op.ALLOC}
 )
-_DEFAULTS = {"pop": 1, "stride": 1, "dilation": 1, "axis": "loop"}
+_DEFAULTS = {"pop": 1, "block": 0, "stride": 1, "dilation": 1, "axis": "loop"}
 
 
 def format_program(program: Program) -> str:
@@ -57,6 +57,8 @@ def format_nodes(
 
 def _is_extended(node: Node) -> bool:
     if node.op is Op.PAD and not _pads_with_zero(node):
+        return True
+    if node.op is Op.REDUCE and node.attrs["block"]:
         return True
     is_huge = any(not isinstance(size, int) or size >= 2**31 for size in node.shape)
     return is_huge or node.op in EXTENDED_OPS or node.dtype not in {*PUBLISHED_DTYPES, DType.VOID}

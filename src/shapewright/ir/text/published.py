@@ -95,7 +95,8 @@ def _reduce(given: Arguments) -> Node:
     word = given.take_word("op")
     if word not in ("add", "mul", "max"):
         raise type_error(f"reduce folds with add, mul or max, not {word}")
-    return build.reduce(given.nodes(1)[0], Op(word), given.take_integer("pop", 1))
+    block = given.take_integer("block", 0) if given.scope.extended else 0
+    return build.reduce(given.nodes(1)[0], Op(word), given.take_integer("pop", 1), block)
 
 
 def _param(given: Arguments) -> Node:
@@ -162,7 +163,15 @@ def _gradient(given: Arguments) -> Node:
     (y, x), scope = given.nodes(2), given.scope
     scope.differentiated_nodes += len(post_order([y]))
     scope.limits.check("nodes", scope.differentiated_nodes, "expanding the gradients")
-    return gradients(y, [x], computed_offsets=scope.extended)[0]
+    (gradient,) = gradients(y, [x], computed_offsets=scope.extended)
+    return gradient if scope.extended else build.rewrite([gradient], _in_one_block)[gradient]
+
+
+def _in_one_block(node: Node) -> Node | None:
+    """The published format adds up a gradient's terms one at a time."""
+    if node.op is not Op.REDUCE or not node.attrs["block"]:
+        return None
+    return build.reduce(node.operands[0], Op.ADD, node.attrs["pop"])
 
 
 def _first_and_rest(construct: Callable[[Node, list[Node]], Node]) -> Reader:

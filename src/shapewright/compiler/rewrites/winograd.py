@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -30,9 +30,9 @@ from shapewright.compiler.kernels.kernel import (
     Axes,
     Kernel,
     KernelProgram,
-    Reduction,
     axis,
     extent,
+    kernels_in,
     position_on,
     usual,
     volume,
@@ -40,6 +40,7 @@ from shapewright.compiler.kernels.kernel import (
 from shapewright.compiler.layout.tiling import exclusive_axes, is_constant
 from shapewright.compiler.options import Options
 from shapewright.compiler.rewrites import polynomials
+from shapewright.compiler.rewrites.causality import Window, causal_windows
 from shapewright.dims import Size, Symbol
 from shapewright.ir.nodes import DType, Op
 
@@ -100,12 +101,13 @@ class _Slide(NamedTuple):
 def use_winograd(program: KernelProgram, options: Options) -> KernelProgram:
     if not options.numerics.mixes_neighbours or options.is_plain:
         return program
+    causal = causal_windows(kernels_in(program.items))
     return program.map(
-        lambda kernel: _rewrite(split_axes(kernel), options) or [kernel], nests=False
+        lambda kernel: _rewrite(split_axes(kernel), causal, options) or [kernel], nests=False
     )
 
 
-def _rewrite(kernel: Kernel, options: Options) -> Sequence[Kernel]:
+def _rewrite(kernel: Kernel, causal: Container[Window], options: Options) -> Sequence[Kernel]:
     if not kernel.factors or kernel.bindings or {f.dtype for f in kernel.factors} != {DType.F32}:
         return ()
     if kernel.target.buffer.role.is_constant:
@@ -114,7 +116,7 @@ def _rewrite(kernel: Kernel, options: Options) -> Sequence[Kernel]:
     if any(s.last is not None and s not in own for f in kernel.factors for s in f.symbols):
         return ()  # It moves with a scan, outside of which nothing could be prepared.
     for image, filters in itertools.permutations(kernel.factors):
-        pairs = list(_sliding_pairs(kernel, image, filters))[-2:]
+        pairs = list(_sliding_pairs(kernel, image, filters, causal))[-2:]
         if pairs and exclusive_axes(kernel, filters, image):
             cost = functools.partial(_cost, kernel, image, filters, options)
             is_fixed = isinstance(volume(kernel.axes), int)
@@ -136,8 +138,12 @@ def _least_regret(
     return tilings[worst.index(min(worst))]
 
 
-def _sliding_pairs(kernel: Kernel, image: Element, filters: Element) -> Iterator[_Pair]:
-    for index in image.index:
+def _sliding_pairs(
+    kernel: Kernel, image: Element, filters: Element, causal: Container[Window]
+) -> Iterator[_Pair]:
+    for dimension, index in enumerate(image.index):
+        if (image.buffer, filters.buffer, dimension) in causal:
+            continue  # A tile's first output takes in the inputs of its last.
         symbols = dims.symbols_of(index)
         outputs = [a for a in exclusive_axes(kernel, image, filters) if a in symbols]
         taps = [a for a in kernel.reduction_axes if a in symbols]
@@ -248,9 +254,11 @@ def _transformed(
     evaluated = _separable(points, [s.r for s in slides], lambda at: sample(filters, at), steps)
     role = Role.CONSTANT if is_constant(kernel, filters) else Role.SCRATCH
     weights = stored(role, used_by(filters), evaluated)
+    assert kernel.reduction
+    term = apply(Op.MUL, images.target, weights.target)
     products = replace(
         stored(Role.SCRATCH, axes, Total(DType.F32), ()),
-        reduction=Reduction(Op.ADD, depth, apply(Op.MUL, images.target, weights.target)),
+        reduction=replace(kernel.reduction, axes=depth, term=term),
     )
 
     within = tuple(axis(f"{slide.output.name}_u", slide.m) for slide in slides)

@@ -12,7 +12,7 @@ from unittest import mock
 import numpy as np
 
 from shapewright.ir.arrays import Array
-from shapewright.runtime import tables
+from shapewright.runtime import frames
 
 _PROT_NONE = 0
 _POISON = 0xFF  # As a float, NaN.
@@ -46,7 +46,7 @@ def guarded_copy(array: Array, at_end: bool, *, writable: bool = False) -> Array
 
 def guarded_regions(at_end: bool) -> AbstractContextManager[Any]:
     """While this lasts, the runtime's own memory has guards too."""
-    return mock.patch.object(tables, "allocate", lambda size, *_: guarded_bytes(size, at_end))
+    return mock.patch.object(frames, "allocate", lambda size, *_: guarded_bytes(size, at_end))
 
 
 def _protect(array: Array, protection: int) -> None:

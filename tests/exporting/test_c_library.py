@@ -92,7 +92,7 @@ def tokens(request, tmp_path_factory):
 
 def test_one_build_serves_sizes_that_grow_and_shrink_with_the_same_bits_on_any_threads(images):
     results = []
-    for threads in 1, 3:
+    for threads in 1, 3, 16, 64:
         _, model = images.open(threads)
         sizes = [(1, 6, 4), (2, 34, 40), (3, 2, 10), (1, 6, 4)]
         results.append([images.check(model, B=b, H=h, W=w)[0][0].tobytes() for b, h, w in sizes])

@@ -5,11 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from support import handmade
 from support.processes import run
 
 import shapewright as sw
 from shapewright.compiler.llvm import assembler
-from shapewright.runtime import Executable, available_cores
+from shapewright.runtime import Executable
 
 PLAN = sw.resolve("conv(16, kernel_size=3, padding=1)\n" * 2, input_shape=("B", 16, "H", 24))
 X = np.random.default_rng(0).standard_normal((3, 16, 24, 24), np.float32)
@@ -44,9 +45,24 @@ def test_a_profile_is_safe_beside_calls(monkeypatch, expected):
     assert not out.any()
 
 
-def test_more_threads_than_cores(expected):
-    model = sw.compile(PLAN, seed=0, threads=available_cores() + 13)
-    assert all(np.array_equal(model(X), expected) for _ in range(30))
+@pytest.mark.parametrize("threads", [16, 64])
+def test_many_threads_give_the_same_bits(expected, threads):
+    model = sw.compile(PLAN, seed=0, threads=threads)
+    assert all(np.array_equal(model(X), expected) for _ in range(10))
+
+
+@pytest.mark.parametrize("threads", [2, 3, 16, 64])
+def test_every_task_runs_once_whatever_the_size_of_the_team(threads):
+    count = """
+      %at = getelementptr i64, ptr %p0, i64 %task
+      atomicrmw add ptr %at, i64 1 monotonic
+    """
+    sizes = [1, 2, 3, 9, 15, 17, 63, 64, 65, 1000]
+    executable = Executable(handmade.image([(count, size) for size in sizes], 1), {}, threads)
+    counts = np.zeros(1000, np.int64)
+    for _ in range(20):
+        executable([counts])
+    assert counts.tolist() == [20 * sum(task < size for size in sizes) for task in range(1000)]
 
 
 def test_a_system_with_no_thread_to_give(expected, monkeypatch):
@@ -59,7 +75,8 @@ def test_a_system_with_no_thread_to_give(expected, monkeypatch):
     monkeypatch.setenv("SHAPEWRIGHT_CACHE", "off")
     monkeypatch.setattr(assembler, "_BATCH_CHARACTERS", 1)
     monkeypatch.setattr(threading.Thread, "start", refuse)
-    assert np.array_equal(sw.compile(PLAN, seed=0, threads=available_cores() + 14)(X), expected)
+    model = sw.compile(PLAN, seed=0, threads=23)  # No other test has started a pool of this size.
+    assert np.array_equal(model(X), expected)
     assert {"shapewright-1", "shapewright-llvm_0"} <= set(refused)
 
 

@@ -38,7 +38,7 @@ def kernel_call(count):
     return f"kernel({', '.join(f'arrays[{number}]' for number in range(count))});"
 
 
-def run_c(jobs, folder):
+def run_c(jobs, folder, *flags):
     """Each job is a file's text, a statement that uses `void **arrays`, and those arrays.
 
     Returns the arrays of each job as the statement leaves them.
@@ -52,7 +52,7 @@ def run_c(jobs, folder):
         sizes = "".join(f"{array.nbytes}, " for array in arrays)
         calls.append(f"exchange(job_{number}, {len(arrays)}, (size_t[]){{{sizes}0}});")
     (folder / "all.c").write_text("\n".join([*parts, "int main(void) {", *calls, "}"]))
-    _run(["gcc", *FLAGS, *SANITIZERS, folder / "all.c", "-o", folder / "all", "-lm"])
+    _run(["gcc", *FLAGS, *flags, *SANITIZERS, folder / "all.c", "-o", folder / "all", "-lm"])
     data = _run([folder / "all"], b"".join(a.tobytes() for *_, arrays in jobs for a in arrays))
     results, position = [], 0
     for *_, arrays in jobs:

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import textwrap
 
-# Enough work for every thread to get a share.
+# Enough work for every thread to get a chunk.
 PRELUDE = """
 import os, signal, sys, threading, time
 import numpy as np

@@ -25,8 +25,9 @@ from shapewright.compiler.loops.proof import prove_in_bounds
 from shapewright.compiler.loops.statements import Routine
 from shapewright.compiler.options import Options
 from shapewright.compiler.schedules.routines import arguments, schedule
-from shapewright.dims import Size, Symbol
+from shapewright.dims import Size
 from shapewright.runtime.image import Image, Port, Region, Step
+from shapewright.runtime.image import Scan as ImageScan
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,28 +96,30 @@ class _Linker:
         self.routines: dict[object, tuple[str, Routine]] = {}
         self._layouts, self._places, self._sizes, self._options = layouts, places, sizes, options
 
-    def steps(self, items: Sequence[Item], counter: Symbol | None = None) -> Iterator[Step]:
-        for item in items:
+    def steps(
+        self, items: Sequence[Item], counters: Axes = (), scans: tuple[ImageScan, ...] = ()
+    ) -> Iterator[Step]:
+        """`counters` are those of `scans`, which are around the items."""
+        for number, item in enumerate(items):
             if isinstance(item, Scan):
-                *body, last = self.steps(item.body, item.counter)
-                yield from body
-                yield last._replace(body_length=len(item.body), iterations=extent(item.counter))
+                scan = ImageScan(number, extent(item.counter))
+                yield from self.steps(item.body, (*counters, item.counter), (*scans, scan))
                 continue
-            name, routine = self._routine(item, counter)
+            name, routine = self._routine(item, counters)
             arrays = tuple(self._places[buffer] for buffer in arguments(item, self._layouts))
             line = next((kernel.line for kernel in kernels_in([item]) if kernel.line), None)
-            tasks = extent(routine.task)
-            yield Step(name, tasks, routine.work, arrays, summarise(item), _flops(item), line)
+            tasks, label = extent(routine.task), summarise(item)
+            yield Step(name, tasks, routine.work, arrays, label, _flops(item), line, scans)
 
-    def _routine(self, item: Item, counter: Symbol | None) -> tuple[str, Routine]:
+    def _routine(self, item: Item, counters: Axes) -> tuple[str, Routine]:
         numbers = {buffer: number for number, buffer in enumerate(buffers_in(item))}
         kinds = [
             (b.dtype, self._layouts[b].size, b.data, b.role.is_per_thread and b.role)
             for b in numbers
         ]
-        key = (format_item(item, lambda buffer: f"b{numbers[buffer]}"), counter, *kinds)
+        key = (format_item(item, lambda buffer: f"b{numbers[buffer]}"), counters, *kinds)
         if key not in self.routines:
-            routine = schedule(item, self._layouts, counter, self._sizes, self._options)
+            routine = schedule(item, self._layouts, counters, self._sizes, self._options)
             prove_in_bounds(routine)
             self.routines[key] = f"kernel{len(self.routines)}", routine
             self._scheduled(*self.routines[key])

@@ -42,6 +42,12 @@ def available_memory() -> int | None:
     return max(0, min(limits) + swap - held) if limits else None
 
 
+def has_room(size: int, promised: int) -> bool:
+    """Whether `size` more bytes fit, beside those that are promised to others."""
+    available = available_memory() if size >= _MIN_CHECKED_BYTES else None
+    return available is None or size + promised <= available
+
+
 def require_memory(size: int, what: str, fix: str) -> None:
     """Refuse `size` more bytes. The system would grant them, and kill the process on their use."""
     if size >= _MIN_CHECKED_BYTES:

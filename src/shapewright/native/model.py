@@ -296,9 +296,10 @@ def kernel_timings(call: Call, arrays: Sequence[Array], repeats: int) -> list[Ke
         return []
     measure, timings = measure_at(executable.image, sizes), []
     for steps, seconds in executable.profile(arrays, sizes, repeats):
-        last, turns = steps[-1], measure(steps[-1].iterations)
-        label = f"scan {turns}x{len(steps)}" if last.body_length else last.label
-        flops = sum(measure(step.flops) for step in steps) * turns
+        last = steps[-1]
+        turns = last.scans and measure(last.scans[0].iterations)
+        label = f"scan {turns}x{len(steps)}" if last.scans else last.label
+        flops = sum(measure(step.flops * step.runs) for step in steps)
         timings.append(KernelTiming(label, last.line, flops, seconds))
     return timings
 

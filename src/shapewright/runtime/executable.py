@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import struct
 import time
@@ -14,18 +13,16 @@ from numpy.typing import NDArray
 
 from shapewright import dims
 from shapewright.diagnostics import ShapewrightError
+from shapewright.runtime.frames import HEADER_WORDS, Frame, Frames, Setup, allocated
+from shapewright.runtime.frames import Sizes as Sizes
 from shapewright.runtime.image import NO_FAULT, Image, Region, Step
 from shapewright.runtime.library import Library
-from shapewright.runtime.locks import new_lock
-from shapewright.runtime.memory import address, allocate
+from shapewright.runtime.memory import address, require_addressable
 from shapewright.runtime.pool import driver, shared_pool
 from shapewright.runtime.tables import AddressTable, Measure, StepTable
 
 Array = NDArray[Any]
-Sizes = tuple[int, ...]
-"""A value for each of an image's run-time sizes, in its order."""
 
-_POOL, _FIRST_STEP, _END_OF_STEPS, _TABLE = range(4)
 _WORD_BYTES = 8
 
 
@@ -44,7 +41,10 @@ def _packer(words: int) -> Callable[..., None]:
 
 
 class Executable:
-    """Runs an image. Every array given to it must be as its port says: nothing is checked here."""
+    """Runs an image. Every array given to it must be as its port says: nothing is checked here.
+
+    Calls from several threads run at once, on one copy of the code and the weights.
+    """
 
     def __init__(
         self,
@@ -55,50 +55,42 @@ class Executable:
     ) -> None:
         """`release` is told of each weight that was just packed, and can leave memory for now."""
         self.image = image
-        self._threads = threads
+        self._threads, self._pool, self._run = threads, shared_pool(threads), driver().run
         self._library = Library(image.code, {step.routine for step in image.prepare + image.run})
-        self._pool = shared_pool(threads)
-        self._run = driver().run
-        self._lock = new_lock()  # Calls share the arena.
         self._addresses = addresses = AddressTable(image, threads)
-        self._call = (ctypes.c_uint64 * (_TABLE + addresses.places[-1]))(self._pool.address)
-        self._call_address = ctypes.addressof(self._call)
-        self._table = np.ctypeslib.as_array(self._call)[_TABLE:]
-        first_weight = addresses.places[len(image.slots)]
-        self._first_word = _WORD_BYTES * (_TABLE + first_weight + len(image.weights))
-        self._pass = _packer(len(image.inputs) + len(image.outputs))
-        self._held: dict[int, Array] = {}
-        self._hold(first_weight, [weights[port.name] for port in image.weights])
+        self._steps = StepTable(image.run, self._library, addresses.places)
+        self._weights = [weights[port.name] for port in image.weights]
+        self._attached: Sequence[Array] = ()
 
-        fixed = measure_at(image, tuple(symbol.low for symbol in image.sizes))
-        for region in (Region.CONSTANTS, Region.STAGING, Region.FAULTS):
-            addresses.place(region, fixed, self._table)
-        self._faults = addresses.regions[Region.FAULTS].view(np.int64)[: len(image.checks)]
-        self._faults[:] = NO_FAULT
-        self._select(StepTable(image.prepare, self._library, addresses.places))
-        self._steps.resize(fixed, threads)
-        for number, step in enumerate(image.prepare):
-            self._call[_FIRST_STEP], self._call[_END_OF_STEPS] = self._steps.span(
-                number, number + 1
-            )
-            if self._steps.parallel:
-                self._pool.wake()
-            self._run(self._call_address)
-            for place in self._held.keys() & {addresses.places[each] for each in step.arrays}:
-                release(self._held[place])
-        addresses.regions[Region.STAGING] = allocate(0)
-        self._select(StepTable(image.run, self._library, addresses.places))
-        self._sizes: Sizes | None = None
+        first_weight = addresses.places[len(image.slots)]
+        first_input = first_weight + len(image.weights)
+        self._first_word = _WORD_BYTES * (HEADER_WORDS + first_input)
+        self._pass = _packer(len(image.inputs) + len(image.outputs))
+        self._no_faults = struct.pack("q", NO_FAULT) * len(image.checks)
+
+        least = tuple(symbol.low for symbol in image.sizes)
+        measure, table = measure_at(image, least), np.zeros(addresses.places[-1], np.int64)
+        table[first_weight:first_input] = [address(array) for array in self._weights]
+        self._constants = allocated(addresses.place(Region.CONSTANTS, measure), table)
+        faults = addresses.place(Region.FAULTS, measure)
+        self._prepare(Frame(table, faults), least, release)
+        self._frames = Frames(table, faults)
+        self._idle = self._frames.idle
 
     @property
     def arena_bytes(self) -> int:
         """The memory for a call's values, which grows to fit the largest call so far."""
-        return len(self._addresses.regions[Region.ARENA])
+        return self._frames.largest_arena
 
     def attach(self, outputs: Sequence[Array]) -> None:
-        """Use these arrays for the last outputs in every later call, which then leaves them out."""
-        with self._lock:
-            self._hold(len(self._table) - len(outputs), outputs)
+        """Use these arrays for the last outputs in every later call, which then leaves them out.
+
+        Since all calls write to them, they take turns from then on.
+        """
+        frame = self._frames.keep_one()
+        with frame.lock:
+            self._attached = list(outputs)
+            frame.table[len(frame.table) - len(outputs) :] = [address(each) for each in outputs]
             self._pass = _packer(len(self.image.inputs) + len(self.image.outputs) - len(outputs))
 
     def __call__(self, arrays: Sequence[Array], sizes: Sizes = ()) -> None:
@@ -106,62 +98,83 @@ class Executable:
         self.run_at([address(array) for array in arrays], sizes)
 
     def run_at(self, addresses: Sequence[int], sizes: Sizes) -> None:
-        """As a call, given where each array starts."""
-        with self._lock:
-            if sizes != self._sizes:
-                self._resize(sizes)
-            self._pass(self._call, self._first_word, *addresses)
-            if self._steps.parallel:
-                self._pool.wake()
-            self._run(self._call_address)
-            if self.image.checks:
-                self._raise_faults(sizes)
+        """As a call, given where each array starts. Python's steps count in a small model."""
+        setup: Setup | None = None
+        try:
+            own = frame = self._idle.pop()
+        except IndexError:
+            own, frame = self._frames.choose(None, setup := self._setup(sizes))
+        else:
+            if frame.sizes != sizes:
+                own, frame = self._frames.choose(own, setup := self._setup(sizes))
+        try:
+            with frame.lock:
+                if frame.sizes != sizes:
+                    frame.set_up(setup or self._setup(sizes))
+                self._pass(frame.call, self._first_word, *addresses)
+                if frame.pool and frame.pool.sleepers:
+                    frame.pool.wake()
+                if self._no_faults:
+                    self._run_checked(frame, sizes)
+                else:
+                    self._run(frame.address)
+        finally:
+            self._idle.append(own)
 
     def profile(self, arrays: Sequence[Array], sizes: Sizes, repeats: int) -> list[Timing]:
         """The least seconds that each step, or each scan, takes in its place in a whole call."""
         self(arrays, sizes)
-        steps = self.image.run
-        stops = set(range(1, len(steps) + 1))
-        for stop, step in enumerate(steps, 1):
-            stops -= set(range(stop - step.body_length + 1, stop))
-        groups = list(zip([0, *sorted(stops)], sorted(stops), strict=False))
-        spans = [self._steps.span(*group) for group in groups]
-        best = [float("inf")] * len(groups)
-        with self._lock:
-            # Another thread may have made a call since, with its own sizes and arrays.
-            self._resize(sizes)
-            self._pass(self._call, self._first_word, *map(address, arrays))
-            try:
+        parts, setup = self._steps.parts, self._setup(sizes)
+        best = [float("inf")] * len(parts)
+        own, frame = self._frames.choose(None, setup)
+        try:
+            with frame.lock:
+                frame.set_up(setup)
+                frame.sizes = None  # The next call must select all the rows again.
+                self._pass(frame.call, self._first_word, *map(address, arrays))
                 for _ in range(repeats):
-                    self._pool.wake()
-                    for number, span in enumerate(spans):
-                        self._call[_FIRST_STEP], self._call[_END_OF_STEPS] = span
-                        start = time.perf_counter()
-                        self._run(self._call_address)
-                        best[number] = min(best[number], time.perf_counter() - start)
-            finally:
-                self._select(self._steps)
-        return [Timing(steps[a:b], seconds) for (a, b), seconds in zip(groups, best, strict=True)]
+                    for number, (_, rows) in enumerate(parts):
+                        best[number] = min(best[number], self._run_part(frame, rows))
+        finally:
+            self._idle.append(own)
+        return [Timing(steps, seconds) for (steps, _), seconds in zip(parts, best, strict=True)]
 
-    def _hold(self, first: int, arrays: Sequence[Array]) -> None:
-        self._held |= enumerate(arrays, first)
-        self._table[first : first + len(arrays)] = [address(array) for array in arrays]
+    def _prepare(self, frame: Frame, sizes: Sizes, release: Callable[[Array], None]) -> None:
+        """Fill the constants, with the staging region in place of an arena."""
+        steps = StepTable(self.image.prepare, self._library, self._addresses.places)
+        frame.set_up(self._setup_of(steps, Region.STAGING, sizes))
+        weights = dict(enumerate(self._weights, len(self.image.slots)))
+        for part, rows in steps.parts:
+            self._run_part(frame, rows)
+            for number in weights.keys() & {each for step in part for each in step.arrays}:
+                release(weights[number])
 
-    def _resize(self, sizes: Sizes) -> None:
-        self._sizes = None  # Until this has succeeded, the tables fit no sizes.
+    def _setup(self, sizes: Sizes) -> Setup:
+        return self._setup_of(self._steps, Region.ARENA, sizes)
+
+    def _setup_of(self, steps: StepTable, region: Region, sizes: Sizes) -> Setup:
         measure = measure_at(self.image, sizes)
-        self._addresses.place(Region.ARENA, measure, self._table)
-        self._steps.resize(measure, self._threads)
-        self._table[: len(sizes)] = self._sizes = sizes
+        arena = self._addresses.place(region, measure)
+        require_addressable(arena.size)
+        rows, is_parallel = steps.rows_at(measure, self._threads)
+        return Setup(sizes, arena, rows, steps.depth, self._pool if is_parallel else None)
 
-    def _select(self, steps: StepTable) -> None:
-        self._steps = steps
-        self._call[_FIRST_STEP], self._call[_END_OF_STEPS] = steps.span()
+    def _run_part(self, frame: Frame, rows: slice) -> float:
+        """The seconds that these rows take."""
+        frame.select(rows)
+        if frame.pool:
+            frame.pool.wake()
+        start = time.perf_counter()
+        self._run(frame.address)
+        return time.perf_counter() - start
 
-    def _raise_faults(self, sizes: Sizes) -> None:
-        for check, value in zip(self.image.checks, self._faults.tolist(), strict=True):
+    def _run_checked(self, frame: Frame, sizes: Sizes) -> None:
+        frame.faults.fill(NO_FAULT)
+        self._run(frame.address)
+        if frame.faults.tobytes().startswith(self._no_faults):
+            return
+        for check, value in zip(self.image.checks, frame.faults.tolist(), strict=False):
             if value != NO_FAULT:
-                self._faults[:] = NO_FAULT
                 rows = measure_at(self.image, sizes)(check.size)
                 raise ShapewrightError(
                     "E_RUNTIME",

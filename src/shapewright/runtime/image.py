@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
-from shapewright.dims import Size, Symbol
+from shapewright.dims import Size, Symbol, product
 
 NO_FAULT = -(2**63)
 
@@ -37,21 +39,36 @@ class Port(NamedTuple):
     shape: tuple[Size, ...]
 
 
-class Step(NamedTuple):
-    """One routine, run for each of `tasks` task numbers, on any thread and in any order.
+class Scan(NamedTuple):
+    """A loop around adjacent steps. Its number tells it from its neighbours."""
 
-    The last step of a scan's body gives the body's length in steps and how often it runs.
-    """
+    number: int
+    iterations: Size
+
+
+class Step(NamedTuple):
+    """One routine, run for each of `tasks` task numbers, on any thread and in any order."""
 
     routine: str
     tasks: Size
-    work: Size  # in instructions, to decide how widely the tasks are shared
+    work: Size  # in instructions, to decide how many threads it is worth
     arrays: tuple[int, ...]  # each argument, counting the image's slots and then its ports
     label: str
     flops: Size
     line: int | None
-    body_length: int = 0
-    iterations: Size = 1
+    scans: tuple[Scan, ...] = ()  # around it, outermost first; the routine sees their counters
+
+    @property
+    def runs(self) -> Size:
+        """How often one call runs it."""
+        return product(scan.iterations for scan in self.scans)
+
+
+def by_scan(steps: Sequence[Step], depth: int) -> Iterator[list[Step]]:
+    """Of steps inside `depth` scans: each scan at that level, and each other step alone."""
+    for scan, group in itertools.groupby(steps, lambda step: step.scans[depth : depth + 1]):
+        part = list(group)
+        yield from [part] if scan else ([step] for step in part)
 
 
 class Check(NamedTuple):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -13,8 +14,8 @@ from shapewright.diagnostics.resources import out_of_memory, require_memory
 
 USE_SMALLER_SIZES = "use a smaller batch, smaller sizes or a smaller network"
 
-_PAGE = 4096
-_HUGE_PAGE = 2 * 2**20
+PAGE_BYTES = 4096
+_HUGE_PAGE_BYTES = 2 * 2**20
 
 first_byte: Callable[[Any], ctypes.c_char] = ctypes.c_char.from_buffer
 
@@ -23,13 +24,19 @@ def allocate(size: int) -> NDArray[np.uint8]:
     """`size` zeroed bytes that start on a page."""
     require_memory(size, "this program", USE_SMALLER_SIZES)
     # NumPy asks for huge pages from 4 MiB on. They cut TLB misses and stop L2 sets colliding.
-    alignment = _HUGE_PAGE if size >= _HUGE_PAGE // 4 else _PAGE
+    alignment = _HUGE_PAGE_BYTES if size >= _HUGE_PAGE_BYTES // 4 else PAGE_BYTES
     try:
         block = np.zeros(-(-size // alignment) * alignment + alignment, np.uint8)
     except (MemoryError, ValueError):
         raise out_of_memory(size, "this program", USE_SMALLER_SIZES) from None
     start = -address(block) % alignment
     return block[start : start + size]
+
+
+def require_addressable(size: int) -> None:
+    """Refuse a size whose offsets and counts would not even fit the driver's words."""
+    if size > sys.maxsize:
+        raise out_of_memory(size, "this program", USE_SMALLER_SIZES)
 
 
 def address(array: NDArray[Any]) -> int:

@@ -75,18 +75,18 @@ class Pool:
 
     def wake(self) -> None:
         """Rouse every sleeping worker, without waiting for it."""
-        while self._sleepers:
+        while self.sleepers:
             try:
-                rouse = self._sleepers.pop()
+                rouse = self.sleepers.pop()
             except IndexError:  # Another thread took the last.
                 return
-            # If the system has no thread to give, the others take over that worker's shares.
+            # If the system has no thread to give, the others steal that worker's chunks.
             with contextlib.suppress(RuntimeError):
                 rouse()
 
     def _reset(self) -> None:
         self._state[_LINE_BYTES // self._state.itemsize :] = 0
-        self._sleepers: list[Callable[[], None]] = [
+        self.sleepers: list[Callable[[], None]] = [
             threading.Thread(
                 target=self._work, args=(number,), name=f"shapewright-{number}", daemon=True
             ).start
@@ -98,7 +98,7 @@ class Pool:
         alarm.acquire()
         while True:
             serve(self.address, number)
-            self._sleepers.append(alarm.release)
+            self.sleepers.append(alarm.release)
             alarm.acquire()
 
     def _calibrate(self) -> int:

@@ -4,83 +4,98 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shapewright.dims import Size
-from shapewright.runtime.image import Image, Region, Step
+from shapewright.runtime.chunks import chunks_for
+from shapewright.runtime.image import Image, Region, Step, by_scan
 from shapewright.runtime.library import Library
-from shapewright.runtime.memory import address, allocate
-from shapewright.runtime.sharing import shares_for
+from shapewright.runtime.memory import PAGE_BYTES, address
 from shapewright.runtime.target import CACHE_LINE
 
 Measure = Callable[[Size], int]
+Words = NDArray[np.int64]
 
-_ROUTINE, _SHARES, _ARRAYS, _BODY_LENGTH, _ITERATIONS, _TASKS = range(6)
-_PAGE = 4096
+_TASKS, _CHUNKS = 2, 3
+
+
+class Placement(NamedTuple):
+    """Where a region's slots lie at one set of sizes."""
+
+    size: int
+    places: Words  # in the table of addresses
+    offsets: Sequence[int]
+    halos: Sequence[slice]
+
+    def enter(self, block: NDArray[np.uint8], table: Words) -> None:
+        table[self.places] = np.array(self.offsets, np.int64) + address(block)
 
 
 class AddressTable:
     """The run-time sizes, then the address of each slot (for each thread, if need be) and port."""
 
     def __init__(self, image: Image, threads: int) -> None:
-        self._image = image
+        self._slots = image.slots
         self._copies = [threads if slot.per_thread else 1 for slot in image.slots]
         ports = len(image.weights + image.inputs + image.outputs)
         self.places = list(
             itertools.accumulate(self._copies + [1] * ports, initial=len(image.sizes))
         )
         """Where each slot and port is in the table, and last its length."""
-        self.regions = {region: allocate(0) for region in Region}
 
-    def place(self, region: Region, measure: Measure, table: np.ndarray) -> None:
-        """Lay out a region's slots, growing it if they need room, and enter their addresses."""
+    def place(self, region: Region, measure: Measure) -> Placement:
         offsets, halos, end = {}, [], 0
-        for number, slot in enumerate(self._image.slots):
+        for number, slot in enumerate(self._slots):
             if slot.region is region:
                 # Threads keep to their own pages, which is as far as prefetchers reach.
-                unit = _PAGE if slot.per_thread else CACHE_LINE
+                unit = PAGE_BYTES if slot.per_thread else CACHE_LINE
                 size = -(-max(0, *map(measure, slot.sizes)) // unit) * unit
                 start = end = -(-end // unit) * unit
                 for copy in range(self._copies[number]):
                     offsets[self.places[number] + copy], end = end, end + size
                 halos += [slice(start, end)] * slot.has_halo
-        if end > len(self.regions[region]):
-            self.regions[region] = allocate(0)  # The old block goes first, to keep the peak low.
-            self.regions[region] = allocate(end)
-        else:
-            for halo in halos:
-                self.regions[region][halo] = 0
-        base = address(self.regions[region])
-        table[list(offsets)] = [base + offset for offset in offsets.values()]
+        return Placement(end, np.array(list(offsets), np.int64), list(offsets.values()), halos)
 
 
 class StepTable:
+    """A row for each step, and a branch on each side of a scan's body."""
+
     def __init__(self, steps: Sequence[Step], library: Library, places: Sequence[int]) -> None:
-        self._arrays = [np.array([places[each] for each in s.arrays], np.int64) for s in steps]
-        self._rows = np.zeros((len(steps), _TASKS + 1), np.int64)
-        self._rows[:, _ROUTINE] = [library.address(step.routine) for step in steps]
-        self._rows[:, _ARRAYS] = [address(arrays) for arrays in self._arrays]
-        self._rows[:, _BODY_LENGTH] = [step.body_length for step in steps]
-        # Layers repeat, so far fewer kinds of step need measuring than there are steps.
-        kinds: dict[tuple[Size, Size, Size], int] = {}
-        numbers = [kinds.setdefault((s.tasks, s.work, s.iterations), len(kinds)) for s in steps]
-        self._kinds, self._kind_of_step = list(kinds), np.array(numbers, np.intp)
-        self.parallel = False
+        self._library, self._places = library, places
+        self._arrays: list[Words] = []
+        # Layers repeat, so far fewer kinds of row need measuring than there are rows.
+        self._kinds: dict[tuple[Size, Size], int] = {}
+        self.depth = max((len(step.scans) for step in steps), default=0)
+        self.parts: list[tuple[Sequence[Step], slice]] = []
+        """What can be run alone, with its rows: each outermost scan, and each step outside them."""
+        rows: list[tuple[int, ...]] = []
+        for part in by_scan(steps, 0):
+            start = len(rows)
+            rows += self._rows_of(part, 0)
+            self.parts.append((part, slice(start, len(rows))))
+        self._rows = np.array(rows, np.int64).reshape(-1, _CHUNKS + 1)
+        self._is_step = self._rows[:, 0] != 0
 
-    def resize(self, measure: Measure, threads: int) -> None:
-        counts = [
-            (
-                max(0, measure(tasks)),
-                min(measure(tasks), shares_for(measure(work), threads)),
-                measure(turns),
-            )
-            for tasks, work, turns in self._kinds
-        ]
-        table = np.array(counts, np.int64).reshape(-1, 3).clip(0)
-        self._rows[:, [_TASKS, _SHARES, _ITERATIONS]] = table[self._kind_of_step]
-        self.parallel = any(shares > 1 for _, shares, _ in counts)
+    def rows_at(self, measure: Measure, threads: int) -> tuple[Words, bool]:
+        """The rows, and whether any step has work for several threads."""
+        tasks = [max(0, measure(count)) for count, _ in self._kinds]
+        chunks = [chunks_for(measure(work), threads) for _, work in self._kinds]
+        counts = np.array([tasks, list(map(min, tasks, chunks))], np.int64)
+        rows = self._rows.copy()
+        rows[:, _TASKS], chunks_of_row = counts[:, self._rows[:, _TASKS]]
+        np.copyto(rows[:, _CHUNKS], chunks_of_row, where=self._is_step)
+        return rows, bool((counts[1] > 1).any())
 
-    def span(self, start: int = 0, stop: int | None = None) -> tuple[int, int]:
-        rows = self._rows[start:stop]
-        return address(rows), address(rows) + rows.nbytes
+    def _rows_of(self, part: Sequence[Step], depth: int) -> list[tuple[int, ...]]:
+        """Until a row is measured, it has its kind in place of its tasks or its iterations."""
+        step, kinds = part[0], self._kinds
+        if len(step.scans) == depth:
+            self._arrays.append(np.array([self._places[each] for each in step.arrays], np.int64))
+            kind = kinds.setdefault((step.tasks, step.work), len(kinds))
+            return [(self._library.address(step.routine), address(self._arrays[-1]), kind, 0)]
+        kind = kinds.setdefault((step.scans[depth].iterations, 0), len(kinds))
+        body = [row for each in by_scan(part, depth + 1) for row in self._rows_of(each, depth + 1)]
+        return [(0, depth, kind, len(body) + 2), *body, (0, depth, kind, -len(body))]

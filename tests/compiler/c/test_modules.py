@@ -20,8 +20,8 @@ LAUNCH = f"""
 {CALLS.split("/* Runs")[0].replace("typedef", " typedef")}
 #endif
 static void launch(const struct call *call, routine *code, const int32_t *arrays, int64_t tasks,
-                   double work, int64_t iteration) {{
-  while (tasks-- > 0) code(tasks, 0, iteration, call, arrays);
+                   double work, const int64_t *counters) {{
+  while (tasks-- > 0) code(tasks, 0, counters, call, arrays);
 }}
 """
 STATEMENT = "struct call c = {0, 0, (char **)arrays, (int64_t[99]){0}}; prepare(&c); run(&c);"

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from importlib import resources
 
 from shapewright.compiler.c.blocks import Body
@@ -11,10 +12,10 @@ from shapewright.compiler.c.scalars import bare, index, magnitude
 from shapewright.compiler.linking import Module
 from shapewright.compiler.loops.statements import Routine
 from shapewright.dims import Symbol
-from shapewright.runtime.image import Step
+from shapewright.runtime.image import Step, by_scan
 
 _PARAMETERS = (
-    "int64_t task, int64_t thread, int64_t iteration, const struct call *call, "
+    "int64_t task, int64_t thread, const int64_t *counters, const struct call *call, "
     "const int32_t *arrays"
 )
 CALLS = f"""\
@@ -26,9 +27,10 @@ struct call {{
   const int64_t *strides;
 }};
 typedef void routine({_PARAMETERS});
-/* Runs `code` for each task, in any order. `work` is in instructions. */
+/* Runs `code` for each task, in any order. `work` is in instructions, and `counters` are those of
+   the scans around it. */
 static void launch(const struct call *call, routine *code, const int32_t *arrays, int64_t tasks,
-                   double work, int64_t iteration);"""
+                   double work, const int64_t *counters);"""
 """What a module's definitions rely on."""
 
 
@@ -58,8 +60,9 @@ def size_names(symbols: Sequence[Symbol], array: str) -> dict[Symbol, str]:
 def _routine(name: str, routine: Routine, prelude: Prelude) -> str:
     body, declarations = Body(prelude), []
     body.symbols[routine.task] = "task"
-    if routine.iteration:
-        body.symbols[routine.iteration] = "iteration"
+    for depth, symbol in enumerate(routine.counters):
+        body.symbols[symbol] = f"counter{depth}"
+        declarations.append(f"const int64_t counter{depth} = counters[{depth}];")
     for position, symbol in enumerate(routine.sizes):
         body.symbols[symbol] = f"size{position}"
         declarations.append(f"const int64_t size{position} = call->sizes[{position}];")
@@ -79,23 +82,26 @@ def _routine(name: str, routine: Routine, prelude: Prelude) -> str:
 
 
 def _entry(name: str, steps: Sequence[Step], sizes: Mapping[Symbol, str], prelude: Prelude) -> str:
-    in_scan = {end - back for end, step in enumerate(steps) for back in range(step.body_length)}
-    lines: list[str] = []
-    tables: list[str] = []
-    start = 0
-    for position, step in enumerate(steps):
-        tasks, work = bare(index(step.tasks, sizes, prelude)), magnitude(step.work, sizes)
-        iteration = "step" if position in in_scan else "0"
-        lines.append(
-            f"  launch(call, {step.routine}, arrays + {start}, {tasks}, {work}, {iteration});"
-        )
-        tables.append("    " + " ".join(f"{place}," for place in step.arrays))
-        start += len(step.arrays)
-        if step.body_length:
-            inner = "".join(f"  {line}\n" for line in lines[-step.body_length :])
-            head = (
-                f"  for (int64_t step = 0; step < {index(step.iterations, sizes, prelude)}; step++)"
-            )
-            lines[-step.body_length :] = [f"{head} {{\n{inner}  }}"]
-    table = ["  static const int32_t arrays[] = {", *tables, "  };"] if steps else []
-    return "\n".join([f"static void {name}(const struct call *call) {{", *table, *lines, "}"])
+    starts = itertools.accumulate((len(step.arrays) for step in steps), initial=0)
+
+    def block(steps: Sequence[Step], depth: int) -> Iterator[str]:
+        indent, counter = "  " * (depth + 1), f"counters[{depth}]"
+        for part in by_scan(steps, depth):
+            step = part[0]
+            if len(step.scans) > depth:
+                count = index(step.scans[depth].iterations, sizes, prelude)
+                yield f"{indent}for ({counter} = 0; {counter} < {count}; {counter}++) {{"
+                yield from block(part, depth + 1)
+                yield f"{indent}}}"
+            else:
+                tasks, work = bare(index(step.tasks, sizes, prelude)), magnitude(step.work, sizes)
+                rest = f"arrays + {next(starts)}, {tasks}, {work}, {'counters' if depth else '0'}"
+                yield f"{indent}launch(call, {step.routine}, {rest});"
+
+    lines = [f"static void {name}(const struct call *call) {{"]
+    if steps:
+        rows = ("    " + " ".join(f"{place}," for place in step.arrays) for step in steps)
+        lines += ["  static const int32_t arrays[] = {", *rows, "  };"]
+    if deepest := max((len(step.scans) for step in steps), default=0):
+        lines.append(f"  int64_t counters[{deepest}];")
+    return "\n".join([*lines, *block(steps, 0), "}"])

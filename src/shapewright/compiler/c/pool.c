@@ -1,20 +1,23 @@
-/* Threads. Each has a ticket: a range of a step's shares, packed as (end << 32 | next). It takes
-   shares from the front of its own, so it meets the same weights in every call, and then from the
-   back of the others'. The caller therefore waits only for shares that have begun, never for a
-   worker that is asleep. The job is read after a share is taken, and cannot change until that
-   share is counted off. */
+/* Threads, by work stealing. A step's tasks are cut into chunks, which are dealt to a team: the
+   caller, and as many workers as there are chunks for. Each has a deque: a range of chunks, packed
+   as (end << 32 | next). It takes chunks from the front of its own, so it meets the same weights in
+   every call, and then steals from the back of others'. The caller tries them all, so it waits only
+   for chunks that have begun, never for a worker that is asleep. An idle worker watches its own
+   deque alone. The job is read after a chunk is taken, and cannot change until that chunk is
+   counted off. */
 
 struct job {
   const struct call *call;
   routine *code;
   const int32_t *arrays;
-  int64_t tasks, shares, iteration;
+  const int64_t *counters;
+  int64_t tasks, chunks, team;
 };
 
-static void run_share(const struct job *job, int64_t share, int64_t thread) {
-  int64_t end = (share + 1) * job->tasks / job->shares;
-  for (int64_t task = share * job->tasks / job->shares; task < end; task++)
-    job->code(task, thread, job->iteration, job->call, job->arrays);
+static void run_chunk(const struct job *job, int64_t chunk, int64_t thread) {
+  int64_t end = (chunk + 1) * job->tasks / job->chunks;
+  for (int64_t task = chunk * job->tasks / job->chunks; task < end; task++)
+    job->code(task, thread, job->counters, job->call, job->arrays);
 }
 
 #ifdef SHAPEWRIGHT_NO_THREADS
@@ -23,7 +26,7 @@ static int usable_threads(int wanted) { return (void)wanted, 1; }
 static bool start_pool(struct pool **pool, int threads) { return (void)threads, *pool = NULL, true; }
 static void set_running(struct pool *pool, bool running) { (void)pool, (void)running; }
 static void stop_pool(struct pool *pool) { (void)pool; }
-static void run_job(struct job *job, double work) { (void)work, run_share(job, 0, 0); }
+static void run_job(struct job *job, double work) { (void)work, run_chunk(job, 0, 0); }
 
 #else
 
@@ -34,15 +37,16 @@ static void run_job(struct job *job, double work) { (void)work, run_share(job, 0
 
 enum {
   MAX_THREADS = 1024,
-  MIN_SHARE_INSTRUCTIONS = 3000, /* Sharing a step costs about as much. */
-  SHARES_PER_THREAD = 8,         /* Spare ones let a thread take over from one that is held up. */
+  MIN_CHUNK_INSTRUCTIONS = 3000, /* Handing a step over costs about as much. */
+  CHUNKS_PER_THREAD = 8,         /* Spare ones let a thread steal from one that is held up. */
+  NEAR_VICTIMS = 8,              /* Beyond these, a thief doubles the distance. */
   SPINS_PER_YIELD = 1024,
   IDLE_NANOSECONDS = 1000000 /* Waking takes half as long as a small model's call. */
 };
 
 /* Neighbouring cache lines are fetched together, so what threads write lies two apart. */
 struct worker {
-  _Alignas(128) _Atomic uint64_t ticket;
+  _Alignas(128) _Atomic uint64_t deque;
   struct pool *pool;
   pthread_t thread;
 };
@@ -71,21 +75,27 @@ static bool relax(uint64_t spins) {
   return true;
 }
 
-/* Runs shares until no ticket has any, and says whether there were some. */
-static bool drain(struct pool *pool, int self) {
+/* Runs chunks from one deque until it is empty, and says how many. */
+static int64_t drain(struct pool *pool, int64_t owner, int64_t self) {
+  _Atomic uint64_t *place = &pool->workers[owner].deque;
+  uint64_t deque = atomic_load(place);
   int64_t ran = 0;
-  for (int turn = 0; turn < pool->threads; turn++) {
-    _Atomic uint64_t *place = &pool->workers[(self + turn) % pool->threads].ticket;
-    uint64_t ticket = atomic_load(place);
-    while ((uint32_t)ticket < ticket >> 32) {
-      uint64_t rest = turn ? ticket - ((uint64_t)1 << 32) : ticket + 1;
-      if (!atomic_compare_exchange_weak(place, &ticket, rest)) continue;
-      run_share(&pool->job, turn ? (uint32_t)(rest >> 32) : (uint32_t)ticket, self);
-      ran++, ticket = atomic_load(place);
-    }
+  while ((uint32_t)deque < deque >> 32) {
+    uint64_t rest = owner == self ? deque + 1 : deque - ((uint64_t)1 << 32);
+    if (!atomic_compare_exchange_weak(place, &deque, rest)) continue;
+    run_chunk(&pool->job, owner == self ? (uint32_t)deque : (uint32_t)(rest >> 32), self);
+    ran++, deque = atomic_load(place);
   }
-  if (ran) atomic_fetch_sub(&pool->pending, ran);
   return ran;
+}
+
+/* Steals what it can, and then counts that off with the chunks that this thread already `ran`. If
+   each worker tried all the others, a step on n threads would move n * n cache lines. */
+static void steal(struct pool *pool, int64_t self, int64_t ran) {
+  int64_t team = pool->job.team;
+  for (int64_t ahead = 1; ahead < team; ahead += !self || ahead < NEAR_VICTIMS ? 1 : ahead)
+    ran += drain(pool, (self + ahead) % team, self);
+  atomic_fetch_sub(&pool->pending, ran);
 }
 
 static int64_t nanoseconds(void) {
@@ -97,9 +107,10 @@ static int64_t nanoseconds(void) {
 static void *serve(void *argument) {
   struct worker *worker = argument;
   struct pool *pool = worker->pool;
-  int64_t idle_since = 0;
+  int64_t self = worker - pool->workers, idle_since = 0;
   for (uint64_t spins = 1; !atomic_load(&pool->stopping); spins++) {
-    if (drain(pool, (int)(worker - pool->workers))) idle_since = 0, spins = 1;
+    int64_t ran = drain(pool, self, self);
+    if (ran) steal(pool, self, ran), idle_since = 0, spins = 1;
     if (!relax(spins) || atomic_load(&pool->running)) continue;
     if (!idle_since) idle_since = nanoseconds();
     if (nanoseconds() - idle_since < IDLE_NANOSECONDS) continue;
@@ -123,7 +134,7 @@ static int usable_threads(int wanted) {
   return wanted < 1 ? 1 : wanted > MAX_THREADS ? MAX_THREADS : wanted;
 }
 
-/* If a worker cannot be started, the others take its shares. */
+/* If a worker cannot be started, the others steal its chunks. */
 static bool start_pool(struct pool **result, int threads) {
   size_t bytes = sizeof(struct pool) + (size_t)threads * sizeof(struct worker);
   struct pool *pool = *result = aligned_alloc(_Alignof(struct pool), bytes);
@@ -154,30 +165,31 @@ static void stop_pool(struct pool *pool) {
 
 static void run_job(struct job *job, double work) {
   struct pool *pool = job->call->pool;
-  int64_t threads = pool->threads, shares = threads * SHARES_PER_THREAD;
-  if (work < (double)(shares * MIN_SHARE_INSTRUCTIONS))
-    shares = (int64_t)work / MIN_SHARE_INSTRUCTIONS;
-  if (shares > threads) shares -= shares % threads;
-  if (shares > job->tasks) shares = job->tasks;
-  if (threads == 1 || shares < 2) {
-    run_share(job, 0, 0);
+  int64_t threads = pool->threads, chunks = threads * CHUNKS_PER_THREAD;
+  if (work < (double)(chunks * MIN_CHUNK_INSTRUCTIONS))
+    chunks = (int64_t)work / MIN_CHUNK_INSTRUCTIONS;
+  if (chunks > threads) chunks -= chunks % threads;
+  if (chunks > job->tasks) chunks = job->tasks;
+  if (threads == 1 || chunks < 2) {
+    run_chunk(job, 0, 0);
     return;
   }
-  job->shares = shares;
+  int64_t team = chunks < threads ? chunks : threads;
+  job->chunks = chunks, job->team = team;
   pool->job = *job;
-  atomic_store_explicit(&pool->pending, shares, memory_order_relaxed);
-  for (int64_t k = threads; k-- > 0;) {
-    int64_t ticket = (k + 1) * shares / threads << 32 | k * shares / threads;
-    atomic_store_explicit(&pool->workers[k].ticket, (uint64_t)ticket, memory_order_release);
+  atomic_store_explicit(&pool->pending, chunks, memory_order_relaxed);
+  for (int64_t k = team; k-- > 0;) {
+    int64_t deque = (k + 1) * chunks / team << 32 | k * chunks / team;
+    atomic_store_explicit(&pool->workers[k].deque, (uint64_t)deque, memory_order_release);
   }
   if (atomic_load(&pool->sleepers)) wake(pool);
-  drain(pool, 0);
+  steal(pool, 0, drain(pool, 0, 0));
   for (uint64_t spins = 1; atomic_load(&pool->pending); spins++) relax(spins);
 }
 
 #endif
 
 static void launch(const struct call *call, routine *code, const int32_t *arrays, int64_t tasks,
-                   double work, int64_t iteration) {
-  run_job(&(struct job){call, code, arrays, tasks, 1, iteration}, work);
+                   double work, const int64_t *counters) {
+  run_job(&(struct job){call, code, arrays, counters, tasks, 1, 1}, work);
 }

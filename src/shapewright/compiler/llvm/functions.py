@@ -31,7 +31,7 @@ _ATTRIBUTES = '#0 "min-legal-vector-width"="512"'
 
 
 def emit_function(name: str, routine: Routine) -> str:
-    """The text of `void name(task, thread, iteration, bases, arrays)`, with the data that it needs.
+    """The text of `void name(task, thread, counters, bases, arrays)`, with the data that it needs.
 
     `bases` starts with the run-time sizes. `arrays` says where in it each argument's address is.
     """
@@ -46,8 +46,8 @@ class _Function:
         self._names: dict[Value | Variable | Array, str] = {}
         symbols = self._indices.names
         symbols[routine.task] = "%task"
-        if routine.iteration:
-            symbols[routine.iteration] = "%iteration"
+        for depth, symbol in enumerate(routine.counters):
+            symbols[symbol] = self._word("i64", "%counters", str(depth))
         for position, symbol in enumerate(routine.sizes):
             symbols[symbol] = self._word("i64", "%bases", str(position))
         for position, array in enumerate(routine.arguments):
@@ -56,7 +56,7 @@ class _Function:
             self._names[array] = self._word("ptr", "%bases", place)
         data = [line for array in routine.private for line in self._private(name, array)]
         self._block(routine.body)
-        parameters = "i64 %task, i64 %thread, i64 %iteration, ptr %bases, ptr %arrays"
+        parameters = "i64 %task, i64 %thread, ptr %counters, ptr %bases, ptr %arrays"
         # A section of its own lets a library leave the routine out.
         header = f'define void @{name}({parameters}) {_ATTRIBUTES} section ".text.{name}" {{'
         self.text = "\n".join([*data, header, *self._writer.lines, "  ret void", "}", ""])

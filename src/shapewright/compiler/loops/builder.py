@@ -56,12 +56,12 @@ class Builder:
     def routine(
         self,
         arguments: Sequence[Array],
-        iteration: Symbol | None = None,
+        counters: Sequence[Symbol] = (),
         sizes: Sequence[Symbol] = (),
     ) -> Routine:
         private, body = tuple(self._private), tuple(self._block)
         return Routine(
-            tuple(arguments), private, self._task, iteration, tuple(sizes), body, self._work
+            tuple(arguments), private, self._task, tuple(counters), tuple(sizes), body, self._work
         )
 
     def tasks(self, count: Size, work: Size) -> Size:

@@ -25,7 +25,7 @@ def prove_in_bounds(routine: Routine) -> None:
     """Raise unless each load and store lies inside its array for all values of its symbols."""
     # Accesses that differ by a constant need only their two extremes proved.
     spans: dict[tuple[Array, Size], tuple[int, int]] = {}
-    outer = {routine.task, routine.iteration or routine.task, *routine.sizes}
+    outer = {routine.task, *routine.counters, *routine.sizes}
     for array, offset, lanes in _accesses(routine.body, outer):
         fixed = offset if isinstance(offset, int) else offset.constant
         low, high = spans.get((array, offset - fixed), (fixed, fixed))

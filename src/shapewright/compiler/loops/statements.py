@@ -152,7 +152,7 @@ class Routine:
     arguments: tuple[Array, ...]
     private: tuple[Array, ...]
     task: Symbol
-    iteration: Symbol | None  # the position in the enclosing scan
+    counters: tuple[Symbol, ...]  # of the scans around it, outermost first
     sizes: tuple[Symbol, ...]  # supplied with each call
     body: Block
     work: Size  # about how many instructions all tasks take

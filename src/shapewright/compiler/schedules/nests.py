@@ -15,7 +15,7 @@ from shapewright.compiler.options import Options
 from shapewright.dims import Size, Symbol
 from shapewright.ir.intervals import WHOLE_RANGE
 from shapewright.ir.nodes import DType, Op
-from shapewright.runtime.sharing import shares_for
+from shapewright.runtime.chunks import chunks_for
 
 Span = tuple[Size, int]
 """Where a tile starts, and its size."""
@@ -23,7 +23,7 @@ Span = tuple[Size, int]
 
 def wanted_tasks(work: Size, options: Options) -> int:
     """How many tasks that many instructions are worth, or could be at some size."""
-    return shares_for(dims.bounds(work)[1], options.threads)
+    return chunks_for(dims.bounds(work)[1], options.threads)
 
 
 def identity(op: Op, dtype: DType) -> float:

@@ -27,7 +27,7 @@ from shapewright.compiler.schedules.context import Context
 from shapewright.compiler.schedules.contraction import contract
 from shapewright.compiler.schedules.nests import share, shared_loops, wanted_tasks
 from shapewright.compiler.schedules.sweep import sweep, sweep_work
-from shapewright.dims import Size, Symbol
+from shapewright.dims import Size
 
 _MAX_STACK_BYTES = 256 * 1024
 
@@ -41,9 +41,9 @@ def arguments(item: Item, layouts: Layouts) -> list[Buffer]:
 
 
 def schedule(
-    item: Item, layouts: Layouts, counter: Symbol | None, sizes: Axes, options: Options
+    item: Item, layouts: Layouts, counters: Axes, sizes: Axes, options: Options
 ) -> Routine:
-    """`counter` is that of the scan which the item stands in."""
+    """`counters` are those of the scans around the item, outermost first."""
     builder = Builder()
     passed = {
         b: Array(f"p{number}", b.dtype, layouts[b].size, per_thread=b.role.is_per_thread)
@@ -55,7 +55,7 @@ def schedule(
         if buffer not in passed
     }
     _emit(Context(builder, passed | held, options, {}), [item], parallel=True)
-    return builder.routine(list(passed.values()), counter, sizes)
+    return builder.routine(list(passed.values()), counters, sizes)
 
 
 def _emit(context: Context, items: Iterable[Item], parallel: bool = False) -> None:

@@ -33,7 +33,7 @@ _FUSED_IN_GCC = {
         "__aarch64__": "__builtin_aarch64_fmav4sf(a, b, c)",
     },
     "f32x8": {"__FMA__": "__builtin_ia32_vfmaddps256(a, b, c)"},
-    "f32x16": {"__AVX512F__": "__builtin_ia32_vfmaddps512_mask(a, b, c, 0xFFFF, 4)"},
+    "f32x16": {"__AVX512F__": "__builtin_ia32_vfmaddps512_mask(a, b, c, -1, 4)"},
 }
 # On x86, GCC would load a tile's operand again in each multiply-add, which takes 40% longer.
 _REGISTERS_IN_GCC = {"f32x4": "__SSE2__", "f32x8": "__AVX__", "f32x16": "__AVX512F__"}

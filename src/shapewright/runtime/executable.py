@@ -24,6 +24,7 @@ from shapewright.runtime.tables import AddressTable, Measure, StepTable
 Array = NDArray[Any]
 
 _WORD_BYTES = 8
+_REMEMBERED_SIZES = 16
 
 
 class Timing(NamedTuple):
@@ -38,6 +39,17 @@ def measure_at(image: Image, sizes: Sizes) -> Measure:
 
 def _packer(words: int) -> Callable[..., None]:
     return struct.Struct(f"{words}Q").pack_into
+
+
+def _setup(
+    image: Image, addresses: AddressTable, steps: StepTable, region: Region, sizes: Sizes
+) -> Setup:
+    measure = measure_at(image, sizes)
+    arena = addresses.place(region, measure)
+    require_addressable(arena.size)
+    rows, is_parallel = steps.rows_at(measure, addresses.threads)
+    pool = shared_pool(addresses.threads) if is_parallel else None
+    return Setup(sizes, arena, rows, steps.depth, pool)
 
 
 class Executable:
@@ -55,10 +67,12 @@ class Executable:
     ) -> None:
         """`release` is told of each weight that was just packed, and can leave memory for now."""
         self.image = image
-        self._threads, self._pool, self._run = threads, shared_pool(threads), driver().run
+        self._run = driver().run
         self._library = Library(image.code, {step.routine for step in image.prepare + image.run})
         self._addresses = addresses = AddressTable(image, threads)
         self._steps = StepTable(image.run, self._library, addresses.places)
+        setup = functools.partial(_setup, image, addresses, self._steps, Region.ARENA)
+        self._setup = functools.lru_cache(_REMEMBERED_SIZES)(setup)
         self._weights = [weights[port.name] for port in image.weights]
         self._attached: Sequence[Array] = ()
 
@@ -99,25 +113,24 @@ class Executable:
 
     def run_at(self, addresses: Sequence[int], sizes: Sizes) -> None:
         """As a call, given where each array starts. Python's steps count in a small model."""
-        setup: Setup | None = None
         try:
             own = frame = self._idle.pop()
         except IndexError:
-            own, frame = self._frames.choose(None, setup := self._setup(sizes))
+            own, frame = self._frames.choose(None, self._setup(sizes))
         else:
             if frame.sizes != sizes:
-                own, frame = self._frames.choose(own, setup := self._setup(sizes))
+                own, frame = self._frames.choose(own, self._setup(sizes))
         try:
             with frame.lock:
                 if frame.sizes != sizes:
-                    frame.set_up(setup or self._setup(sizes))
+                    frame.set_up(self._setup(sizes))
                 self._pass(frame.call, self._first_word, *addresses)
                 if frame.pool and frame.pool.sleepers:
                     frame.pool.wake()
                 if self._no_faults:
                     self._run_checked(frame, sizes)
                 else:
-                    self._run(frame.address)
+                    self._run(frame.call)
         finally:
             self._idle.append(own)
 
@@ -142,22 +155,12 @@ class Executable:
     def _prepare(self, frame: Frame, sizes: Sizes, release: Callable[[Array], None]) -> None:
         """Fill the constants, with the staging region in place of an arena."""
         steps = StepTable(self.image.prepare, self._library, self._addresses.places)
-        frame.set_up(self._setup_of(steps, Region.STAGING, sizes))
+        frame.set_up(_setup(self.image, self._addresses, steps, Region.STAGING, sizes))
         weights = dict(enumerate(self._weights, len(self.image.slots)))
         for part, rows in steps.parts:
             self._run_part(frame, rows)
             for number in weights.keys() & {each for step in part for each in step.arrays}:
                 release(weights[number])
-
-    def _setup(self, sizes: Sizes) -> Setup:
-        return self._setup_of(self._steps, Region.ARENA, sizes)
-
-    def _setup_of(self, steps: StepTable, region: Region, sizes: Sizes) -> Setup:
-        measure = measure_at(self.image, sizes)
-        arena = self._addresses.place(region, measure)
-        require_addressable(arena.size)
-        rows, is_parallel = steps.rows_at(measure, self._threads)
-        return Setup(sizes, arena, rows, steps.depth, self._pool if is_parallel else None)
 
     def _run_part(self, frame: Frame, rows: slice) -> float:
         """The seconds that these rows take."""
@@ -165,12 +168,12 @@ class Executable:
         if frame.pool:
             frame.pool.wake()
         start = time.perf_counter()
-        self._run(frame.address)
+        self._run(frame.call)
         return time.perf_counter() - start
 
     def _run_checked(self, frame: Frame, sizes: Sizes) -> None:
         frame.faults.fill(NO_FAULT)
-        self._run(frame.address)
+        self._run(frame.call)
         if frame.faults.tobytes().startswith(self._no_faults):
             return
         for check, value in zip(self.image.checks, frame.faults.tolist(), strict=False):

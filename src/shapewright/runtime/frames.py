@@ -42,7 +42,6 @@ class Frame:
         """`table` has the addresses that all frames have in common."""
         self.lock = new_lock()
         self.call = (ctypes.c_int64 * (HEADER_WORDS + len(table)))()
-        self.address = ctypes.addressof(self.call)
         self.table = np.frombuffer(memoryview(self.call), np.int64)[HEADER_WORDS:]
         self.table[:] = table
         self.faults = allocated(faults, self.table).view(np.int64)

@@ -29,13 +29,14 @@ _HEADER_LINES = 4
 _THREADS, _PATIENCE, _YIELD = range(3)
 
 _lock = new_lock()
+_pools: dict[int, Pool] = {}
 
 
 class Driver(NamedTuple):
     """The entry points of `driver.ll`. Both release the interpreter's lock."""
 
     library: Library
-    run: Callable[[int], None]
+    run: Callable[[ctypes.Array[ctypes.c_int64]], None]
     serve: Callable[[int, int], None]
 
 
@@ -54,7 +55,7 @@ def _assembled_driver() -> Driver:
     library = Library([code], ["run", "serve"])
     return Driver(
         library,
-        ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.address("run")),
+        ctypes.CFUNCTYPE(None)(library.address("run")),  # An array goes quicker with no conversion.
         ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library.address("serve")),
     )
 
@@ -112,7 +113,6 @@ class Pool:
         return int(_CALIBRATION_SPINS * SPIN_SECONDS / min(timings))
 
 
-@functools.cache
 def shared_pool(threads: int) -> Pool:
-    """The pool of that size, which all models in this process share."""
-    return Pool(threads)
+    """The pool of that size, which all models in this process use."""
+    return _pools.get(threads) or _pools.setdefault(threads, Pool(threads))

@@ -38,7 +38,7 @@ class AddressTable:
     """The run-time sizes, then the address of each slot (for each thread, if need be) and port."""
 
     def __init__(self, image: Image, threads: int) -> None:
-        self._slots = image.slots
+        self._slots, self.threads = image.slots, threads
         self._copies = [threads if slot.per_thread else 1 for slot in image.slots]
         ports = len(image.weights + image.inputs + image.outputs)
         self.places = list(

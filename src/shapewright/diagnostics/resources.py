@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
-from collections.abc import Iterator
+import sys
+import traceback
+from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
+from typing import Any, TypeVar, cast
 
 from shapewright.diagnostics.errors import ShapewrightError
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 _ROOT = Path("/")
 # Asking reads several files, which would outweigh the work on anything smaller.
 _MIN_CHECKED_BYTES = 16 * 2**20
+_COUNTED_BY = {"RLIMIT_AS": "VmSize", "RLIMIT_DATA": "VmData"}
+_RAISE_THE_LIMIT = "let the process have more memory (see ulimit -v and -d)"
 
 
 def available_cores() -> int:
@@ -39,7 +47,8 @@ def available_memory() -> int | None:
     if "SC_PHYS_PAGES" in getattr(os, "sysconf_names", ()):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
     held = _kibibytes(_ROOT / "proc/self/status", "RssAnon", "VmSwap")
-    return max(0, min(limits) + swap - held) if limits else None
+    rooms = [max(0, min(limits) + swap - held)] if limits else []
+    return min(rooms + _rooms_under_ulimits("RLIMIT_AS", "RLIMIT_DATA"), default=None)
 
 
 def has_room(size: int, promised: int) -> bool:
@@ -56,6 +65,39 @@ def require_memory(size: int, what: str, fix: str) -> None:
             raise out_of_memory(size, what, fix, available)
 
 
+def require_address_space(size: int, what: str, *, is_file: bool = False) -> None:
+    """Refuse what `ulimit` would, before a library fails obscurely or ends the process.
+
+    A file that is mapped to be read is not data, so only `ulimit -v` counts it.
+    """
+    rooms = _rooms_under_ulimits("RLIMIT_AS", *([] if is_file else ["RLIMIT_DATA"]))
+    if rooms and size > min(rooms):
+        raise out_of_memory(size, what, _RAISE_THE_LIMIT, min(rooms))
+
+
+def coding_memory_errors(what: str) -> Callable[[Function], Function]:
+    """For the allocations of a public function that are too many or too small to check first."""
+
+    def decorate(function: Function) -> Function:
+        @functools.wraps(function)
+        def coded(*arguments: Any, **named: Any) -> Any:
+            try:
+                return function(*arguments, **named)
+            except MemoryError as error:
+                raise ran_out_of_memory(what, error) from None
+
+        return cast(Function, coded)
+
+    return decorate
+
+
+def ran_out_of_memory(what: str, error: MemoryError) -> ShapewrightError:
+    traceback.clear_frames(error.__traceback__)  # Whoever handles this needs the memory back.
+    fix = f"use a smaller batch or network, or {_RAISE_THE_LIMIT}"
+    detail = f": {error}" if str(error) else ""
+    return ShapewrightError("E_RESOURCE", f"{what} ran out of memory{detail}", fix=fix)
+
+
 def out_of_memory(size: int, what: str, fix: str, available: int | None = None) -> ShapewrightError:
     room = "is not available" if available is None else f"is more than the {_shown(available)} left"
     return ShapewrightError(
@@ -69,6 +111,20 @@ def read_words(path: Path) -> list[str]:
         return path.read_text(errors="replace").split()
     except OSError:
         return []
+
+
+def _rooms_under_ulimits(*names: str) -> list[int]:
+    """The bytes that each of these limits leaves, if it is set. They count untouched pages too."""
+    if sys.platform != "linux":  # Elsewhere they are missing, or not enforced.
+        return []
+    import resource
+
+    limits = {name: resource.getrlimit(getattr(resource, name))[0] for name in names}
+    return [
+        max(0, limit - _kibibytes(_ROOT / "proc/self/status", _COUNTED_BY[name]))
+        for name, limit in limits.items()
+        if limit != resource.RLIM_INFINITY
+    ]
 
 
 def _cgroups(controller: str) -> Iterator[Path]:

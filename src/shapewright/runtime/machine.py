@@ -4,12 +4,22 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 import threading
 from typing import Any
 
-import llvmlite.binding as llvm
-
 from shapewright.diagnostics import ShapewrightError
+from shapewright.diagnostics.resources import require_address_space
+
+# LLVM ends the process if an allocation fails. Its library maps 163 MiB, 7 of them data, and
+# compiling takes about 16 bytes for each character. The rest is for Python's other threads.
+_LIBRARY_BYTES, _WORKING_BYTES, _BYTES_PER_CHARACTER = 192 * 2**20, 32 * 2**20, 64
+
+if "llvmlite.binding" not in sys.modules:
+    require_address_space(_LIBRARY_BYTES, "loading LLVM", is_file=True)
+    require_address_space(_WORKING_BYTES, "loading LLVM")
+
+import llvmlite.binding as llvm  # noqa: E402
 
 # A target machine is not safe to share between threads. llvmlite's own lock also covers finalisers.
 _lock = getattr(llvm.ffi.lib, "_lock", None) or threading.RLock()
@@ -44,6 +54,7 @@ def assembly(text: str) -> str:
 
 
 def _optimised(text: str) -> Any:
+    require_address_space(_WORKING_BYTES + _BYTES_PER_CHARACTER * len(text), "compiling")
     header, passes, tuning = _pipeline()
     module = llvm.parse_assembly(header + text)
     passes.run(module, llvm.create_pass_builder(_host_machine(), tuning))

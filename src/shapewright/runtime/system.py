@@ -31,7 +31,7 @@ class ExecutableMemory:
             if error.errno == errno.ENOMEM:
                 raise out_of_memory(size, "machine code", "keep fewer models at once") from None
             raise ShapewrightError(
-                "E_UNSUPPORTED",
+                "E_RESOURCE",
                 f"this system does not let the process run code that it compiled: {error.strerror}",
                 fix="allow executable memory (systemd's MemoryDenyWriteExecute=no, SELinux's "
                 "execmem), or export the model as C or ONNX",

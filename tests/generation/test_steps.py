@@ -26,7 +26,17 @@ CAUSAL = {
     "conv": "conv1d(6, 3, causal=True, dilation=2, channels_last=True)\n"
     "conv1d(4, 2, causal=True, channels_last=True)",
     "declared": "running_mean()\ntoken_shift()\ndecayed_sum()",
+    "several results": "gated_sums()",
 }
+
+
+@tensor.composite()
+def sums_and_gates(x: tensor.Tensor) -> tuple[tensor.Tensor, tensor.Tensor]:
+    def step(carries, items, position):
+        return [carries[0] + items[0]], [carries[0], tensor.sigmoid(carries[0] * items[0])]
+
+    stacks = tensor.scan(step, [tensor.full((x.shape[0], x.shape[2]), 1)], [x.transpose(0, 1)])
+    return stacks[0].transpose(0, 1), stacks[1].transpose(0, 1)
 
 
 def user_registry():
@@ -56,7 +66,18 @@ def user_registry():
         """Pads both sides, sums windows, and cuts off those that looked ahead."""
         return x.pad({1: (2, 2)}, 0.5).window(1, 3).sum(-1).slice(1, 0, x.shape[1])
 
-    for each in (running_mean, token_shift, decayed_sum):
+    @declare("gated_sums", shape=shape)
+    def gated_sums(args, x):
+        """Both results of a composite, and of a scan whose steps are not the positions."""
+        sums, gates = sums_and_gates(x)
+
+        def step(carries, items, position):
+            return [carries[0].tanh() + gates], [carries[0], gates]
+
+        (last,), (trail, _) = tensor.scan_with_carries(step, [sums], length=2)
+        return last + trail.sum(0)
+
+    for each in (running_mean, token_shift, decayed_sum, gated_sums):
         registry.add(each)
     return registry
 

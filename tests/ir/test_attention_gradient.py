@@ -18,9 +18,9 @@ from shapewright.ir.program import Program
 from shapewright.tensor import Tensor, placeholder
 
 
-def shares(result, g, variables):
+def cotangents(result, g, variables):
     found = gradients((result * g).sum().node, [each.node for each in variables])
-    return Program(outputs={f"share{index}": node for index, node in enumerate(found)})
+    return Program(outputs={f"cotangent{index}": node for index, node in enumerate(found)})
 
 
 def composite_names(program):
@@ -44,31 +44,31 @@ def test_the_rule_gives_the_gradient_of_the_decomposition(monkeypatch, blocked, 
     for given_mask, causal, (window, softcap, given_bias) in switches:
         options = {"scale": 0.7, "causal": causal, "window": window, "softcap": softcap}
         result = st.attention(q, k, v, given_bias, given_mask, **options)
-        by_rule = shares(result, g, (q, k, v, bias))
+        by_rule = cotangents(result, g, (q, k, v, bias))
         assert "attention_gradient" in composite_names(by_rule)
-        expected = interpret(shares(Tensor(decompose(result.node)), g, (q, k, v, bias)), values)
+        expected = interpret(cotangents(Tensor(decompose(result.node)), g, (q, k, v, bias)), values)
         for name, actual in interpret(by_rule, values).items():
             assert np.isfinite(actual).all()
             np.testing.assert_allclose(actual, expected[name], atol=1e-5, err_msg=str(options))
 
 
-def causal_shares(length):
+def causal_cotangents(length):
     q, k, v, g = (placeholder(name, (1, 2, symbol("T"), 8)) for name in "qkvg")
     result = st.attention(q, k, v, scale=0.5, causal=True)
-    program = Program(outputs={"result": result.node, **shares(result, g, (q, k, v)).outputs})
+    program = Program(outputs={"result": result.node, **cotangents(result, g, (q, k, v)).outputs})
     return bind(program, {"T": length})
 
 
 def test_a_long_sequence_needs_no_matrix_of_all_pairs():
     def largest(length):
-        nodes = post_order(expand_composites(causal_shares(length), keep={"attention"}).roots)
+        nodes = post_order(expand_composites(causal_cotangents(length), keep={"attention"}).roots)
         return max(math.prod(node.shape) for node in nodes)
 
     assert largest(8192) == 2 * largest(4096)
 
 
 def test_a_short_sequence_reuses_the_forward_weights():
-    program = expand_composites(causal_shares(16), keep={"matmul"})
+    program = expand_composites(causal_cotangents(16), keep={"matmul"})
     products = [node for node in post_order(program.roots) if node.op is Op.COMPOSITE]
     assert len(products) == 2 + 4
 
@@ -76,4 +76,4 @@ def test_a_short_sequence_reuses_the_forward_weights():
 def test_with_dropout_the_decomposition_is_differentiated():
     q = placeholder("q", (1, 1, 3, 2))
     result = st.attention(q, q, q, scale=1, dropout=0.5)
-    assert "attention_gradient" not in composite_names(shares(result, q, [q]))
+    assert "attention_gradient" not in composite_names(cotangents(result, q, [q]))

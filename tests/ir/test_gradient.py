@@ -30,10 +30,10 @@ def assert_matches_finite_differences(y, arrays):
     leaves = [n for n in post_order([y]) if n.op in (Op.INPUT, Op.WEIGHT) and n.dtype is F64]
     (value,) = evaluate([y], arrays)
     seed = rng.standard_normal(value.shape)
-    shares = pull_back([(y, build.input("seed", F64, y.shape))], leaves)
+    cotangents = pull_back([(y, build.input("seed", F64, y.shape))], leaves)
     names = [leaf.attrs["name"] for leaf in leaves]
     direction = {name: rng.standard_normal(arrays[name].shape) for name in names}
-    found = evaluate([y, *shares], {**arrays, "seed": seed})[1:]
+    found = evaluate([y, *cotangents], {**arrays, "seed": seed})[1:]
     slope = sum((g * direction[name]).sum() for name, g in zip(names, found, strict=True))
     above, below = (
         evaluate([y], arrays | {name: arrays[name] + h * direction[name] for name in names})[0]
@@ -82,7 +82,7 @@ def test_random_graphs(first):
 
 def test_every_extended_op_with_a_float_operand_has_a_rule():
     leaves = {Op.INPUT, Op.WEIGHT, Op.SIZE, Op.IOTA, Op.STEP}
-    nested = {Op.COMPOSITE, Op.SCAN, Op.CARRY}
+    nested = {Op.COMPOSITE, Op.SCAN, Op.CARRY, Op.RESULT, Op.TUPLE}
     assert all(map(has_rule, EXTENDED_OPS - leaves - nested))
 
 
@@ -95,8 +95,8 @@ def test_windows(length):
 
 def test_windows_that_do_not_overlap_need_no_arithmetic():
     x, g = placeholder("x", (9,)), placeholder("g", (4, 2))
-    shares = pull_back([(x.window(0, 2, 2).node, g.node)], [x.node])
-    assert not {node.op for node in post_order(shares)} & {Op.ADD, Op.REDUCE}
+    cotangents = pull_back([(x.window(0, 2, 2).node, g.node)], [x.node])
+    assert not {node.op for node in post_order(cotangents)} & {Op.ADD, Op.REDUCE}
 
 
 @pytest.mark.parametrize("length", [5, symbol("T")], ids=str)

@@ -9,6 +9,7 @@ from shapewright.ir import build
 from shapewright.ir.arrays import NUMPY_DTYPES
 from shapewright.ir.nodes import DType, Op, post_order
 from shapewright.ir.program import Program
+from shapewright.ir.tensor import Tensor
 
 I32, F32, BOOL = DType.I32, DType.F32, DType.BOOL
 AWKWARD = {
@@ -201,10 +202,17 @@ class RandomGraph:
         return build.gather(x, build.elementwise(Op.MOD, self.leaf(I32, shape), rows))
 
     def scan(self, x):
+        """One or two carries, perhaps an inner scan over each row, and any one of the results."""
         if not x.shape:
             return None
-        step = build.step(x.shape[0])
-        state = build.carry(self.like(x.dtype, x.shape[1:]), step)
-        decayed = build.elementwise(Op.MUL, state, self.like(x.dtype, x.shape[1:]))
-        following = build.elementwise(Op.ADD, decayed, build.index(x, [step]))
-        return build.scan(step, self.rng.choice([state, following]), [(state, following)])
+        step, row = build.step(x.shape[0]), x.shape[1:]
+        states = [build.carry(self.like(x.dtype, row), step) for _ in range(self.rng.randint(1, 2))]
+        item = build.index(x, [step])
+        if row and self.rng.random() < 0.3:
+            inner = self.scan(build.elementwise(Op.ADD, item, states[0]))
+            item = inner if inner.shape == row else Tensor(inner).expand(row).node
+        decayed = build.elementwise(Op.MUL, self.rng.choice(states), self.like(x.dtype, row))
+        values = [*states, item, build.elementwise(Op.ADD, decayed, item)]
+        updates = [(states[0], values[-1]), *((s, self.rng.choice(values)) for s in states[1:])]
+        scan = build.scan(step, self.rng.sample(values, self.rng.randint(1, 2)), updates)
+        return self.rng.choice(build.results(scan))

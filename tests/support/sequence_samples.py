@@ -58,7 +58,7 @@ SEQUENCE_SAMPLES = {
         (7, 3),
     ),
     "attention_gradient": (
-        lambda g, q, k: attention_gradient(g, g[..., :1], q, k, k, of="v", scale=0.5),
+        lambda g, q, k: attention_gradient(g, g[..., :1], q, k, k, scale=0.5)[2],
         lambda g, q, k: (q @ k.mT / 2).softmax(-1).mT @ g,
         *(HEADS, HEADS, HEADS),
     ),

@@ -23,15 +23,19 @@ def lifetimes(items: Sequence[Item]) -> dict[Buffer, Lifetime]:
     """The first and last step that needs each buffer."""
     spans: dict[Buffer, Lifetime] = {}
     scans: list[tuple[Lifetime, list[Buffer]]] = []
-    step = 0
-    for item in items:
-        first = step
-        for inner in item.body if isinstance(item, Scan) else (item,):
-            for buffer in buffers_in(inner):
+
+    def visit(block: Sequence[Item], step: int) -> int:
+        for item in block:
+            if isinstance(item, Scan):
+                first, step = step, visit(item.body, step)
+                scans.append(((first, step - 1), buffers_in(item)))
+                continue
+            for buffer in buffers_in(item):
                 spans[buffer] = spans.get(buffer, (step, step))[0], step
             step += 1
-        if isinstance(item, Scan):
-            scans.append(((first, step - 1), buffers_in(item)))
+        return step
+
+    visit(items, 0)
     for (first, last), buffers in scans:
         for buffer in buffers:
             born, dies = spans[buffer]

@@ -49,6 +49,22 @@ Tracks = Sequence[Track | None]
 """For each operand. None is a value that does not depend on the sequence."""
 
 
+def producer_of(node: Node) -> Node:
+    """The node that computes `node`. Each of several results is followed as an op of its own."""
+    return node.operands[0] if node.op is Op.RESULT else node
+
+
+def operands_of(node: Node) -> tuple[Node, ...]:
+    """The operands of the node's producer."""
+    return producer_of(node).operands
+
+
+def with_operands(node: Node, operands: Sequence[Node]) -> Node:
+    """The same result of the same op on other operands."""
+    producer = build.rebuild(producer_of(node), operands)
+    return build.rebuild(node, [producer]) if node.op is Op.RESULT else producer
+
+
 class Follower:
     """Finds tracks for the positions that the symbol `length` counts."""
 
@@ -75,16 +91,18 @@ class Follower:
 
     def follow(self, node: Node, tracks: Tracks) -> Track | None:
         """The track of a node that gives, on any run of positions, that run of its result."""
-        axis = self.axis_of(node)
+        axis, producer = self.axis_of(node), producer_of(node)
         moving = [track for track in tracks if track and track is not LATEST]
         if LATEST in tracks:
             if moving or axis is not None:
                 raise NotStepwiseError(NEEDS_THE_END)
             return LATEST
-        if not moving and self.length not in symbols_in([node]):
+        if not moving and self.length not in symbols_in([producer]):
             return None
-        if node.op is Op.COMPOSITE:
+        if producer.op is Op.COMPOSITE:
             return self._through_composite(node, tracks)
+        if producer.op is Op.SCAN and moving:
+            return self._through_scan(node, tracks, axis)
         if axis is None or not (moving or node.op is Op.EXPAND):
             raise NotStepwiseError(MIXES)
         if not moving:
@@ -112,10 +130,6 @@ class Follower:
                 raise NotStepwiseError(MIXES)
             case Op.PAD | Op.CONCAT if node.shape[axis] != source.shape[axis]:
                 raise NotStepwiseError(MIXES)
-            case Op.SCAN:
-                for state, following in zip(tracks[2::2], tracks[3::2], strict=True):
-                    if state != following:
-                        raise NotStepwiseError(MIXES)
         if node.op not in ELEMENTWISE and node.op not in _KEEP_THE_AXIS:
             raise NotStepwiseError(MIXES)
         return track.on(axis)
@@ -139,33 +153,44 @@ class Follower:
             raise NotStepwiseError(MIXES)
         return track._replace(axis=axis, inner=inner)
 
+    def _through_scan(self, node: Node, tracks: Tracks, axis: int | None) -> Track | None:
+        """A result of a scan whose steps are not the positions."""
+        emits = node.operands[0].attrs["emits"]
+        emitted, pairs = tracks[1 : 1 + emits], tracks[1 + emits :]
+        if pairs[::2] != pairs[1::2]:
+            raise NotStepwiseError(MIXES)
+        track = [*emitted, *pairs[::2]][node.attrs["index"]]
+        return None if track is None or axis is None else track.on(axis)
+
     def _through_composite(self, node: Node, tracks: Tracks) -> Track | None:
-        if node.attrs["name"] == "take_along":  # It is written as a gather from all rows at once.
+        if node.attrs.get("name") == "take_along":  # It is written as one gather from all rows.
             track = _agreed([track for track in tracks if track])
             if track.axis == node.attrs["axis"] % len(node.shape):
                 raise NotStepwiseError(MIXES)
             return track
         stand_ins = [
             build.input(f"operand{number}", operand.dtype, operand.shape)
-            for number, operand in enumerate(node.operands)
+            for number, operand in enumerate(operands_of(node))
         ]
-        key = build.rebuild(node, stand_ins), tuple(tracks)
+        key = with_operands(node, stand_ins), tuple(tracks)
         if key not in self._composites:
             known = dict(zip(stand_ins, tracks, strict=True))
-            self._composites[key] = self._through_graph(decompose(key[0]), known)
+            meaning = decompose(producer_of(key[0]))
+            root = build.rebuild(node, [meaning]) if node.op is Op.RESULT else meaning
+            self._composites[key] = self._through_graph(root, known)
         return self._composites[key]
 
     def _through_graph(self, root: Node, given: Mapping[Node, Track | None]) -> Track | None:
         known = dict(given)
-        for node in post_order([root]):
+        for node in post_order([root], operands_of):
             if node not in known:
-                known[node] = self.follow(node, [known[operand] for operand in node.operands])
+                known[node] = self.follow(node, [known[each] for each in operands_of(node)])
         return known[root]
 
 
 # If the result still has the axis of positions, these ops have worked on other axes.
 _KEEP_THE_AXIS = frozenset(
-    {Op.PERMUTE, Op.EXPAND, Op.REDUCE, Op.STACK, Op.INDEX, Op.STAGE, Op.GATHER, Op.CARRY, Op.SCAN}
+    {Op.PERMUTE, Op.EXPAND, Op.REDUCE, Op.STACK, Op.INDEX, Op.STAGE, Op.GATHER, Op.CARRY}
     | {Op.WINDOW, Op.SHRINK, Op.FLIP, Op.PAD, Op.CONCAT}
 )
 

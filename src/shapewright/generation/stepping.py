@@ -8,6 +8,7 @@ that it covers, and a scan its carries.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -20,8 +21,10 @@ from shapewright.generation.axes import (
     Follower,
     NotStepwiseError,
     Track,
+    operands_of,
+    producer_of,
+    with_operands,
 )
-from shapewright.generation.scans import scan_with_last_carries
 from shapewright.ir import build
 from shapewright.ir.composites import arguments, decompose_over_operands
 from shapewright.ir.composites.attention import attention
@@ -29,6 +32,7 @@ from shapewright.ir.composites.convolution import conv
 from shapewright.ir.composites.spatial import pairs_by_axis
 from shapewright.ir.nodes import DType, Node, Op, Shape, post_order
 from shapewright.ir.program import Program
+from shapewright.ir.scans import Scan
 from shapewright.ir.tensor import Tensor, arange, concat, full, scalar, where
 
 
@@ -56,11 +60,12 @@ class Stepper:
         self._stepped: dict[Node, Node] = {}
         self._histories: dict[tuple[Node, int], Tensor] = {}
         self._carried: dict[Node, Node] = {}
+        self._opened = functools.cache(_opened)  # All results of a composite use one state.
         self._state_count = 0
 
     def visit(self, root: Node, inherited: Span | None = None) -> Node:
         """The stepped form of `root`."""
-        for node in post_order([root], lambda n: () if n in self._stepped else n.operands):
+        for node in post_order([root], lambda n: () if n in self._stepped else operands_of(n)):
             if node in self._stepped:
                 continue
             span = self._source_origins.get(node, inherited)
@@ -73,19 +78,20 @@ class Stepper:
         return self._stepped[root]
 
     def _step(self, node: Node, span: Span | None) -> Node:
-        given = [self._stepped[operand] for operand in node.operands]
+        producer, given = producer_of(node), [self._stepped[each] for each in operands_of(node)]
         operands = [Stepped(Tensor(each), self.tracks[each]) for each in given]
-        rule = _RULES.get(node.attrs["name"] if node.op is Op.COMPOSITE else node.op)
+        rule = _RULES.get(producer.attrs["name"] if producer.op is Op.COMPOSITE else producer.op)
         if result := rule and rule(self, node, operands):
             self.tracks[result.value.node] = result.track
             return result.value.node
-        stepped = build.rebuild(node, given)
+        stepped = with_operands(node, given)
         try:
             self.tracks[stepped] = self.follower.follow(stepped, [each.track for each in operands])
         except NotStepwiseError:
-            if node.op is not Op.COMPOSITE:
+            if producer.op is not Op.COMPOSITE:
                 raise
-            return self.visit(_opened(node), span)
+            meaning = self._opened(producer)
+            return self.visit(meaning if producer is node else build.rebuild(node, [meaning]), span)
         if self.tracks[stepped] and any(map(self._counts_positions, node.free)):
             raise NotStepwiseError(MIXES)
         self.unchanged.add(stepped)
@@ -221,16 +227,17 @@ class Stepper:
         return Stepped(Tensor(carry), None)
 
     def _scan(self, node: Node, operands: Sequence[Stepped]) -> Stepped | None:
-        step = node.operands[0]
+        """A result of a scan over the positions. The last carries become the state."""
+        (step, *_), index = operands_of(node), node.attrs["index"]
         if not self._counts_positions(step):
             return None
-        if any(each.track for each in operands):
+        if any(each.track for each in operands) or node.free:
             raise NotStepwiseError(MIXES)
-        _, emitted, *pairs = (each.value.node for each in operands)
-        updates = dict(zip(pairs[::2], pairs[1::2], strict=True))
-        result, lasts = scan_with_last_carries(step, emitted, updates)
-        self.updates |= {self._carried[carry]: last for carry, last in lasts.items()}
-        return Stepped(Tensor(result), Track(0))
+        stepped = build.rebuild(node.operands[0], [step, *(x.value.node for x in operands[1:])])
+        scan, results = Scan.of(stepped), build.results(stepped)
+        lasts = zip(scan.updates, results[len(scan.emitted) :], strict=True)
+        self.updates |= {self._carried[carry]: last for carry, last in lasts}
+        return Stepped(Tensor(results[index]), Track(0) if index < len(scan.emitted) else LATEST)
 
     def _counts_positions(self, node: Node) -> bool:
         return node.op is Op.STEP and node.attrs["length"] == self._length

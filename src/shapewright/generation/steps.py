@@ -18,9 +18,8 @@ from shapewright.ir.tensor import Tensor
 from shapewright.plan import Plan
 
 # A call's working memory grows with its positions, so a long prompt is fed in parts. Beyond this
-# many, products gain no more speed. A scan holds its whole state for each position.
+# many, products gain no more speed.
 _POSITIONS_AT_ONCE = 256
-_POSITIONS_AT_ONCE_IN_A_SCAN = 32
 
 
 @dataclass(frozen=True)
@@ -90,11 +89,9 @@ def derive_step(plan: Plan, length: Symbol, *, last_only: bool = False) -> Step:
     olds = {state.attrs["name"]: state for state in stepper.updates}
     news = {f"{name}.next": stepper.updates[state] for name, state in olds.items()}
     program = Program({**whole.inputs, **olds}, outputs | news, origins=stepper.origins)
-    has_scan = any(node.op is Op.SCAN for node in post_order(program.roots))
-    most = _POSITIONS_AT_ONCE_IN_A_SCAN if has_scan else _POSITIONS_AT_ONCE
     states = dict(zip(news, olds, strict=True))
     caches = frozenset(new for new, old in states.items() if past.expr in olds[old].shape)
-    return Step(program, length.name, past.name, states, caches, most)
+    return Step(program, length.name, past.name, states, caches, _POSITIONS_AT_ONCE)
 
 
 def _at_last_position(stepper: Stepper, outputs: Mapping[str, Node]) -> dict[str, Node]:
@@ -108,7 +105,7 @@ def _at_last_position(stepper: Stepper, outputs: Mapping[str, Node]) -> dict[str
 
     def operands(node: Node) -> tuple[Node, ...]:
         track = track_of(node)
-        if track is None or node not in stepper.unchanged or node.op is Op.SCAN:
+        if track is None or node not in stepper.unchanged or node.op is Op.RESULT:
             return ()
         return node.operands if track.inner is None or node not in needed_whole else ()
 

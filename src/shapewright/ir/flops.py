@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from shapewright.dims import Size
 from shapewright.ir.composites import COMPOSITES, arguments, decompose_over_operands
 from shapewright.ir.nodes import Node, Op, post_order
+from shapewright.ir.scans import Nesting
 
 
 def count_flops(outputs: Iterable[Node]) -> Size:
@@ -16,13 +17,14 @@ def count_flops(outputs: Iterable[Node]) -> Size:
 
 
 def _multiply_adds(roots: Iterable[Node], given: frozenset[Node]) -> Size:
-    total: Size = 0
-    for node in post_order(roots, lambda node: () if node in given else node.operands):
-        if node not in given:
-            # Inside a composite, its caller accounts for the steps that its operands depend on.
-            steps = node.free.difference(*(each.free for each in given))
-            total += own_multiply_adds(node) * math.prod(step.attrs["length"] for step in steps)
-    return total
+    nodes = post_order(roots, lambda node: () if node in given else node.operands)
+    # Inside a composite, its caller accounts for the scans around it.
+    nesting = Nesting(nodes)
+    return sum(
+        own_multiply_adds(node) * math.prod(step.attrs["length"] for step in nesting.steps(node))
+        for node in nodes
+        if node not in given
+    )
 
 
 def own_multiply_adds(node: Node) -> Size:

@@ -44,6 +44,9 @@ class DType(Enum):
 _ITEM_SIZES = {"bool": 1, "i8": 1, "f16": 2, "bf16": 2, "i32": 4, "f32": 4, "i64": 8, "f64": 8}
 
 
+Type = tuple[DType, Shape]
+
+
 class Op(Enum):
     """Every op, by its spelling. Comments give `operands; attributes`."""
 
@@ -104,7 +107,9 @@ class Op(Enum):
     GATHER = "gather"  # table, indices. `table[indices]`, checked at run time unless proved
     STEP = "step"  # ; length. The i64 position in one scan; each binding is distinct
     CARRY = "carry"  # initial, step. A scan's state at the start of a step; each is distinct
-    SCAN = "scan"  # step, emitted, then (carry, next) pairs. Stacks `emitted`; scans do not nest
+    SCAN = "scan"  # step, `emits` values, (carry, next) pairs; emits, results. See `scans.Scan`
+    TUPLE = "tuple"  # values; results. Only ever the root of a decomposition
+    RESULT = "result"  # a node with several results; index
     DIVF = "divf"  # These are accurate to a few ulp, and named as in C.
     SQRTF = "sqrtf"
     EXPF = "expf"
@@ -115,7 +120,7 @@ class Op(Enum):
     COSF = "cosf"
     TANHF = "tanhf"
     ERFF = "erff"
-    COMPOSITE = "composite"  # operands; name, and the composite's own attributes
+    COMPOSITE = "composite"  # operands; name, the composite's own attributes, perhaps results
 
     def __str__(self) -> str:
         return self.value
@@ -188,6 +193,12 @@ class Node:
         self.dtype = dtype
         self.shape = shape
         self.attrs = attrs
+
+    @property
+    def results(self) -> tuple[Type, ...]:
+        """If there are any, the node itself is void, and each is picked by a `result` node."""
+        types: tuple[Type, ...] = self.attrs.get("results", ())
+        return types
 
     def __repr__(self) -> str:
         return f"<{self.op.value} {self.dtype.value}{list(self.shape)}>"

@@ -50,7 +50,7 @@ def bind(program: Program, values: Mapping[str, Size]) -> Program:
         try:
             if not causes or (node.op is Op.CONCAT and operands):
                 replaced[node] = build.resize(node, operands, substituted)
-            elif 0 in (shape := tuple(map(substituted, node.shape))):
+            elif node.results or 0 in (shape := tuple(map(substituted, node.shape))):
                 empty[node] = causes[0]
             elif node.op is Op.PAD or (node.op is Op.REDUCE and node.attrs["op"] is Op.ADD):
                 replaced[node] = build.full(node.attrs.get("value", 0), node.dtype, shape)
@@ -60,7 +60,7 @@ def bind(program: Program, values: Mapping[str, Size]) -> Program:
             given = ", ".join(f"{name} = {value}" for name, value in values.items())
             message = f"with {given}, {error.message}"
             empty[node] = ShapewrightError("E_CONSTRAINT", message, span=program.origins.get(node))
-            if 0 not in map(substituted, node.shape):
+            if not node.results and 0 not in map(substituted, node.shape):
                 raise empty[node] from None
     for root in program.roots:
         if root in empty:

@@ -216,7 +216,7 @@ FUSED: dict[str, Rule] = {
     "resize": _resize,
     "grid_sample": _grid_sample,
     "argmax": _plainly("ArgMax", keepdims=0),
-    "top_k": lambda graph, x, k: graph.op("TopK", x, [k], results=2),
+    "top_k": lambda graph, x, k: graph.op("TopK", x, [k], results=2).result(1),
     "take_along": _plainly("GatherElements"),
     "lstm": _recurrence("LSTM", (0, 3, 1, 2)),
     "gru": _recurrence("GRU", (1, 0, 2), linear_before_reset=1),

@@ -15,7 +15,7 @@ from shapewright.diagnostics import ShapewrightError
 from shapewright.diagnostics.extras import import_extra
 from shapewright.diagnostics.writing import replacing
 from shapewright.ir.arrays import Array
-from shapewright.ir.nodes import DType, Shape
+from shapewright.ir.nodes import DType, Node, Shape
 from shapewright.onnx.primitives import translate
 from shapewright.onnx.translation import Translator
 from shapewright.onnx.values import ELEMENT_TYPES, Body, Value, needed_by
@@ -121,7 +121,7 @@ class _Writer:
         }
         needed = needed_by(results)
         graph = self._helper.make_graph(
-            [self._node(value) for value in needed if value.op and not value.step]
+            [self._node(value) for value in needed if value.op and not value.steps]
             + self._copies(results, list(outputs)),
             "network",
             [self._port(name, node.dtype, node.shape) for name, node in program.inputs.items()],
@@ -145,18 +145,20 @@ class _Writer:
     def _name(self, value: Value | None) -> str:
         if value is None:
             return ""
+        if value.index:
+            return f"{self._name(value.inputs[0])}/{value.index}"
         return self._names.setdefault(value, f"{value.op or 'Value'}/{len(self._names)}")
 
     def _node(self, value: Value) -> Any:
         inputs, name = list(map(self._name, value.inputs)), self._name(value)
-        outputs = [*(f"{name}/{number}" for number in range(value.results - 1)), name]
-        body = {"body": self._body(value.body, name)} if value.body else {}
+        outputs = [self._name(value.result(index)) for index in range(value.results)]
+        body = {"body": self._body(value.body, value.steps, name)} if value.body else {}
         return self._helper.make_node(value.op, inputs, outputs, name, **value.attributes, **body)
 
-    def _body(self, body: Body, name: str) -> Any:
-        results, step = [value for value, _ in body.outputs], body.inputs[0][0].step
+    def _body(self, body: Body, around: frozenset[Node], name: str) -> Any:
+        results, known = [value for value, _ in body.outputs], around | {body.step}
         names = [f"{name}/next{number}" for number in range(len(results))]
-        inside = needed_by(results, within=step)
+        inside = [each for each in needed_by(results, within=body.step) if each.steps <= known]
         return self._helper.make_graph(
             [self._node(value) for value in inside if value.op] + self._copies(results, names),
             name,

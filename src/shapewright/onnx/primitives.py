@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import cast
 
 from shapewright import dims
 from shapewright.diagnostics import ShapewrightError
@@ -11,11 +12,12 @@ from shapewright.ir.composites import COMPOSITES, arguments, decompose
 from shapewright.ir.composites.products import matmul
 from shapewright.ir.intervals import interval
 from shapewright.ir.nodes import DType, Node, Op
+from shapewright.ir.scans import Scan
 from shapewright.ir.tensor import Tensor, arange, broadcast_shapes, where
 from shapewright.ir.tensor.core import compact_operands
 from shapewright.onnx.fused import FUSED
 from shapewright.onnx.translation import Translation, Translator
-from shapewright.onnx.values import ELEMENT_TYPES, Body, Value
+from shapewright.onnx.values import ELEMENT_TYPES, Body, Value, steps_of
 
 _ELEMENTWISE = {
     Op.ADD: "Add",
@@ -174,15 +176,27 @@ def _as_matmul(product: Node, count: int) -> Tensor | None:
 
 
 def _scan(graph: Translator, node: Node) -> Translation:
-    step, emitted, *pairs = node.operands
-    carries, going_on = pairs[::2], (Value(step=step), DType.BOOL)
-    body = Body(
-        [(graph.value(step), DType.I64), going_on, *((graph.value(c), c.dtype) for c in carries)],
-        [going_on, *((graph.value(each), each.dtype) for each in (*pairs[1::2], emitted))],
-    )
-    length, always = graph.sizes.scalar(step.attrs["length"]), graph.constant(True, DType.BOOL)
-    inputs = (length, always, *(graph.value(carry.operands[0]) for carry in carries))
-    return Value("Loop", inputs, results=len(carries) + 1, body=body)
+    scan = Scan.of(node)
+
+    def ports(nodes: Iterable[Node]) -> list[tuple[Value, DType]]:
+        return [(graph.value(each), each.dtype) for each in nodes]
+
+    going_on = Value(steps=frozenset([scan.step])), DType.BOOL
+    outputs = [going_on, *ports(scan.updates.values()), *ports(scan.emitted)]
+    body = Body(scan.step, [*ports([scan.step]), going_on, *ports(scan.updates)], outputs)
+    length, always = graph.sizes.scalar(scan.length), graph.constant(True, DType.BOOL)
+    inputs = (length, always, *(graph.value(carry.operands[0]) for carry in scan.updates))
+    steps = steps_of([*inputs, *(value for value, _ in outputs)]) - {scan.step}
+    return Value("Loop", inputs, results=len(node.results), steps=steps, body=body)
+
+
+def _result(graph: Translator, node: Node) -> Translation:
+    (producer,), index = node.operands, node.attrs["index"]
+    value = graph.value(producer)
+    if value.op is None:  # It is the tuple that a composite decomposes into.
+        return cast(Value, value.inputs[index])
+    # A Loop gives its last carries before its stacks.
+    return value.result((index - producer.attrs.get("emits", 0)) % value.results)
 
 
 def _composite(graph: Translator, node: Node) -> Translation:
@@ -220,6 +234,7 @@ _RULES: dict[Op, Callable[[Translator, Node], Translation]] = {
     Op.WINDOW: _window,
     Op.REDUCE: _reduce,
     Op.SCAN: _scan,
+    Op.RESULT: _result,
     Op.COMPOSITE: _composite,
     Op.IOTA: _iota,
     Op.STACK: _stack,
@@ -231,6 +246,7 @@ _RULES: dict[Op, Callable[[Translator, Node], Translation]] = {
     Op.CONCAT: lambda graph, node: graph.op("Concat", *node.operands, axis=node.attrs["axis"]),
     Op.DETACH: lambda graph, node: node.operands[0],
     Op.STAGE: lambda graph, node: node.operands[0],
-    Op.STEP: lambda graph, node: Value(step=node),
-    Op.CARRY: lambda graph, node: Value(step=node.operands[1]),
+    Op.TUPLE: lambda graph, node: Value(inputs=tuple(map(graph.value, node.operands))),
+    Op.STEP: lambda graph, node: Value(steps=frozenset([node])),
+    Op.CARRY: lambda graph, node: Value(steps=frozenset(node.operands[1:])),
 }

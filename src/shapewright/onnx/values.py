@@ -26,24 +26,30 @@ ELEMENT_TYPES = {
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Value:
-    """The last of an operator's `results`. Without `op` it is `data`, or comes from outside.
+    """An operator's first result. Without `op` it is `data`, comes from outside, or has `index`.
 
-    `step` is that of the scan in whose body it must be computed. An input of None is left out.
+    `steps` are those of the scans that it depends on. An input of None is left out.
     """
 
     op: str | None = None
     inputs: tuple[Value | None, ...] = ()
     attributes: Mapping[str, Any] = field(default_factory=dict)
     results: int = 1
-    step: Node | None = None
+    steps: frozenset[Node] = frozenset()
     data: Array | None = None
     body: Body | None = None
+    index: int = 0
+    """Which later result of its one input this is."""
+
+    def result(self, index: int) -> Value:
+        return Value(inputs=(self,), steps=self.steps, index=index) if index else self
 
 
 @dataclass(frozen=True, slots=True)
 class Body:
     """The subgraph of a Loop: its inputs and outputs, each with its dtype."""
 
+    step: Node
     inputs: Sequence[tuple[Value, DType]]
     outputs: Sequence[tuple[Value, DType]]
 
@@ -57,8 +63,7 @@ class Values:
     def op(self, op: str, *inputs: Value | None, results: int = 1, **attributes: Any) -> Value:
         while inputs and inputs[-1] is None:
             inputs = inputs[:-1]
-        step = next((each.step for each in inputs if each and each.step), None)
-        value = Value(op, inputs, attributes, results, step)
+        value = Value(op, inputs, attributes, results, steps_of(inputs))
         return self._made.setdefault((op, inputs, repr(attributes), results), value)
 
     def constant(self, numbers: Any, dtype: DType = DType.I64) -> Value:
@@ -67,10 +72,15 @@ class Values:
         return self._made.setdefault((dtype, data.shape, data.tobytes()), Value(data=data))
 
 
+def steps_of(values: Iterable[Value | None]) -> frozenset[Node]:
+    """The steps that any of the values depends on."""
+    return frozenset().union(*(each.steps for each in values if each))
+
+
 def needed_by(roots: Iterable[Value], within: Node | None = None) -> list[Value]:
     """Each value that the roots depend on, after those that it uses, also through a body.
 
-    `within` is the step of a scan, to list only the values of its body.
+    `within` is the step of a scan, to list only the values that depend on it.
     """
     order: dict[Value, None] = {}
     pending = [(root, False) for root in reversed(list(roots))]
@@ -78,7 +88,7 @@ def needed_by(roots: Iterable[Value], within: Node | None = None) -> list[Value]
         value, is_ready = pending.pop()
         if is_ready:
             order[value] = None
-        elif value not in order and within in (None, value.step):
+        elif value not in order and (within is None or within in value.steps):
             inside = [each for each, _ in value.body.outputs] if value.body else []
             used = [each for each in (*value.inputs, *inside) if each]
             pending += [(value, True), *((each, False) for each in reversed(used))]

@@ -56,6 +56,7 @@ from shapewright.ir.tensor import (
     minimum,
     scalar,
     scan,
+    scan_with_carries,
     stack,
     where,
 )
@@ -154,6 +155,7 @@ __all__ = [
     "run_experts",
     "scalar",
     "scan",
+    "scan_with_carries",
     "scope",
     "sigmoid",
     "silu",

@@ -13,15 +13,14 @@ from typing import Any, TypeVar, cast
 from shapewright.diagnostics import ShapewrightError
 from shapewright.dims import Size
 from shapewright.ir import build
-from shapewright.ir.nodes import DType, Node, Shape
+from shapewright.ir.nodes import DType, Node, Type
 from shapewright.ir.tensor import Tensor, placeholder
 from shapewright.tensor.init import Init
 
 Result = TypeVar("Result", bound=Tensor | Sequence[Tensor])
 
-# Composites of these names occur only in traces that keep their modules.
+# A composite of this name occurs only in traces that keep their modules.
 CALL = "module.call"  # operands; path
-ITEM = "tuple.item"  # a node that stands for a Python tuple, perhaps a step; else index
 
 _PATH = re.compile(r"\w+(\.\w+)*", re.ASCII)
 
@@ -232,17 +231,13 @@ def trace_module(
     return result
 
 
-def call_module(
-    path: str, inputs: Sequence[Tensor], types: Sequence[tuple[DType, Shape]]
-) -> list[Tensor]:
+def call_module(path: str, inputs: Sequence[Tensor], types: Sequence[Type]) -> list[Tensor]:
     """The results, of the given types, of calling the module at `path`."""
-    call = build.composite(CALL, [each.node for each in inputs], {"path": path}, *types[0])
+    operands, attrs = [each.node for each in inputs], {"path": path}
     if len(types) == 1:
-        return [Tensor(call)]
-    return [
-        Tensor(build.composite(ITEM, [call], {"index": index}, dtype, shape))
-        for index, (dtype, shape) in enumerate(types)
-    ]
+        return [Tensor(build.composite(CALL, operands, attrs, *types[0]))]
+    call = build.composite_with_results(CALL, operands, attrs, types)
+    return list(map(Tensor, build.results(call)))
 
 
 def _nodes(result: object) -> tuple[Node, ...]:

@@ -12,6 +12,7 @@ from shapewright.ir.accesses import accesses, values_needed
 from shapewright.ir.intervals import WHOLE_RANGE, interval
 from shapewright.ir.nodes import DType, Node, Op, post_order
 from shapewright.ir.program import Block, Loop, Program
+from shapewright.ir.scans import Nesting
 
 # Divisions nested deeper than this stay values, since index expressions are trees.
 _MAX_DIVISIONS = 4
@@ -51,6 +52,7 @@ class Facts:
         self._place(program.body, Time.CALL)
         self._find_snapshots(program.body, set())
         self.order = post_order(program.roots, values_used)
+        self._nesting = Nesting(self.order)
         for node in self.order:
             self._learn(node)
         self.lines = {node: span.line for node, span in program.origins.items()}
@@ -78,8 +80,11 @@ class Facts:
 
     def _learn(self, node: Node) -> None:
         if node.op is Op.STEP:
-            self.scopes[node], self._depths[node] = node, self._depths[Time.CALL] + 1
-        elif node.op in (Op.INPUT, Op.SCAN, Op.COMPOSITE):
+            self.scopes[node] = node
+            self._depths[node] = self._depths[Time.CALL] + len(self._nesting.steps(node))
+        elif node.op is Op.SCAN:
+            self.scopes[node] = self._nesting.innermost(node) or Time.CALL
+        elif node.op in (Op.INPUT, Op.COMPOSITE):
             self.scopes[node] = Time.CALL
         elif node not in self.scopes:
             scopes = (self.scopes[operand] for operand in node.operands)

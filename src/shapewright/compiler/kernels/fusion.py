@@ -23,7 +23,7 @@ _MAX_PATTERN_DEPTH = 48
 
 _BIJECTIONS = frozenset({Op.RESHAPE, Op.PERMUTE, Op.FLIP})
 _VIEWS = _BIJECTIONS | {Op.EXPAND, Op.WINDOW, Op.SHRINK, Op.INDEX, Op.LOAD}
-IN_MEMORY = frozenset({Op.INPUT, Op.WEIGHT, Op.CARRY, Op.SCAN, Op.COMPOSITE})
+IN_MEMORY = frozenset({Op.INPUT, Op.WEIGHT, Op.CARRY, Op.RESULT, Op.COMPOSITE})
 
 
 @dataclass(frozen=True, slots=True, eq=False)

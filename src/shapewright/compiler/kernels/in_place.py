@@ -61,7 +61,7 @@ def _after_readers(
     updates: dict[int, Buffer] = {}
     for number, item in enumerate(items):
         if isinstance(item, Kernel) and (old := olds.get(item.target.buffer)):
-            if _reads_elsewhere(item, old):
+            if reads_elsewhere(item, old):
                 return item.target.buffer
             updates[number] = item.target.buffer
             waits_for[number] |= readers[old] - {number}
@@ -103,7 +103,7 @@ def _earliest_first(waits_for: Sequence[set[int]]) -> Iterable[int]:
                 heapq.heappush(ready, follower)
 
 
-def _reads_elsewhere(kernel: Kernel, old: Buffer) -> bool:
+def reads_elsewhere(kernel: Kernel, old: Buffer) -> bool:
     """Whether a point of the kernel might read what another has overwritten."""
     in_term = parts([kernel.reduction.term] if kernel.reduction else [])
     return any(

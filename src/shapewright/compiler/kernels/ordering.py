@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -22,6 +22,7 @@ from shapewright.compiler.kernels.formulas import (
     apply,
 )
 from shapewright.compiler.kernels.fusion import Write, fuse
+from shapewright.compiler.kernels.in_place import reads_elsewhere
 from shapewright.compiler.kernels.indexing import Indexer
 from shapewright.compiler.kernels.kernel import (
     Item,
@@ -31,11 +32,13 @@ from shapewright.compiler.kernels.kernel import (
     Reduction,
     Scan,
     axis,
+    buffers_in,
     extent,
     new_axes,
 )
 from shapewright.compiler.kernels.movement import Position
-from shapewright.dims import at_most
+from shapewright.dims import Size, at_most
+from shapewright.ir import build, scans
 from shapewright.ir.accesses import accesses
 from shapewright.ir.arrays import NUMPY_DTYPES
 from shapewright.ir.build.memory import TILE
@@ -50,8 +53,8 @@ _PARALLEL_AXES = ("thread", "global", "device")
 def form_kernels(program: Program, in_place: Container[str] = ()) -> KernelProgram:
     """The outputs of the result are the program's outputs, followed by its buffers.
 
-    The only composite left may be `scatter_add`. Kernels that use an output named in `in_place`
-    read it where it ends up.
+    The only composite left may be `scatter_add`, and each step has one scan. Kernels that use an
+    output named in `in_place` read it where it ends up.
     """
     return _Sequencer(program, in_place).result
 
@@ -105,9 +108,9 @@ class _Sequencer:
         if node.op is Op.STORE:
             return [Write(node.operands[1], self._facts.scopes[node])]
         if node.op is Op.SCAN:
-            step, emitted, *pairs = node.operands
-            starts = [Write(carry.operands[0], Time.CALL) for carry in pairs[::2]]
-            return [Write(value, step) for value in (emitted, *pairs[1::2])] + starts
+            scan, outside = scans.Scan.of(node), self._facts.scopes[node]
+            inside = [Write(each, scan.step) for each in (*scan.emitted, *scan.updates.values())]
+            return inside + [Write(carry.operands[0], outside) for carry in scan.updates]
         return ()
 
     def _needs_of(self, node: Node) -> Sequence[Node]:
@@ -160,40 +163,51 @@ class _Sequencer:
                 self._blocks[self._facts.scopes[node]].append(kernel)
 
     def _prerequisites(self, node: Node) -> Sequence[Node]:
-        if node.op is not Op.SCAN:
-            return values_used(node)
         # Whatever a scan takes from outside, other scans included, is complete before it starts.
-        step, scopes = node.operands[0], self._facts.scopes
-        under = post_order(node.operands, lambda n: n.operands if scopes[n] is step else ())
-        return [each for each in under if scopes[each] is not step]
+        return scans.Scan.of(node).inputs if node.op is Op.SCAN else values_used(node)
 
     def _write(self, write: Write, target: Callable[[Position], Element]) -> None:
         self._require(write.value)
         self._blocks[write.scope].append(self._indexer().fill(write, target))
 
     def _scan(self, node: Node) -> None:
-        step, carries = node.operands[0], node.operands[2::2]
-        counter = self._facts.counters[step]
-        emitted, *writes = self._writes[node]
-        updates, starts = writes[: len(carries)], writes[len(carries) :]
-        for carry, start in zip(carries, starts, strict=True):
-            self._write(start, partial(Element, self._home(carry)))
-        self._write(emitted, lambda index: Element(self._home(node), (counter.expr, *index)))
-        # Each new state is complete before any replaces the old one that it was computed from.
-        news = []
-        for update in updates:
-            self._require(update.value)
+        scan, results = scans.Scan.of(node), build.results(node)
+        counter, count = self._facts.counters[scan.step], len(scan.emitted)
+        writes, homes = self._writes[node], list(map(self._home, scan.updates))
+        emitted, updates = writes[:count], writes[count : len(results)]
+        self._homes |= zip(results[count:], homes, strict=True)
+        for home, start in zip(homes, writes[len(results) :], strict=True):
+            self._write(start, partial(Element, home))
+        for stack, write in zip(results, emitted, strict=False):
+            self._write(write, partial(_entry, self._home(stack), counter.expr))
+        self._move_on(dict(zip(homes, updates, strict=True)), node)
+        body = tuple(self._blocks.pop(scan.step))
+        self._blocks[self._facts.scopes[node]].append(Scan(counter, body))
+
+    def _move_on(self, updates: Mapping[Buffer, Write], scan: Node) -> None:
+        """Give each carry its next value, without overwriting one that is still to be read."""
+        block = self._blocks[scan.operands[0]]
+        self._require(*(update.value for update in updates.values()))
+        direct = {
+            home: self._indexer().fill(update, partial(Element, home))
+            for home, update in updates.items()
+            if update.value not in self._stored
+        }
+        last: list[Kernel] = []
+        for home, update in updates.items():
+            readers = [kernel for kernel in direct.values() if home in buffers_in(kernel)]
+            if home in direct and len(readers) == 1 and not reads_elsewhere(direct[home], home):
+                last.append(direct[home])
+                continue
             new = self._stored.get(update.value)
             if new is None:
                 new = Buffer(Role.SCRATCH, update.value.dtype, update.value.shape)
                 self._write(update, partial(Element, new))
-            news.append(new)
-        for carry, new in zip(carries, news, strict=True):
             axes, index = new_axes("a", new.shape)
-            copy = Element(self._home(carry), index), Element(new, index)
-            self._blocks[step].append(self._indexer().kernel(axes, *copy, origin=node))
-        self._blocks[Time.CALL].append(Scan(counter, tuple(self._blocks.pop(step))))
-        self._done -= {n for n in self._done if self._facts.scopes[n] is step}  # Scans share steps.
+            copy = Element(home, index), Element(new, index)
+            last.append(self._indexer().kernel(axes, *copy, origin=scan))
+        # A copy may overwrite a carry that a direct update reads, so the copies come last.
+        block += sorted(last, key=lambda kernel: kernel not in direct.values())
 
     def _check(self, gather: Node) -> None:
         """Record the largest index that is out of range. The gather itself clamps it."""
@@ -202,7 +216,7 @@ class _Sequencer:
         last = Index(table.shape[0] - 1, DType.I64)
         fault = Element(self._faults, (self._gathers[gather],))
 
-        def build() -> Kernel:
+        def worst_index() -> Kernel:
             axes, index = indexer.axes("k", indices.shape)
             value = Apply(Op.CAST, (indexer.element(indices, index),), DType.I64)
             outside = apply(Op.ADD, apply(Op.CMPLT, value, zero), apply(Op.CMPLT, last, value))
@@ -211,7 +225,8 @@ class _Sequencer:
             return indexer.kernel((), fault, worst, Reduction(Op.MAX, axes, found), gather)
 
         scope = self._facts.scopes[indices]
-        self._blocks[Time.CALL if scope is Time.LOAD else scope].append(indexer.splitting(build))
+        kernel = indexer.splitting(worst_index)
+        self._blocks[Time.CALL if scope is Time.LOAD else scope].append(kernel)
 
     def _scatter(self, node: Node) -> None:
         """Add the rows one after another, since any two may name the same place."""
@@ -277,6 +292,10 @@ class _Sequencer:
         axes, index = new_axes("a", alloc.shape)
         target = Element(self._home(alloc), index)
         self._blocks[scope].append(self._indexer().kernel(axes, target, Constant(0, alloc.dtype)))
+
+
+def _entry(stack: Buffer, position: Size, index: Position) -> Element:
+    return Element(stack, (position, *index))
 
 
 def _port(role: Role, node: Node, name: str) -> Buffer:

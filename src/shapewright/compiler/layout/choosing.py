@@ -194,14 +194,12 @@ def _is_packable(kernel: Kernel, read: Element) -> bool:
 
 def _hoist(scan: Scan) -> Iterator[Item]:
     """Move the packing of operands that a scan does not change to before it."""
-    body = list(kernels_in(scan.body))
-    written = {kernel.target.buffer for kernel in body}
-    varying = {
-        kernel.target.buffer
-        for kernel in body
-        if kernel.target.buffer.name != PACKED
-        or kernel.bindings
-        or any(read.buffer in written or scan.counter in read.symbols for read in kernel.reads)
-    }
-    yield from (kernel for kernel in body if kernel.target.buffer not in varying)
-    yield replace(scan, body=tuple(kernel for kernel in body if kernel.target.buffer in varying))
+    written = {kernel.target.buffer for kernel in kernels_in(scan.body)}
+
+    def is_invariant(item: Item) -> bool:
+        if not isinstance(item, Kernel) or item.target.buffer.name != PACKED or item.bindings:
+            return False
+        return not any(x.buffer in written or scan.counter in x.symbols for x in item.reads)
+
+    yield from filter(is_invariant, scan.body)
+    yield replace(scan, body=tuple(item for item in scan.body if not is_invariant(item)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from shapewright.compiler.options import Options
+from shapewright.ir.merging import merge_scans
 from shapewright.ir.nodes import Op, post_order
 from shapewright.ir.passes import expand_composites, expand_recipes, inline_calls
 from shapewright.ir.program import Program
@@ -14,4 +15,7 @@ def expand_for_kernels(program: Program, options: Options) -> Program:
     scatters = [node for node in post_order(program.roots) if node.op is Op.COMPOSITE]
     if scatters and (options.is_plain or program.body or any(node.free for node in scatters)):
         program = expand_composites(program)
-    return expand_recipes(program)
+    program = expand_recipes(program)
+    if any(node.op is Op.SCAN for node in post_order(program.roots)):
+        program = program.with_nodes(merge_scans(program.roots))
+    return program

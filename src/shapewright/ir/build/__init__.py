@@ -5,10 +5,14 @@ from shapewright.ir.build.functions import (
     call,
     carry,
     composite,
+    composite_with_results,
     input,
     param,
+    result,
+    results,
     scan,
     step,
+    tuple_of,
     weight,
 )
 from shapewright.ir.build.memory import (
@@ -22,7 +26,7 @@ from shapewright.ir.build.memory import (
     store,
     view,
 )
-from shapewright.ir.build.rewriting import rebuild, resize, rewrite
+from shapewright.ir.build.rewriting import rebuild, resize, rewrite, substitute
 from shapewright.ir.build.scalars import bitcast, cast, const, elementwise, size
 from shapewright.ir.build.tensors import (
     concat,
@@ -53,6 +57,7 @@ __all__ = [
     "carry",
     "cast",
     "composite",
+    "composite_with_results",
     "concat",
     "const",
     "element_count",
@@ -75,6 +80,8 @@ __all__ = [
     "reduce",
     "reshape",
     "resize",
+    "result",
+    "results",
     "rewrite",
     "scan",
     "shrink",
@@ -83,6 +90,8 @@ __all__ = [
     "stage",
     "step",
     "store",
+    "substitute",
+    "tuple_of",
     "view",
     "weight",
     "window",

@@ -36,6 +36,8 @@ def as_shape(sizes: Iterable[Size]) -> Shape:
 
 def describe(node: Node) -> str:
     """A node's type, for messages."""
+    if node.results:
+        return f"all the results of {node.op.value}"
     if node.dtype is DType.VOID:
         return f"the void result of {node.op.value}"
     text = node.dtype.value + format_shape(node.shape)
@@ -46,9 +48,10 @@ def require_values(op: Op | str, *operands: Node) -> None:
     """Refuse memory and void."""
     for operand in operands:
         if operand.op in MEMORY or operand.dtype is DType.VOID:
+            fix = "pick one with result" if operand.results else None
             raise type_error(
                 f"{op} takes values, not {describe(operand)}",
-                "read it with load first" if operand.op in MEMORY else None,
+                "read it with load first" if operand.op in MEMORY else fix,
             )
 
 

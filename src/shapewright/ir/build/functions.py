@@ -17,7 +17,7 @@ from shapewright.ir.build.interning import distinct, interned
 from shapewright.ir.build.scalars import ARITHMETIC, INTEGERS, scalar_of
 from shapewright.ir.errors import InvalidProgramError, type_error
 from shapewright.ir.intervals import interval
-from shapewright.ir.nodes import DType, Node, Op
+from shapewright.ir.nodes import DType, Node, Op, Type
 
 
 def input(name: str, dtype: DType, shape: Iterable[Size]) -> Node:
@@ -102,26 +102,32 @@ def carry(initial: Node, step: Node) -> Node:
     """A new piece of the state of the scan that `step` counts."""
     require_values(Op.CARRY, initial)
     _require_step(step)
-    if any(variable.op is Op.STEP for variable in initial.free):
-        raise type_error("the initial value of a carry can't depend on a step")
+    if step in initial.free:
+        raise type_error("the initial value of a carry can't depend on its own step")
     return distinct(Op.CARRY, (initial, step), initial.dtype, initial.shape)
 
 
-def scan(step: Node, emitted: Node, updates: Iterable[tuple[Node, Node]] = ()) -> Node:
-    """Stack `emitted` over the steps. Each (carry, next) pair says how that state moves on."""
+def scan(step: Node, emitted: Sequence[Node], updates: Iterable[tuple[Node, Node]] = ()) -> Node:
+    """A loop whose results are each of `emitted` stacked over the steps, then each last carry.
+
+    Each (carry, next) pair says how that state moves on.
+    """
     _require_step(step)
-    require_values(Op.SCAN, emitted)
-    operands = [step, emitted]
+    require_values(Op.SCAN, *emitted)
+    pairs: dict[Node, Node] = {}
     for state, following in updates:
-        if state.op is not Op.CARRY or state.operands[1] is not step or state in operands[2::2]:
+        if state.op is not Op.CARRY or state.operands[1] is not step or state in pairs:
             raise type_error("a scan pairs each carry of its own step, once, with its next value")
         require_alike(Op.SCAN, state, following)
-        operands += state, following
-    shape = (step.attrs["length"], *emitted.shape)
-    result = interned(Op.SCAN, tuple(operands), emitted.dtype, shape)
-    if any(variable.op is Op.STEP for variable in result.free):
-        raise type_error("scans do not nest: this one depends on the step of another")
-    return result
+        pairs[state] = following
+    types = (
+        *((each.dtype, (step.attrs["length"], *each.shape)) for each in emitted),
+        *((state.dtype, state.shape) for state in pairs),
+    )
+    if not types:
+        raise type_error("a scan must emit or carry something")
+    operands = (step, *emitted, *(each for pair in pairs.items() for each in pair))
+    return interned(Op.SCAN, operands, DType.VOID, (), emits=len(emitted), results=types)
 
 
 def _require_step(node: Node) -> None:
@@ -140,3 +146,35 @@ def composite(
     operands = tuple(operands)
     require_values(Op.COMPOSITE, *operands)
     return interned(Op.COMPOSITE, operands, dtype, as_shape(shape), **{**attrs, "name": name})
+
+
+def composite_with_results(
+    name: str, operands: Iterable[Node], attrs: Mapping[str, Any], types: Iterable[Type]
+) -> Node:
+    """A composite with a result of each of `types`."""
+    checked = tuple((dtype, as_shape(shape)) for dtype, shape in types)
+    return composite(name, operands, {**attrs, "results": checked}, DType.VOID, ())
+
+
+def tuple_of(values: Sequence[Node]) -> Node:
+    """What can stand in for a node with several results."""
+    require_values(Op.TUPLE, *values)
+    types = tuple((each.dtype, each.shape) for each in values)
+    return interned(Op.TUPLE, tuple(values), DType.VOID, (), results=types)
+
+
+def result(node: Node, index: int) -> Node:
+    """One of several results. That of a tuple is its operand, so no tuple outlasts a rewrite."""
+    if not node.results:
+        raise type_error(f"result takes a node with several results, not {describe(node)}")
+    if not 0 <= index < len(node.results):
+        last = len(node.results) - 1
+        raise type_error(f"this {node.op.value} has the results 0 to {last}, and no result {index}")
+    if node.op is Op.TUPLE:
+        return node.operands[index]
+    return interned(Op.RESULT, (node,), *node.results[index], index=index)
+
+
+def results(node: Node) -> list[Node]:
+    """Every result of a node. An ordinary value is its own."""
+    return [result(node, index) for index in range(len(node.results))] or [node]

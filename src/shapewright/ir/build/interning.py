@@ -24,8 +24,7 @@ def interned(
     op: Op, operands: tuple[Node, ...], dtype: DType, shape: Shape, /, **attrs: Any
 ) -> Node:
     """The one node with these parts."""
-    attribute_key = tuple([(name, _key(attrs[name])) for name in sorted(attrs)]) if attrs else ()
-    key = (op, operands, dtype, shape, attribute_key)
+    key = (op, operands, dtype, shape, attribute_key(attrs) if attrs else ())
     with _lock:
         node = _live_nodes.get(key)
         if node is None:
@@ -46,6 +45,11 @@ def distinct(
     if op in MEMORY:
         node.storage = operands[0].storage if operands else node
     return node
+
+
+def attribute_key(attrs: Mapping[str, Any]) -> Hashable:
+    """Equal for the attributes of equal nodes."""
+    return tuple([(name, _key(attrs[name])) for name in sorted(attrs)])
 
 
 def _key(value: Any) -> tuple[Any, ...]:

@@ -45,6 +45,14 @@ def rewrite(roots: Iterable[Node], rule: Callable[[Node], Node | None]) -> dict[
     return replaced
 
 
+def substitute(root: Node, replaced: dict[Node, Node]) -> Node:
+    """`root`, rebuilt over the replacements in `replaced`, which gains those made on the way."""
+    for node in post_order([root], lambda each: () if each in replaced else each.operands):
+        if node not in replaced:
+            replaced[node] = rebuild(node, [replaced[operand] for operand in node.operands])
+    return replaced[root]
+
+
 def _construct(
     node: Node, operands: Sequence[Node], shape: Shape, attrs: Mapping[str, Any]
 ) -> Node:
@@ -77,8 +85,13 @@ def _construct(
         case Op.END:
             return memory.end(operands[:-1], operands[-1])
         case Op.SCAN:
-            updates = zip(operands[2::2], operands[3::2], strict=True)
-            return functions.scan(operands[0], operands[1], updates)
+            emitted, pairs = operands[1 : 1 + attrs["emits"]], operands[1 + attrs["emits"] :]
+            return functions.scan(operands[0], emitted, zip(pairs[::2], pairs[1::2], strict=True))
+        case Op.TUPLE:
+            return functions.tuple_of(operands)
+        case Op.COMPOSITE if node.results:
+            types = attrs["results"]
+            return functions.composite_with_results(attrs["name"], operands, attrs, types)
         case Op.COMPOSITE:
             return functions.composite(attrs["name"], operands, attrs, node.dtype, shape)
     return _PLAIN[node.op](*operands, **attrs)
@@ -104,6 +117,7 @@ _PLAIN: dict[Op, Callable[..., Node]] = {
     Op.ASSERT: functions.assertion,
     Op.STEP: functions.step,
     Op.CARRY: functions.carry,
+    Op.RESULT: functions.result,
     Op.STORE: memory.store,
     Op.AFTER: memory.after,
     Op.RANGE: memory.loop_range,

@@ -26,7 +26,7 @@ from shapewright.ir.composites.declaration import (
     decompose,
     decompose_over_operands,
     require,
-    ruled_shares,
+    ruled_cotangents,
 )
 
 __all__ = [
@@ -50,7 +50,7 @@ __all__ = [
     "require",
     "resampling",
     "routing",
-    "ruled_shares",
+    "ruled_cotangents",
     "sampling",
     "scattering",
     "selection",

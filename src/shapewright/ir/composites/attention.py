@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from shapewright.ir.composites import activations
-from shapewright.ir.composites.attention_gradient import attention_shares
+from shapewright.ir.composites.attention_gradient import attention_vjp
 from shapewright.ir.composites.attention_scores import Scores, check_scores, check_values, grouped
 from shapewright.ir.composites.declaration import composite
 from shapewright.ir.tensor import Tensor, where
@@ -48,7 +48,7 @@ def _attention_in_torch(
     return call if mask is None else call + ".masked_fill(~{mask}.any(-1, keepdim=True), 0.0)"
 
 
-@composite(torch=_attention_in_torch, gradient=attention_shares)
+@composite(torch=_attention_in_torch, gradient=attention_vjp)
 def attention(
     q: Tensor,
     k: Tensor,

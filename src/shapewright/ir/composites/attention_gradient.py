@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
-from shapewright.dims import Size
+from shapewright.dims import Size, ceil_div
 from shapewright.ir.composites.attention_scores import (
     Scores,
     block,
@@ -14,15 +13,17 @@ from shapewright.ir.composites.attention_scores import (
     grouped,
 )
 from shapewright.ir.composites.declaration import composite, require
-from shapewright.ir.tensor import Tensor, scan, where
+from shapewright.ir.tensor import Tensor, arange, full, scan, scan_with_carries, where
 
-# Blocks take nine matrix products instead of four, so they are used only where keeping each head's
+# Blocks take six matrix products instead of four, so they are used only where keeping each head's
 # weights from the forward pass would take over a megabyte.
 MOST_KEPT_WEIGHTS = 512 * 512
 BLOCK = 64
 
+_Step = tuple[list[Tensor], list[Tensor]]
 
-def attention_shares(
+
+def attention_vjp(
     g: Tensor, result: Tensor, *operands: Tensor | None, dropout: float, **options: Any
 ) -> list[Tensor | None] | None:
     """The gradient rule of `attention`."""
@@ -32,11 +33,8 @@ def attention_shares(
     assert q is not None and k is not None and v is not None
     # The softmax's gradient needs the sum over the keys of each weight times its gradient.
     mean = (g * result).sum(-1, keepdim=True)
-
-    def share(of: str) -> Tensor:
-        return attention_gradient(g, mean, q, k, v, bias, mask, of=of, **options)
-
-    return [share("q"), share("k"), share("v"), None if bias is None else share("bias"), None]
+    found = attention_gradient(g, mean, q, k, v, bias, mask, **options)
+    return [*found, None, None][: len(operands)]
 
 
 @composite()
@@ -49,17 +47,15 @@ def attention_gradient(
     bias: Tensor | None = None,
     mask: Tensor | None = None,
     *,
-    of: str,
     scale: float,
     causal: bool = False,
     window: int = 0,
     softcap: float = 0.0,
-) -> Tensor:
-    """The gradient of the operand of `attention` that `of` names, given that of the result, `g`.
+) -> tuple[Tensor, ...]:
+    """The cotangents of `q`, `k`, `v` and any `bias` of `attention`, from the result's, `g`.
 
     `mean` is the sum over each head's features of `g` times the result.
     """
-    require(of in ("q", "k", "v") or (of == "bias" and bias is not None), f"there is no {of}")
     check_scores(q, k, causal=causal, window=window, softcap=softcap)
     check_values(k, v)
     require(
@@ -72,29 +68,37 @@ def attention_gradient(
         "window": window,
         "softcap": softcap,
     }
-    scores, queries, keys = Scores.of(q, k, bias, mask, **options), q.shape[2], k.shape[2]
-    g, mean, v = (grouped(each, k.shape[1]) for each in (g, mean, v))
-    pairs = queries * keys
-    if of == "bias" or not isinstance(pairs, int) or pairs <= MOST_KEPT_WEIGHTS:
-        share = _share(of, scores, _weights(scores), g, mean, v)
-        return (
-            share.reshape(bias.shape) if of == "bias" and bias is not None else share.flatten(1, 2)
-        )
+    scores, groups, keys = Scores.of(q, k, bias, mask, **options), k.shape[1], k.shape[2]
+    g, mean, v = (grouped(each, groups) for each in (g, mean, v))
+    # The weights are made of the forward pass's own nodes, so that they are computed once.
+    unnormalised, factor = scores.unnormalised
+    of_q, of_k, of_v, of_scores = _cotangents(scores, unnormalised * factor, g, mean, v)
+    of_bias = []
+    if bias is not None and scores.bias is not None:
+        broadcast = [axis for axis, size in enumerate(scores.bias.shape) if size == 1]
+        of_bias.append(of_scores.sum(broadcast, keepdim=True).reshape(bias.shape))
+    pairs = q.shape[2] * keys
+    if not isinstance(pairs, int) or pairs <= MOST_KEPT_WEIGHTS:
+        return of_q.flatten(1, 2), of_k.flatten(1, 2), of_v.flatten(1, 2), *of_bias
 
-    def of_queries(start: Tensor) -> Tensor:
-        part = scores.of_queries(start, BLOCK)
-        rows = block(g, -2, start, BLOCK), block(mean, -2, start, BLOCK)
-        return _share(of, part, _weights(part), *rows, v)
+    total = grouped(attention_log_total(q, k, bias, mask, **options), groups)
 
-    def of_keys(start: Tensor) -> Tensor:
+    def of_keys(sums: list[Tensor], _: list[Tensor], number: Tensor) -> _Step:
+        start = number * BLOCK
         part = scores.of_keys(start, BLOCK)
-        total = grouped(attention_log_total(q, k, bias, mask, **options), k.shape[1])
         weights = (part.unmasked - total).exp()
         if (allowed := part.allowed) is not None:
             weights = where(allowed, weights, 0)
-        return _share(of, part, weights, g, mean, block(v, -2, start, BLOCK))
+        if keys % BLOCK != 0:  # The weight of a key past the end may overflow.
+            weights = where(arange(BLOCK) + start < keys, weights, 0)
+        of_q, of_k, of_v, _of_scores = _cotangents(
+            part, weights, g, mean, block(v, -2, start, BLOCK)
+        )
+        return [sums[0] + of_q], [of_k, of_v]
 
-    return _by_blocks(of_queries, queries) if of == "q" else _by_blocks(of_keys, keys)
+    zeros = full(scores.q.shape, 0, q.dtype)
+    (of_q,), blocks = scan_with_carries(of_keys, [zeros], length=ceil_div(keys, BLOCK))
+    return of_q.flatten(1, 2), *(_joined(each, keys) for each in blocks), *of_bias
 
 
 @composite()
@@ -113,38 +117,29 @@ def attention_log_total(
     check_scores(q, k, causal=causal, window=window, softcap=softcap)
     scores = Scores.of(q, k, bias, mask, scale=scale, causal=causal, window=window, softcap=softcap)
 
-    def of_queries(start: Tensor) -> Tensor:
-        rows = scores.of_queries(start, BLOCK).masked
+    def of_queries(_: list[Tensor], __: list[Tensor], number: Tensor) -> _Step:
+        rows = scores.of_queries(number * BLOCK, BLOCK).masked
         greatest = rows.max(-1, keepdim=True)
-        return greatest + (rows - greatest).exp().sum(-1, keepdim=True).log()
+        return [], [greatest + (rows - greatest).exp().sum(-1, keepdim=True).log()]
 
-    return _by_blocks(of_queries, q.shape[2])
+    (blocks,) = scan(of_queries, [], length=ceil_div(q.shape[2], BLOCK))
+    return _joined(blocks, q.shape[2])
 
 
-def _by_blocks(rows_from: Callable[[Tensor], Tensor], length: Size) -> Tensor:
-    """Join the grouped blocks of `BLOCK` rows that cover `length`, as `[B, H, length, n]`."""
-    count = (length + BLOCK - 1) // BLOCK
-    blocks = scan(lambda _, __, number: ([], rows_from(number * BLOCK)), [], length=count)
+def _joined(blocks: Tensor, length: Size) -> Tensor:
+    """The stacked, grouped blocks of `BLOCK` rows that cover `length`, as `[B, H, length, n]`."""
     return blocks.flatten(2, 3).moveaxis(0, 2).flatten(2, 3).slice(2, 0, length)
 
 
-def _weights(scores: Scores) -> Tensor:
-    """Made of the forward pass's own nodes, so that they are computed once."""
-    weights, factor = scores.unnormalised
-    return weights * factor
-
-
-def _share(of: str, scores: Scores, weights: Tensor, g: Tensor, mean: Tensor, v: Tensor) -> Tensor:
-    if of == "v":
-        return _over_queries(weights, g)
+def _cotangents(
+    scores: Scores, weights: Tensor, g: Tensor, mean: Tensor, v: Tensor
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Those of the queries, keys, values and scores, all grouped."""
     of_scores = weights * (g @ v.transpose(-2, -1) - mean)
-    if of == "bias":
-        assert scores.bias is not None
-        return of_scores.sum([a for a, n in enumerate(scores.bias.shape) if n == 1], keepdim=True)
-    if scores.softcap:
-        of_scores *= 1 - scores.squashed**2
-    product = of_scores @ scores.k if of == "q" else _over_queries(of_scores, scores.q)
-    return product * scores.scale
+    of_products = of_scores * (1 - scores.squashed**2) if scores.softcap else of_scores
+    of_q = (of_products @ scores.k) * scores.scale
+    of_k = _over_queries(of_products, scores.q) * scores.scale
+    return of_q, of_k, _over_queries(weights, g), of_scores
 
 
 def _over_queries(pairs: Tensor, rows: Tensor) -> Tensor:

@@ -8,31 +8,32 @@ import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ParamSpec
+from typing import Any, ParamSpec, TypeVar, cast
 
 from shapewright.dims import Expr, Size
 from shapewright.ir import build
 from shapewright.ir.errors import InvalidProgramError, type_error
-from shapewright.ir.nodes import DType, Node, Shape, post_order
+from shapewright.ir.nodes import Node, Type
 from shapewright.ir.tensor import Tensor, placeholder
 
 P = ParamSpec("P")
+Result = TypeVar("Result", bound=Tensor | tuple[Tensor, ...])
 
-TorchSpelling = str | Callable[..., str | Tensor | None] | None
+TorchSpelling = str | Callable[..., str | Tensor | tuple[Tensor, ...] | None] | None
 GradientRule = Callable[..., Sequence[Tensor | None] | None]
-_Type = tuple[DType, Shape]
+_RESERVED = ("name", "omitted", "results")
 
 
 @dataclass(frozen=True)
 class Composite:
-    """A named op. Its decomposition is its meaning, and gives its result's dtype and shape.
+    """A named op. Its decomposition is its meaning, and gives its results' dtypes and shapes.
 
     The decomposition's positional parameters are the operands, and its keyword-only ones are the
-    attributes.
+    attributes. It returns a tensor, or a tuple of them.
     """
 
     name: str
-    decomposition: Callable[..., Tensor]
+    decomposition: Callable[..., Tensor | tuple[Tensor, ...]]
     torch: TorchSpelling
     torch_helper: str | None
     multiply_adds: Callable[..., Size] | None
@@ -69,7 +70,7 @@ def composite(
     torch_helper: str | None = None,
     multiply_adds: Callable[..., Size] | None = None,
     gradient: GradientRule | None = None,
-) -> Callable[[Callable[P, Tensor]], Callable[P, Tensor]]:
+) -> Callable[[Callable[P, Result]], Callable[P, Result]]:
     """Declare a composite by its decomposition. Calling the result adds one named node.
 
     `torch` is how PyTorch spells it: a template whose fields are the parameters, or a function of
@@ -77,12 +78,12 @@ def composite(
     decomposition. `torch_helper` is the source of one function that the template calls.
     `multiply_adds` replaces the count that would be read off the decomposition.
 
-    `gradient(g, result, *operands, **attributes)` gives each operand's share of `g`, the result's
-    gradient; None is no share. If there is no rule, or it declines by giving None, the
-    decomposition is differentiated.
+    `gradient(g, result, *operands, **attributes)` is the VJP: it gives each operand's cotangent, or
+    None for zero, from `g`, the result's. With several results, `g` and `result` are tuples. If
+    there is no rule, or it declines by giving None, the decomposition is differentiated.
     """
 
-    def declare(decomposition: Callable[P, Tensor]) -> Callable[P, Tensor]:
+    def declare(decomposition: Callable[P, Result]) -> Callable[P, Result]:
         name = decomposition.__name__
         if name in COMPOSITES:
             raise InvalidProgramError("E_REGISTRY", f"there already is a composite named {name}")
@@ -90,8 +91,9 @@ def composite(
         COMPOSITES[name] = declared
 
         @functools.wraps(decomposition)
-        def call(*operands: P.args, **attributes: P.kwargs) -> Tensor:
-            return Tensor(_node(declared, declared.bind(*operands, **attributes)))
+        def call(*operands: P.args, **attributes: P.kwargs) -> Result:
+            node = _node(declared, declared.bind(*operands, **attributes))
+            return cast(Result, _as_returned(node, build.results(node)))
 
         return call
 
@@ -118,10 +120,13 @@ def arguments(node: Node) -> tuple[list[Tensor | None], dict[str, Any]]:
 
 
 def decompose(node: Node) -> Node:
-    """What a composite node stands for, which may hold other composites."""
+    """What a composite node stands for, which may hold other composites. Several are a tuple."""
     tensors, attributes = arguments(node)
     result = COMPOSITES[node.attrs["name"]].decomposition(*tensors, **attributes)
-    return result.reshape(node.shape).node
+    if isinstance(result, Tensor):
+        return result.reshape(node.shape).node
+    pairs = zip(result, node.results, strict=True)
+    return build.tuple_of([each.reshape(shape).node for each, (_, shape) in pairs])
 
 
 def decompose_over_operands(node: Node) -> Node:
@@ -135,28 +140,30 @@ def decompose_over_operands(node: Node) -> Node:
         for position, operand in enumerate(node.operands)
     ]
     root = decompose(build.rebuild(node, stand_ins))
-    rebuilt = dict(zip(stand_ins, node.operands, strict=True))
-    for each in post_order([root]):
-        if each not in rebuilt:
-            rebuilt[each] = build.rebuild(each, [rebuilt[operand] for operand in each.operands])
-    return rebuilt[root]
+    return build.substitute(root, dict(zip(stand_ins, node.operands, strict=True)))
 
 
-def ruled_shares(node: Node, g: Node) -> list[tuple[Node, Node]] | None:
-    """Each operand with its share of the gradient `g`, if the composite's own rule gives them."""
+def ruled_cotangents(node: Node, gs: Sequence[Node]) -> list[tuple[Node, Node]] | None:
+    """Each operand with its cotangent, from those of the results, if the composite has a rule."""
     declared = COMPOSITES[node.attrs["name"]]
     if declared.gradient is None:
         return None
     tensors, attributes = arguments(node)
     bound = declared.bind(*tensors, **attributes)
-    shares = declared.gradient(Tensor(g), Tensor(node), *bound.args, **bound.kwargs)
-    if shares is None:
+    g, result = _as_returned(node, gs), _as_returned(node, build.results(node))
+    cotangents = declared.gradient(g, result, *bound.args, **bound.kwargs)
+    if cotangents is None:
         return None
     return [
-        (operand.node, share.reshape(operand.shape).node)
-        for operand, share in zip(bound.args, shares, strict=True)
-        if operand is not None and share is not None
+        (operand.node, cotangent.reshape(operand.shape).node)
+        for operand, cotangent in zip(bound.args, cotangents, strict=True)
+        if operand is not None and cotangent is not None
     ]
+
+
+def _as_returned(node: Node, values: Sequence[Node]) -> Tensor | tuple[Tensor, ...]:
+    """A value for each result, in the form that the decomposition returns."""
+    return tuple(map(Tensor, values)) if node.results else Tensor(values[0])
 
 
 def _decode(
@@ -166,7 +173,7 @@ def _decode(
     for position in _checked("omitted", attrs.get("omitted", ()), tuple[int, ...]):
         require(0 <= position < len(tensors), f"operand {position} can't be omitted")
         tensors.insert(position, None)
-    return tensors, {key: value for key, value in attrs.items() if key not in ("name", "omitted")}
+    return tensors, {key: value for key, value in attrs.items() if key not in _RESERVED}
 
 
 def _node(declared: Composite, bound: inspect.BoundArguments) -> Node:
@@ -182,14 +189,16 @@ def _node(declared: Composite, bound: inspect.BoundArguments) -> Node:
         operand_types = tuple(
             None if each is None else (each.dtype, each.shape) for each in tensors
         )
-        dtype, shape = _result_type(declared, operand_types, tuple(attributes.items()))
+        result_type = _result_type(declared, operand_types, tuple(attributes.items()))
     except InvalidProgramError as error:
         raise error.replace(message=f"{declared.name}: {error.message}") from None
     attrs = {key: value for key, value in attributes.items() if value is not None}
     if omitted := tuple(position for position, each in enumerate(tensors) if each is None):
         attrs["omitted"] = omitted
     operands = [each.node for each in tensors if each is not None]
-    return build.composite(declared.name, operands, attrs, dtype, shape)
+    if isinstance(result_type, list):
+        return build.composite_with_results(declared.name, operands, attrs, result_type)
+    return build.composite(declared.name, operands, attrs, *result_type)
 
 
 def _check_operands(bound: inspect.BoundArguments) -> None:
@@ -204,15 +213,19 @@ def _check_operands(bound: inspect.BoundArguments) -> None:
 @functools.lru_cache(maxsize=4096)
 def _result_type(
     declared: Composite,
-    operand_types: tuple[_Type | None, ...],
+    operand_types: tuple[Type | None, ...],
     attributes: tuple[tuple[str, Any], ...],
-) -> _Type:
+) -> Type | list[Type]:
     tensors = [
         None if each is None else placeholder(f"operand{position}", each[1], each[0])
         for position, each in enumerate(operand_types)
     ]
     result = declared.decomposition(*tensors, **dict(attributes))
-    return result.dtype, result.shape
+    if isinstance(result, Tensor):
+        return result.dtype, result.shape
+    are_tensors = isinstance(result, tuple) and all(isinstance(each, Tensor) for each in result)
+    require(are_tensors and result, f"must return a tensor or a tuple of them, not {result!r:.80}")
+    return [(each.dtype, each.shape) for each in result]
 
 
 def _checked(name: str, value: Any, kind: Any) -> Any:

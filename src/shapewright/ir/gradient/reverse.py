@@ -1,4 +1,4 @@
-"""Walks a graph backwards, handing each node's gradient on to its operands."""
+"""Walks a graph backwards, handing each node's cotangent on to its operands."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ from shapewright.ir.build.checks import describe, require_alike
 from shapewright.ir.build.scalars import FLOATS
 from shapewright.ir.calls import caller_operands
 from shapewright.ir.errors import InvalidProgramError
-from shapewright.ir.formulas import Term
-from shapewright.ir.gradient.rules import gradient_dtype, has_rule, vjp
+from shapewright.ir.gradient.rules import has_rule, vjp, zero_cotangent
+from shapewright.ir.gradient.scans import scan_vjp
 from shapewright.ir.nodes import ELEMENTWISE, MEMORY, Node, Op, post_order
+from shapewright.ir.scans import Scan
 
-_Shares = Iterator[tuple[Node, Node]]
+_Cotangents = Iterator[tuple[Node, Node]]
 
 
 def gradients(y: Node, xs: Sequence[Node], *, computed_offsets: bool = True) -> list[Node]:
@@ -30,11 +31,11 @@ def gradients(y: Node, xs: Sequence[Node], *, computed_offsets: bool = True) -> 
 def gradients_with_origins(
     y: Node, xs: Sequence[Node], origins: Mapping[Node, Span]
 ) -> tuple[list[Node], dict[Node, Span]]:
-    """`gradients`, and `origins` extended: a share comes from where the node that gave it does."""
+    """`gradients`, and `origins` extended: a cotangent comes from where its giver does."""
     seen, extended = set(post_order([y])), dict(origins)
 
-    def note(giver: Node, amount: Node) -> None:
-        made = [] if amount in seen else post_order([amount], unseen_operands)
+    def note(giver: Node, g: Node) -> None:
+        made = [] if g in seen else post_order([g], unseen_operands)
         seen.update(made)
         if giver in origins:
             extended.update(dict.fromkeys(made, origins[giver]))
@@ -43,15 +44,15 @@ def gradients_with_origins(
         return (operand for operand in node.operands if operand not in seen)
 
     found = _pull_back([(y, build.const(1.0, y.dtype))], set(xs), (), note=note)
-    return [found.get(x) or _zeros(x) for x in xs], extended
+    return [found.get(x) or zero_cotangent(x) for x in xs], extended
 
 
 def pull_back(
     seeds: Sequence[tuple[Node, Node]], xs: Sequence[Node], *, computed_offsets: bool = True
 ) -> list[Node]:
-    """The gradient of each of `xs`, given some values, each paired with its own gradient."""
+    """The cotangent of each of `xs`, given some values, each paired with its own cotangent."""
     for value, g in seeds:
-        require_alike("a seed", _zeros(value), g)
+        require_alike("a seed", zero_cotangent(value), g)
     for x in xs:
         if x.dtype not in FLOATS or x.op in MEMORY or x.op is Op.CONST:
             what = "a literal" if x.op is Op.CONST else describe(x)
@@ -60,7 +61,7 @@ def pull_back(
     if any(variable.op is Op.RANGE for node in ends for variable in node.free):
         raise _refusal("a gradient can't depend on an open range")
     found = _pull_back(seeds, set(xs), (), computed_offsets)
-    return [found.get(x) or _zeros(x) for x in xs]
+    return [found.get(x) or zero_cotangent(x) for x in xs]
 
 
 def _pull_back(
@@ -68,12 +69,14 @@ def _pull_back(
     targets: Collection[Node],
     leaves: Collection[Node],
     computed_offsets: bool = True,
-    note: Callable[[Node, Node], None] = lambda giver, amount: None,
+    note: Callable[[Node, Node], None] = lambda giver, g: None,
 ) -> dict[Node, Node]:
-    """The gradient of each live node that gets one. The walk does not look under `leaves`."""
+    """The cotangent of each live node that gets one. The walk does not look under `leaves`."""
 
     def operands(node: Node) -> tuple[Node, ...]:
-        return () if node in leaves else caller_operands(node)
+        if node in leaves:
+            return ()
+        return Scan.of(node).inputs if node.op is Op.SCAN else caller_operands(node)
 
     order = post_order((node for node, _ in seeds), operands)
     live: set[Node] = set()
@@ -90,30 +93,34 @@ def _pull_back(
 
     totals: dict[Node, Node] = {}
 
-    def receive(shares: Iterable[tuple[Node, Node]], giver: Node | None = None) -> None:
-        for node, amount in shares:
+    def receive(cotangents: Iterable[tuple[Node, Node]], giver: Node | None = None) -> None:
+        for node, g in cotangents:
             earlier = totals.get(node)
-            totals[node] = build.elementwise(Op.ADD, earlier, amount) if earlier else amount
+            totals[node] = build.elementwise(Op.ADD, earlier, g) if earlier else g
             if giver:
                 note(giver, totals[node])
 
     receive(seed for seed in seeds if seed[0] in live)
     for node in reversed(order):
-        if node not in totals or node.op is Op.DETACH or live.isdisjoint(operands(node)):
+        # The cotangent of a picked result waits for its producer, which takes them all at once.
+        if node.op in (Op.DETACH, Op.RESULT) or live.isdisjoint(operands(node)):
+            continue
+        gs = [totals.get(each) for each in build.results(node)]
+        if not any(gs):
             continue
         if node.op is Op.COMPOSITE:
-            receive(_through_composite(node, totals[node], live), node)
+            receive(_through_composite(node, gs, live), node)
         elif node.op is Op.SCAN:
-            receive(_through_scan(node, totals[node], live), node)
+            receive(scan_vjp(node, gs, live, {*targets, *leaves}, _pull_back), node)
         else:
             receive(_through_primitive(node, totals[node], live, computed_offsets), node)
     return totals
 
 
-_NESTED = (Op.COMPOSITE, Op.SCAN, Op.CARRY)
+_NESTED = (Op.COMPOSITE, Op.SCAN, Op.CARRY, Op.RESULT)
 
 
-def _through_primitive(node: Node, g: Node, live: set[Node], computed_offsets: bool) -> _Shares:
+def _through_primitive(node: Node, g: Node, live: set[Node], computed_offsets: bool) -> _Cotangents:
     for position, operand in enumerate(node.operands):
         if operand not in live or not operand.dtype.is_float:
             continue
@@ -128,73 +135,18 @@ def _through_primitive(node: Node, g: Node, live: set[Node], computed_offsets: b
         yield operand, vjp(node, position, g)
 
 
-def _through_composite(node: Node, g: Node, live: set[Node]) -> _Shares:
+def _through_composite(node: Node, gs: Sequence[Node | None], live: set[Node]) -> _Cotangents:
     from shapewright.ir import composites  # Few .uir files need them.
 
-    if (shares := composites.ruled_shares(node, g)) is not None:
-        return ((operand, amount) for operand, amount in shares if operand in live)
+    filled = [g or zero_cotangent(each) for each, g in zip(build.results(node), gs, strict=True)]
+    if (cotangents := composites.ruled_cotangents(node, filled)) is not None:
+        return ((operand, g) for operand, g in cotangents if operand in live)
     operands = dict.fromkeys(node.operands)
     meaning = composites.decompose_over_operands(node)
-    found = _pull_back([(meaning, g)], live.intersection(operands), operands)
+    values = meaning.operands if node.results else (meaning,)
+    seeds = [(value, g) for value, g in zip(values, gs, strict=True) if g]
+    found = _pull_back(seeds, live.intersection(operands), operands)
     return ((operand, found[operand]) for operand in operands if operand in found)
-
-
-def _through_scan(scan: Node, g: Node, live: set[Node]) -> _Shares:
-    """Scan the steps in reverse, carrying the gradient of each state."""
-    step, emitted = scan.operands[:2]
-    length = step.attrs["length"]
-    updates = list(zip(scan.operands[2::2], scan.operands[3::2], strict=True))
-    nodes = post_order(scan.operands, lambda node: node.operands if step in node.free else ())
-    # A row that is read at each step gets one share a step, not a mostly zero copy of its source.
-    rows = [
-        node
-        for node in nodes
-        if node.op is Op.INDEX
-        and node.operands[1:] == (step,)
-        and step not in node.operands[0].free
-        and node.operands[0].shape[0] == length
-    ]
-    constants = [node for node in nodes if step not in node.free]
-    states = {state: following for state, following in updates if state.dtype.is_float}
-    targets = {*states, *(each for each in (*rows, *constants) if each in live)}
-
-    backward = build.step(length)
-    time = (Term(build.size(length - 1)) - Term(backward)).node
-    carried = {state: build.carry(_zeros(state), backward) for state in states}
-    seeds = [(emitted, build.index(g, [time])), *((states[s], carried[s]) for s in states)]
-    found = _pull_back(seeds, targets, {*rows, *constants, *scan.operands[2::2]})
-
-    replay = {step: time} | {
-        state: build.index(build.scan(step, state, updates), [time]) for state, _ in updates
-    }
-
-    def is_copied(node: Node) -> bool:
-        return step in node.free and node not in replay
-
-    roots = [found[target] for target in nodes if target in targets and target in found]
-    for node in post_order(roots, lambda node: node.operands if is_copied(node) else ()):
-        if is_copied(node):
-            replay[node] = build.rebuild(node, [replay.get(each, each) for each in node.operands])
-
-    def per_step(node: Node) -> Node:
-        return replay.get(found[node], found[node]) if node in found else _zeros(node)
-
-    def over_steps(node: Node) -> Node:
-        return build.scan(backward, per_step(node), [(carried[s], per_step(s)) for s in states])
-
-    for node in nodes:
-        if node not in targets or node not in found:
-            continue
-        if node in rows:
-            yield node.operands[0], build.flip(over_steps(node), 0)
-        elif node not in states:
-            yield node, build.reduce(over_steps(node), Op.ADD)
-        elif node.operands[0] in live:
-            yield node.operands[0], build.index(over_steps(node), [length - 1])
-
-
-def _zeros(like: Node) -> Node:
-    return build.full(0.0, gradient_dtype(like), like.shape)
 
 
 def _refusal(message: str, related: dict[Node, str] | None = None) -> InvalidProgramError:

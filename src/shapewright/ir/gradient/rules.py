@@ -36,6 +36,11 @@ def gradient_dtype(node: Node) -> DType:
     return DType.F64 if node.dtype is DType.F64 else DType.F32
 
 
+def zero_cotangent(node: Node) -> Node:
+    """The cotangent of a value that nothing depends on."""
+    return build.full(0.0, gradient_dtype(node), node.shape)
+
+
 def has_rule(op: Op) -> bool:
     """Whether `vjp` knows this op."""
     return op in (Op.WHERE, Op.DIVF) or op in _MOVEMENT or op in _SYMMETRIC or op in _UNARY

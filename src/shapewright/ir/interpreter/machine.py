@@ -10,9 +10,10 @@ import numpy as np
 from shapewright.ir.accesses import Access, accesses, length_of, pure_operands, values_needed
 from shapewright.ir.arrays import NUMPY_DTYPES, Array, first_contents
 from shapewright.ir.build.memory import TILE
-from shapewright.ir.interpreter.values import Values, scan_inputs
+from shapewright.ir.interpreter.values import Values
 from shapewright.ir.nodes import Node, Op, post_order
 from shapewright.ir.program import Block, Loop
+from shapewright.ir.scans import Scan
 
 _Step = Callable[[], None]
 
@@ -35,7 +36,7 @@ def run(body: Block, results: Sequence[Node], memory: dict[Node, Array], values:
 
 
 def _inputs(node: Node) -> Sequence[Node]:
-    return scan_inputs(node) if node.op is Op.SCAN else pure_operands(node)
+    return Scan.of(node).inputs if node.op is Op.SCAN else pure_operands(node)
 
 
 class _Machine:

@@ -14,9 +14,10 @@ from shapewright.ir.arrays import NUMPY_DTYPES, Array
 from shapewright.ir.interpreter.elementwise import function_of
 from shapewright.ir.interpreter.folding import BATCH_ELEMENTS, Deferred, compact, fold
 from shapewright.ir.limits import Limits
-from shapewright.ir.nodes import ELEMENTWISE, Node, Op, post_order
+from shapewright.ir.nodes import ELEMENTWISE, Node, Op
+from shapewright.ir.scans import Scan
 
-_COPYING = frozenset({Op.PAD, Op.STACK, Op.CONCAT, Op.GATHER, Op.REDUCE, Op.IOTA, Op.SCAN})
+_COPYING = frozenset({Op.PAD, Op.STACK, Op.CONCAT, Op.GATHER, Op.REDUCE, Op.IOTA})
 
 
 class Values:
@@ -40,7 +41,7 @@ class Values:
         return np.array(self[node], order="C")
 
     def compute(self, node: Node) -> None:
-        """Compute a node whose operands are known. A scan needs only its `scan_inputs`."""
+        """Compute a node whose operands are known. A scan needs only its inputs."""
         if node.op in ELEMENTWISE:
             self.known[node] = self._elementwise(node)
             return
@@ -70,6 +71,8 @@ class Values:
                 return np.arange(shape[0], dtype=np.int64)
             case Op.SCAN:
                 return self._scan(node)
+            case Op.RESULT:
+                return self.known[node.operands[0]][attrs["index"]]
             case Op.REDUCE:
                 return fold(self.known[node.operands[0]], **attrs)
             case Op.PERMUTE:
@@ -110,31 +113,24 @@ class Values:
         value = self.known[node.operands[0]]
         return value.moved(move) if isinstance(value, Deferred) else move(value)
 
-    def _scan(self, node: Node) -> Array:
-        step, emitted = node.operands[:2]
-        updates = dict(zip(node.operands[2::2], node.operands[3::2], strict=True))
-        inside = [each for each in _scan_nodes(node) if each.free and each is not step]
-        for each in inside:
-            if each.op is Op.CARRY:
-                self.known[each] = self[each.operands[0]]
-        result = np.empty(_shape(node), NUMPY_DTYPES[node.dtype])
-        for position in range(len(result)):
-            self.known[step] = np.int64(position)
-            for each in inside:
-                if each.op is not Op.CARRY:
-                    self.compute(each)
-            result[position] = self[emitted]
-            self.known.update({state: self[following] for state, following in updates.items()})
-        return result
-
-
-def scan_inputs(scan: Node) -> list[Node]:
-    """What a scan uses that is the same at every step."""
-    return [node for node in _scan_nodes(scan) if not node.free]
-
-
-def _scan_nodes(scan: Node) -> list[Node]:
-    return post_order(scan.operands, lambda node: node.operands if node.free else ())
+    def _scan(self, node: Node) -> tuple[Array, ...]:
+        scan, inner = Scan.of(node), Values(self.arguments, self.limits)
+        inner.known = {each: self.known[each] for each in scan.inputs}
+        inner.known |= {carry: self[carry.operands[0]] for carry in scan.updates}
+        computed = [each for each in scan.body if each.op not in (Op.STEP, Op.CARRY)]
+        length, stacks = cast(int, scan.length), []
+        for each in scan.emitted:
+            size = length * math.prod(_shape(each)) * each.dtype.itemsize
+            self.limits.check("memory_bytes", size, "a scan")
+            stacks.append(np.empty((length, *_shape(each)), NUMPY_DTYPES[each.dtype]))
+        for position in range(length):
+            inner.known[scan.step] = np.int64(position)
+            for each in computed:
+                inner.compute(each)
+            for stack, each in zip(stacks, scan.emitted, strict=True):
+                stack[position] = inner[each]
+            inner.known |= {carry: inner[following] for carry, following in scan.updates.items()}
+        return (*stacks, *(inner[carry] for carry in scan.updates))
 
 
 def _shape(node: Node) -> tuple[int, ...]:

@@ -23,8 +23,8 @@ for _ops, _rewrite in RULES:
 
 
 def count_ops(roots: Sequence[Node]) -> int:
-    """How many nodes lie under `roots`, not counting params and literals."""
-    return sum(node.op not in (Op.CONST, Op.PARAM) for node in post_order(roots))
+    """How many nodes lie under `roots`, not counting params, literals and picked results."""
+    return sum(node.op not in (Op.CONST, Op.PARAM, Op.RESULT) for node in post_order(roots))
 
 
 def simplify(roots: Sequence[Node], limits: Limits = DEFAULT_LIMITS) -> list[Node]:

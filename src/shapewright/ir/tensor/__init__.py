@@ -9,6 +9,7 @@ from shapewright.ir.tensor.functions import (
     minimum,
     placeholder,
     scan,
+    scan_with_carries,
     stack,
     where,
 )
@@ -27,6 +28,7 @@ __all__ = [
     "placeholder",
     "scalar",
     "scan",
+    "scan_with_carries",
     "stack",
     "where",
 ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, overload
 
 from shapewright.dims import Size
 from shapewright.ir import build
@@ -10,7 +11,8 @@ from shapewright.ir.errors import type_error
 from shapewright.ir.nodes import PRODUCT_BLOCK, DType, Op
 from shapewright.ir.tensor.core import Operand, Tensor, elementwise
 
-ScanBody = Callable[[list[Tensor], list[Tensor], Tensor], tuple[Sequence[Tensor], Tensor]]
+Emitted = TypeVar("Emitted")
+ScanBody = Callable[[list[Tensor], list[Tensor], Tensor], tuple[Sequence[Tensor], Emitted]]
 
 
 def placeholder(name: str, shape: Sequence[Size], dtype: DType = DType.F32) -> Tensor:
@@ -63,16 +65,46 @@ def contract(a: Tensor, b: Tensor, axes: Sequence[int]) -> Tensor:
     return Tensor(build.reduce(product.node, Op.ADD, len(folded), PRODUCT_BLOCK))
 
 
+@overload
 def scan(
-    body: ScanBody,
+    body: ScanBody[Tensor],
     carries: Sequence[Tensor],
     sequences: Sequence[Tensor] = (),
     length: Size | None = None,
-) -> Tensor:
+) -> Tensor: ...
+
+
+@overload
+def scan(
+    body: ScanBody[Sequence[Tensor]],
+    carries: Sequence[Tensor],
+    sequences: Sequence[Tensor] = (),
+    length: Size | None = None,
+) -> list[Tensor]: ...
+
+
+def scan(
+    body: ScanBody[Any],
+    carries: Sequence[Tensor],
+    sequences: Sequence[Tensor] = (),
+    length: Size | None = None,
+) -> Tensor | list[Tensor]:
     """Run `body(carries, items, position) -> (new carries, emitted)` and stack what it emits.
 
     `items` are the `sequences` at `position` on axis 0. `length` defaults to the first one's.
+    If `emitted` is a list of tensors, the result is a list of their stacks.
     """
+    stacked: Tensor | list[Tensor] = scan_with_carries(body, carries, sequences, length)[1]
+    return stacked
+
+
+def scan_with_carries(
+    body: ScanBody[Any],
+    carries: Sequence[Tensor],
+    sequences: Sequence[Tensor] = (),
+    length: Size | None = None,
+) -> tuple[list[Tensor], Any]:
+    """The carries after the last step, and what `scan` gives."""
     if length is None:
         if not sequences:
             raise type_error("a scan needs a sequence or a length")
@@ -84,4 +116,7 @@ def scan(
     if len(following) != len(states):
         raise type_error(f"a scan with {len(states)} carries got {len(following)} new ones")
     updates = zip(states, (each.node for each in following), strict=True)
-    return Tensor(build.scan(position.node, emitted.node, updates))
+    values = [each.node for each in ([emitted] if isinstance(emitted, Tensor) else emitted)]
+    results = list(map(Tensor, build.results(build.scan(position.node, values, updates))))
+    stacks, lasts = results[: len(values)], results[len(values) :]
+    return lasts, stacks[0] if isinstance(emitted, Tensor) else stacks

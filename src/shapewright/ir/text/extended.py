@@ -63,10 +63,16 @@ def _window(given: Arguments) -> Node:
 
 
 def _scan(given: Arguments) -> Node:
-    step, emitted, *pairs = given.nodes(2, or_more=True)
+    """Without `emits=` one value is emitted, and the binding is its stack."""
+    is_whole, count = "emits" in given.attributes, given.take_integer("emits", 1)
+    if count < 0:
+        raise given.refusal(f"emits= can't be negative, as {count} is")
+    step, *values = given.nodes(1 + count, or_more=True)
+    emitted, pairs = values[:count], values[count:]
     if len(pairs) % 2:
         raise given.refusal("scan takes a step, what it emits, then each carry and its next value")
-    return build.scan(step, emitted, zip(pairs[::2], pairs[1::2], strict=True))
+    scan = build.scan(step, emitted, zip(pairs[::2], pairs[1::2], strict=True))
+    return scan if is_whole else build.result(scan, 0)
 
 
 def _composite(given: Arguments) -> Node:
@@ -74,8 +80,19 @@ def _composite(given: Arguments) -> Node:
 
     name, operands = given.take_string("name"), given.nodes(0, or_more=True)
     require_values(name, *operands)
+    picks = name == "attention_gradient" and "of" in given.attributes
+    picked = given.take_string("of") if picks else None
     attrs = {key: given.plain_value(given.take(key)) for key in list(given.attributes)}
-    return apply(name, operands, attrs)
+    node = apply(name, operands, attrs)
+    return node if picked is None else _gradient_of(node, picked)
+
+
+def _gradient_of(node: Node, operand: str) -> Node:
+    """Stored files name one result of `attention_gradient` with `of=`."""
+    results = dict(zip(("q", "k", "v", "bias"), build.results(node), strict=False))
+    if operand not in results:
+        raise type_error(f"attention_gradient: there is no {operand}")
+    return results[operand]
 
 
 EXTENDED: dict[str, Reader] = {
@@ -92,5 +109,6 @@ EXTENDED: dict[str, Reader] = {
     "step": lambda given: build.step(given.size(_only_operand(given))),
     "carry": lambda given: build.carry(*given.nodes(2)),
     "scan": _scan,
+    "result": lambda given: build.result(given.nodes(1)[0], given.take_integer("index")),
     "composite": _composite,
 }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import count
 from typing import Any
 
@@ -45,14 +45,24 @@ def format_nodes(
     """A text that binds each of the names, in the extended format only if it needs that."""
     outputs = outputs or {}
     nodes = post_order([*unnamed, *named.values(), *outputs.values()])
-    printer = _Printer(named, symbols_in(nodes))
+    plain = _plain_scans(nodes, named)
+    printer = _Printer(named, symbols_in(nodes), plain)
     lines = [EXTENDED_MARK] if outputs or printer.symbols or any(map(_is_extended, nodes)) else []
     lines += printer.declarations()
     for node in nodes:
-        lines += printer.bindings(node)
+        lines += () if node in plain else printer.bindings(node)
     for name, node in outputs.items():
         lines.append(f"%{printer.fresh()} = output {printer.atoms[node]} name={_string(name)}")
     return "".join(f"{line}\n" for line in lines)
+
+
+def _plain_scans(nodes: Sequence[Node], named: Mapping[str, Node]) -> set[Node]:
+    """Those that give only one stack. They are written as that result, without `emits=`."""
+    scans = {node for node in nodes if node.op is Op.SCAN and node.attrs["emits"] == 1}
+    results = [node for node in nodes if node.op is Op.RESULT]
+    used = {node.operands[0] for node in results}
+    others = {node.operands[0] for node in results if node.attrs["index"]}
+    return scans.intersection(used).difference(others, named.values())
 
 
 def _is_extended(node: Node) -> bool:
@@ -74,7 +84,8 @@ def _string(text: str) -> str:
 
 
 class _Printer:
-    def __init__(self, named: Mapping[str, Node], symbols: list[Symbol]) -> None:
+    def __init__(self, named: Mapping[str, Node], symbols: list[Symbol], plain: set[Node]) -> None:
+        self.plain_scans = plain
         self.names: dict[Node, list[str]] = {}
         for name, node in named.items():
             self.names.setdefault(node, []).append(name)
@@ -119,6 +130,10 @@ class _Printer:
 
     def words(self, node: Node) -> Iterator[str]:
         op, attrs = node.op, dict(node.attrs)
+        attrs.pop("results", None)
+        if op is Op.RESULT and (scan := node.operands[0]) in self.plain_scans:
+            yield from ("scan", *(self.atoms[operand] for operand in scan.operands))
+            return
         yield "shrink" if op is Op.VIEW else op.value
         yield from (self.atoms[operand] for operand in node.operands)
         if op in _SHAPED:

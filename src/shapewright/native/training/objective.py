@@ -93,7 +93,8 @@ def _with_loss(program: Program, loss: Loss, name: str) -> Program:
 
 
 def _float_operands(node: Node) -> list[Node]:
-    return [] if node.op is Op.DETACH else [each for each in node.operands if each.dtype.is_float]
+    operands = () if node.op is Op.DETACH else node.operands
+    return [each for each in operands if each.dtype.is_float or each.results]
 
 
 def _spoilt_by_bad_indices(loss: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from shapewright.diagnostics import ShapewrightError
 from shapewright.dims import Expr, Size
 from shapewright.ir.nodes import DType, Node, Op, post_order
+from shapewright.ir.scans import Nesting, Scan, is_scan_result
 from shapewright.tensor.torch_source.literals import number
 from shapewright.tensor.torch_source.sizes import SizeReader
 from shapewright.tensor.tracing import CALL
@@ -48,7 +49,9 @@ class Context:
         self._sizes = SizeReader(self._shapes)
         self._data: set[Node] = set()
         self._scalars: set[Node] = set()
-        for node in post_order(roots):
+        nodes = post_order(roots)
+        self.nesting = Nesting(nodes)
+        for node in nodes:
             self._classify(node)
         self.dtype = f"self.{DTYPE_MARKER}.dtype"
         self.device = next((f"{name}.device" for name in parameters.values()), "None")
@@ -93,7 +96,7 @@ class Context:
             case Op.SIZE:
                 return self.literal(node.attrs["size"], user)
             case Op.STEP:
-                return "step"
+                return f"step{len(self.nesting.steps(node)) - 1 or ''}"
         operands = [self.value(operand, user) for operand in node.operands]
         if node.op is Op.CAST:
             return f"({operands[0]} * 1.0)" if node.dtype.is_float else operands[0]
@@ -110,7 +113,7 @@ class Context:
         nearby = {
             self.tensor(operand): operand.shape
             for operand in user.operands
-            if operand.free <= user.free
+            if operand.free <= user.free and not operand.results
         }
         text = SizeReader(self._shapes | nearby).spell(value)
         return text or self.size_parameters.setdefault(value, f"size{len(self.size_parameters)}")
@@ -120,13 +123,13 @@ class Context:
         return node.dtype is DType.F32 and node not in self._data
 
     def _classify(self, node: Node) -> None:
+        sources = node.operands
+        if is_scan_result(node):
+            sources = (Scan.of(node.operands[0]).sources[node.attrs["index"]],)
         if (
             node.op in (Op.INPUT, Op.WEIGHT, Op.CARRY)
             or _is_composite(node, CALL, "convert")
-            or any(
-                operand in self._data and (operand.dtype.is_float or _is_composite(operand, CALL))
-                for operand in node.operands
-            )
+            or any(each in self._data and (each.dtype.is_float or each.results) for each in sources)
         ):
             self._data.add(node)
         is_arithmetic = node.op in _SCALAR_OPERATORS or (

@@ -14,7 +14,7 @@ from shapewright.ir.tensor.core import compact_operands
 from shapewright.tensor.torch_source.context import Context
 from shapewright.tensor.torch_source.literals import TORCH_DTYPES
 from shapewright.tensor.torch_source.preparation import SPLIT, UNBIND, torch_spelling
-from shapewright.tensor.tracing import CALL, ITEM
+from shapewright.tensor.tracing import CALL
 
 _METHODS = {
     Op.RECIP: "reciprocal",
@@ -218,9 +218,6 @@ def _composite(context: Context, node: Node) -> str:
         start, sizes = context.owner.callee(attrs["path"])
         given = [*map(context.as_data, node.operands), *(context.literal(n, node) for n in sizes)]
         return start.format(", ".join(given))
-    if name == ITEM:
-        position = attrs["index"] if "index" in attrs else context.value(node.operands[1], node)
-        return f"{context.tensor(node.operands[0])}[{position}]"
     if name == UNBIND:
         return f"{context.tensor(node.operands[0])}.unbind()"
     if name == SPLIT:
@@ -263,6 +260,7 @@ _RULES: dict[Op, Callable[[Context, Node], str]] = {
     Op.INDEX: _index,
     Op.GATHER: _gather,
     Op.COMPOSITE: _composite,
+    Op.RESULT: lambda c, node: f"{c.tensor(node.operands[0])}[{node.attrs['index']}]",
     Op.CAST: lambda c, node: f"{c.tensor(node.operands[0])}.to({TORCH_DTYPES[node.dtype]})",
     Op.PERMUTE: lambda c, node: f"{c.tensor(node.operands[0])}.permute{node.attrs['order']}",
     Op.FLIP: lambda c, node: f"{c.tensor(node.operands[0])}.flip({node.attrs['axis']})",

@@ -9,21 +9,23 @@ from itertools import accumulate
 
 from shapewright.ir import build
 from shapewright.ir.composites import COMPOSITES, arguments, decompose
+from shapewright.ir.merging import merge_scans
 from shapewright.ir.nodes import Node, Op, post_order
 from shapewright.ir.tensor import Tensor
-from shapewright.tensor.tracing import ITEM
 
-SPLIT = "tuple.split"  # x; sizes, axis
-UNBIND = "tuple.unbind"  # x
+SPLIT = "torch.split"  # x; sizes, axis. It has a result for each size
+UNBIND = "torch.unbind"  # x. The same value as a list of its rows, which only `index` reads
 
 
 def prepare(roots: Sequence[Node]) -> list[Node]:
-    """Equivalent roots, under which every composite has a template."""
+    """Equivalent roots, under which every composite has a template and every step one scan."""
     roots = _replace(roots, _without_template)
+    if any(node.op is Op.SCAN for node in post_order(roots)):
+        roots = list(map(merge_scans(roots).__getitem__, roots))
     return _replace(roots, _cut_at_once(post_order(roots)).get)
 
 
-def torch_spelling(node: Node) -> str | Tensor | None:
+def torch_spelling(node: Node) -> str | Tensor | tuple[Tensor, ...] | None:
     """The template of a declared composite, or else what to translate in its place."""
     spelling = COMPOSITES[node.attrs["name"]].torch
     if not callable(spelling):
@@ -38,6 +40,8 @@ def _without_template(node: Node) -> Node | None:
     spelling = torch_spelling(node)
     if isinstance(spelling, str):
         return None
+    if isinstance(spelling, tuple):
+        return build.tuple_of([each.node for each in spelling])
     return decompose(node) if spelling is None else spelling.node
 
 
@@ -62,10 +66,9 @@ def _cut_at_once(nodes: Sequence[Node]) -> dict[Node, Node]:
     for node in nodes:
         source = node.operands[0] if node.operands else node
         if node.op is Op.INDEX and [x.op for x in node.operands[1:]] == [Op.STEP]:
-            if not source.free:
+            if node.operands[1] not in source.free:
                 rows = build.composite(UNBIND, [source], {}, source.dtype, source.shape)
-                item = [rows, node.operands[1]]
-                replacements[node] = build.composite(ITEM, item, {}, node.dtype, node.shape)
+                replacements[node] = build.index(rows, node.operands[1:])
         elif node.op is Op.SHRINK and all(x.op is Op.CONST for x in node.operands[1:]):
             cut = [axis for axis, size in enumerate(node.shape) if size != source.shape[axis]]
             if len(cut) == 1:
@@ -76,8 +79,7 @@ def _cut_at_once(nodes: Sequence[Node]) -> dict[Node, Node]:
         sizes = tuple(part.shape[axis] for part in parts)
         if [0, *accumulate(sizes)] == [*map(starts.get, parts), source.shape[axis]]:
             attrs = {"sizes": sizes, "axis": axis}
-            split = build.composite(SPLIT, [source], attrs, source.dtype, source.shape)
-            for index, part in enumerate(parts):
-                attrs = {"index": index}
-                replacements[part] = build.composite(ITEM, [split], attrs, part.dtype, part.shape)
+            types = [(part.dtype, part.shape) for part in parts]
+            split = build.composite_with_results(SPLIT, [source], attrs, types)
+            replacements |= zip(parts, build.results(split), strict=True)
     return replacements

@@ -39,6 +39,10 @@ class Pattern(NamedTuple):
         rest = () if self.tail is None else ("...", *self.tail)
         return [str(axis) for axis in (*self.head, *rest)]
 
+    def allows(self, rank: int) -> bool:
+        named = len(self.head) + len(self.tail or ())
+        return rank == named if self.tail is None else rank >= named
+
     def __str__(self) -> str:
         return f"[{', '.join(self.entries)}]"
 

@@ -114,5 +114,7 @@ def _broadcast_axis(s: Shapes, what: str, first: Size, second: Size, result: Siz
             s.at_most(operand, whole, what)
             s.equal(operand * (whole + 1 - operand), whole, f"{what}, unless it is 1,")
     if unsolved:
-        s.value(*unsolved, first - second)
+        # Their difference decides only if it is 0. Any other may be known while they are not.
+        difference = [] if s.peek(first - second) else [first - second]
+        s.value(*unsolved, *difference)
         _broadcast_axis(s, what, first, second, result)

@@ -34,7 +34,7 @@ class Problem:
     """What the rules of all nodes share while a network is being solved.
 
     `named` gives the unknowns that some of the user's symbols stand for. `constants` are claims
-    whose left side may not vary at run time.
+    whose left side may not vary at run time. `usual_ranks` are used after every last resort.
     """
 
     system: System
@@ -42,6 +42,7 @@ class Problem:
     named: dict[Symbol, Size] = field(default_factory=dict)
     constants: list[Claim] = field(default_factory=list)
     last_resorts: deque[tuple[Shapes, Callable[[Shapes], None]]] = field(default_factory=deque)
+    usual_ranks: deque[tuple[Shapes, Callable[[Shapes], None]]] = field(default_factory=deque)
     failures: list[tuple[Shapes, ShapewrightError]] = field(default_factory=list)
 
 
@@ -226,12 +227,24 @@ class Shapes:
         """Run `rule(self)` only if the network would otherwise be ambiguous."""
         self.problem.last_resorts.append((self, rule))
 
+    def usual_rank(self, port: str, rank: int) -> None:
+        """A port has this rank if nothing else in the network gives it one."""
+
+        def assume(s: Shapes) -> None:
+            if not s.has_rank(port):
+                s.axes(port, rank)
+
+        if not self.has_rank(port):
+            self.problem.usual_ranks.append((self, assume))
+
     def refute_rank(self, port: str, relation: Any, rank: int, code: str = CONSTRAINT) -> NoReturn:
         """Report that the rank of a port is not `==`, `>=` or `<=` to `rank`, and stop."""
         slot = self.slots[port]
         claim = Claim(self, f"the rank of {port}", len(slot.axes or ()), relation, rank, code)
         slot.refute_rank(self.system, claim, self._ranks_read)
-        self.slots = {**self.slots, port: Slot()}  # Other rules take its rank for granted.
+        # Other rules take for granted its rank, and those that the pattern has yet to check.
+        wrong = [name for name in self.slots if name == port or self._breaks_pattern(name)]
+        self.slots = {**self.slots, **{name: Slot() for name in wrong}}
         raise BlockedError
 
     def argument(self, name: str) -> Any:
@@ -268,6 +281,10 @@ class Shapes:
         if value is not ...:
             self.equal(unknown, substitute(value, named), name, "E_ARGUMENT")
         return unknown
+
+    def _breaks_pattern(self, port: str) -> bool:
+        pattern, axes = self.call.operator.port(port).pattern, self.slots[port].axes
+        return pattern is not None and axes is not None and not pattern.allows(len(axes))
 
     def _can_resolve(self, value: Any) -> bool:
         return isinstance(value, Expr) and not self.system.explain

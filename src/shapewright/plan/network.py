@@ -107,8 +107,8 @@ class Network:
         deduce(self.system)
         while equate_tied_shapes(self):
             deduce(self.system)
-        while self.problem.last_resorts:
-            view, rule = self.problem.last_resorts.popleft()
+        while defaults := self.problem.last_resorts or self.problem.usual_ranks:
+            view, rule = defaults.popleft()
             view.separately(rule)
             deduce(self.system)
 

@@ -1,15 +1,21 @@
 """The `dy_tanh` operator."""
 
 from shapewright import tensor
-from shapewright.operators import Arg, Args, Example, declare
+from shapewright.operators import Arg, Args, Example, Shapes, declare
 from shapewright.operators.normalization._gains import fixed_if_affine
 from shapewright.tensor import Tensor
+
+
+def _relation(s: Shapes) -> None:
+    s.usual_rank("x", 3)
+    fixed_if_affine("D")(s)
 
 
 @declare(
     "dy_tanh",
     category="activation",
     shape="x[B, ..., D] -> out[B, ..., D]",
+    shape_text="If nothing in the network gives the rank, it is 3.",
     identity="dynamic_tanh",
     args={
         "dim": Arg(
@@ -19,7 +25,7 @@ from shapewright.tensor import Tensor
         "affine": Arg(bool, True, help="Learn a gain and a bias for each feature."),
     },
     positional=("dim",),
-    relation=fixed_if_affine("D"),
+    relation=_relation,
     examples=[
         Example(
             "dy_tanh(init_alpha=0.5)\nlinear(4)",

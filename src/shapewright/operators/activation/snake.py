@@ -8,6 +8,7 @@ CHANNELS = "the number of channels"
 
 
 def _relation(s: Shapes) -> None:
+    s.usual_rank("x", 3)
     channels = s.args.channels or s.args.dim
     s.record("channels", channels)
     if not channels:
@@ -38,7 +39,7 @@ def _assume_channels_first(s: Shapes) -> None:
     category="activation",
     shape="x[B, ...] -> out[B, ...]",
     shape_text="The channels lie on axis 1 if that has as many, and otherwise on the last axis. "
-    "If neither extent follows from the network, it is axis 1.",
+    "If neither extent follows from the network, it is axis 1. If the rank does not, it is 3.",
     args={
         "channels": Arg(int, 0, min=0, help="Number of frequencies; 0 for one that is shared."),
         "dim": Arg(int, 0, min=0, help="Another name for `channels`, read when that is 0."),

@@ -9,12 +9,14 @@ from shapewright.tensor import Tensor
     "drop_path",
     category="regularization",
     shape="x[B, ...] -> out[B, ...]",
+    shape_text="If nothing in the network gives the rank, it is 3.",
     identity="stochastic_depth",
     args={
         "drop_prob": Arg(float, 0.0, min=0, max=1, help="The chance that a sample is zeroed."),
         "scale_by_keep": Arg(bool, True, help="Scale the others to keep the expected value."),
     },
     positional=("drop_prob",),
+    relation=lambda s: s.usual_rank("x", 3),
     examples=[
         Example(
             "linear()\nadd(x, drop_path(0.2))",

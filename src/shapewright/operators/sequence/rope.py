@@ -6,6 +6,7 @@ from shapewright.tensor import Tensor
 
 
 def _relation(s: Shapes) -> None:
+    s.usual_rank("x", 3)
     rank = s.rank("x")
     if rank not in (3, 4):
         s.fail("E_CONSTRAINT", f"rope takes [B, T, D] or [B, heads, T, h], not rank {rank}")
@@ -24,7 +25,8 @@ def _relation(s: Shapes) -> None:
     category="sequence",
     shape="x[B, ...] -> out[B, ...]",
     shape_text="`[B, T, D]` with heads of width `h = D / heads`, or `[B, heads, T, h]`. `h` is "
-    "even, and on a grid a multiple of 4. A grid has T cells.",
+    "even, and on a grid a multiple of 4. A grid has T cells. If nothing in the network gives "
+    "the rank, it is 3.",
     args={
         "heads": Arg(int, 1, min=1, help="Number of heads. At rank 4, 1 accepts any number."),
         "theta": _rotary.THETA,

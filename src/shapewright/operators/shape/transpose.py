@@ -6,6 +6,8 @@ from shapewright.tensor import Tensor
 
 
 def _relation(s: Shapes) -> None:
+    if 3 in (s["dim0"], s["dim1"]):
+        s.usual_rank("x", 4)
     rank = s.rank("x", "out")
     first, second = axis_index(s, "dim0", rank), axis_index(s, "dim1", rank)
     axes = list(s.axes("x", rank))
@@ -17,7 +19,8 @@ def _relation(s: Shapes) -> None:
     "transpose",
     category="shape",
     shape="x -> out",
-    shape_text="The extents of the two axes change places.",
+    shape_text="The extents of the two axes change places. With an axis 3, the rank is 4 if "
+    "nothing in the network gives it.",
     args={
         "dim0": Arg(int, min=1, max=3, help="One axis."),
         "dim1": Arg(int, min=1, max=3, help="The other."),

@@ -160,3 +160,10 @@ def test_any_damage_gives_a_plan_or_a_coded_error(document):
             refused += 1
             assert error.code != "E_INTERNAL", (key, error)
     assert refused > 200
+
+
+@pytest.mark.parametrize("entry", ['"dtype":"float32"', '"bias":true'])
+def test_a_key_that_is_there_twice_is_refused(entry):
+    text = sw.resolve("linear(2)", input_shape=("B", 3)).to_json()
+    with pytest.raises(sw.ShapewrightError, match=r"E_SCHEMA.*twice"):
+        sw.Plan.from_json(text.replace(entry, f"{entry},{entry}"))

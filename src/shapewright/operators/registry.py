@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from shapewright.diagnostics import ShapewrightError, closest
 from shapewright.operators import classes
 from shapewright.operators.declaration import DECLARATION, Operator
+from shapewright.operators.names import FIRST_OPERATORS, HNDL_OPERATORS
 from shapewright.operators.providers import Provider
 
 Class = TypeVar("Class", bound=type)
@@ -21,7 +22,13 @@ PLUGIN_GROUPS = ("shapewright.operators", "hndl.operators")
 
 
 class Registry:
-    """Operators by name. Built-in ones are imported when first used."""
+    """Operators by name. Built-in ones are imported when first used.
+
+    A user's operator shadows a built-in one that HNDL lacks, so that a new built-in operator never
+    breaks a program. Tensor syntax and saved plans still reach the one that is shadowed.
+    """
+
+    _shadowed: frozenset[str] = frozenset()
 
     def __init__(self) -> None:
         self._operators: dict[str, Operator | None] = {}
@@ -44,9 +51,9 @@ class Registry:
 
     def __getstate__(self) -> dict[str, Any]:
         """What can be pickled. A plan's nodes carry the operators that it needs."""
-        return {
-            name: {key: each for key, each in entries.items() if _can_pickle(each)}
-            for name, entries in vars(self).items()
+        return vars(self) | {
+            name: {key: each for key, each in vars(self)[name].items() if _can_pickle(each)}
+            for name in ("_operators", "providers")
         }
 
     def __contains__(self, alias: object) -> bool:
@@ -70,17 +77,19 @@ class Registry:
         return self._operators[alias] or _builtin(alias)
 
     def by_identity(self, key: str) -> Operator:
-        """The operator that a saved plan calls `key`, such as `conv2d@1`."""
-        identity = str(key).partition("@")[0]
-        # Most are named as their identity begins, and each that is looked at must be imported.
-        for alias in sorted(self._operators, key=lambda alias: not identity.startswith(alias)):
-            if (operator := self.get(alias)).key == key:
-                return operator
-        raise ShapewrightError(
-            "E_STATE_VERSION",
-            f"there is no operator {key!r:.80}",
-            fix="pass the registry that declares it, or upgrade Shapewright",
+        """The operator that a saved plan calls `key`, such as `conv2d@1`. A user's comes first."""
+        return _found(self._custom(key) or self._built_in(key), key)
+
+    def _custom(self, key: str) -> Operator | None:
+        added = filter(None, self._operators.values())
+        return next((each for each in added if each.key == key and not is_builtin(each)), None)
+
+    def _built_in(self, key: str) -> Operator | None:
+        operator = _builtin_with_key(str(key))
+        is_here = (
+            operator and operator.alias in self and unshadowed(self, operator.alias) is operator
         )
+        return operator if is_here else None
 
     @property
     def ops(self) -> Any:
@@ -97,10 +106,19 @@ class Registry:
                 f"{declared!r:.60} is not an operator",
                 fix="decorate a function with declare, or an nn.Module class with operator",
             )
-        if operator.alias in self or any(each.key == operator.key for each in self.operators):
-            taken = operator.alias if operator.alias in self else operator.key
-            raise ShapewrightError("E_REGISTRY", f"there is already an operator {taken}")
-        self._operators[operator.alias] = operator
+        alias, key = operator.alias, operator.key
+        rivals = {
+            alias: self.get(alias) if alias in self else None,
+            key: self._custom(key) or self._built_in(key),
+        }
+        for taken, rival in rivals.items():
+            if rival and (
+                rival is operator or rival.alias in HNDL_OPERATORS or not is_builtin(rival)
+            ):
+                raise ShapewrightError("E_REGISTRY", f"there is already an operator {taken}")
+        if alias in self:
+            self._shadowed |= {alias}
+        self._operators[alias] = operator
         return operator
 
     def operator(self, alias: str, **declaration: Any) -> Callable[[Class], Class]:
@@ -170,6 +188,42 @@ class Registry:
 
 def is_builtin(operator: Operator) -> bool:
     return operator.alias in _builtin_modules() and _builtin(operator.alias) is operator
+
+
+def unshadowed(registry: Registry, alias: str) -> Operator:
+    """As `get`, but the built-in operator if a user's has taken its name."""
+    return _builtin(alias) if alias in registry._shadowed else registry.get(alias)
+
+
+def as_saved(registry: Registry, key: str, *, builtin: bool) -> Operator:
+    """As `by_identity`, when it is known whether a built-in operator was saved."""
+    if not builtin:
+        return _found(registry._custom(key), key, "custom operator")
+    return _found(registry._built_in(key) or registry._custom(key), key)
+
+
+def is_presumed_builtin(key: str) -> bool:
+    """Whether `key` means a built-in operator in a saved plan that does not say."""
+    operator = _builtin_with_key(key)
+    return operator is not None and operator.alias in FIRST_OPERATORS
+
+
+@lru_cache(maxsize=1024)
+def _builtin_with_key(key: str) -> Operator | None:
+    identity = key.partition("@")[0]
+    # Most are named as their identity begins, and each that is looked at must be imported.
+    aliases = sorted(_builtin_modules(), key=lambda alias: not identity.startswith(alias))
+    return next((each for each in map(_builtin, aliases) if each.key == key), None)
+
+
+def _found(operator: Operator | None, key: str, kind: str = "operator") -> Operator:
+    if operator is None:
+        raise ShapewrightError(
+            "E_STATE_VERSION",
+            f"there is no {kind} {key!r:.80}",
+            fix="pass the registry that declares it, or upgrade Shapewright",
+        )
+    return operator
 
 
 def _can_pickle(value: object) -> bool:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import json
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 from shapewright.diagnostics import Note, ShapewrightError
 from shapewright.dims import Size, Symbol, parse_size
-from shapewright.operators import Arg, Registry, bind_arguments, bind_inputs
+from shapewright.operators import Arg, Operator, Registry, bind_arguments, bind_inputs
+from shapewright.operators.registry import as_saved, is_presumed_builtin
 from shapewright.plan.contracts import check_port_name, read_shape
 from shapewright.plan.graph import Annotation, Graph, Input, Node, Output, Ref
 from shapewright.plan.limits import Limits
@@ -26,7 +28,7 @@ Entry = dict[str, Any]
 
 _REF = re.compile(r"input:(\w+)|node:(\w+)/(\w+)")
 _SHAPE_CODES = ("E_CONSTRAINT", "E_RESHAPE", "E_AMBIGUOUS", "E_UNRESOLVED")
-_KINDS = {dict: "an object", list: "a list", str: "a string", int: "an integer"}
+_KINDS = {dict: "an object", list: "a list", str: "a string", int: "an integer", bool: "a boolean"}
 
 
 def from_json(text: str | bytes, registry: Registry | None, limits: Any) -> Plan:
@@ -77,10 +79,19 @@ def _parse(text: str | bytes) -> Entry:
     def refuse(constant: str) -> None:
         raise ValueError(f"{constant} is not a number")
 
+    def distinct(pairs: list[tuple[str, Any]]) -> Entry:
+        entry = dict(pairs)
+        if len(entry) < len(pairs):
+            ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+            raise _malformed(f"an object has the key {key!r:.60} twice")
+        return entry
+
     if not isinstance(text, str | bytes):
         raise _malformed(f"it must be JSON text, not {type(text).__name__}")
     try:
-        document = json.loads(text, parse_constant=refuse)
+        document = json.loads(text, parse_constant=refuse, object_pairs_hook=distinct)
+    except ShapewrightError:
+        raise
     except (ValueError, RecursionError) as error:
         raise _malformed(f"it is not JSON ({error})") from None
     if not isinstance(document, dict):
@@ -112,7 +123,7 @@ def _graph(document: Entry, registry: Registry) -> Graph:
     for entry in document["nodes"]:
         name = _field(entry, "id", str)
         try:
-            node = _node(name, entry, registry)
+            node = _node(name, entry, _operator(document, entry, registry))
             shapes = _shapes(entry, "output_shapes", node.call.outputs)
             if "variables" not in document and (binding := _binding(entry)):
                 variables[Ref(name, node.call.outputs[0])] = binding
@@ -142,8 +153,15 @@ def _ports(document: Entry, key: str, lone: Entry) -> dict[str, Entry]:
     return ports
 
 
-def _node(name: str, entry: Entry, registry: Registry) -> Node:
-    operator = registry.by_identity(_field(entry, "op", str))
+def _operator(document: Entry, entry: Entry, registry: Registry) -> Operator:
+    key = _field(entry, "op", str)
+    if "format_version" not in document:  # HNDL wrote it, and had none of those that are shadowed.
+        return registry.by_identity(key)
+    builtin = _field(_field(entry, "source", dict, {}), "builtin", bool, is_presumed_builtin(key))
+    return as_saved(registry, key, builtin=builtin)
+
+
+def _node(name: str, entry: Entry, operator: Operator) -> Node:
     source = _field(entry, "source", dict, {})
     refs = {port: _ref(ref) for port, ref in _field(entry, "inputs", dict).items()}
     inputs = bind_inputs(operator, (), refs)

@@ -11,6 +11,7 @@ from shapewright.diagnostics import Span
 from shapewright.dims import Expr, Size, evaluate
 from shapewright.operators import Call, Operator
 from shapewright.operators.binding import DEFAULT, INFERRED
+from shapewright.operators.registry import is_builtin, is_presumed_builtin
 from shapewright.plan.graph import Ref
 from shapewright.plan.overrides import Overrides
 
@@ -161,7 +162,7 @@ class PlanNode:
 
     @property
     def source(self) -> Mapping[str, Any]:
-        """Where and how the call was written."""
+        """Where and how the call was written. `builtin` is there if `op` alone would mislead."""
         origins = {name: kind for name, kind in self.provenance.items() if kind != INFERRED}
         policy, span = self.call.policy, self.span
         optional = {
@@ -175,6 +176,8 @@ class PlanNode:
             "tie": {path: str(target) for path, target in self.overrides.ties.items()},
         }
         present = {key: value for key, value in optional.items() if value}
+        if (builtin := is_builtin(self.operator)) != is_presumed_builtin(self.op):
+            present["builtin"] = builtin
         return MappingProxyType({"argument_origins": origins, **present})
 
     def arguments_at(self, values: Mapping[str, Size]) -> dict[str, Any]:

@@ -24,6 +24,7 @@ from shapewright.language.evaluation.frames import Frame
 from shapewright.language.evaluation.session import Session
 from shapewright.language.syntax import spelling
 from shapewright.language.syntax.parsing import Located
+from shapewright.operators.registry import unshadowed
 
 
 class ExpressionEvaluator(ABC):
@@ -97,7 +98,7 @@ class ExpressionEvaluator(ABC):
         )
 
     def _apply(self, node: ast.expr, alias: str, *positional: Value, **keywords: Value) -> Tensor:
-        operator = self.session.registry.get(alias)
+        operator = unshadowed(self.session.registry, alias)
         result = self.builder.call(operator, positional, keywords, self.span(node))
         assert isinstance(result, Tensor)
         return result

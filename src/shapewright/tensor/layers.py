@@ -18,6 +18,7 @@ from shapewright.ir.nodes import DType
 from shapewright.ir.tensor import Tensor
 from shapewright.tensor import init
 from shapewright.tensor.init import Init
+from shapewright.tensor.spectral import spectral_class
 from shapewright.tensor.tracing import (
     State,
     StockModule,
@@ -50,6 +51,7 @@ class Layer(ABC):
         self._located = recorder().locate(path)
         self._defaults: list[State] = []
         self._is_stock = False
+        self._spectral_axis: int | None = None
 
     @abstractmethod
     def forward(self, x: Tensor) -> Tensor:
@@ -89,7 +91,10 @@ class Layer(ABC):
         self._is_stock = True
         text = ", ".join([*map(repr, values), *(f"{key}={each!r}" for key, each in named.items())])
         provided = frozenset(self._defaults if starts_alike else ())
-        recorder().add(StockModule(self._located, f"nn.{class_name}", text, provided))
+        name, source = f"nn.{class_name}", ""
+        if self._spectral_axis is not None:
+            name, source = spectral_class(class_name, self._spectral_axis)
+        recorder().add(StockModule(self._located, name, text, provided, source))
 
 
 class _Weighted(Layer):
@@ -114,6 +119,7 @@ class _Weighted(Layer):
         if bias_size is not None:
             self.bias = self._parameter("bias", (bias_size,), bias_start)
         if spectral_norm:
+            self._spectral_axis = out_axis
             rows = extents[out_axis]
             left = self._buffer("parametrizations.weight.0._u", (rows,), init.normal())
             refined = Init("singular_vectors", (("axis", out_axis),))
@@ -152,7 +158,7 @@ class Linear(_Weighted):
         )
         if equalized:
             self.weight = self.weight * (1 / math.sqrt(fixed_size(in_features, path)))
-        elif not spectral_norm:
+        elif not (spectral_norm and zero):
             self._stock("Linear", in_features, out_features, bias=bias, starts_alike=not zero)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -174,9 +180,12 @@ class _Convolution(_Weighted):
 
     def _stock_if_symmetric(self, class_name: str, *sizes: Any) -> None:
         before, after = self._options["padding"][::2], self._options["padding"][1::2]
-        if before == after and all(isinstance(amount, int) for amount in before):
-            options = self._options | {"padding": before, "bias": self.bias is not None}
+        is_symmetric = before == after and all(isinstance(amount, int) for amount in before)
+        if is_symmetric or self._spectral_axis is not None:
+            options: dict[str, Any] = self._options | {"bias": self.bias is not None}
+            options["padding"] = before if is_symmetric else 0
             self._stock(f"{class_name}{len(before)}d", *sizes, **options)
+            self._is_stock = is_symmetric  # Or else a subclass keeps `weight`, but not `forward`.
 
 
 class Conv(_Convolution):
@@ -207,8 +216,7 @@ class Conv(_Convolution):
             bias_size=out_channels if bias else None,
             spectral_norm=spectral_norm,
         )
-        if not spectral_norm:
-            self._stock_if_symmetric("Conv", in_channels, out_channels, tuple(kernel_size))
+        self._stock_if_symmetric("Conv", in_channels, out_channels, tuple(kernel_size))
 
     def forward(self, x: Tensor) -> Tensor:
         return convolution.conv(x, self.weight, self.bias, **self._options)
@@ -241,8 +249,7 @@ class ConvTranspose(_Convolution):
             bias_size=out_channels if bias else None,
             spectral_norm=spectral_norm,
         )
-        if not spectral_norm:
-            self._stock_if_symmetric("ConvTranspose", in_channels, out_channels, tuple(kernel_size))
+        self._stock_if_symmetric("ConvTranspose", in_channels, out_channels, tuple(kernel_size))
 
     def forward(self, x: Tensor) -> Tensor:
         return convolution.conv_transpose(x, self.weight, self.bias, **self._options)

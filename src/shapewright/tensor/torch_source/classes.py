@@ -208,6 +208,9 @@ class _Class:
             if path in source.state:
                 yield from self._state(source.state[path])
                 continue
+            stock = source.stock.get(parent)
+            if stock and any(state.path.startswith(f"{path}.") for state in stock.provides):
+                continue
             made = source.constructor(path)
             is_listed = parent in source.lists
             yield f"{self.member(parent)}.append({made})" if is_listed else self._assign(path, made)

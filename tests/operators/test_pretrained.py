@@ -273,3 +273,23 @@ def test_native_code_is_pointed_to_the_zoo(tmp_path):
 def test_the_home_of_an_unknown_user_holds_no_checkpoint():
     with pytest.raises(sw.ShapewrightError, match="there is no checkpoint at ~nobody_here"):
         sw.resolve('pretrained("~nobody_here/model")', input_shape=("B", 6))
+
+
+@pytest.mark.parametrize(
+    "shape_fn",
+    [
+        lambda shape: (shape[0], 5),
+        lambda shape, wanted: (None, {"features": 5}[wanted]),
+        lambda shape, *, layer: (2, {"0": 5}[layer]),
+        lambda shape, output, **rest: [(shape[0], len(rest) + 2)],
+    ],
+)
+def test_a_shape_function_gets_what_it_asks_for_and_spares_the_meta_device(tmp_path, shape_fn):
+    def make():
+        assert torch.ones(()).item()
+        return perceptron()
+
+    provided = Provided(tmp_path, make, shape_fn=shape_fn)
+    module = provided.network(layer="0")
+    assert module.plan.output_shape == ("B", 5)
+    assert_close(module(X), provided.model[0](X))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from textwrap import dedent
 from typing import TYPE_CHECKING, Any
 
@@ -62,9 +64,32 @@ def _declared_shapes(library: Library, args: Args, shape: Sequence[Size]) -> lis
     spelled = tuple(size if isinstance(size, int) else str(size) for size in shape)
     options = {name: getattr(args, name) for name in ("output", "layer", "readout", "layers")}
     with reported("the provider's shape_fn failed"):
-        result = library.shape_fn(spelled, **options)
+        result = _call_with_what_it_takes(library.shape_fn, spelled, options)
         shapes = result if isinstance(result[0], tuple | list) else [result]
-        return [[n if isinstance(n, int) else symbols[n] for n in each] for each in shapes]
+        # HNDL lets a number or None stand for a batch that varies.
+        batches = symbols if isinstance(shape[0], Expr) else {}
+        return [
+            [
+                batches.get(first, shape[0]) if batches or first is None else first,
+                *(n if isinstance(n, int) else symbols[n] for n in rest),
+            ]
+            for first, *rest in shapes
+        ]
+
+
+def _call_with_what_it_takes(
+    function: Callable[..., Any], shape: object, options: Mapping[str, Any]
+) -> Any:
+    """Pass the options that `function` names. A second parameter of another name gets `output`."""
+    _, *parameters = inspect.signature(function).parameters.values()
+    rest, leading = dict(options), [shape]
+    if parameters and parameters[0].name not in options:
+        second = parameters[0]
+        if second.kind <= second.POSITIONAL_OR_KEYWORD and second.default is second.empty:
+            leading.append(rest.pop("output"))
+    if all(each.kind is not each.VAR_KEYWORD for each in parameters):
+        rest = {each.name: rest[each.name] for each in parameters if each.name in rest}
+    return function(*leading, **rest)
 
 
 def _library(args: Args, source: Source, registry: Registry) -> Library:
@@ -81,8 +106,11 @@ def _module(node: Any, registry: Registry) -> Any:
     if source.revision != args.revision:
         raise failure(f"{args.source} has changed since the plan was resolved", "resolve it again")
     library = _library(args, source, registry)
-    is_weightless = extra("torch", "torch").get_default_device().type == "meta"
-    with reported(f"cannot load {args.source}"):
+    torch = extra("torch", "torch")
+    is_weightless = torch.get_default_device().type == "meta"
+    # A provider declares its shapes because its model cannot do without values.
+    device = torch.device("cpu") if library.shape_fn else nullcontext()
+    with reported(f"cannot load {args.source}"), device:
         module = library.wrapped(library.untrained() if is_weightless else library.loaded())
     overrides = node.overrides  # The mode depends on them. Single parameters are frozen later.
     module.requires_grad_(bool(overrides.trainable_default) or any(overrides.trainable.values()))
@@ -107,6 +135,9 @@ pretrained = Operator(
         - A `.pth` or `.pt` state dict, with its `sha256` and a `provider` that was registered by
           `registry.pretrained_provider(name, build)`. It must match the model exactly, and is
           read without unpickling code. `layer`, `layers` or `readout` picks the result.
+          If the provider has a `shape_fn(shape)`, that gives the result's shape, and the model is
+          never built on the meta device. It is also given whichever of `output`, `layer`,
+          `layers` and `readout` it names.
 
         The parameters are frozen and the model stays in eval mode, unless `trainable` says
         otherwise. Gradients reach the input either way."""),

@@ -119,3 +119,33 @@ def test_only_pytorch_runs_it(use):
     with pytest.raises(sw.ShapewrightError, match="widen") as caught:
         use(made("relu()\nwiden()").plan)
     assert (caught.value.code, caught.value.line) == ("E_UNSUPPORTED", 2)
+
+
+def holding(make):
+    registry = sw.Registry.builtins()
+
+    @registry.operator("hold", shape="x[B, D] -> out[B, D]", summary="Holds something.")
+    class Hold(nn.Identity):
+        def __init__(self):
+            super().__init__()
+            self.held = make()
+
+    return {"input_shape": ("B", 3), "registry": registry}
+
+
+LINEAR, NORM, RELU = nn.Linear(3, 3), nn.BatchNorm1d(3, affine=False), nn.ReLU()
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: LINEAR, lambda: NORM, lambda: nn.Parameter(LINEAR.weight.data[1:])]
+)
+def test_two_nodes_cannot_hold_one_tensor(make):
+    with pytest.raises(sw.ShapewrightError, match="of the node n0") as caught:
+        network("hold(); hold()", **holding(make))
+    assert (caught.value.code, caught.value.node) == ("E_REGISTRY", "n1")
+
+
+def test_they_can_if_it_is_tied_and_they_can_hold_one_module_without_state():
+    tied = network('hold(); hold(tie={"held": "n0.held"})', **holding(lambda: LINEAR.bias))
+    assert tied.plan.parameter_count == 3
+    assert_close(network("hold(); hold()", **holding(lambda: RELU))(X), X)

@@ -9,6 +9,7 @@ from shapewright.ir.nodes import DType
 from shapewright.tensor import DTYPES, Init, State
 
 if TYPE_CHECKING:
+    import torch
     from torch import nn
 
     from shapewright.operators import Operator, Registry
@@ -44,7 +45,30 @@ def make_module(node: PlanNode, registry: Registry) -> nn.Module:
         raise error.at(node.span, node.id) from error.__cause__
 
 
-def module_state(node: PlanNode, registry: Registry) -> list[State]:
+class Owners:
+    """Refuses state that the modules of two nodes share, which only `tie` may bring about."""
+
+    def __init__(self) -> None:
+        # The tensors are kept, so that no later one comes to lie at the same address.
+        self._claimed: dict[int, tuple[PlanNode, str, torch.Tensor]] = {}
+
+    def claim(self, node: PlanNode, path: str, tensor: torch.Tensor) -> None:
+        import torch
+
+        has_memory = tensor.layout is torch.strided and type(tensor.data) is torch.Tensor
+        address = (has_memory and tensor.untyped_storage().data_ptr()) or id(tensor)
+        owner, other, _ = self._claimed.setdefault(address, (node, path, tensor))
+        if owner is not node and not (node.overrides.shares or path in node.overrides.ties):
+            raise ShapewrightError(
+                "E_REGISTRY",
+                f"{path} of {node.operator.alias} is also {other} of the node {owner.id}",
+                span=node.span,
+                node=node.id,
+                fix="make the state in the module's constructor, and share it with tie=",
+            )
+
+
+def module_state(node: PlanNode, registry: Registry, owners: Owners) -> list[State]:
     """The state of the node's module, found without allocating it where that is possible."""
     import torch
 
@@ -56,6 +80,8 @@ def module_state(node: PlanNode, registry: Registry) -> list[State]:
             module = make_module(node, registry)
     tensors = module.state_dict(keep_vars=True)
     paths = {each: path for path, each in reversed(tensors.items()) if torch.is_tensor(each)}
+    for tensor, path in reversed(paths.items()):
+        owners.claim(node, path, tensor)
     return [
         State(
             path,

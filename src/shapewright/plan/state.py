@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from shapewright.diagnostics import Note, ShapewrightError, closest, combine, listed
 from shapewright.ir.nodes import DType
-from shapewright.plan.foreign import module_state
+from shapewright.plan.foreign import Owners, module_state
 from shapewright.plan.nodes import PlanNode, format_shape
 from shapewright.plan.overrides import NO_OVERRIDES, Target
 from shapewright.tensor import DTYPES, Init, State, init
@@ -48,16 +48,17 @@ def state_key(node: str, path: str) -> str:
     return f"nodes.n_{node}.{path}"
 
 
-def declared_state(plan: Plan, node: PlanNode) -> Sequence[State]:
+def declared_state(plan: Plan, node: PlanNode, owners: Owners) -> Sequence[State]:
     """What the node's `forward` declares, or what its own module holds."""
     if node.operator.forward is not None:
         return plan.tracer.trace(node).state
-    return module_state(node, plan.registry)
+    return module_state(node, plan.registry, owners)
 
 
 def collect_state(plan: Plan) -> dict[str, StateEntry]:
     """Every entry by its key. Raises all the faults of overrides, and if the state is too large."""
-    states = {n.id: {each.path: each for each in declared_state(plan, n)} for n in plan.nodes}
+    claims = Owners()
+    states = {n.id: {s.path: s for s in declared_state(plan, n, claims)} for n in plan.nodes}
     entries = {
         Target(node.id, path): _entry(node, state)
         for node in plan.nodes

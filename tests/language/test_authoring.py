@@ -117,3 +117,18 @@ def test_the_type_stubs_are_current():
     assert stubs.PATH.read_text("utf-8") == stubs.render(), (
         "run: python -m shapewright.language.stubs"
     )
+
+
+def test_a_faulty_call_that_has_a_name_is_blamed_by_it():
+    def function(x):
+        with sw.ops.scope("head"):
+            sw.ops.linear(x, name="fc", bad=1)
+
+    text = 'for _ in range(2):\n    add(x, name="sum")'
+    for resolve, network, node in (
+        (sw.resolve_callable, function, "head_fc"),
+        (sw.resolve, text, "sum0"),
+    ):
+        with pytest.raises(sw.ShapewrightError) as caught:
+            resolve(network, input_shape=("B", 3))
+        assert caught.value.node == node

@@ -70,14 +70,17 @@ class GraphBuilder:
         while count < min(room, len(positional)) and type(positional[count]) is Tensor:
             count += 1
         ports, arguments, options = _sort_keywords(operator, keywords) if keywords else _NO_KEYWORDS
-        leading = positional[:count]
-        if not count and operator.uses_current and operator.inputs[0].name not in ports:
-            leading = (self.require_current(operator.alias),)
-        inputs = bind_inputs(operator, leading, ports)
-        call, returns_tuple = self._bind(
-            operator, positional[count:], arguments, options.get("policy"), len(inputs)
-        )
         name = numbered(options["name"], indices) if "name" in options else f"n{len(self.nodes)}"
+        leading = positional[:count]
+        try:
+            if not count and operator.uses_current and operator.inputs[0].name not in ports:
+                leading = (self.require_current(operator.alias),)
+            inputs = bind_inputs(operator, leading, ports)
+            call, returns_tuple = self._bind(
+                operator, positional[count:], arguments, options.get("policy"), len(inputs)
+            )
+        except ShapewrightError as fault:
+            raise fault.at(None, self._prefix + name if "name" in options else None) from None
         node = Node(
             self._prefix + name,
             call,

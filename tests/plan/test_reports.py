@@ -112,3 +112,8 @@ def test_mermaid_labels_hold_no_markup():
     assert not re.search(r"\*|__|[ \[]_", label)
     shown = re.sub(r"#(\d+);", lambda found: chr(int(found[1])), label)
     assert shown == "a__b__: flatten<br/>[B, 2, _H_, W] → [B, 2*W*_H_]"
+
+
+def test_the_decoding_state_also_has_hndls_name():
+    profile = sw.resolve("attention(2)", input_shape=("B", 8, 64)).profile(batch_size=2)
+    assert profile.state_bytes == profile["n0"].state_bytes == 2 * 2 * 8 * 64 * 4

@@ -1,7 +1,10 @@
 """The checks pass a sound operator, and catch each kind of unsound one."""
 
+import copy
+
 import pytest
 import torch
+from support.extent import some_of
 from torch import nn
 
 import shapewright as sw
@@ -86,3 +89,37 @@ def test_example_inputs():
     inputs = testing.example_input(example, 4, "cpu", torch.float16)
     found = [(x.shape, x.dtype) for x in inputs.values()]
     assert found == [((4, 8), torch.int64), ((4, 3), torch.float16)]
+
+
+@pytest.mark.parametrize(
+    ("device", "dtype"), [("cpu", "bfloat16"), (torch.device("cpu"), torch.bfloat16)]
+)
+def test_one_device_dtype_or_name_needs_no_list(device, dtype):
+    seen = set()
+    registry = registry_with(lambda x: seen.add(x.dtype) or 2 * x)
+    testing.check_operator(registry, "twice", devices=device, dtypes=dtype)
+    assert torch.bfloat16 in seen
+    assert len(testing.example_cases(registry, "twice")) == 1
+
+
+BUILTINS = sw.Registry.builtins()
+
+
+def test_every_built_in_operator_with_a_forward_has_a_reference():
+    assert [each.alias for each in BUILTINS.operators if not each.reference] == ["pretrained"]
+
+
+@pytest.mark.parametrize("case", some_of(testing.example_cases(BUILTINS, network=False), 20))
+def test_a_built_in_operator_agrees_with_its_reference(case):
+    assert testing.check_reference(BUILTINS, *case)
+
+
+def test_a_built_in_reference_follows_the_layers_state_and_mode_but_not_its_code():
+    layer = copy.deepcopy(sw.torch.network("batch_norm()", input_shape=("B", 3)))[0]
+    reference, x = BUILTINS.get("batch_norm").reference(layer), torch.arange(12.0).reshape(4, 3)
+    for training in True, False:
+        torch.testing.assert_close(layer.train(training)(x), reference(x))
+    layer.eps = 10
+    assert not torch.allclose(layer(x), reference(x))
+    with pytest.raises(sw.ShapewrightError, match="not a layer that was built"):
+        BUILTINS.get("relu").reference(nn.ReLU())

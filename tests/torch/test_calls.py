@@ -1,5 +1,7 @@
 """Calling a module, looking inside it, and feeding it a sequence in parts."""
 
+import copy
+
 import pytest
 import torch
 from support.torch_networks import sample
@@ -87,3 +89,30 @@ def test_a_cache_refuses_another_batch():
     module(sample("transformer"), cache=cache)
     with pytest.raises(sw.ShapewrightError, match="does not continue"):
         module(sample("transformer", batch=3), cache=cache)
+
+
+def test_one_output_of_a_call_with_keywords_is_a_dict_with_its_tensors_attributes():
+    module = build(sw.resolve("linear(2)", input_shape=("B", 3)))
+    result = module(x=X)
+    assert (list(result), result.shape) == (["output"], (2, 2))
+    assert_close(result.sum(), module(X).sum())
+    assert_close(copy.copy(result), {"output": module(X)})
+    assert_close(torch.func.vmap(lambda x: module(x=x))(X[None])["output"][0], module(X))
+
+
+def test_an_error_inside_a_layer_names_its_node():
+    module = network('relu()\nresblock(2, name="block")', input_shape=("B", 2, 3, 3))
+    next(module["block"].parameters()).data = torch.ones(1)
+    with pytest.raises(RuntimeError) as caught:
+        module(torch.ones(2, 2, 3, 3))
+    note = "raised inside node 'block' (resblock, line 2, column 1), which takes x=[B, 2, 3, 3]"
+    assert caught.value.__notes__ == [note]
+
+
+def test_a_generated_layer_prints_its_arguments():
+    module = network("scale(2.0); scale(3.0); linear(1)", input_shape=("B", 3))
+    assert list(map(repr, copy.deepcopy(module))) == [
+        "Scale(factor=2.0)",
+        "Scale(factor=3.0)",
+        repr(torch.nn.Linear(3, 1)),
+    ]

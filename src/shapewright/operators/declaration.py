@@ -80,6 +80,8 @@ class Operator:
     def __post_init__(self) -> None:
         inputs, outputs = parse_ports(self.shape)
         vars(self).update(inputs=inputs, outputs=outputs, identity=self.identity or self.alias)
+        if self.reference is None and _is_ours(self.forward):
+            vars(self)["reference"] = _interpreted
         if fault := self._fault():
             raise ShapewrightError("E_REGISTRY", f"cannot declare {self.alias!r}: {fault}")
 
@@ -207,6 +209,15 @@ class Operator:
         if self.outputs[0].variadic and self.outputs_from is None:
             return "a variadic output needs outputs_from"
         return None
+
+
+def _is_ours(forward: object) -> bool:
+    return str(getattr(forward, "__module__", "")).startswith(f"{__package__}.")
+
+
+def _interpreted(module: Any) -> Any:
+    # The back ends lie above this package, so they are reached only when asked for.
+    return resolve_name("shapewright.torch.references:interpreted")(module)
 
 
 def declare(alias: str, **fields: Any) -> Callable[[Callable[..., Any]], Operator]:

@@ -38,6 +38,11 @@ class NodeProfile:
     kv_cache_bytes: int
 
     @property
+    def state_bytes(self) -> int:
+        """HNDL's other name for `kv_cache_bytes`."""
+        return self.kv_cache_bytes
+
+    @property
     def parameters(self) -> int:
         return self.total_parameters
 
@@ -66,6 +71,11 @@ class PlanProfile:
     @property
     def flops(self) -> int:
         return self.forward_flops
+
+    @property
+    def state_bytes(self) -> int:
+        """HNDL's other name for `kv_cache_bytes`."""
+        return self.kv_cache_bytes
 
     @property
     def training_flops(self) -> int:

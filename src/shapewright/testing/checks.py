@@ -15,6 +15,7 @@ from shapewright.testing.examples import (
     available_devices,
     example_cases,
     example_contract,
+    one_or_several,
     random_inputs,
     with_small_sizes,
 )
@@ -30,14 +31,14 @@ def check_operator(
     registry: Registry,
     alias: str,
     *,
-    devices: Iterable[str] | None = None,
-    dtypes: Iterable[str] | None = None,
+    devices: str | Iterable[str] | None = None,
+    dtypes: str | Iterable[str] | None = None,
     network: bool = False,
 ) -> None:
     """Run every check on each example. By default a GPU, if any, also runs half precision."""
     check_declaration(registry, registry.get(alias))
-    chosen = None if dtypes is None else list(dtypes)
-    places = available_devices() if devices is None else list(devices)
+    chosen = None if dtypes is None else one_or_several(dtypes)
+    places = available_devices() if devices is None else one_or_several(devices)
     for operator, example in example_cases(registry, [alias], network=network):
         plan = check_round_trip(registry, operator, example)
         check_back_ends(registry, operator, example, plan=plan)

@@ -108,5 +108,11 @@ def random_tensor(
     return torch.randint(2, tuple(shape)).to(device, kind)
 
 
+def one_or_several(names: Any) -> list[str]:
+    """Names, from one or from a collection. PyTorch's devices and dtypes stand for theirs."""
+    several = [names] if isinstance(names, str | torch.device | torch.dtype) else names
+    return [str(each).removeprefix("torch.") for each in several]
+
+
 def _operators(registry: Registry, aliases: Iterable[str] | None) -> list[Operator]:
-    return [registry.get(alias) for alias in (registry.aliases if aliases is None else aliases)]
+    return list(map(registry.get, registry.aliases if aliases is None else one_or_several(aliases)))

@@ -19,6 +19,7 @@ from shapewright.operators import Args, Registry
 from shapewright.plan import Limits, Plan
 from shapewright.plan.torch_source import module_path, network_source
 from shapewright.torch.generated import generated_class
+from shapewright.torch.layers import show_arguments
 from shapewright.torch.modules import GraphModule, Network
 from shapewright.torch.policies import recomputed_nodes, scale_residual_branches
 from shapewright.torch.supplied import supplied_module
@@ -119,8 +120,10 @@ def _build(
     with seeded(seed), nullcontext() if drawn_on == torch.get_default_device() else drawn_on:
         module = cast(Built, generated_class(source, name)(*([supply] if own else [])))
     for node in plan.nodes:
+        layer = module.nodes[f"n_{node.id}"]
+        show_arguments(layer, node)
         for method, function in node.operator.methods.items():
-            setattr(module.nodes[f"n_{node.id}"], method, partial(function, Args(**node.arguments)))
+            setattr(layer, method, partial(function, Args(**node.arguments)))
     if init_policy == "depth_scaled":
         scale_residual_branches(plan, module)
     module.to(target, getattr(torch, plan.dtype))

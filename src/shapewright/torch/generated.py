@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import linecache
+import re
 import sys
 import weakref
 from collections.abc import Callable
@@ -37,6 +38,7 @@ def generated_class(source: str, name: str) -> type[nn.Module]:
     for key, value in namespace.items():
         if isinstance(value, type) and issubclass(value, nn.Module):
             value.__module__ = __name__
+            value.__name__ = re.sub(r"_\d+$", "", key)  # The number only keeps the source apart.
             value.__reduce_ex__ = _reducer(source, key)  # type: ignore[method-assign,assignment]
             _classes[source, key] = value
     made: type[nn.Module] = namespace[name]

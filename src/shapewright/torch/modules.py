@@ -17,6 +17,8 @@ from shapewright.torch.cache import continue_sequence
 from shapewright.torch.exporting import exportable
 from shapewright.torch.generating import generate, stream
 from shapewright.torch.inputs import check_inputs, order_inputs
+from shapewright.torch.layers import note_failed_node, remember_origins
+from shapewright.torch.outputs import OneOutput
 from shapewright.torch.policies import undecayed_keys
 from shapewright.torch.steps import structure_of
 
@@ -44,6 +46,11 @@ class GraphModule(nn.Module):
         self._compute_dtype: torch.dtype = getattr(torch, plan.dtype)
         self._last_checked: list[Any] | None = None
         self._built_structure = structure_of(self)
+        remember_origins(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        remember_origins(self)
 
     @property
     def build_receipt(self) -> Mapping[str, Any]:
@@ -60,7 +67,8 @@ class GraphModule(nn.Module):
         else:
             result = continue_sequence(self, cache, inputs)
         if named and self._keywords_give_dict and len(self._output_names) == 1:
-            return {self._output_names[0]: result}
+            outputs = {self._output_names[0]: result}
+            return outputs if _is_traced() else OneOutput(outputs)
         return result
 
     def generate(
@@ -87,7 +95,11 @@ class GraphModule(nn.Module):
         if signature != self._last_checked:
             lasts = check_inputs(self, self.plan, self._compute_dtype, inputs)
             self._last_checked = signature if lasts else None
-        return super().__call__(*inputs)
+        try:
+            return super().__call__(*inputs)
+        except Exception as error:
+            note_failed_node(self, error)
+            raise
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
         if "plan" in vars(self):  # The constructor converts the module before it has one.
@@ -157,3 +169,7 @@ class Network(GraphModule):
     """The module that `network` gives. One output is a tensor however the inputs are passed."""
 
     _keywords_give_dict = False
+
+
+def _is_traced() -> bool:
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined,no-untyped-call]

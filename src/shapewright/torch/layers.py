@@ -1,0 +1,61 @@
+"""Connects the layers of a network to the nodes that they were built from."""
+
+from __future__ import annotations
+
+import traceback
+from functools import partial
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
+
+from torch import nn
+
+from shapewright.diagnostics import ShapewrightError
+from shapewright.plan.nodes import PlanNode, format_shape
+
+if TYPE_CHECKING:
+    from shapewright.torch.modules import GraphModule
+
+# Not an attribute, which would tie the pickle of a plain `nn.Linear` to its operator.
+_origins: WeakKeyDictionary[nn.Module, tuple[PlanNode, str]] = WeakKeyDictionary()
+
+
+def remember_origins(network: GraphModule) -> None:
+    """Let `origin_of` know the layers of a network."""
+    for layer, node in _layers(network):
+        if node.operator.forward is not None:
+            _origins[layer] = node, network.plan.dtype
+
+
+def origin_of(layer: nn.Module) -> tuple[PlanNode, str]:
+    """The node that a layer was built from, and its plan's dtype."""
+    if layer not in _origins:
+        message = f"{layer!r:.60} is not a layer that was built from an operator's forward"
+        raise ShapewrightError("E_ARGUMENT", message, fix='pass a layer such as model["n0"]')
+    return _origins[layer]
+
+
+def show_arguments(layer: nn.Module, node: PlanNode) -> None:
+    """Let a generated layer print its node's arguments, as PyTorch's own layers do."""
+    if node.operator.forward is not None and type(layer).extra_repr is nn.Module.extra_repr:
+        text = ", ".join(f"{name}={value!r}" for name, value in node.args.items())
+        vars(layer)["extra_repr"] = partial(str, text)
+
+
+def note_failed_node(network: GraphModule, error: Exception) -> None:
+    """Add a note to an error that was raised inside one of the layers."""
+    layers = {id(layer): node for layer, node in _layers(network)}
+    callers = (frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__))
+    node = next((layers[id(each)] for each in callers if id(each) in layers), None)
+    if node is None or (isinstance(error, ShapewrightError) and error.node == node.id):
+        return
+    source = node.source
+    place = "".join(f", {key} {source[key]}" for key in ("line", "column") if key in source)
+    shapes = ", ".join(f"{port}={format_shape(each)}" for port, each in node.input_sizes.items())
+    alias = node.operator.alias
+    error.add_note(f"raised inside node {node.id!r} ({alias}{place}), which takes {shapes}")
+
+
+def _layers(network: GraphModule) -> list[tuple[nn.Module, PlanNode]]:
+    """A user may have taken some away."""
+    nodes = {f"n_{node.id}": node for node in network.plan.nodes}
+    return [(layer, nodes[name]) for name, layer in network.nodes.items() if name in nodes]

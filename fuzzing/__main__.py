@@ -68,7 +68,7 @@ def _seeds(text: str) -> range:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m fuzzing", description=__doc__)
-    parser.add_argument("fuzzer", choices=["networks", "programs", "parsers"])
+    parser.add_argument("fuzzer", choices=["networks", "programs", "parsers", "resolving"])
     parser.add_argument("--seeds", type=_seeds, default="0:100", help="FIRST:STOP, or one seed")
     parser.add_argument("--shrink", type=float, default=20, help="seconds to spend on each failure")
     parser.add_argument("--timeout", type=float, default=120, help="seconds that count as a hang")

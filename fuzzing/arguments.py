@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from random import Random
 from typing import Any
 
-from shapewright.operators import Arg, Operator
+from shapewright.operators import OURS, Arg, Operator
 
 # Either side of each vector's length, and primes.
 SMALL = (1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 9, 12, 15, 16, 17)
@@ -43,6 +43,11 @@ def guess_arguments(
             if value is not None and (rng.random() < (0.97 if is_needed else share)):
                 arguments[name] = value
     return arguments
+
+
+def portable_arguments(operator: Operator, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the arguments that HNDL has."""
+    return {name: each for name, each in arguments.items() if operator.args[name].since != OURS}
 
 
 def _guess(rng: Random, name: str, arg: Arg, shapes: Sequence[Sequence[Any]], large: bool) -> Any:

@@ -8,10 +8,11 @@ from random import Random
 from typing import Any
 
 import shapewright as sw
-from fuzzing.arguments import SMALL, WIDE, guess_arguments
+from fuzzing.arguments import SMALL, WIDE, guess_arguments, portable_arguments
 from fuzzing.configs import Config, Input, Step, nearest_sizes
 from shapewright.dims import evaluate
 from shapewright.operators import Operator
+from shapewright.operators.names import HNDL_OPERATORS
 from shapewright.operators.ports import Port
 from shapewright.plan import Plan
 
@@ -33,12 +34,16 @@ _POSITIVE = {"log": "x", "sqrt": "x", "pow": "x", "div": "b"}
 
 
 class Grower:
-    """`wishes` has a size for each symbol, at which the network stays within the budgets."""
+    """`wishes` has a size for each symbol, at which the network stays within the budgets.
 
-    def __init__(self, rng: Random, *, large: bool, symbolic: bool) -> None:
+    A `portable` network has only the operators and arguments that HNDL has.
+    """
+
+    def __init__(self, rng: Random, *, large: bool, symbolic: bool, portable: bool = False) -> None:
         self.config = Config()
         self.wishes = {"B": rng.choice([1, 1, 2, 3] if large else [1, 2, 3, 5, 8])}
-        self._rng, self._large, self._symbolic = rng, large, symbolic
+        self.names = [name for name in OPERATORS if name in HNDL_OPERATORS or not portable]
+        self._rng, self._large, self._symbolic, self._portable = rng, large, symbolic, portable
         self._tensors: dict[str, Input] = {}
 
     def grow(self, first: str, length: int) -> Config:
@@ -49,7 +54,7 @@ class Grower:
         for _ in range(4 * length):
             if len(self.config.steps) < length:
                 favourites = _COMMON + _HEAVY * self._large
-                names = favourites if self._rng.random() < 0.4 else list(OPERATORS)
+                names = favourites if self._rng.random() < 0.4 else self.names
                 self._add(OPERATORS[self._rng.choice(names)])
         widenings = [  # NumPy has no bfloat16 in which to compare them.
             Step((f"{name}_wide",), "cast", {"x": name}, {"dtype": _FLOAT})
@@ -96,6 +101,8 @@ class Grower:
             steps.append(Step((f"t{len(steps)}",), "sigmoid", {"x": operands[positive]}, {}))
             operands[positive] = steps[-1].results[0]
         arguments = guess_arguments(rng, operator, shapes, self._large)
+        if self._portable:
+            arguments = portable_arguments(operator, arguments)
         if operator.required and not {*operator.required} <= {*arguments, operator.input_count}:
             return self._guess(operator)
         outputs = operator.output_names(operator.defaults | arguments)

@@ -105,11 +105,14 @@ def shapewright_product(case: Case, threads: int) -> Settings:
         return Entry(partial(model, a[None], b[None], out=y[None]), lambda: y)
 
     def program() -> Entry:
-        from shapewright.native import CompiledProgram
+        from shapewright.native.programs import call_program, dispatcher_for
+        from shapewright.native.settings import Settings
 
         parsed = sw.uir.parse(_UIR_PRODUCT.format(n=workload.size, count=workload.size**2))
-        compiled = CompiledProgram(parsed, numerics=workload.numerics, threads=threads)
-        return Entry(partial(compiled, None, [a.ravel(), b.ravel(), y.ravel()]), lambda: y)
+        dispatcher = dispatcher_for(parsed, {}, Settings.of(workload.numerics, threads))
+        dispatcher.at({})
+        buffers = [a.ravel(), b.ravel(), y.ravel()]
+        return Entry(partial(call_program, dispatcher, {}, {}, buffers), lambda: y)
 
     yield "default", network if workload.source else program
 

@@ -20,7 +20,8 @@ from shapewright.ir.gradient import pull_back
 from shapewright.ir.interpreter import interpret
 from shapewright.ir.nodes import Node, Op, post_order
 from shapewright.ir.program import Program
-from shapewright.native.runner import Runner
+from shapewright.module import Module
+from shapewright.native.dispatch import UNCACHED, Dispatcher
 from shapewright.native.settings import Settings
 from shapewright.native.varying import Varying
 from shapewright.plan import Plan
@@ -64,7 +65,7 @@ def compare(
     program = _with_gradients(plan) if options.gradients else plan.lower()
     with guarded_regions(options.guard_at_end):
         runner = _runner(program, stored, Varying.of(plan, hints), options)
-        if options.compile_once and not runner.is_general:
+        if options.compile_once and not runner.compile_generic():
             return Fault("it is compiled again for each size")
         native = functools.partial(_run, program, runner, options.guard_at_end)
         for sizes in calls:
@@ -82,14 +83,14 @@ def compare(
     return None
 
 
-def _runner(program: Program, weights: Arrays, varying: Varying, options: Options) -> Runner:
+def _runner(program: Program, weights: Arrays, varying: Varying, options: Options) -> Dispatcher:
     settings = Settings.of(options.numerics, options.threads, TARGETS[options.target])
     guarded = {key: guarded_copy(weights[key], options.guard_at_end) for key in program.weights}
-    return Runner(lambda: program, None, varying, guarded, settings)
+    return Dispatcher(Module.of(program), guarded, settings, varying, transform=UNCACHED)
 
 
 def _run(
-    program: Program, runner: Runner, at_end: bool, given: Arrays, sizes: Mapping[str, int]
+    program: Program, runner: Dispatcher, at_end: bool, given: Arrays, sizes: Mapping[str, int]
 ) -> Arrays:
     call = runner.at(sizes)
     outputs = [guarded_output(shape, dtype, at_end) for shape, dtype in call.outputs]

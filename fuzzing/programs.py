@@ -15,9 +15,8 @@ from shapewright import uir
 from shapewright.diagnostics import ShapewrightError
 from shapewright.ir.interpreter import interpret
 from shapewright.ir.program import Program
-from shapewright.native.runner import Runner
+from shapewright.native.programs import dispatcher_for
 from shapewright.native.settings import Settings
-from shapewright.native.varying import Varying
 from shapewright.runtime import TARGETS
 
 
@@ -66,7 +65,7 @@ def _check_graph(case: Case, at_end: bool) -> Fault | None:
     expected = interpret(program, arrays)
     given = {name: guarded_copy(array, at_end) for name, array in arrays.items()}
     settings = Settings.of("exact", case.threads, TARGETS[case.target])
-    call = Runner(lambda: program, None, Varying(), given, settings).at({})
+    call = dispatcher_for(program, given, settings).at({})
     outputs = [guarded_output(shape, dtype, at_end) for shape, dtype in call.outputs]
     call.run([*(given[name] for name in program.inputs), *outputs])
     for name, output in zip(program.outputs, outputs, strict=True):

@@ -9,7 +9,7 @@ from shapewright.compiler import Options
 from shapewright.compiler.pipeline import to_loops
 from shapewright.ir.numerics import Numerics
 from shapewright.ir.passes import bind
-from shapewright.native.runner import Runner
+from shapewright.native.dispatch import Dispatcher
 from shapewright.native.settings import Settings
 from shapewright.native.varying import Varying
 from shapewright.runtime.executable import measure_at
@@ -41,7 +41,7 @@ def test_every_size_without_compiling_again(name, target):
     source, shape, calls = NETWORKS[name]
     plan = backends.plan_of(source, shape)
     state = backends.random_state(plan)
-    runner = Runner(plan.lower, None, Varying.of(plan), state, Settings.of("fast", 2, target))
+    runner = Dispatcher(plan.to_module(), state, Settings.of("fast", 2, target), Varying.of(plan))
     for sizes in [*calls, calls[0]]:
         inputs, call = backends.random_inputs(plan, **sizes), runner.at(sizes)
         result = np.full(*call.outputs[0][:1], np.nan, np.float32)
@@ -52,8 +52,8 @@ def test_every_size_without_compiling_again(name, target):
 
 def test_the_arena_is_bounded_by_the_largest_call():
     plan = sw.resolve("linear(300)\nrelu()\nlinear(3)", input_shape=("B", 20))
-    runner = Runner(
-        plan.lower, None, Varying.of(plan), backends.random_state(plan), Settings.of("fast", 1)
+    runner = Dispatcher(
+        plan.to_module(), backends.random_state(plan), Settings.of("fast", 1), Varying.of(plan)
     )
 
     def arena_after(batch):

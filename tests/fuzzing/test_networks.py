@@ -14,7 +14,7 @@ from fuzzing.growing import OPERATORS, Grower
 from fuzzing.guards import guarded_copy
 from fuzzing.isolation import Fault, Worker
 from fuzzing.shrinking import shrink
-from shapewright.native.runner import Call
+from shapewright.native.dispatch import Call
 
 
 @pytest.mark.parametrize("seed", range(0, 120, 8))

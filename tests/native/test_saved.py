@@ -12,7 +12,6 @@ import safetensors.numpy
 from support.cli import run
 
 import shapewright as sw
-from shapewright.native.outline import Outline
 from shapewright.weights import files, read_checkpoint
 from shapewright.weights.saved import FORMAT_KEY, write_safetensors
 
@@ -122,7 +121,7 @@ def changed_plan(path):
         (lambda p: p.write_bytes(b"PK" + bytes(99)), "E_FILE.*not a saved model"),
         (lambda p: safetensors.numpy.save_file({"w": X}, p), "E_FILE.*weights, but no network"),
         (lambda p: p.unlink(), "E_FILE.*no such file"),
-        (lambda p: rewrite(p, **{FORMAT_KEY: "2"}), "E_STATE_VERSION.*version '2'"),
+        (lambda p: rewrite(p, **{FORMAT_KEY: "3"}), "E_STATE_VERSION.*version '3'"),
         (lambda p: rewrite(p, {"nodes.n_n0.bias": X}), "E_WEIGHTS"),
         (changed_plan, "E_INTEGRITY"),
     ],
@@ -157,18 +156,6 @@ def test_a_warm_start_neither_reads_the_plan_nor_imports_the_compiler(saved, tmp
     slow = {f"shapewright.{n}" for n in ("compiler", "ir.build", "operators", "plan", "solver")}
     assert slow <= set(cold.split())
     assert slow.isdisjoint(warm.split())
-
-
-def test_an_outline_accepts_only_what_its_plan_does():
-    shapes = {"a": ("B", 1, "T"), "b": ("B", 1, "2*T")}
-    plan = sw.resolve("a + avg_pool1d(b, 2)\nconv1d(1, kernel_size=3)", input_shape=shapes)
-    outline, accepted = Outline.of(plan), 0
-    for a in np.ndindex(3, 3, 5):
-        for b in (*np.ndindex(3, 2, 9), (1, 1)):
-            if (values := outline.match([a, b])) is not None:
-                assert values == plan.match({"a": a, "b": b})
-                accepted += 1
-    assert accepted == 4
 
 
 @pytest.mark.parametrize(

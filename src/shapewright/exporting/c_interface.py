@@ -16,10 +16,9 @@ from shapewright.compiler.c.prelude import SCALAR_TYPES, Prelude
 from shapewright.compiler.c.scalars import bare, index, magnitude
 from shapewright.dims import Size, Symbol
 from shapewright.ir.nodes import DType
+from shapewright.module import Signature
 from shapewright.native.varying import MAX_RUN_TIME_SIZE, Varying
-from shapewright.plan import Plan
 from shapewright.runtime.image import Image, Port, Region
-from shapewright.solver import describe
 
 # No machine has this many bytes, and a thousand threads' copies still fit in 63 bits.
 _MAX_MAGNITUDE = 2.0**51
@@ -42,11 +41,14 @@ def _distinct(kind: str, names: Iterable[str]) -> dict[str, str]:
 
 
 class Interface:
-    """The C for one image, which `varying` made from `plan`."""
+    """The C for one image, which `varying` made from a module with this signature."""
 
-    def __init__(self, plan: Plan, varying: Varying, image: Image, prelude: Prelude) -> None:
-        self._plan, self._varying, self._image, self._prelude = plan, varying, image, prelude
-        self._symbols = _distinct("size", plan.symbols)
+    def __init__(
+        self, signature: Signature, varying: Varying, image: Image, prelude: Prelude
+    ) -> None:
+        self._signature, self._varying = signature, varying
+        self._image, self._prelude = image, prelude
+        self._symbols = _distinct("size", signature.symbols)
         self._inputs = _distinct("input", (port.name for port in image.inputs))
         self._outputs = _distinct("output", (port.name for port in image.outputs))
         self._sizes = size_names(image.sizes, "sizes")
@@ -93,19 +95,20 @@ class Interface:
     def _contract(self) -> Iterator[str]:
         """Lines for a comment. No size's text has `*/`, since a quotient is written `a // 2`."""
         renamed = {name: Symbol(c_name).expr for name, c_name in self._symbols.items()}
-        for ports, names in (self._plan.inputs, self._inputs), (self._plan.outputs, self._outputs):
+        signature = self._signature
+        for ports, names in (signature.inputs, self._inputs), (signature.outputs, self._outputs):
             for name, port in ports.items():
                 shape = ", ".join(str(dims.evaluate(size, renamed)) for size in port.sizes)
                 yield f"{names[name]} is [{shape}]"
-        for each in self._plan.conditions.conditions:
-            yield f"requires {describe(each._replace(size=dims.evaluate(each.size, renamed)))}"
+        for each in signature.guards:
+            yield f"requires {each._replace(size=dims.evaluate(each.size, renamed))}"
 
     def _accept(self) -> Iterator[str]:
         symbols = [Symbol(name, 1, MAX_RUN_TIME_SIZE) for name in self._symbols]
         given, bounded = size_names(symbols, "given"), {s.name: s.expr for s in symbols}
         for text in given.values():
             yield f"if ({text} < 1 || {text} > {MAX_RUN_TIME_SIZE}) return false;"
-        for size, low, high, _ in self._plan.conditions.conditions:
+        for size, low, high, *_ in self._signature.guards:
             size = dims.evaluate(size, bounded)
             text = index(size, given, self._prelude)
             tests = [f"{magnitude(size, given)} > {_MAX_MAGNITUDE}"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping
+from dataclasses import replace
 from importlib import resources
 from pathlib import Path
 from string import Template
@@ -20,13 +21,14 @@ from shapewright.diagnostics.writing import replacing
 from shapewright.exporting.c_interface import Interface, identifier
 from shapewright.ir.arrays import Array
 from shapewright.ir.passes import bind
+from shapewright.module import Module
+from shapewright.module.digests import digest_of
 from shapewright.native.images import with_weights_as_stored
-from shapewright.native.model import require_native
+from shapewright.native.networks import native_module
 from shapewright.native.settings import Settings
 from shapewright.native.varying import Varying
-from shapewright.plan import Plan
 from shapewright.runtime import TARGETS
-from shapewright.weights.files import BFLOAT16, as_computed
+from shapewright.weights.modules import as_computed, narrowed_keys
 
 _WEIGHTS_FORMAT = b"Shapewright C weights, version 1"
 
@@ -55,37 +57,39 @@ _OPENING = """\
 
 def write_library(
     path: Path,
-    plan: Plan,
+    module: Module,
     state: Mapping[str, Array],
     target: str | None,
     numerics: str,
     hints: Mapping[str, int] | None,
 ) -> list[Path]:
     """Write the source, its header and its weights. The file's name gives the functions' prefix."""
-    require_native(plan, "export")
+    native_module(module, "export")
     if target is not None and not (isinstance(target, str) and target in TARGETS):
         fix = f"choose {listed(list(TARGETS), 'or')}"
         raise ShapewrightError("E_ARGUMENT", f"there is no target {target!r:.60}", fix=fix)
     settings = Settings.of(numerics, None, TARGETS[target] if target else None)
-    varying, state = Varying.of(plan, hints), as_computed(state)
-    narrow = [key for key, array in state.items() if array.dtype == BFLOAT16]
-    program = with_weights_as_stored(bind(plan.lower(), varying.forms), narrow)
+    varying, state = Varying.of(module, hints), as_computed(module.state, state)
+    narrow = narrowed_keys(module.state, state)
+    program = with_weights_as_stored(bind(module.program, varying.forms), narrow)
     with long_work("Compiling to C"):
-        module = to_loops(program, Options(*settings))
+        linked = to_loops(program, Options(*settings))
 
-    layout = f"{plan.semantic_digest} {module.image.weights}"
+    layout = f"{_identity(module)} {linked.image.weights}"
     signature = _WEIGHTS_FORMAT + hashlib.sha256(layout.encode()).digest()
     prelude = Prelude()
     for name in ("stdio.h", "stdlib.h", "string.h"):
         prelude.include(name)
-    fields = Interface(plan, varying, module.image, prelude).fields(identifier(path.stem))
+    fields = Interface(module.signature, varying, linked.image, prelude).fields(
+        identifier(path.stem)
+    )
     fields |= {"target": settings.target.name, "signature": ",".join(map(str, signature))}
     header, library = (
         Template(resources.files(__package__).joinpath(name).read_text("utf-8")).substitute(fields)
         for name in ("library.h", "library.c")
     )
     # The header is repeated, not included, so that no file's name has to be spelled in C.
-    parts = [header, CALLS, pool_source(), *emit_module(module, prelude), library]
+    parts = [header, CALLS, pool_source(), *emit_module(linked, prelude), library]
     opening = _OPENING.format(contraction="ON" if settings.numerics.reassociates else "OFF")
     source = f"{opening}\n{prelude.file(part.rstrip() for part in parts)}"
 
@@ -98,6 +102,13 @@ def write_library(
         code.write(source.encode())
         declarations.write(header.encode())
         data.write(signature)
-        for port in module.image.weights:
+        for port in linked.image.weights:
             data.write(np.ascontiguousarray(state[port.name]).data)
     return paths
+
+
+def _identity(module: Module) -> str:
+    """What a network computes. Unlike its digest, this does not change as source lines move."""
+    if module.has_plan:
+        return module.plan.semantic_digest
+    return digest_of(replace(module.program, origins={}))

@@ -11,9 +11,10 @@ from shapewright.diagnostics import ShapewrightError, listed
 from shapewright.diagnostics.files import expanded
 from shapewright.diagnostics.writing import replacing
 from shapewright.ir.arrays import Array
+from shapewright.module import Module
 from shapewright.plan import Plan
-from shapewright.weights import load_state
 from shapewright.weights.locations import Location
+from shapewright.weights.modules import state_for
 from shapewright.weights.saved import (
     PREPARATION_KEY,
     checked_metadata,
@@ -60,12 +61,7 @@ def export(
     `shapewright train` add their classes and scaling to `metadata`, in place of any others.
     """
     path = check_suffix(path)
-    plan = getattr(network, "plan", network)
-    if not isinstance(plan, Plan):
-        message = (
-            f"export takes a plan, a model or one of our modules, not {type(network).__name__}"
-        )
-        raise ShapewrightError("E_ARGUMENT", message)
+    module = _module_of(network)
     if path.suffix != ".c" and (target or hints or numerics != "fast"):
         message = f"a target, numerics and hints are for C, not for {path.suffix}"
         raise ShapewrightError("E_ARGUMENT", message)
@@ -76,22 +72,24 @@ def export(
     def state() -> Mapping[str, Array]:
         if weights is None and hasattr(network, "stored_state"):
             return dict(network.stored_state)
-        given = weights if weights is not None or network is plan else network.state_dict()
-        return load_state(plan, given, seed, keep_bfloat16=True)
+        holds_weights = weights is None and not isinstance(network, Plan | Module)
+        given = network.state_dict() if holds_weights else weights
+        return state_for(module, given, seed, keep_bfloat16=True)
 
     match path.suffix:
         case ".safetensors":
-            save_model(path, plan, state(), metadata)
+            save_model(path, module, state(), metadata)
             return [path]
         case ".onnx":
             from shapewright.onnx import write_model
 
-            return write_model(path, plan, state(), metadata)
+            return write_model(path, module, state(), metadata)
         case ".py":
+            plan = module.plan
             return _write_torch(path, plan.to_python_source(), plan, state(), metadata)
     from shapewright.exporting.c_library import write_library
 
-    return write_library(path, plan, state(), target, numerics, hints)
+    return write_library(path, module, state(), target, numerics, hints)
 
 
 def check_suffix(path: Any) -> Path:
@@ -100,6 +98,15 @@ def check_suffix(path: Any) -> Path:
         message = f"cannot tell which format {path!s:.200} is"
         raise ShapewrightError("E_ARGUMENT", message, fix=f"end it in {listed(SUFFIXES, 'or')}")
     return expanded(path)
+
+
+def _module_of(network: Any) -> Module:
+    if isinstance(module := getattr(network, "module", network), Module):
+        return module
+    if isinstance(plan := getattr(network, "plan", network), Plan):
+        return plan.to_module()
+    message = f"export takes a plan, a model or one of our modules, not {type(network).__name__}"
+    raise ShapewrightError("E_ARGUMENT", message)
 
 
 def _write_torch(

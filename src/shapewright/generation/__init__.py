@@ -1,4 +1,4 @@
-"""Decoding step by step, with a state that is derived from the network's definition."""
+"""Decoding step by step, with KV caches and states that are derived from the network's IR."""
 
 from shapewright.generation.decoding import (
     DEFAULT_NEW_TOKENS,
@@ -8,7 +8,6 @@ from shapewright.generation.decoding import (
     check_room,
     collect,
     sequence_of,
-    token_input,
 )
 from shapewright.generation.sampling import Sampler
 from shapewright.generation.steps import Step, derive_step, length_symbol, position_limit
@@ -26,5 +25,4 @@ __all__ = [
     "length_symbol",
     "position_limit",
     "sequence_of",
-    "token_input",
 ]

@@ -13,10 +13,12 @@ from shapewright.dims import Symbol
 from shapewright.generation.sampling import Sampler, is_whole, refused
 from shapewright.generation.stepping import refusal
 from shapewright.generation.steps import Step, derive_step, length_symbol, position_limit
-from shapewright.ir.arrays import Array, materialised
-from shapewright.ir.nodes import Op, post_order
+from shapewright.ir.arrays import NUMPY_DTYPES, Array, materialised
+from shapewright.ir.nodes import DType, Op, post_order
+from shapewright.module import Module, Port, Signature
+from shapewright.module.signature import format_sizes
 from shapewright.plan import Plan
-from shapewright.plan.nodes import format_shape
+from shapewright.tensor import DTYPES
 
 DEFAULT_NEW_TOKENS = 32
 
@@ -35,49 +37,40 @@ class Options(TypedDict, total=False):
     inputs: Mapping[str, Any] | None
 
 
-def token_input(plan: Plan) -> str | None:
-    """The name of the input of ids `[B, T]`, if the plan's one output has the shape of logits."""
-    (output, *others) = plan.outputs.values()
-    if others or "float" not in output.dtype or not output.sizes:
-        return None
-    for name, port in plan.inputs.items():
-        is_ids = port.dtype.startswith("int") and len(port.sizes) == 2
-        if is_ids and output.sizes[:-1] in (port.sizes, port.sizes[:1]):
-            return name
-    return None
-
-
-def sequence_of(plan: Plan) -> tuple[str, Symbol]:
+def sequence_of(network: Plan | Module) -> tuple[str, Symbol]:
     """The input of token ids and the symbol for its length, or else a refusal."""
-    tokens = token_input(plan)
+    signature = network.signature
+    tokens = signature.token_input
     if tokens is None:
-        first, output = (next(iter(ports.values())) for ports in (plan.inputs, plan.outputs))
+        inputs = listed(map(_described, signature.inputs.values()))
+        outputs = listed(format_sizes(port.sizes) for port in signature.outputs.values())
         raise ShapewrightError(
             "E_UNSUPPORTED",
             "generating needs a network from token ids [B, T] to logits [B, T, V], not from "
-            f"{plan.input_dtype} {format_shape(first.sizes)} to {format_shape(output.sizes)}",
+            f"{inputs} to {outputs}",
         )
-    length = length_symbol(plan)
-    if length is None or plan.inputs[tokens].sizes[1] != length.expr:
-        error = refusal(f"the length of {tokens} is fixed at {plan.inputs[tokens].sizes[1]}")
+    length, size = length_symbol(network), signature.inputs[tokens].sizes[1]
+    if length is None or size != length.expr:
+        error = refusal(f"the length of {tokens} is fixed at {size}")
         raise error.replace(fix='make it a symbol, as in input_shape=("B", "T")')
     return tokens, length
 
 
 @dataclass(frozen=True)
 class LanguageModel:
-    """A plan that maps token ids to logits, with its step."""
+    """A network that maps token ids to logits, with its step."""
 
-    plan: Plan
+    signature: Signature
     tokens: str
     length: Symbol
+    max_positions: int
     step: Step
     table_rows: int | None
 
     @staticmethod
-    def of(plan: Plan) -> LanguageModel:
-        tokens, length = sequence_of(plan)
-        step = derive_step(plan, length, last_only=True)
+    def of(network: Plan | Module) -> LanguageModel:
+        tokens, length = sequence_of(network)
+        step = derive_step(network, length, last_only=True)
         ids = step.program.inputs[tokens]
         tables = [
             node.operands[0].shape[0]
@@ -85,7 +78,8 @@ class LanguageModel:
             if node.op is Op.GATHER and node.operands[1] is ids
         ]
         rows = min((size for size in tables if isinstance(size, int)), default=None)
-        return LanguageModel(plan, tokens, length, step, rows)
+        limit = position_limit(network, length)
+        return LanguageModel(network.signature, tokens, length, limit, step, rows)
 
     def stream(
         self,
@@ -104,7 +98,7 @@ class LanguageModel:
         sampler, stops = Sampler(**sampling), _stop_tokens(stop_tokens)
         prompt = self._prompt(ids, {} if inputs is None else inputs)
         self._check_room(prompt[self.tokens].shape[1], max_new_tokens)
-        self.plan.match({name: array.shape for name, array in prompt.items()})
+        self.signature.match({name: array.shape for name, array in prompt.items()})
         return self._decode(start, prompt, max_new_tokens, sampler, stops)
 
     def _decode(
@@ -118,12 +112,9 @@ class LanguageModel:
         ids = prompt[self.tokens]
         if not (count and len(ids)):
             return
-        feed, size, growing = start(), self.step.most_at_once, self._growing()
-        for first in range(0, ids.shape[1], size):
-            logits = feed(
-                prompt | {name: prompt[name][:, first : first + size] for name in growing}
-            )
-        following = prompt | {name: np.ones((len(ids), 1), bool) for name in growing}
+        feed = start()
+        logits = self._prefill(feed, prompt)
+        following = prompt | {name: np.ones((len(ids), 1), bool) for name in self._growing()}
         tokens, has_stopped = ids[:, -1], np.zeros(len(ids), bool)
         for left in reversed(range(count)):
             tokens = np.where(has_stopped, tokens, sampler(logits))
@@ -135,18 +126,28 @@ class LanguageModel:
             self._check_ids(tokens)
             logits = feed(following)
 
+    def _prefill(self, feed: Feed, prompt: dict[str, Array]) -> Array:
+        """Fill the KV caches and states from the prompt, in chunks, and give the last logits."""
+        size, growing = self.step.most_at_once, self._growing()
+        for first in range(0, prompt[self.tokens].shape[1], size):
+            chunk = {name: prompt[name][:, first : first + size] for name in growing}
+            logits = feed(prompt | chunk)
+        return logits
+
     def _growing(self) -> list[str]:
-        return [name for name, port in self.plan.inputs.items() if self.length.expr in port.sizes]
+        return [
+            name for name, port in self.signature.inputs.items() if self.length.expr in port.sizes
+        ]
 
     def _prompt(self, ids: Any, others: Mapping[str, Any]) -> dict[str, Array]:
-        """Every input of the plan, in its order. A padding mask is all True unless it is given."""
-        ports, tokens = self.plan.inputs, _as_ids(ids)
+        """Every input of the network, in order. A padding mask is all True unless it is given."""
+        ports, tokens = self.signature.inputs, _as_ids(ids)
         self._check_ids(tokens)
-        given = {self.tokens: tokens.astype(ports[self.tokens].dtype)}
+        given = {self.tokens: tokens.astype(NUMPY_DTYPES[ports[self.tokens].dtype])}
         for name in self._growing():
             if name == self.tokens:
                 continue
-            if (ports[name].dtype, ports[name].sizes) != ("bool", ports[self.tokens].sizes):
+            if ports[name] != Port(DType.BOOL, ports[self.tokens].sizes):
                 message = f"generating cannot continue the input {name}, which is not a mask [B, T]"
                 raise ShapewrightError("E_UNSUPPORTED", message)
             given[name] = np.ones(tokens.shape, bool)
@@ -175,7 +176,7 @@ class LanguageModel:
     def _check_room(self, given: int, count: int) -> None:
         if not (is_whole(count) and count >= 0):
             raise refused("max_new_tokens", "a whole number from 0 up", count)
-        check_room(given, count, position_limit(self.plan, self.length))
+        check_room(given, count, self.max_positions)
 
 
 def check_room(given: int, count: int, limit: int) -> None:
@@ -195,6 +196,11 @@ def collect(steps: Iterable[Array], batch: int) -> Array:
     """What `stream` yields, as `[B, n]`."""
     columns = list(steps)
     return np.stack(columns, 1) if columns else np.empty((batch, 0), np.int64)
+
+
+def _described(port: Port) -> str:
+    names = {dtype: name for name, dtype in DTYPES.items()}
+    return f"{names.get(port.dtype, port.dtype.value)} {format_sizes(port.sizes)}"
 
 
 def _as_ids(given: Any) -> Array:

@@ -1,4 +1,4 @@
-"""A plan as a program that takes a few more positions of a sequence, and a state."""
+"""A network as a program that takes a few more positions of a sequence, and a state."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from shapewright.diagnostics import ShapewrightError, listed
-from shapewright.dims import MAX_SIZE, Symbol, substitute, symbols_of
+from shapewright.dims import Symbol, substitute, symbols_of
 from shapewright.generation.axes import LATEST, Track
 from shapewright.generation.stepping import Stepper, refusal
 from shapewright.ir import build
@@ -15,6 +15,7 @@ from shapewright.ir.nodes import Node, Op, post_order
 from shapewright.ir.passes import bind
 from shapewright.ir.program import Program
 from shapewright.ir.tensor import Tensor
+from shapewright.module import Module, as_module
 from shapewright.plan import Plan
 
 # A call's working memory grows with its positions, so a long prompt is fed in parts. Beyond this
@@ -24,7 +25,7 @@ _POSITIONS_AT_ONCE = 256
 
 @dataclass(frozen=True)
 class Step:
-    """`program` takes the plan's inputs and then the states; it gives its outputs, then theirs.
+    """`program` takes the network's inputs and then the states; it gives its outputs, then theirs.
 
     The symbol `length` counts the new positions, and `past` those before them. While `past` is 0,
     states need only have the right shapes.
@@ -41,16 +42,17 @@ class Step:
     """How many positions are worth passing in one call."""
 
 
-def length_symbol(plan: Plan) -> Symbol | None:
+def length_symbol(network: Plan | Module) -> Symbol | None:
     """The size that grows as a sequence goes on; None if no size varies but the batch's."""
+    signature = network.signature
     inputs, outputs = (
         {each for port in ports.values() for size in port.sizes[1:] for each in symbols_of(size)}
-        for ports in (plan.inputs, plan.outputs)
+        for ports in (signature.inputs, signature.outputs)
     )
     batches = {
-        each for p in plan.inputs.values() for size in p.sizes[:1] for each in symbols_of(size)
+        each for p in signature.inputs.values() for size in p.sizes[:1] for each in symbols_of(size)
     }
-    inputs -= batches | plan.conditions.aliases.keys()
+    inputs = {each for each in inputs - batches if each.name not in signature.aliases}
     found = inputs & outputs or inputs
     if len(found) > 1:
         raise ShapewrightError(
@@ -61,21 +63,21 @@ def length_symbol(plan: Plan) -> Symbol | None:
     return next(iter(found), None)
 
 
-def position_limit(plan: Plan, length: Symbol) -> int:
-    """The longest sequence that the plan takes."""
-    domain = plan.conditions.domains.get(length)
-    return domain.high if domain else MAX_SIZE
+def position_limit(network: Plan | Module, length: Symbol) -> int:
+    """The longest sequence that the network takes."""
+    return network.signature.ranges[length.name][-1]
 
 
 @collector_paused()
-def derive_step(plan: Plan, length: Symbol, *, last_only: bool = False) -> Step:
+def derive_step(network: Plan | Module, length: Symbol, *, last_only: bool = False) -> Step:
     """The step of a causal network. With `last_only`, outputs have only the last position."""
-    for each in plan.nodes:
+    module = as_module(network)
+    for each in module.plan.nodes if module.has_plan else ():
         if each.operator.forward is None:
             raise refusal(f"{each.operator.alias} brings its own module", each.span)
-    whole = bind(plan.lower(), {s.name: size for s, size in plan.conditions.aliases.items()})
+    whole = bind(module.program, module.signature.aliases)
     past = Symbol(f"{length.name}_past", 0)
-    while past.name in plan.symbols:
+    while past.name in module.signature.symbols:
         past = past._replace(name=past.name + "_")
     stepper = Stepper(whole, length, past)
     outputs = {name: stepper.visit(node) for name, node in whole.outputs.items()}

@@ -1,19 +1,20 @@
-"""Plans and IR programs as machine code, with no PyTorch and no C compiler."""
+"""Modules as machine code, with no PyTorch and no C compiler."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from shapewright.native.model import KernelTiming, Model, compile
+from shapewright.native.model import Model, compile
+from shapewright.native.profiling import KernelTiming
 from shapewright.native.saved import load
 
-__all__ = ["CompiledProgram", "KernelTiming", "Model", "compile", "listing", "load", "run_program"]
+__all__ = ["KernelTiming", "Model", "compile", "listing", "load", "run_program"]
 
 # These need the IR's builder, which a warm start does without.
-_LAZY = {"listing": "images", "CompiledProgram": "programs", "run_program": "programs"}
+_LAZY = {"listing": "images", "run_program": "programs"}
 
 if TYPE_CHECKING:
     from shapewright.native.images import listing
-    from shapewright.native.programs import CompiledProgram, run_program
+    from shapewright.native.programs import run_program
 else:
 
     def __getattr__(name: str) -> Any:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from shapewright import dims
 from shapewright.diagnostics import ShapewrightError
 from shapewright.diagnostics.resources import require_memory
 from shapewright.ir.arrays import NUMPY_DTYPES, Array, checked_array, materialised
@@ -18,11 +17,6 @@ from shapewright.runtime.memory import USE_SMALLER_SIZES
 
 def dtype_of(port: Port) -> np.dtype[Any]:
     return NUMPY_DTYPES[DType(port.dtype)]
-
-
-def fixed_shape(port: Port) -> tuple[int, ...]:
-    """The shape of a port that has no run-time size."""
-    return tuple(map(dims.typical, port.shape))
 
 
 def from_dlpack(given: Any, name: str) -> Any:

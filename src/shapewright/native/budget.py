@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from shapewright.diagnostics.resources import require_memory
-from shapewright.native.runner import Call
+from shapewright.native.dispatch import Call
 from shapewright.runtime.executable import measure_at
 from shapewright.runtime.image import Region
 from shapewright.runtime.memory import USE_SMALLER_SIZES

@@ -1,4 +1,4 @@
-"""A language model's step as machine code, with its state updated in place."""
+"""A language model's step as machine code, with its KV caches and states updated in place."""
 
 from __future__ import annotations
 
@@ -9,61 +9,52 @@ import numpy as np
 from shapewright.diagnostics import ShapewrightError
 from shapewright.generation import LanguageModel, position_limit
 from shapewright.ir.arrays import Array
+from shapewright.module import Module
 from shapewright.native.arrays import as_input
 from shapewright.native.budget import require_room
-from shapewright.native.runner import Runner
+from shapewright.native.dispatch import Dispatcher
 from shapewright.native.settings import Settings
 from shapewright.native.varying import MAX_RUN_TIME_SIZE, Range, Varying
-from shapewright.tensor import DTYPES
 
 _TYPICAL_PAST = 128
 _LEAST_CAPACITY = 256
 
 
 class Decoder:
-    """One piece of code and one packed copy of the weights serve prompts and single tokens."""
+    """One piece of code and one packed copy of the weights serve both prefill and decoding."""
 
     def __init__(
-        self,
-        model: LanguageModel,
-        key: str | None,
-        varying: Varying,
-        weights: Mapping[str, Array],
-        settings: Settings,
+        self, module: Module, weights: Mapping[str, Array], settings: Settings, varying: Varying
     ) -> None:
-        self.model, step = model, model.step
-        limit = min(position_limit(model.plan, model.length), MAX_RUN_TIME_SIZE)
+        self.model = model = LanguageModel.of(module)
+        step, limit = model.step, min(position_limit(module, model.length), MAX_RUN_TIME_SIZE)
         ranges = {
             **varying.ranges,
             step.length: Range(1, step.most_at_once, 1),
             step.past: Range(0, limit, _TYPICAL_PAST),
         }
         self.varying, self.threads = Varying(ranges, varying.aliases), settings.threads
-        self.runner = Runner(
-            lambda: step.program,
-            key and f"{key} step",
-            self.varying,
-            weights,
-            settings,
-            step.states,
+        stepping = module.derived(step.program, "step")
+        self.dispatcher = Dispatcher(
+            stepping, weights, settings, self.varying, in_place=step.states
         )
-        if not self.runner.is_general:
+
+    def start(self) -> Sequences:
+        if not self.dispatcher.compile_generic():
             raise ShapewrightError(
                 "E_UNSUPPORTED",
                 "this network's step cannot be compiled once for every length",
                 fix="fix the batch with plan.bind, or generate with shapewright.torch",
             )
-
-    def start(self) -> Sequences:
         return Sequences(self)
 
 
 class Sequences:
-    """One batch under way. It owns its state, so several may take turns on one decoder."""
+    """One batch under way. It owns its KV caches and states, so several may share one decoder."""
 
     def __init__(self, decoder: Decoder) -> None:
         self._decoder, self._model = decoder, decoder.model
-        self._dtypes = {name: DTYPES[p.dtype] for name, p in decoder.model.plan.inputs.items()}
+        self._dtypes = {name: port.dtype for name, port in self._model.signature.inputs.items()}
         self._past = self._capacity = 0
 
     def __call__(self, inputs: Mapping[str, Array]) -> Array:
@@ -84,8 +75,8 @@ class Sequences:
 
     def _begin(self, inputs: Mapping[str, Array]) -> None:
         shapes = {name: x.shape for name, x in inputs.items()}
-        self._values = self._model.plan.match(shapes) | {self._model.step.past: 0}
-        call = self._decoder.runner.at(self._values)
+        self._values = self._model.signature.match(shapes) | {self._model.step.past: 0}
+        call = self._decoder.dispatcher.at(self._values)
         require_room(call, self._decoder.threads)
         assert call.executable
         self._executable, (self._logits, *states) = call.executable, call.outputs

@@ -1,15 +1,14 @@
-"""A plan with its weights, callable on NumPy arrays.
+"""A module with its weights, callable on NumPy arrays.
 
-A saved model whose code is cached runs without its plan, so what reads, traces or lowers one is
-imported where it is used.
+A saved model whose code is cached runs from its module's outline, so what reads, traces or lowers
+a network is imported where it is used.
 """
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from ctypes import addressof
-from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 from numpy import ndarray
@@ -17,37 +16,33 @@ from numpy import ndarray
 from shapewright import dims
 from shapewright.diagnostics import ShapewrightError, listed
 from shapewright.ir.arrays import NUMPY_DTYPES, Array
+from shapewright.module import Module, Outline, as_module
 from shapewright.native.arrays import as_input, can_write_directly, check_output
 from shapewright.native.budget import require_room
-from shapewright.native.outline import Outline
-from shapewright.native.runner import Call, Runner
+from shapewright.native.dispatch import Call, Dispatcher, Values
+from shapewright.native.networks import native_module
+from shapewright.native.profiling import KernelTiming, kernel_timings
 from shapewright.native.settings import Settings
 from shapewright.native.varying import Varying
-from shapewright.runtime.executable import measure_at
+from shapewright.runtime.locks import new_lock
 from shapewright.runtime.memory import first_byte
-from shapewright.weights.files import BFLOAT16, as_computed, widen
+from shapewright.weights.files import widen
 from shapewright.weights.locations import Location
+from shapewright.weights.modules import as_computed, narrowed_keys, state_for
 from shapewright.weights.saved import save_model
 
 if TYPE_CHECKING:
-    from shapewright.generation import LanguageModel, Options
+    from shapewright.generation import Options
     from shapewright.native.decoder import Decoder
     from shapewright.plan import Plan
 
 _REMEMBERED_SHAPES = 1024
 
-
-class KernelTiming(NamedTuple):
-    """What one kernel, or one scan, takes within a call."""
-
-    label: str
-    line: int | None
-    flops: int
-    seconds: float
+Shapes = tuple[tuple[int, ...], ...]
 
 
 def compile(
-    plan: Plan,
+    plan: Plan | Module,
     weights: Any = None,
     *,
     threads: int | None = None,
@@ -61,71 +56,52 @@ def compile(
     from `seed`. `threads` defaults to the cores that this process may use. `hints` gives the sizes
     to tune for, by symbol.
     """
-    from shapewright.weights import load_state
-
-    require_native(plan, "compile")
-    settings, varying = Settings.of(numerics, threads), Varying.of(plan, hints)
-    state = as_computed(load_state(plan, weights, seed, keep_bfloat16=True))
-    return Model(plan, state, settings, varying)
-
-
-def require_native(plan: Any, user: str) -> None:
-    """Refuse anything but a plan that native code can run."""
-    from shapewright.plan import Plan
-    from shapewright.plan.foreign import require_forward
-
-    if not isinstance(plan, Plan):
-        raise ShapewrightError(
-            "E_ARGUMENT",
-            f"{user} takes a plan, not {type(plan).__name__}",
-            fix="make one with resolve, resolve_file or zoo",
-        )
-    require_forward(plan)
-    if plan.dtype != "float32":
-        raise ShapewrightError(
-            "E_UNSUPPORTED",
-            f"native code computes in float32, and this plan is {plan.dtype}",
-            fix='resolve it with dtype="float32" (half-precision weights still load), or use '
-            "shapewright.torch",
-        )
+    module = native_module(plan, "compile")
+    settings, varying = Settings.of(numerics, threads), Varying.of(module, hints)
+    state = as_computed(module.state, state_for(module, weights, seed, keep_bfloat16=True))
+    return Model(module, state, settings, varying)
 
 
 class Model:
-    """A compiled network. Calls from several threads are safe, and take turns."""
+    """A compiled network. Calls from several threads are safe."""
 
     def __init__(
         self,
-        plan: Plan | Callable[[], Plan],
+        plan: Plan | Module | Callable[[], Module],
         state: Mapping[str, Array],
         settings: Settings,
         varying: Varying,
         outline: Outline | None = None,
     ) -> None:
-        """Given its outline, the plan may be a function that is called only if more is needed."""
-        self._plan = plan if callable(plan) else lambda: plan
-        self._outline = outline = outline or Outline.of(self.plan)
+        """Given its outline, the network may be a function, called only if more is needed."""
+        if callable(plan):
+            plan = Module.deferred(outline, plan) if outline else plan()
+        self.module = as_module(plan)
         self.metadata: dict[str, str] = {}
         """Texts that are saved and loaded with the model, such as the names of its classes."""
-        self._state = state
-        self._settings = settings
-        self._dtypes = {name: port.dtype for name, port in outline.inputs.items()}
+        self._state, self._settings, self._varying = state, settings, varying
+        self._signature = signature = self.module.signature
+        self._dtypes = {name: port.dtype for name, port in signature.inputs.items()}
         self._numpy_dtypes = [NUMPY_DTYPES[dtype] for dtype in self._dtypes.values()]
-        is_plain = len(outline.inputs) == len(outline.outputs) == 1
+        is_plain = len(signature.inputs) == len(signature.outputs) == 1
         self._lone_dtype = self._numpy_dtypes[0] if is_plain else None
-        self._varying = varying
-        self._runners: list[Runner] = []
+        self._forward = Dispatcher(self.module, state, settings, varying)
+        self._calls: dict[Shapes, Call] = {}
+        self._made_decoder: Decoder | None = None
+        self._making_decoder = new_lock()
         # A language model may be used only to generate, which packs the weights for its own code.
-        if not outline.may_generate:
-            self._call_for  # noqa: B018
+        if signature.token_input is None or not signature.symbols:
+            self._forward.compile_generic()
 
     @property
     def plan(self) -> Plan:
-        return self._plan()
+        return self.module.plan
 
     @property
     def compilations(self) -> int:
         """How many pieces of code this model has needed. New sizes normally need none."""
-        return sum(runner.compilations for runner in self._runners)
+        decoder = self._made_decoder
+        return self._forward.compilations + (decoder.dispatcher.compilations if decoder else 0)
 
     def __call__(self, *inputs: Any, out: Any = None, **named: Any) -> Any:
         """Run on NumPy or DLPack arrays. One output comes back as an array and several as a dict.
@@ -139,7 +115,7 @@ class Model:
         ):
             return result
         arrays = self._arrays(inputs, named)
-        call = self._call_for(*[array.shape for array in arrays])
+        call = self._call_for(arrays)
         if out is not None:
             return self._fill(call, arrays, out)
         outputs = [np.empty(shape, dtype) for shape, dtype in call.outputs]
@@ -147,7 +123,7 @@ class Model:
         return (
             outputs[0]
             if len(outputs) == 1
-            else dict(zip(self._outline.outputs, outputs, strict=True))
+            else dict(zip(self._signature.outputs, outputs, strict=True))
         )
 
     def generate(
@@ -170,13 +146,13 @@ class Model:
         from shapewright.generation import DEFAULT_NEW_TOKENS
 
         max_new_tokens = DEFAULT_NEW_TOKENS if max_new_tokens is None else max_new_tokens
-        return self._language_model.stream(
-            lambda: self._decoder.start(), ids, max_new_tokens, **options
-        )
+        decoder = self._decoder
+        return decoder.model.stream(decoder.start, ids, max_new_tokens, **options)
 
     def state_dict(self) -> dict[str, Array]:
         """A copy of every parameter and buffer, by state key."""
-        return {k: widen(a) if a.dtype == BFLOAT16 else a.copy() for k, a in self._state.items()}
+        narrowed = set(narrowed_keys(self.module.state, self._state))
+        return {key: widen(a) if key in narrowed else a.copy() for key, a in self._state.items()}
 
     @property
     def stored_state(self) -> Mapping[str, Array]:
@@ -185,28 +161,29 @@ class Model:
 
     def save(self, path: Location, metadata: Mapping[str, str] | None = None) -> None:
         """Write one .safetensors file for `load`, with `metadata` if given, or else its own."""
-        save_model(path, self.plan, self._state, self.metadata if metadata is None else metadata)
+        save_model(path, self.module, self._state, self.metadata if metadata is None else metadata)
 
     def profile(self, *inputs: Any, repeats: int = 20, **named: Any) -> list[KernelTiming]:
         """The least time that each kernel takes over `repeats` calls, in running order."""
         arrays = self._arrays(inputs, named)
-        call = self._call_for(*[array.shape for array in arrays])
+        call = self._call_for(arrays)
         return kernel_timings(call, arrays + [np.empty(*o) for o in call.outputs], repeats)
 
     def __str__(self) -> str:
-        return str(self.plan)
+        return str(self.module)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Machine code stays behind: whoever unpickles compiles for their own CPU."""
         numerics, threads = self._settings.numerics.value, self._settings.threads
-        parts = self.plan, self._state, numerics, threads, self._varying
+        parts = self.module, self._state, numerics, threads, self._varying
         return _unpickled, parts, {"metadata": self.metadata}
 
     def _plain_call(self, x: Any, out: Any) -> Any:
         """One dense array in and one out, or else None. Python's steps count in a small model."""
         if type(x) is not ndarray or x.dtype is not self._lone_dtype:
             return None
-        executable, sizes, ((shape, dtype),) = self._call_for(x.shape)
+        shapes = (x.shape,)
+        executable, sizes, ((shape, dtype),), _ = self._calls.get(shapes) or self._prepare(shapes)
         if out is None:
             out = np.empty(shape, dtype)
         elif not (type(out) is ndarray and out.shape == shape and out.dtype is dtype):
@@ -220,30 +197,43 @@ class Model:
         executable.run_at((source, target), sizes)
         return out
 
-    @functools.cached_property
-    def _call_for(self) -> Callable[..., Call]:
-        plan, outline, settings = self._plan, self._outline, self._settings
-        runner = Runner(
-            lambda: plan().lower(), outline.cache_key, self._varying, self._state, settings
-        )
-        self._runners.append(runner)
-        call_for = functools.partial(_call_for, plan, outline, runner, settings.threads)
-        return functools.lru_cache(_REMEMBERED_SHAPES * runner.is_general)(call_for)
+    def _call_for(self, arrays: Sequence[Array]) -> Call:
+        shapes = tuple([array.shape for array in arrays])
+        return self._calls.get(shapes) or self._prepare(shapes)
 
-    @functools.cached_property
-    def _language_model(self) -> LanguageModel:
-        from shapewright.generation import LanguageModel
+    def _prepare(self, shapes: Shapes) -> Call:
+        values = self._signature.match(dict(zip(self._dtypes, shapes, strict=True)))
+        if not all(values.values()):
+            return self._empty_call(values)
+        self.module.check_limits(values)
+        call = self._forward.at(values)
+        require_room(call, self._settings.threads)
+        # Remembering a specialisation would keep its packed weights after it was evicted.
+        if self._forward.compile_generic():
+            if len(self._calls) >= _REMEMBERED_SHAPES:
+                self._calls.clear()
+            self._calls[shapes] = call
+        return call
 
-        return LanguageModel.of(self.plan)
+    def _empty_call(self, values: Values) -> Call:
+        outputs = []
+        for name, (dtype, sizes) in self._signature.outputs.items():
+            shape = tuple(dims.typical(dims.evaluate(size, values)) for size in sizes)
+            if all(shape):
+                message = f"the output {name} cannot be computed from an empty batch"
+                raise ShapewrightError("E_RUNTIME", message)
+            outputs.append((shape, NUMPY_DTYPES[dtype]))
+        return Call(None, (), outputs)
 
-    @functools.cached_property
+    @property
     def _decoder(self) -> Decoder:
         from shapewright.native.decoder import Decoder
 
-        key = self._outline.cache_key
-        decoder = Decoder(self._language_model, key, self._varying, self._state, self._settings)
-        self._runners.append(decoder.runner)
-        return decoder
+        with self._making_decoder:
+            self._made_decoder = self._made_decoder or Decoder(
+                self.module, self._state, self._settings, self._varying
+            )
+            return self._made_decoder
 
     def _arrays(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> list[Array]:
         if named or len(inputs) != len(self._dtypes):
@@ -265,7 +255,7 @@ class Model:
         return [*inputs, *(named[name] for name in names[len(inputs) :])]
 
     def _fill(self, call: Call, arrays: list[Array], out: Any) -> Any:
-        names = self._outline.outputs
+        names = self._signature.outputs
         if isinstance(out, np.ndarray) and len(names) == 1:
             targets = [out]
         elif isinstance(out, Mapping) and out.keys() == names.keys():
@@ -284,44 +274,11 @@ class Model:
 
 
 def _unpickled(
-    plan: Plan, state: Mapping[str, Array], numerics: str, threads: int, varying: Varying
-) -> Model:
-    return Model(plan, state, Settings.of(numerics, threads), varying)
-
-
-def kernel_timings(call: Call, arrays: Sequence[Array], repeats: int) -> list[KernelTiming]:
-    """The least time that each kernel of a call takes, in running order."""
-    executable, sizes, _ = call
-    if executable is None:
-        return []
-    measure, timings = measure_at(executable.image, sizes), []
-    for steps, seconds in executable.profile(arrays, sizes, repeats):
-        last = steps[-1]
-        turns = last.scans and measure(last.scans[0].iterations)
-        label = f"scan {turns}x{len(steps)}" if last.scans else last.label
-        flops = sum(measure(step.flops * step.runs) for step in steps)
-        timings.append(KernelTiming(label, last.line, flops, seconds))
-    return timings
-
-
-def _call_for(
-    plan: Callable[[], Plan],
-    outline: Outline,
-    runner: Runner,
+    network: Plan | Module,
+    state: Mapping[str, Array],
+    numerics: str,
     threads: int,
-    *shapes: tuple[int, ...],
-) -> Call:
-    values = outline.match(shapes)
-    if values is None:
-        values = plan().match(dict(zip(outline.inputs, shapes, strict=True)))
-    if all(values.values()):
-        if outline.limits_calls:  # Resolving could only count each symbol as 1.
-            plan().bind(**values)
-        call = runner.at(values)
-        require_room(call, threads)
-        return call
-    outputs = [
-        (tuple(dims.typical(dims.evaluate(n, values)) for n in p.sizes), NUMPY_DTYPES[p.dtype])
-        for p in outline.outputs.values()
-    ]
-    return Call(None, (), outputs)
+    varying: Varying,
+) -> Model:
+    """Stored pickles name this function, and the classes of its arguments."""
+    return Model(network, state, Settings.of(numerics, threads), varying)

@@ -5,20 +5,19 @@ from __future__ import annotations
 import functools
 import hashlib
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from shapewright.ir.arrays import Array
-from shapewright.native.model import Model, require_native
-from shapewright.native.outline import Outline
+from shapewright.module import Module, Outline
+from shapewright.native.model import Model
+from shapewright.native.networks import native_module
 from shapewright.native.settings import Settings
 from shapewright.native.varying import Varying
 from shapewright.runtime import cached_image
-from shapewright.weights.files import as_computed, read_checkpoint
+from shapewright.weights.files import read_checkpoint
 from shapewright.weights.locations import Location
+from shapewright.weights.modules import as_computed, state_for
 from shapewright.weights.saved import read_saved
-
-if TYPE_CHECKING:
-    from shapewright.plan import Plan
 
 
 class _Shortcut(NamedTuple):
@@ -26,8 +25,6 @@ class _Shortcut(NamedTuple):
 
     outline: Outline
     varying: Varying
-    owners: Mapping[str, str]
-    """The stored tensor for each state key."""
 
 
 def load(
@@ -47,34 +44,31 @@ def load(
     tensors = read_checkpoint(saved.path)
 
     @functools.cache
-    def plan() -> Plan:
-        from shapewright.plan import Plan
-
-        read = Plan.from_json(saved.plan_json, registry=registry, limits=limits)
-        require_native(read, "load")
-        return read
+    def module() -> Module:
+        return native_module(saved.network(registry, limits), "load")
 
     @functools.cache
     def checked_state() -> dict[str, Array]:
-        from shapewright.weights import load_state
-
-        return load_state(plan(), saved.path, keep_bfloat16=True)
+        return state_for(module(), saved.path, keep_bfloat16=True)
 
     def find_shortcut() -> _Shortcut | None:
-        owners = {key: entry.tied_to or key for key, entry in plan().state.items()}
-        if _layout(tensors) != _layout({key: checked_state()[key] for key in owners.values()}):
+        state = checked_state()
+        owners = {key: state[key] for key, each in module().state.items() if not each.tied_to}
+        if _layout(tensors) != _layout(owners):
             return None
-        return _Shortcut(Outline.of(plan()), Varying.of(plan(), hints), owners)
+        return _Shortcut(module().outline, Varying.of(module(), hints))
 
     shortcut = None
     if registry is None:  # A user's operators may mean something else each time.
-        header = repr((saved.plan_json, _layout(tensors), hints, limits)).encode()
+        header = repr((saved.version, saved.text, _layout(tensors), hints, limits)).encode()
         shortcut = cached_image(f"saved {hashlib.sha256(header).hexdigest()}", find_shortcut)
     if shortcut is None:
-        model = Model(plan(), as_computed(checked_state()), settings, Varying.of(plan(), hints))
+        state = as_computed(module().state, checked_state())
+        model = Model(module(), state, settings, Varying.of(module(), hints))
     else:
-        state = as_computed({key: tensors[owner] for key, owner in shortcut.owners.items()})
-        model = Model(plan, state, settings, shortcut.varying, shortcut.outline)
+        table = shortcut.outline.state
+        state = as_computed(table, {key: tensors[w.tied_to or key] for key, w in table.items()})
+        model = Model(module, state, settings, shortcut.varying, shortcut.outline)
     model.metadata = saved.metadata
     return model
 

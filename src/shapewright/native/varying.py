@@ -12,6 +12,7 @@ from shapewright.diagnostics import ShapewrightError, listed
 from shapewright.dims import Size, Symbol
 
 if TYPE_CHECKING:
+    from shapewright.module import Module
     from shapewright.plan import Plan
 
 # Up to here positions fit in 32 bits. A larger size gets code of its own.
@@ -39,25 +40,21 @@ class Varying:
     aliases: Mapping[str, Size] = field(default_factory=dict)
 
     @staticmethod
-    def of(plan: Plan, hints: Mapping[str, int] | None = None) -> Varying:
+    def of(network: Plan | Module, hints: Mapping[str, int] | None = None) -> Varying:
+        signature = network.signature
         typical = {
             symbol.name: _TYPICAL_LENGTHS.get(len(port.sizes), _TYPICAL_LENGTH)
             if axis
             else _TYPICAL_BATCH
-            for port in plan.inputs.values()
+            for port in signature.inputs.values()
             for axis, size in enumerate(port.sizes)
             for symbol in dims.symbols_of(size)
-        } | _checked(hints or {}, plan)
-        aliases = {symbol.name: size for symbol, size in plan.conditions.aliases.items()}
-        domains = {symbol.name: domain for symbol, domain in plan.conditions.domains.items()}
+        } | _checked(hints or {}, signature.symbols)
         ranges = {
-            name: Range(each.low, each.high, typical[name], each.modulus)
-            if (each := domains.get(name))
-            else Range(1, MAX_RUN_TIME_SIZE, typical[name])
-            for name in plan.symbols
-            if name not in aliases
+            name: Range(each[0], each[-1], typical[name], each.step)
+            for name, each in signature.ranges.items()
         }
-        return Varying(ranges, aliases)
+        return Varying(ranges, signature.aliases)
 
     @property
     def forms(self) -> dict[str, Size]:
@@ -87,14 +84,14 @@ def _run_time_size(name: str, values: Range) -> Symbol:
     return Symbol(_MARK + name, low, high, typical=min(max(typical, low), high))
 
 
-def _checked(hints: Mapping[str, int], plan: Plan) -> dict[str, int]:
+def _checked(hints: Mapping[str, int], symbols: Sequence[str]) -> dict[str, int]:
     if not isinstance(hints, Mapping):
         message = f"hints must map symbols to sizes, not be a {type(hints).__name__}"
         raise ShapewrightError("E_ARGUMENT", message, fix='write hints={"B": 32}')
     for name, value in hints.items():
-        if name not in plan.symbols:
-            known = f"it has {listed(plan.symbols) or 'none'}"
-            raise ShapewrightError("E_ARGUMENT", f"the plan has no symbol {name}", fix=known)
+        if name not in symbols:
+            known = f"it has {listed(symbols) or 'none'}"
+            raise ShapewrightError("E_ARGUMENT", f"the network has no symbol {name}", fix=known)
         if isinstance(value, bool) or not isinstance(value, Integral) or value < 1:
             message = f"the hint for {name} must be a positive integer, not {value!r:.60}"
             raise ShapewrightError("E_ARGUMENT", message)

@@ -1,7 +1,8 @@
-"""Assembles a translated plan into an ONNX model, and writes it."""
+"""Assembles a translated module into an ONNX model, and writes it."""
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -14,15 +15,18 @@ import shapewright
 from shapewright.diagnostics import ShapewrightError
 from shapewright.diagnostics.extras import import_extra
 from shapewright.diagnostics.writing import replacing
+from shapewright.dims import typical
 from shapewright.ir.arrays import Array
 from shapewright.ir.nodes import DType, Node, Shape
+from shapewright.module import Module, as_module
 from shapewright.onnx.primitives import translate
 from shapewright.onnx.translation import Translator
 from shapewright.onnx.values import ELEMENT_TYPES, Body, Value, needed_by
 from shapewright.plan import Plan
 from shapewright.plan.foreign import require_forward
-from shapewright.weights import load_state, widen
+from shapewright.weights import widen
 from shapewright.weights.files import BFLOAT16
+from shapewright.weights.modules import state_for
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -36,34 +40,34 @@ _PAGE = 4096
 
 
 def to_model(
-    plan: Plan, state: Mapping[str, Array], metadata: Mapping[str, str] = {}
+    plan: Plan | Module, state: Mapping[str, Array], metadata: Mapping[str, str] = {}
 ) -> ModelProto:
     """The plan in eval mode, holding `state`, which must fit it. Symbols stay dynamic."""
-    _require_exportable(plan)
-    if _state_bytes(plan) > MAX_EMBEDDED_BYTES:
+    module = _exportable(plan)
+    if _state_bytes(module) > MAX_EMBEDDED_BYTES:
         message = "these weights do not fit in one ONNX message"
         raise ShapewrightError("E_RESOURCE", message, fix="write_model puts them beside it")
     writer = _Writer(_onnx().numpy_helper.from_array)
-    return writer.model(plan, load_state(plan, state, keep_bfloat16=True), metadata)
+    return writer.model(module, state_for(module, state, keep_bfloat16=True), metadata)
 
 
 def write_model(
     path: str | os.PathLike[str],
-    plan: Plan,
+    network: Plan | Module,
     state: Mapping[str, Array],
     metadata: Mapping[str, str] = {},
 ) -> list[Path]:
     """Write the model, and for weights near 2 GiB or more `PATH.data` too. Returns the files.
 
-    `state` is as `load_state` gives it.
+    `state` is as `state_for` gives it.
     """
-    _require_exportable(plan)
+    module = _exportable(network)
     onnx, paths = _onnx(), [Path(path)]
     with ExitStack() as files:
         file = files.enter_context(replacing(path))
-        if _state_bytes(plan) <= MAX_EMBEDDED_BYTES:
+        if _state_bytes(module) <= MAX_EMBEDDED_BYTES:
             writer = _Writer(onnx.numpy_helper.from_array)
-            file.write(writer.model(plan, state, metadata).SerializeToString())
+            file.write(writer.model(module, state, metadata).SerializeToString())
             return paths
         paths.append(Path(f"{os.fspath(path)}.data"))
         data = files.enter_context(replacing(paths[1]))
@@ -81,7 +85,7 @@ def write_model(
             data.write(np.ascontiguousarray(array).data)
             return tensor
 
-        file.write(_Writer(external).model(plan, state, metadata).SerializeToString())
+        file.write(_Writer(external).model(module, state, metadata).SerializeToString())
     return paths
 
 
@@ -89,36 +93,44 @@ def _onnx() -> Any:
     return import_extra("onnx", "onnx", "exporting to ONNX")
 
 
-def _require_exportable(plan: Plan) -> None:
-    require_forward(plan)
-    if plan.dtype != "float32":
-        message = f"ONNX models are written in float32, and this plan is {plan.dtype}"
-        raise ShapewrightError("E_UNSUPPORTED", message, fix='resolve it with dtype="float32"')
+def _exportable(network: Plan | Module) -> Module:
+    module = as_module(network)
+    if module.has_plan:
+        require_forward(plan := module.plan)
+        if plan.dtype != "float32":
+            message = f"ONNX models are written in float32, and this plan is {plan.dtype}"
+            raise ShapewrightError("E_UNSUPPORTED", message, fix='resolve it with dtype="float32"')
+    return module
 
 
-def _state_bytes(plan: Plan) -> int:
-    return sum(each.size * each.dtype.itemsize for each in plan.state.values() if not each.tied_to)
+def _state_bytes(module: Module) -> int:
+    owners = (each for each in module.state.values() if not each.tied_to)
+    return sum(math.prod(map(typical, each.shape)) * each.dtype.itemsize for each in owners)
 
 
 class _Writer:
     def __init__(self, initializer: Callable[[Array, str], Any]) -> None:
         self._helper, self._initializer = _onnx().helper, initializer
         self._names: dict[Value, str] = {}
+        self._taken: set[str] = set()
 
     def model(
-        self, plan: Plan, state: Mapping[str, Array], metadata: Mapping[str, str]
+        self, module: Module, state: Mapping[str, Array], metadata: Mapping[str, str]
     ) -> ModelProto:
-        program = plan.lower()
+        program = module.program
         given = {node: Value() for node in program.inputs.values()}
         given |= {node: Value(data=state[key]) for key, node in program.weights.items()}
         self._names |= {value: node.attrs["name"] for node, value in given.items()}
+        self._taken.update(self._names.values())
+        # Initializers are never bfloat16, so a weight that is declared so is cast back.
+        given |= {
+            node: Value("Cast", (given[node],), {"to": ELEMENT_TYPES[node.dtype]})
+            for node in program.weights.values()
+            if node.dtype is DType.BF16
+        }
         translator = Translator(program, given, translate)
         results = [translator.value(node) for node in program.outputs.values()]
-        # ONNX has one namespace, and no name of a port holds a dot.
-        outputs = {
-            f"{name}.out" if name in program.inputs else name: node
-            for name, node in program.outputs.items()
-        }
+        outputs = {self._unused(name, ".out"): node for name, node in program.outputs.items()}
         needed = needed_by(results)
         graph = self._helper.make_graph(
             [self._node(value) for value in needed if value.op and not value.steps]
@@ -133,7 +145,7 @@ class _Writer:
             ir_version=_IR_VERSION,
             producer_name="shapewright",
             producer_version=shapewright.__version__,
-            doc_string="".join(f"Requires {each}.\n" for each in plan.requirements),
+            doc_string="".join(f"Requires {each}.\n" for each in module.signature.guards),
         )
         self._helper.set_model_props(model, dict(metadata))
         for value in needed:
@@ -147,7 +159,16 @@ class _Writer:
             return ""
         if value.index:
             return f"{self._name(value.inputs[0])}/{value.index}"
-        return self._names.setdefault(value, f"{value.op or 'Value'}/{len(self._names)}")
+        if value not in self._names:
+            self._names[value] = self._unused(f"{value.op or 'Value'}/{len(self._names)}", "_")
+        return self._names[value]
+
+    def _unused(self, name: str, suffix: str) -> str:
+        """ONNX has one namespace for ports, weights and values."""
+        while name in self._taken:
+            name += suffix
+        self._taken.add(name)
+        return name
 
     def _node(self, value: Value) -> Any:
         inputs, name = list(map(self._name, value.inputs)), self._name(value)

@@ -1,4 +1,4 @@
-"""Turns a plan into one program of tensor IR."""
+"""Turns a plan into a module: one program of tensor IR, with its signature and state."""
 
 from __future__ import annotations
 
@@ -9,14 +9,36 @@ from typing import TYPE_CHECKING
 from shapewright.diagnostics import Span
 from shapewright.ir.nodes import Node, post_order
 from shapewright.ir.program import Program
+from shapewright.module import Module, Port, Signature, Weight
 from shapewright.plan.graph import Ref
+from shapewright.plan.limits import Limits
 from shapewright.plan.state import state_key
+from shapewright.plan.symbols import guards_of
 from shapewright.plan.tracing import apply, traced_dtype
-from shapewright.tensor import Tensor, placeholder, trace
+from shapewright.tensor import DTYPES, Tensor, placeholder, trace
 from shapewright.tensor.training import Training, in_training
 
 if TYPE_CHECKING:
     from shapewright.plan.plan import Plan
+
+
+def module_of(plan: Plan) -> Module:
+    state = {k: Weight(e.dtype, e.shape, e.trainable, e.tied_to) for k, e in plan.state.items()}
+    own, usual = plan.limits, Limits()
+    has_limits = (own.max_dimension, own.max_elements) != (usual.max_dimension, usual.max_elements)
+    # The semantic digest leaves out the source lines that kernels carry, and has only the name of
+    # a user's operator.
+    lines = [node.span and node.span.line for node in plan.nodes]
+    digest = None if plan.has_custom_operators else f"{plan.semantic_digest} {lines}"
+    return Module(plan.signature, state, partial(lower, plan), digest, lambda: plan, has_limits)
+
+
+def signature_of(plan: Plan) -> Signature:
+    inputs, outputs = (
+        {name: Port(DTYPES[port.dtype], port.sizes) for name, port in ports.items()}
+        for ports in (plan.inputs, plan.outputs)
+    )
+    return Signature(inputs, outputs, guards_of(plan.conditions)).solved(plan.conditions)
 
 
 def lower(plan: Plan, step: Training | None = None) -> Program:

@@ -20,6 +20,7 @@ from shapewright.solver import Requirements, describe
 
 if TYPE_CHECKING:
     from shapewright.ir.program import Program
+    from shapewright.module import Module, Signature
     from shapewright.plan.diff import PlanDiff
     from shapewright.plan.profile import PlanProfile
     from shapewright.plan.state import StateEntry
@@ -140,9 +141,16 @@ class Plan:
             conditions=self.conditions.given(fixed),
         ).within_limits()
 
+    @cached_property
+    def signature(self) -> Signature:
+        """The ports and the requirements, in the form that back ends take."""
+        from shapewright.plan.lowering import signature_of
+
+        return signature_of(self)
+
     def match(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, int]:
         """The symbols' values in a call with these input shapes; `E_RUNTIME` if there are none."""
-        return symbols.match(self, shapes)
+        return self.signature.match(shapes)
 
     def within_limits(self) -> Plan:
         """This plan, unless one of its tensors is larger than the limits allow."""
@@ -188,6 +196,12 @@ class Plan:
         from shapewright.plan.lowering import lower
 
         return lower(self)
+
+    def to_module(self) -> Module:
+        """The network in the form that back ends take. It is lowered only when that is needed."""
+        from shapewright.plan.lowering import module_of
+
+        return module_of(self)
 
     @cached_property
     def semantic_digest(self) -> str:

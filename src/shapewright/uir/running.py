@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,17 +14,15 @@ from shapewright.diagnostics import Note, ShapewrightError, listed
 from shapewright.ir import build
 from shapewright.ir.accesses import length_of
 from shapewright.ir.arrays import Array, checked_arguments, checked_array, first_contents
-from shapewright.ir.collector import collector_paused
 from shapewright.ir.interpreter import interpret
 from shapewright.ir.limits import DEFAULT_LIMITS, Limits
 from shapewright.ir.nodes import DType, Node, Op, format_shape
 from shapewright.ir.numerics import Numerics
-from shapewright.ir.passes import bind
 from shapewright.ir.program import Program, statements
 from shapewright.ir.text.literals import format_literal
 
 if TYPE_CHECKING:
-    from shapewright.native import CompiledProgram
+    from shapewright.native.dispatch import Dispatcher
 
 
 class AssertFailedError(ShapewrightError):
@@ -69,7 +68,7 @@ class Runner:
         self._observed = _with_asserts_as_outputs(program)
         writes = (each for each in statements(program.body) if each.op in (Op.STORE, Op.MMA))
         self._written = {write.operands[0].storage for write in writes}
-        self._compiled: dict[tuple[tuple[str, int], ...], CompiledProgram] = {}
+        self._dispatcher: Dispatcher | None = None
 
     def __call__(
         self,
@@ -103,20 +102,15 @@ class Runner:
         arrays, sizes = checked_arguments(self._declared, given)
         if self._backend == "interpreter":
             return interpret(self._observed, arrays, memory, self._limits)
-        key = tuple(sizes.items())
-        if key not in self._compiled:
-            self._compiled[key] = self._compile(arrays, sizes)
-        return self._compiled[key](arrays, memory)
+        # The interpreter needs no LLVM.
+        from shapewright.native.programs import call_program, dispatcher_for
+        from shapewright.native.settings import Settings
 
-    @collector_paused()
-    def _compile(self, arrays: Mapping[str, Array], sizes: Mapping[str, int]) -> CompiledProgram:
-        from shapewright.native import CompiledProgram  # The interpreter needs no LLVM.
-
-        bound = bind(self._observed, sizes)
-        for node in bound.outputs.values():
-            if isinstance(count := build.element_count(node.shape), int):
-                self._limits.check("memory_bytes", count * node.dtype.itemsize, "a result")
-        return CompiledProgram(bound, arrays, numerics=self._numerics, threads=self._threads)
+        if self._dispatcher is None:
+            settings = Settings.of(self._numerics, self._threads)
+            checked = partial(_within_limits, self._limits)
+            self._dispatcher = dispatcher_for(self._observed, arrays, settings, checked)
+        return call_program(self._dispatcher, sizes, arrays, memory)
 
 
 def run(
@@ -134,6 +128,13 @@ def run(
     return Runner(
         program, weights, backend=backend, numerics=numerics, threads=threads, limits=limits
     )(buffers, inputs)
+
+
+def _within_limits(limits: Limits, bound: Program) -> Program:
+    for node in bound.outputs.values():
+        if isinstance(count := build.element_count(node.shape), int):
+            limits.check("memory_bytes", count * node.dtype.itemsize, "a result")
+    return bound
 
 
 def _require_choice(what: str, given: str, choices: Sequence[str]) -> None:

@@ -108,14 +108,6 @@ def widen(array: Array) -> Array:
     return np.asarray(array, np.float32, order="C")
 
 
-def as_computed(state: Mapping[str, Array]) -> dict[str, Array]:
-    """The state as kernels take it. Only matrices are large and simple enough to stay bfloat16."""
-    return {
-        key: widen(array) if array.dtype == BFLOAT16 and array.ndim != 2 else array
-        for key, array in state.items()
-    }
-
-
 class _Mapping(mmap.mmap):
     """A file that is mapped read-only, so that its pages can be dropped at any time."""
 

@@ -10,11 +10,10 @@ from shapewright import dims
 from shapewright.diagnostics import ShapewrightError, listed
 from shapewright.dims import Size
 from shapewright.ir.arrays import Array
+from shapewright.module import Signature
 from shapewright.native.arrays import as_input
-from shapewright.native.training.code import Values
+from shapewright.native.dispatch import Values
 from shapewright.native.training.losses import Loss
-from shapewright.plan import Plan
-from shapewright.tensor import DTYPES
 
 _REMEMBERED_SHAPES = 1024
 
@@ -30,11 +29,11 @@ class BatchReader:
     """`sample_sizes` are the counts of values that batch statistics will be taken over."""
 
     def __init__(
-        self, plan: Plan, loss: Loss, output: str, sample_sizes: Sequence[Size] = ()
+        self, signature: Signature, loss: Loss, output: str, sample_sizes: Sequence[Size] = ()
     ) -> None:
         self._loss = loss
-        self._dtypes = {name: DTYPES[port.dtype] for name, port in plan.inputs.items()}
-        sizes = functools.partial(_sizes, plan, output, sample_sizes)
+        self._dtypes = {name: port.dtype for name, port in signature.inputs.items()}
+        sizes = functools.partial(_sizes, signature, output, sample_sizes)
         self._sizes = functools.lru_cache(_REMEMBERED_SHAPES)(sizes)
 
     def read(self, x: Any, target: Any) -> Batch:
@@ -65,9 +64,9 @@ class BatchReader:
 
 
 def _sizes(
-    plan: Plan, output: str, sample_sizes: Sequence[Size], *shapes: tuple[int, ...]
+    signature: Signature, output: str, sample_sizes: Sequence[Size], *shapes: tuple[int, ...]
 ) -> tuple[Values, tuple[int, ...]]:
-    values = plan.match(dict(zip(plan.inputs, shapes, strict=True)))
+    values = signature.match(dict(zip(signature.inputs, shapes, strict=True)))
     if not all(values.values()):
         raise ShapewrightError("E_RUNTIME", "an empty batch has no mean loss")
     if any(dims.evaluate(size, values) == 1 for size in sample_sizes):
@@ -76,5 +75,5 @@ def _sizes(
             "batch normalisation needs more than one value per channel in training",
             fix="use a batch of at least 2, or leave out a last batch of 1",
         )
-    shape = tuple(dims.typical(dims.evaluate(n, values)) for n in plan.outputs[output].sizes)
-    return tuple(values[name] for name in plan.symbols), shape
+    shape = tuple(dims.typical(dims.evaluate(n, values)) for n in signature.outputs[output].sizes)
+    return values, shape

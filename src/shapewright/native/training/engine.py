@@ -5,28 +5,26 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from shapewright.ir.arrays import Array
-from shapewright.ir.passes import bind
-from shapewright.native.model import KernelTiming
+from shapewright.ir.program import Program
+from shapewright.module import Module
+from shapewright.native.dispatch import Dispatcher, Transform, Values
+from shapewright.native.profiling import KernelTiming, kernel_timings
 from shapewright.native.settings import Settings
 from shapewright.native.training import programs
 from shapewright.native.training.batches import Batch
-from shapewright.native.training.code import Code, Values, Workspace
 from shapewright.native.training.locks import Locks
 from shapewright.native.training.losses import Loss
-from shapewright.native.training.objective import (
-    KEY,
-    LOSS,
-    Objective,
-    evaluation,
-    training_objective,
-)
+from shapewright.native.training.objective import KEY, LOSS, evaluation, training_objective
 from shapewright.native.training.programs import FACTORS, Update, found, updated
 from shapewright.native.training.state import STEPS, moment_key, zeros_like
-from shapewright.plan import Plan
+
+MAX_SHAPES = 4
+"""So many shapes of batch get code of their own. With one more, generic code serves them all."""
 
 
 class Engine:
@@ -34,7 +32,7 @@ class Engine:
 
     def __init__(
         self,
-        plan: Plan,
+        module: Module,
         loss: Loss,
         output: str,
         update: Update,
@@ -42,8 +40,8 @@ class Engine:
         settings: Settings,
     ) -> None:
         self.locks = Locks()
-        self.objective = objective = training_objective(plan, loss, output)
-        owners = {key: entry.tied_to or key for key, entry in plan.state.items()}
+        self.objective = objective = training_objective(module, loss, output)
+        owners = {key: entry.tied_to or key for key, entry in module.state.items()}
         _, own = zeros_like({owner: start[owner] for owner in owners.values()})
         for key, array in own.items():
             array[...] = start[key]
@@ -60,70 +58,68 @@ class Engine:
         self.factors = np.zeros(len(update.optimizer.factors(0, 1)), np.float32)
         arrays = {**own, **self._changing, KEY: self.key, FACTORS: self.factors, LOSS: self._loss}
 
-        def at(values: Mapping[str, int]) -> Objective:
-            return replace(objective, program=bind(objective.program, values))
-
-        whole, halves = Workspace(plan, settings, arrays), Workspace(plan, settings, dict(arrays))
-        label = f"{loss} {output} {objective.changing}"
+        self._halves = dict(arrays)
         in_place = {updated(key): key for key in self._changing}
-        self._halves = halves
-        self._step = Code(
-            whole,
-            f"step {label} {update}",
-            lambda values: programs.step_program(at(values), update),
-            in_place,
-        )
-        self._gradients = Code(
-            halves, f"gradients {label}", lambda values: programs.gradient_program(at(values))
-        )
-        self._update = Code(
-            halves,
-            f"update {label} {update}",
-            lambda _: programs.update_program(objective, update),
-            in_place,
-        )
-        self._evaluation = Code(
-            whole,
-            f"evaluation {label}",
-            lambda values: bind(evaluation(plan, loss, output, objective.changing), values),
-        )
-        self._codes = (self._step, self._gradients, self._update, self._evaluation)
+        forward = module.derived(objective.program)
+        updating = Module.of(programs.update_program(objective, update))
+
+        def step(bound: Program) -> Program:
+            return programs.step_program(replace(objective, program=bound), updating.program)
+
+        def gradients(bound: Program) -> Program:
+            return programs.gradient_program(replace(objective, program=bound))
+
+        def evaluating(bound: Program) -> Program:
+            return evaluation(bound, loss, output, objective.changing)
+
+        def dispatcher(of: Module, held: Mapping[str, Array], **options: Any) -> Dispatcher:
+            return Dispatcher(of, held, settings, specialise=MAX_SHAPES, resident=held, **options)
+
+        # The loss is in the IR of `forward`, and the optimizer in that of `updating`.
+        stepping = Transform(updating.digest and f"step {updating.digest}", step)
+        judging = Transform(forward.digest and f"evaluation {output} {forward.digest}", evaluating)
+        self._step = dispatcher(forward, arrays, transform=stepping, in_place=in_place)
+        self._gradients = dispatcher(forward, self._halves, transform=Transform("vjp", gradients))
+        self._update = dispatcher(updating, self._halves, in_place=in_place)
+        self._evaluation = dispatcher(module, arrays, transform=judging)
 
     @property
     def compilations(self) -> int:
-        return sum(code.compilations for code in self._codes)
+        dispatchers = self._step, self._gradients, self._update, self._evaluation
+        return sum(each.compilations for each in dispatchers)
 
-    def code_for_steps(self, *, is_split: bool) -> Code:
-        return self._gradients if is_split else self._step
+    def history(self, *, is_split: bool) -> Sequence[Values]:
+        """The sizes that have decided which code takes the steps."""
+        return (self._gradients if is_split else self._step).history
 
     def step(self, batch: Batch, reduce: Callable[[Array], object] | None) -> float:
         if reduce is None:
             step = self._step.at(batch.values)
             with self.locks.updating:
-                step.run(batch.arrays)
+                step.run([*batch.arrays, *step.resident])
             return float(self._loss)
         reduce(self._find(batch))
-        update = self._update.at(())
+        update = self._update.at({})
         with self.locks.updating:
-            update.run([])
-        return float(self._halves.arrays[LOSS])
+            update.run(update.resident)
+        return float(self._halves[LOSS])
 
     def evaluate(self, batch: Batch) -> tuple[float, Array]:
-        output = np.empty(batch.output_shape, np.float32)
-        self._evaluation.at(batch.values).run(batch.arrays, [output])
+        call, output = self._evaluation.at(batch.values), np.empty(batch.output_shape, np.float32)
+        call.run([*batch.arrays, *call.resident, output])
         return float(self._loss), output
 
     def gradients(self, batch: Batch) -> dict[str, Array]:
         self._find(batch)
         wanted = set(self.objective.parameters)
-        return {key: self._halves.arrays[found(key)].copy() for key in self.state if key in wanted}
+        return {key: self._halves[found(key)].copy() for key in self.state if key in wanted}
 
     def profile(self, batch: Batch, repeats: int) -> list[KernelTiming]:
         before = {key: array.copy() for key, array in self._changing.items()}
         step = self._step.at(batch.values)
         with self.locks.updating:
             try:
-                return step.profile(batch.arrays, repeats)
+                return kernel_timings(step, [*batch.arrays, *step.resident], repeats)
             finally:
                 for key, array in before.items():
                     self._changing[key][...] = array
@@ -139,7 +135,8 @@ class Engine:
 
     def _find(self, batch: Batch) -> Array:
         findings = self._findings
-        self._gradients.at(batch.values).run(batch.arrays)
+        call = self._gradients.at(batch.values)
+        call.run([*batch.arrays, *call.resident])
         return findings
 
     @functools.cached_property
@@ -148,5 +145,5 @@ class Engine:
         like = {LOSS: self._loss} | {found(key): self.state[key] for key in self.objective.changing}
         block, floats = zeros_like({name: a for name, a in like.items() if a.dtype == np.float32})
         _, others = zeros_like({name: a for name, a in like.items() if name not in floats})
-        self._halves.arrays.update(floats | others)
+        self._halves.update(floats | others)
         return block.view(np.float32)

@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 from shapewright.diagnostics import ShapewrightError, listed
 from shapewright.dims import Size
 from shapewright.ir import build
+from shapewright.ir.arrays import NUMPY_DTYPES
 from shapewright.ir.nodes import DType, Node, Op, post_order
 from shapewright.ir.program import Program
 from shapewright.ir.tensor import Tensor, placeholder, where
+from shapewright.module import Module
 from shapewright.native.training.losses import TARGET, Loss
-from shapewright.plan import Plan
-from shapewright.plan.lowering import lower
 from shapewright.tensor.training import Training
 
 # The dots keep these names apart from those of a network's own inputs.
@@ -39,12 +39,12 @@ class Objective:
         return (*self.buffers, *self.parameters)
 
 
-def training_objective(plan: Plan, loss: Loss, output: str) -> Objective:
+def training_objective(module: Module, loss: Loss, output: str) -> Objective:
     step = Training(placeholder(KEY, (), DType.I64))
-    program = _with_loss(lower(plan, step), loss, output)
+    program = _with_loss(module.lower(step), loss, output)
     value = Tensor(program.outputs[LOSS])
     weights = [node for node in post_order([value.node], _float_operands) if node.op is Op.WEIGHT]
-    learnt = [node for node in reversed(weights) if plan.state[node.attrs["name"]].trainable]
+    learnt = [node for node in reversed(weights) if module.state[node.attrs["name"]].trainable]
     parameters = tuple(node.attrs["name"] for node in learnt)
     if not parameters:
         raise ShapewrightError(
@@ -61,23 +61,23 @@ def training_objective(plan: Plan, loss: Loss, output: str) -> Objective:
     return Objective(program, parameters, tuple(updates), tuple(step.sample_sizes))
 
 
-def evaluation(plan: Plan, loss: Loss, output: str, changing: Collection[str]) -> Program:
-    """The output and the loss in eval mode."""
-    program = _with_loss(lower(plan), loss, output)
+def evaluation(network: Program, loss: Loss, output: str, changing: Collection[str]) -> Program:
+    """The output and the loss of a network in eval mode."""
+    program = _with_loss(network, loss, output)
     return _with_inputs_for(program, [n for key, n in program.weights.items() if key in changing])
 
 
-def chosen_output(plan: Plan, name: str | None) -> str:
+def chosen_output(module: Module, name: str | None) -> str:
     """The output that the loss reads."""
-    names = list(plan.outputs)
+    names = list(module.signature.outputs)
     if name is None and len(names) == 1:
         name = names[0]
     if name not in names or name is None:
         problem = "several outputs" if name is None else f"no output {name!r:.60}"
         fix = f"name the one that the loss reads with output=; it has {listed(names)}"
         raise ShapewrightError("E_BINDING", f"the network has {problem}", fix=fix)
-    if (dtype := plan.outputs[name].dtype) != plan.dtype:
-        message = f"a loss needs a {plan.dtype} output, and {name} is {dtype}"
+    if (dtype := module.signature.outputs[name].dtype) is not DType.F32:
+        message = f"a loss needs a float32 output, and {name} is {NUMPY_DTYPES[dtype].name}"
         raise ShapewrightError("E_DTYPE", message)
     return name
 

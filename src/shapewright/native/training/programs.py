@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from shapewright.ir import build
 from shapewright.ir.composites.arithmetic import clamp
 from shapewright.ir.gradient.reverse import gradients_with_origins
-from shapewright.ir.nodes import DType, Node
+from shapewright.ir.nodes import DType, Node, Op
 from shapewright.ir.program import Program
 from shapewright.ir.tensor import Tensor, minimum, placeholder, where
 from shapewright.native.training.objective import LOSS, Objective
@@ -61,27 +62,28 @@ def gradient_program(objective: Objective) -> Program:
     return replace(program, outputs={LOSS: loss, **results}, origins=origins)
 
 
+def step_program(objective: Objective, update: Program) -> Program:
+    """Both halves as one: it gives the loss, and updates the state."""
+    first = gradient_program(objective)
+
+    def result(node: Node) -> Node | None:
+        return first.outputs.get(node.attrs["name"]) if node.op is Op.INPUT else None
+
+    second = update.with_nodes(build.rewrite(update.roots, result))
+    state = {name: node for name, node in update.inputs.items() if name not in first.outputs}
+    outputs = {LOSS: first.outputs[LOSS], **second.outputs}
+    return replace(first, inputs={**first.inputs, **state}, outputs=outputs)
+
+
 def update_program(objective: Objective, update: Update) -> Program:
     """Takes what `gradient_program` gives, and updates the state."""
     state = {key: objective.program.inputs[key] for key in objective.changing}
     results = {found(key): _like(found(key), node) for key, node in state.items()}
     results[LOSS] = placeholder(LOSS, ()).node
-    return _updating(Program({**results, **state}), results, objective, update)
-
-
-def step_program(objective: Objective, update: Update) -> Program:
-    """Gives the loss, and updates the state."""
-    program = gradient_program(objective)
-    only_loss = replace(program, outputs={LOSS: program.outputs[LOSS]})
-    return _updating(only_loss, program.outputs, objective, update)
-
-
-def _updating(
-    program: Program, results: Mapping[str, Node], objective: Objective, update: Update
-) -> Program:
     optimizer = update.optimizer
     factors = placeholder(FACTORS, (len(optimizer.factors(optimizer.lr, 1)),))
-    inputs, outputs = {**program.inputs, FACTORS: factors.node}, dict(program.outputs)
+    inputs = {**results, **state, FACTORS: factors.node}
+    outputs: dict[str, Node] = {}
     slopes, length = update.clipped([Tensor(results[found(key)]) for key in objective.parameters])
     is_sound = abs(Tensor(results[LOSS])) < math.inf
     # Without clipping, each gradient is used and freed before the next exists, so none can veto.
@@ -107,7 +109,7 @@ def _updating(
         new = optimizer.accumulate(parameter, slope, old, factors)
         stored = {name: assign(keys[name], value) for name, value in new.items()}
         assign(key, optimizer.descend(parameter, slope, stored, factors))
-    return replace(program, inputs=inputs, outputs=outputs)
+    return Program(inputs, outputs)
 
 
 def _like(name: str, node: Node) -> Node:

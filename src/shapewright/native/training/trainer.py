@@ -1,4 +1,4 @@
-"""A plan with a loss, an optimizer and the state that they change."""
+"""A network with a loss, an optimizer and the state that they change."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ import numpy as np
 
 from shapewright.diagnostics import ShapewrightError
 from shapewright.ir.arrays import Array
-from shapewright.native.model import KernelTiming, Model, require_native
+from shapewright.module import Module
+from shapewright.native.model import Model
+from shapewright.native.networks import native_module
+from shapewright.native.profiling import KernelTiming
 from shapewright.native.settings import Settings
 from shapewright.native.training import state
 from shapewright.native.training.arguments import integer, number
@@ -24,7 +27,7 @@ from shapewright.native.training.optimizers import AdamW, Optimizer
 from shapewright.native.training.programs import Update
 from shapewright.native.varying import Varying
 from shapewright.plan import Plan
-from shapewright.weights import load_state
+from shapewright.weights.modules import state_for
 
 # Odd, and far from small multiples of each other, so that no two steps or ranks share a key.
 _KEY_PER_STEP, _KEY_PER_RANK = 0xD1342543DE82EF95, 0xAF251AF3B0F025B5
@@ -53,7 +56,7 @@ class Trainer:
 
     def __init__(
         self,
-        plan: Plan,
+        plan: Plan | Module,
         loss: str = "cross_entropy",
         optimizer: Optimizer | None = None,
         weights: Any = None,
@@ -69,32 +72,33 @@ class Trainer:
         reduce_gradients: Callable[[Array], object] | None = None,
         rank: int = 0,
     ) -> None:
-        require_native(plan, "Trainer")
+        module = native_module(plan, "Trainer")
         optimizer = AdamW() if optimizer is None else optimizer
         if not isinstance(optimizer, Optimizer):
             message = f"optimizer must be sw.SGD(), sw.Adam() or sw.AdamW(), not {optimizer!r:.60}"
             raise ShapewrightError("E_ARGUMENT", message)
         if not (reduce_gradients is None or callable(reduce_gradients)):
             raise ShapewrightError("E_ARGUMENT", "reduce_gradients must be a function or None")
-        self.plan, self.optimizer = plan, optimizer
+        self.module, self.optimizer = module, optimizer
         self._settings = Settings.of(numerics, threads)
         self._reduce, self._rank = reduce_gradients, integer("rank", rank)
         criterion = loss_named(loss, ignore_index, label_smoothing)
-        output = chosen_output(plan, output)
+        output = chosen_output(module, output)
         update = Update(
             replace(optimizer, lr=0.0),  # The rate is an input, and no part of the code.
             None if clip_norm is None else number("clip_norm", clip_norm),
             None if clip_value is None else number("clip_value", clip_value),
         )
-        start = load_state(plan, weights, seed)
-        self._engine = Engine(plan, criterion, output, update, start, self._settings)
-        self._training = BatchReader(plan, criterion, output, self._engine.objective.sample_sizes)
-        self._evaluating = BatchReader(plan, criterion, output)
+        start = state_for(module, weights, seed)
+        self._engine = Engine(module, criterion, output, update, start, self._settings)
+        sample_sizes = self._engine.objective.sample_sizes
+        self._training = BatchReader(module.signature, criterion, output, sample_sizes)
+        self._evaluating = BatchReader(module.signature, criterion, output)
         self._seed = secrets.randbits(63) if seed is None else int(seed) % 2**63
         self._lr = optimizer.lr
         self._locks = self._engine.locks
         self._arguments = {
-            "plan": plan,
+            "plan": module,
             "loss": loss,
             "optimizer": optimizer,
             "threads": self._settings.threads,
@@ -107,6 +111,10 @@ class Trainer:
             "reduce_gradients": reduce_gradients,
             "rank": rank,
         }
+
+    @property
+    def plan(self) -> Plan:
+        return self.module.plan
 
     @property
     def lr(self) -> float:
@@ -163,8 +171,8 @@ class Trainer:
 
     def model(self, hints: Mapping[str, int] | None = None) -> Model:
         """The network compiled for inference, with a copy of the weights as they are now."""
-        varying = Varying.of(self.plan, hints)
-        return Model(self.plan, load_state(self.plan, self.state_dict()), self._settings, varying)
+        module, varying = self.module, Varying.of(self.module, hints)
+        return Model(module, state_for(module, self.state_dict()), self._settings, varying)
 
     def snapshot(self) -> dict[str, Array]:
         """`state_dict`, and all else that `restore` needs to continue with the same bits."""
@@ -175,7 +183,8 @@ class Trainer:
         """Continue from a snapshot of the same network and kind of optimizer."""
         with self._locks.calling, self._locks.updating:
             arrays = state.checked_snapshot(snapshot, self._everything())
-            self._engine.load(arrays, [tuple(row) for row in arrays[state.SIZES].tolist()])
+            symbols, rows = self.module.signature.symbols, arrays[state.SIZES].tolist()
+            self._engine.load(arrays, [dict(zip(symbols, row, strict=True)) for row in rows])
             self._seed, self._lr = int(arrays[state.SEED]), float(arrays[state.LR])
 
     def __getstate__(self) -> tuple[Any, ...]:
@@ -198,7 +207,9 @@ class Trainer:
         return batch
 
     def _everything(self) -> dict[str, Array]:
-        history = self._engine.code_for_steps(is_split=self._reduce is not None).history
+        symbols = self.module.signature.symbols
+        history = self._engine.history(is_split=self._reduce is not None)
+        sizes = [[values[name] for name in symbols] for values in history]
         return {
             **self._engine.state,
             **self._engine.moments,
@@ -206,5 +217,5 @@ class Trainer:
             state.STEPS: self._engine.steps,
             state.SEED: np.array(self._seed, np.int64),
             state.LR: np.array(self._lr, np.float64),
-            state.SIZES: np.array(history, np.int64).reshape(len(history), len(self.plan.symbols)),
+            state.SIZES: np.array(sizes, np.int64).reshape(len(sizes), len(symbols)),
         }

@@ -4,6 +4,7 @@ import ctypes
 import sys
 
 import pytest
+from support.extent import EVERYTHING
 from support.processes import run
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limits")
@@ -35,6 +36,41 @@ def outcome(work, limit, mebibytes):
     return "refused" if status else "done"
 """
 LIMITS = ["RLIMIT_AS", "RLIMIT_DATA"]
+ROOMS = [*range(2, 150, 12), 2000] if EVERYTHING else [2, 30, 2000]
+
+
+@pytest.mark.parametrize("limit", LIMITS)
+def test_every_kind_of_work(limit, tmp_path):
+    code = f"""
+    path = {str(tmp_path / "net.safetensors")!r}
+    plan = sw.resolve("linear(1024)\\nrelu()\\nlinear(1024)\\n" * 3, input_shape=("B", 1024))
+    model, x = sw.compile(plan, seed=0, threads=2), np.ones((3000, 1024), np.float32)
+    trainer, few = sw.Trainer(plan, loss="mse", threads=2), x[:4]
+    model.save(path), sw.load(path), trainer.step(few, few)
+    weights = model.state_dict()
+    small = sw.resolve("gelu()", input_shape=(8, 8))
+
+    def draw(): sw.compile(plan, seed=0, threads=2)
+    def copy(): sw.compile(plan, weights, threads=2)
+    def compile_anew():
+        os.environ["SHAPEWRIGHT_CACHE"] = "off"
+        sw.compile(small)
+    def load(): sw.load(path)
+    def call(): [model(few) for _ in range(3)], [model(x[:1500]) for _ in range(3)]
+    def keep_state(): model.state_dict()
+    def start_training(): sw.Trainer(plan, loss="mse")
+    def take_gradients(): trainer.gradients(few, few)
+    def take_snapshot(): trainer.snapshot()
+    def export(): sw.export(plan, path + ".safetensors", seed=0)
+
+    for work in (draw, copy, compile_anew, load, call, keep_state, start_training, take_gradients,
+                 take_snapshot, export):
+        outcomes = [outcome(work, {limit!r}, room) for room in {ROOMS}]
+        print(work.__name__, outcomes[0], outcomes[-1])
+    """
+    # Otherwise glibc keeps freed arrays and each thread's heap, which are room beyond the limit.
+    lines = run(code, LIMITED, MALLOC_MMAP_THRESHOLD_="131072", MALLOC_ARENA_MAX="1").splitlines()
+    assert [line for line in lines if not line.endswith("refused done")] == []
 
 
 @pytest.mark.parametrize("limit", LIMITS)

@@ -9,6 +9,7 @@ from typing import Any
 
 from shapewright.diagnostics import ShapewrightError, listed
 from shapewright.diagnostics.files import expanded
+from shapewright.diagnostics.resources import coding_memory_errors
 from shapewright.diagnostics.writing import replacing
 from shapewright.ir.arrays import Array
 from shapewright.module import Module
@@ -43,6 +44,7 @@ def load(path=None):
 '''
 
 
+@coding_memory_errors("exporting")
 def export(
     network: Any,
     path: Location,

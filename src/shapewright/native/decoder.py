@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from shapewright.diagnostics import ShapewrightError
+from shapewright.diagnostics.resources import coding_memory_errors
 from shapewright.generation import LanguageModel, position_limit
 from shapewright.ir.arrays import Array
 from shapewright.module import Module
@@ -57,6 +58,7 @@ class Sequences:
         self._dtypes = {name: port.dtype for name, port in self._model.signature.inputs.items()}
         self._past = self._capacity = 0
 
+    @coding_memory_errors("generating")
     def __call__(self, inputs: Mapping[str, Array]) -> Array:
         """Take more positions, and give the logits `[B, V]` of the last."""
         arrays = [as_input(inputs[name], dtype, name) for name, dtype in self._dtypes.items()]

@@ -15,6 +15,7 @@ from numpy import ndarray
 
 from shapewright import dims
 from shapewright.diagnostics import ShapewrightError, listed
+from shapewright.diagnostics.resources import coding_memory_errors, ran_out_of_memory
 from shapewright.ir.arrays import NUMPY_DTYPES, Array
 from shapewright.module import Module, Outline, as_module
 from shapewright.native.arrays import as_input, can_write_directly, check_output
@@ -41,6 +42,7 @@ _REMEMBERED_SHAPES = 1024
 Shapes = tuple[tuple[int, ...], ...]
 
 
+@coding_memory_errors("compiling")
 def compile(
     plan: Plan | Module,
     weights: Any = None,
@@ -108,24 +110,28 @@ class Model:
 
         `out` is an array, or a dict of them, to fill and return.
         """
-        if (
-            len(inputs) == 1
-            and not named
-            and (result := self._plain_call(inputs[0], out)) is not None
-        ):
-            return result
-        arrays = self._arrays(inputs, named)
-        call = self._call_for(arrays)
-        if out is not None:
-            return self._fill(call, arrays, out)
-        outputs = [np.empty(shape, dtype) for shape, dtype in call.outputs]
-        call.run(arrays + outputs)
-        return (
-            outputs[0]
-            if len(outputs) == 1
-            else dict(zip(self._signature.outputs, outputs, strict=True))
-        )
+        try:  # A decorator would slow a small model.
+            if (
+                len(inputs) == 1
+                and not named
+                and (result := self._plain_call(inputs[0], out)) is not None
+            ):
+                return result
+            arrays = self._arrays(inputs, named)
+            call = self._call_for(arrays)
+            if out is not None:
+                return self._fill(call, arrays, out)
+            outputs = [np.empty(shape, dtype) for shape, dtype in call.outputs]
+            call.run(arrays + outputs)
+            return (
+                outputs[0]
+                if len(outputs) == 1
+                else dict(zip(self._signature.outputs, outputs, strict=True))
+            )
+        except MemoryError as error:
+            raise ran_out_of_memory("this call", error) from None
 
+    @coding_memory_errors("generating")
     def generate(
         self, ids: Any, max_new_tokens: int | None = None, **options: Unpack[Options]
     ) -> Array:
@@ -139,6 +145,7 @@ class Model:
 
         return collect(self.stream(ids, max_new_tokens, **options), len(ids))
 
+    @coding_memory_errors("generating")
     def stream(
         self, ids: Any, max_new_tokens: int | None = None, **options: Unpack[Options]
     ) -> Iterator[Array]:
@@ -149,6 +156,7 @@ class Model:
         decoder = self._decoder
         return decoder.model.stream(decoder.start, ids, max_new_tokens, **options)
 
+    @coding_memory_errors("copying the state")
     def state_dict(self) -> dict[str, Array]:
         """A copy of every parameter and buffer, by state key."""
         narrowed = set(narrowed_keys(self.module.state, self._state))
@@ -159,10 +167,12 @@ class Model:
         """The state as it is held, not copied: tied keys share an array, and uint16 is bfloat16."""
         return self._state
 
+    @coding_memory_errors("saving")
     def save(self, path: Location, metadata: Mapping[str, str] | None = None) -> None:
         """Write one .safetensors file for `load`, with `metadata` if given, or else its own."""
         save_model(path, self.module, self._state, self.metadata if metadata is None else metadata)
 
+    @coding_memory_errors("profiling")
     def profile(self, *inputs: Any, repeats: int = 20, **named: Any) -> list[KernelTiming]:
         """The least time that each kernel takes over `repeats` calls, in running order."""
         arrays = self._arrays(inputs, named)

@@ -7,6 +7,7 @@ import hashlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from shapewright.diagnostics.resources import coding_memory_errors
 from shapewright.ir.arrays import Array
 from shapewright.module import Module, Outline
 from shapewright.native.model import Model
@@ -27,6 +28,7 @@ class _Shortcut(NamedTuple):
     varying: Varying
 
 
+@coding_memory_errors("loading")
 def load(
     path: Location,
     *,

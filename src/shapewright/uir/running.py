@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from shapewright.diagnostics import Note, ShapewrightError, listed
+from shapewright.diagnostics.resources import coding_memory_errors
 from shapewright.ir import build
 from shapewright.ir.accesses import length_of
 from shapewright.ir.arrays import Array, checked_arguments, checked_array, first_contents
@@ -70,6 +71,7 @@ class Runner:
         self._written = {write.operands[0].storage for write in writes}
         self._dispatcher: Dispatcher | None = None
 
+    @coding_memory_errors("this program")
     def __call__(
         self,
         buffers: Mapping[int, ArrayLike] | None = None,

@@ -19,6 +19,7 @@ import numpy as np
 
 from shapewright.diagnostics import ShapewrightError
 from shapewright.diagnostics.extras import import_extra
+from shapewright.diagnostics.resources import require_address_space
 from shapewright.ir.arrays import NUMPY_DTYPES, Array, from_bfloat16, materialised
 from shapewright.ir.nodes import DType
 from shapewright.weights.locations import weight_files
@@ -83,6 +84,7 @@ def read_metadata(path: Path) -> dict[str, str]:
     from safetensors import SafetensorError, safe_open
 
     try:
+        require_address_space(path.stat().st_size, f"mapping {path}", is_file=True)
         with safe_open(path, "numpy") as file:
             return dict(file.metadata() or {})
     except OSError as error:
@@ -128,6 +130,7 @@ def _read_file(path: Path) -> dict[str, Array]:
     try:
         with path.open("rb") as file:
             start = file.read(64)
+        require_address_space(path.stat().st_size, f"reading {path}", is_file=True)
         if start[8:9] == b"{":
             return _read_safetensors(path)
         if start.startswith(b"PK"):

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from shapewright.diagnostics import ShapewrightError, decode_source
-from shapewright.diagnostics.resources import require_memory
+from shapewright.diagnostics.resources import coding_memory_errors, require_memory
 from shapewright.ir.arrays import NUMPY_DTYPES, Array
 from shapewright.plan import Plan
 from shapewright.plan.state import StateEntry, state_key
@@ -23,6 +23,7 @@ from shapewright.weights.rules import parse_rules, rules_of
 Module = TypeVar("Module")
 
 
+@coding_memory_errors("loading the weights")
 def load_state(
     plan: Plan,
     weights: Any = None,

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shapewright.diagnostics import ShapewrightError
+from shapewright.diagnostics.resources import coding_memory_errors
 from shapewright.ir.arrays import Array
 from shapewright.module import Module
 from shapewright.native.model import Model
@@ -54,6 +55,7 @@ class Trainer:
     overwrites it with its mean over all replicas. Each `rank` draws its own dropout masks.
     """
 
+    @coding_memory_errors("training")
     def __init__(
         self,
         plan: Plan | Module,
@@ -135,6 +137,7 @@ class Trainer:
         """How many pieces of code this trainer has needed."""
         return self._engine.compilations
 
+    @coding_memory_errors("training")
     def step(self, x: Any, target: Any = None) -> float:
         """Update from one batch, and return its mean loss before the update.
 
@@ -146,11 +149,13 @@ class Trainer:
             loss = self._engine.step(self._prepared(x, target), self._reduce)
             return math.nan if self.steps == before and math.isfinite(loss) else loss
 
+    @coding_memory_errors("evaluating")
     def evaluate(self, x: Any, target: Any = None) -> Evaluation:
         """The loss and the output in eval mode, with the weights as they are now."""
         with self._locks.calling:
             return Evaluation(*self._engine.evaluate(self._evaluating.read(x, target)))
 
+    @coding_memory_errors("training")
     def gradients(self, x: Any, target: Any = None) -> dict[str, Array]:
         """What the next step would find for this batch, before clipping. Nothing changes.
 
@@ -159,21 +164,25 @@ class Trainer:
         with self._locks.calling:
             return self._engine.gradients(self._prepared(x, target))
 
+    @coding_memory_errors("profiling")
     def profile(self, x: Any, target: Any = None, *, repeats: int = 20) -> list[KernelTiming]:
         """The least time that each kernel takes over `repeats` steps, which are then undone."""
         with self._locks.calling:
             return self._engine.profile(self._prepared(x, target), repeats)
 
+    @coding_memory_errors("copying the state")
     def state_dict(self) -> dict[str, Array]:
         """A copy of every parameter and buffer, by state key."""
         with self._locks.calling:
             return {key: array.copy() for key, array in self._engine.state.items()}
 
+    @coding_memory_errors("compiling")
     def model(self, hints: Mapping[str, int] | None = None) -> Model:
         """The network compiled for inference, with a copy of the weights as they are now."""
         module, varying = self.module, Varying.of(self.module, hints)
         return Model(module, state_for(module, self.state_dict()), self._settings, varying)
 
+    @coding_memory_errors("copying the state")
     def snapshot(self) -> dict[str, Array]:
         """`state_dict`, and all else that `restore` needs to continue with the same bits."""
         with self._locks.calling:

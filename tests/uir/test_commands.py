@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
+from shapewright import ShapewrightError, uir
 from shapewright.cli.uir import app
 
 
@@ -25,6 +26,45 @@ def test_an_invalid_program_exits_2(name, text, command):
     result = command(text, name)
     assert (result.exit_code, result.stdout) == (2, "")
     assert result.stderr.startswith("invalid: ")
+
+
+@pytest.mark.parametrize(
+    ("text", "fix"),
+    [
+        ("%a = [1, 2, 3]", "separate with spaces, not commas"),
+        ("%a = [[1.0,2.0,3.0],\n      [4.0,5.0,6.0],]", "separate with spaces, not commas"),
+        ("%a = 1\n%b = add %a, %a", "separate with spaces, not commas"),
+        ("%a\u00a0=\u00a0add 1\u00a02", "write an ordinary space"),
+        ("%a \u202f= 1", "write an ordinary space"),
+        ("%a = 1\n%b\u00a0= 2", "write an ordinary space"),
+        ("%a = add 1\u200b 2", "delete it"),
+        ("%a = add 1 \u22122", "write - instead"),
+    ],
+)
+def test_the_fix_for_a_stray_character_mends_the_text(text, fix):
+    with pytest.raises(ShapewrightError) as caught:
+        uir.parse(text)
+    assert caught.value.fix == fix
+    uir.parse(caught.value.span.source.edited(caught.value.edits).text)
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("%a = 1,5", "for a fraction, write 1.5"),
+        ("%a = add(1, 2)", "without brackets"),
+        ("%a = 1;", "no semicolon"),
+        ("// one\n%a = 1", "a comment begins with #"),
+    ],
+)
+def test_the_habits_of_other_languages_are_named(text, advice, command):
+    assert advice in command(text, "run").stderr
+
+
+def test_a_program_without_buffers_says_why_it_prints_nothing(command):
+    result = command("%a = add 1 2", "run")
+    assert (result.exit_code, result.stdout) == (0, "")
+    assert "no buffers" in result.stderr
 
 
 def sums(count):

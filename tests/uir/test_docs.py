@@ -9,7 +9,7 @@ from support.manual import page
 from typer.testing import CliRunner
 
 from shapewright import uir
-from shapewright.cli.uir import app
+from shapewright.cli.uir import NO_BUFFERS, app
 
 TEXT = page("uir") + page("uir-tutorial")
 EXAMPLE = re.compile(
@@ -29,7 +29,7 @@ def printed(source, command):
 @pytest.mark.parametrize(("source", "command", "shown"), EXAMPLES, ids=range(len(EXAMPLES)))
 def test_program(source, command, shown, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert printed(source, command) == shown
+    assert printed(source, command) == (shown if command else f"{NO_BUFFERS}\n")
 
 
 def test_python():

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Run, check, simplify and render .uir programs.", no_args_is_help=True)
 
+NO_BUFFERS = "note: no assert failed; only buffers are printed, and this program has no buffers"
+
 
 class Backend(StrEnum):
     NATIVE = "native"
@@ -77,6 +79,8 @@ def run(
             slots = {f"slot{slot}": array for slot, array in result.buffers.items()}
             write_arrays(output, slots | result.outputs)
             return
+    if not (result.buffers or result.outputs):
+        print(NO_BUFFERS, file=sys.stderr)
     for buffer, (slot, array) in zip(program.buffers, result.buffers.items(), strict=True):
         print(f"slot {slot} {buffer.dtype.value}: {_literals(array, buffer.dtype)}")
     for name, array in result.outputs.items():

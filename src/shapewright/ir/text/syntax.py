@@ -6,12 +6,15 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple, TypeAlias
 
-from shapewright.diagnostics import ShapewrightError, Source, Span
+from shapewright.diagnostics import Edit, ShapewrightError, Source, Span
+from shapewright.diagnostics.lookalikes import advice_to_write, plain_form
 from shapewright.ir.limits import MAX_NESTING
 
 EXTENDED_MARK = "#!uir extended"
+MOST_EDITS = 200  # Each takes a pass over the text to show.
 
 _TOKEN = re.compile(
     r"""(?:[ \t]+|\#.*)*+
@@ -26,6 +29,14 @@ _TOKEN = re.compile(
       | $
     )""",
     re.VERBOSE,
+)
+_NOT_ASCII = re.compile(r"[^ -~]")
+# What other languages write, and the format's way.
+_HABITS = (
+    (r"^(//|/\*|;)", "a comment begins with #"),
+    (r"^```", "delete the Markdown fence"),
+    (r"[()]", "operands follow their op without brackets, and a list is written [1 2 3]"),
+    (r";", "a binding needs no semicolon at its end"),
 )
 
 
@@ -117,7 +128,9 @@ def _binding(tokens: list[Token], source: Source) -> Binding:
 
     name = tokens[0]
     if name.kind != "binding":
-        raise refusal(_unexpected(name), name, "begin each binding with %name =")
+        same_line = (token for token in tokens if token.line == name.line)
+        odd = next((token for token in same_line if _NOT_ASCII.search(token.text)), name)
+        raise _unexpected(odd, tokens, source, "begin each binding with %name =")
     atoms: list[Atom] = []
     attributes: dict[str, Atom] = {}
     unclosed: list[tuple[Token, list[Atom]]] = []
@@ -139,7 +152,7 @@ def _binding(tokens: list[Token], source: Source) -> Binding:
             continue
         elif token.kind in ("stray", "mark", "key"):
             fix = "write %name = for a binding, and key=value without spaces for an attribute"
-            raise refusal(_unexpected(token), token, fix if "=" in token.text else None)
+            raise _unexpected(token, tokens, source, fix if "=" in token.text else None)
         elif token.kind == "name" and key:
             raise refusal(f"{key.text}= takes words and literals, not names", token)
         if unclosed:
@@ -157,9 +170,40 @@ def _binding(tokens: list[Token], source: Source) -> Binding:
     return Binding(name, atoms, attributes, name.span(source, tokens[-1]))
 
 
-def _unexpected(token: Token) -> str:
-    for character in token.text:
-        if not " " <= character <= "~":
-            name = unicodedata.name(character, "a control character")
-            return f"only ASCII may stand outside comments, not U+{ord(character):04X} ({name})"
-    return f"unexpected {token.text[:40]!r}"
+def _unexpected(
+    token: Token, binding: list[Token], source: Source, fix: str | None
+) -> ShapewrightError:
+    """The fault of a token that has no place in a binding, with `fix` if no better is known."""
+    if found := _NOT_ASCII.search(token.text):
+        character = found[0]
+        name, plain = unicodedata.name(character, "a control character"), plain_form(character)
+        message = f"only ASCII may stand outside comments, not U+{ord(character):04X} ({name})"
+        span = _within(token, found, source)
+        if plain is None:
+            return ShapewrightError("E_SYNTAX", message, span=span, fix="delete or replace it")
+        edits = _replacing(character, plain, binding, source)
+        fix = advice_to_write(plain)
+        return ShapewrightError("E_SYNTAX", message, span=span, fix=fix, edits=edits)
+    edits = []
+    if habit := next((way for sign, way in _HABITS if re.search(sign, token.text)), None):
+        fix = habit
+    elif "," in token.text and binding[0].kind == "binding":
+        fix = "separate with spaces, not commas"
+        if re.fullmatch(r"-?\d+,\d+", token.text):
+            fix += f"; or, for a fraction, write {token.text.replace(',', '.')}"
+        else:
+            edits = _replacing(",$", "", binding, source) + _replacing(
+                ",(?=.)", " ", binding, source
+            )
+    message = f"unexpected {token.text[:40]!r}"
+    return ShapewrightError("E_SYNTAX", message, span=token.span(source), fix=fix, edits=edits)
+
+
+def _replacing(pattern: str, text: str, tokens: list[Token], source: Source) -> list[Edit]:
+    strays = (token for token in tokens if token.kind == "stray")
+    matches = ((token, found) for token in strays for found in re.finditer(pattern, token.text))
+    return [Edit(_within(*match, source), text) for match in islice(matches, MOST_EDITS)]
+
+
+def _within(token: Token, found: re.Match[str], source: Source) -> Span:
+    return token._replace(text=found[0], column=token.column + found.start()).span(source)

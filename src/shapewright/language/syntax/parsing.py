@@ -9,23 +9,12 @@ import warnings
 from dataclasses import dataclass
 
 from shapewright.diagnostics import Edit, Expansion, Round, ShapewrightError, Source, Span, combine
+from shapewright.diagnostics.lookalikes import advice_to_write, plain_form
 
 Located = ast.stmt | ast.expr | ast.keyword | ast.arg | ast.alias
 
 MAX_REPAIRED_LINES = 20
 MAX_LITERAL_BITS = 4096
-
-# What word processors and web pages put in place of plain characters, where Unicode's own
-# compatibility forms do not already say so.
-_LOOKALIKES = {
-    **dict.fromkeys("\u2018\u2019\u201a\u201b\u2032\u00b4`", "'"),
-    **dict.fromkeys("\u201c\u201d\u201e\u201f\u2033\u00ab\u00bb", '"'),
-    **dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2212", "-"),
-    **dict.fromkeys("\u200b\u200c\u200d\u200e\u200f\u2060\ufeff\u00ad", ""),
-    **dict.fromkeys("\u2028\u2029\u0085", " "),
-    "\u00d7": "*",
-    "\u00f7": "/",
-}
 
 # For a line that Python cannot parse, by what it holds.
 _ADVICE = (
@@ -142,33 +131,24 @@ def _syntax_fault(error: SyntaxError, span: Span, added_lines: int) -> Shapewrig
     return ShapewrightError("E_SYNTAX", message, span=span, fix=fix)
 
 
-def _plain_form(character: str) -> str | None:
-    """What was meant by `character`, if it only resembles punctuation or a space."""
-    if character in _LOOKALIKES:
-        return _LOOKALIKES[character]
-    plain = unicodedata.normalize("NFKC", character)
-    return plain if plain != character and plain.isascii() and not plain.isalnum() else None
-
-
 def _lookalike_fault(span: Span, parsed: Source) -> ShapewrightError | None:
     """The fault of a lookalike at `span`, with edits for it and its like on that line."""
     line = parsed.line(span.line)
     character = line[span.column - 1 : span.column]
-    plain = _plain_form(character)
+    plain = plain_form(character)
     if plain is None or line.lstrip().startswith("```"):
         return None
     edits = [
         Edit(Span(span.source, span.line, column, span.line, column + 1), plain)
         for column, other in enumerate(line[span.column - 1 :], span.column)
-        if _plain_form(other) == plain
+        if plain_form(other) == plain
     ]
-    advice = {"": "delete it", " ": "write an ordinary space"}.get(plain, f"write {plain} instead")
     name = unicodedata.name(character, "control character").lower()
     return ShapewrightError(
         "E_SYNTAX",
         f"U+{ord(character):04X} ({name}) is not part of the language",
         span=edits[0].span,
-        fix=advice,
+        fix=advice_to_write(plain),
         edits=edits,
     )
 

@@ -131,6 +131,34 @@ def test_hints_survive_a_fault(editor):
     assert editor.hints() == [(1, 9, "[B, 5]"), (2, 8, "[B, ?]")]
 
 
+def test_unchanged_lines_keep_their_hints_while_a_bracket_is_open(editor):
+    editor.type("input([B, 4])\nlinear(5)\nrelu()\nlinear(7)")
+    for typed in ("linear(", "linear(6"):
+        editor.type(f"input([B, 4])\nlinear(5)\n{typed}\n\nlinear(7)")
+        assert editor.hints() == [(1, 9, "[B, 5]"), (4, 9, "[B, 7]")]
+    editor.type("input([B, 4])\nlinear(6)")
+    assert editor.hints() == [(1, 9, "[B, 6]")]
+
+
+@pytest.mark.parametrize(
+    ("typed", "expected"),
+    [
+        ("x + conv1d(4, 5, pad$ding=...)", "`padding=2`"),
+        ("x + conv1d(4, 5, padding=.$..)", "`padding=2`"),
+        ("x + con$v1d(4, 5, padding=...)", "`padding=2`"),
+        ("x + conv1d($..., 1)", "`out_channels=4`"),
+        ("x + conv1d(conv1d(x, 4, 3), 4, 1, padding=..$.)", "`padding=1`"),
+        ("for k in (3, 7):\n    x = x + conv1d(4, k, padding=.$..)", "`padding=1 | 3`"),
+        ("x + conv1d(4, 5, padding=.$..)\nnope()", "`padding=2`"),
+    ],
+)
+def test_hover_shows_what_was_solved(editor, typed, expected):
+    position = editor.at(f"input([B, 4, 9])\n{typed}")
+    assert (
+        expected in editor.ask("text_document_hover", types.HoverParams(*position)).contents.value
+    )
+
+
 @pytest.mark.parametrize(
     ("before", "after", "expected"),
     [

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from shapewright.diagnostics import Span
 from shapewright.language.signatures import signature_of
 from shapewright.lsp.cursor import Cursor, OpenCall
 from shapewright.lsp.definitions import Definition, find, visible
-from shapewright.lsp.shapes import call_shapes, shape_text
+from shapewright.lsp.shapes import call_shapes, shape_text, solved_arguments
 from shapewright.lsp.snapshot import Snapshot
 from shapewright.operators import NODE_KEYWORDS, REQUIRED, Arg, Operator
 from shapewright.plan import Ref
@@ -55,14 +55,13 @@ def definition_at(snapshot: Snapshot, cursor: Cursor) -> Definition | None:
 
 
 def hover(snapshot: Snapshot, cursor: Cursor) -> str | None:
-    """Markdown about the name at the cursor."""
-    if cursor.in_comment or cursor.in_string or not cursor.word:
+    """Markdown about what is at the cursor."""
+    if cursor.in_comment or cursor.in_string:
         return None
-    if cursor.is_keyword and cursor.call:
-        operator = _operator(snapshot, cursor, cursor.call.callee)
-        if operator and cursor.word in operator.args:
-            return _argument_text(cursor.word, operator.args[cursor.word])
-        return _NODE_KEYWORDS.get(cursor.word) if operator else None
+    if cursor.call and (cursor.is_keyword or cursor.is_ellipsis):
+        return _about_argument(snapshot, cursor, cursor.call)
+    if not cursor.word:
+        return None
     definition = definition_at(snapshot, cursor)
     if definition and not definition.macro:
         return _variable_text(snapshot, definition)
@@ -73,8 +72,33 @@ def hover(snapshot: Snapshot, cursor: Cursor) -> str | None:
     sections = [_code(signature.label + (f" -> {shapes}" if shapes else "")), signature.summary]
     if operator := _operator(snapshot, cursor, cursor.word):
         arguments = [f"- {_argument_text(name, arg)}" for name, arg in operator.args.items()]
-        sections += [f"`{operator.shape}`", "\n".join(arguments), operator.doc]
+        solved = solved_arguments(snapshot, cursor.line, cursor.column, operator.alias)
+        sections += [
+            _solved_text(solved),
+            f"`{operator.shape}`",
+            "\n".join(arguments),
+            operator.doc,
+        ]
     return "\n\n".join(filter(None, sections))
+
+
+def _about_argument(snapshot: Snapshot, cursor: Cursor, call: OpenCall) -> str | None:
+    """About a keyword or a `...`, with the value that was found for it."""
+    if (operator := _operator(snapshot, cursor, call.callee)) is None:
+        return None
+    solved = solved_arguments(snapshot, cursor.line, cursor.column, operator.alias)
+    name = cursor.word or call.keyword
+    if name is None:
+        return _solved_text(solved) or None
+    if name not in operator.args:
+        return _NODE_KEYWORDS.get(name)
+    found = _solved_text({name: solved[name]} if name in solved else {})
+    return "\n\n".join(filter(None, [found, _argument_text(name, operator.args[name])]))
+
+
+def _solved_text(values: Mapping[str, str]) -> str:
+    settings = ", ".join(f"`{name}={value}`" for name, value in values.items())
+    return settings and f"Solved: {settings}"
 
 
 def signature_for(snapshot: Snapshot, cursor: Cursor, name: str) -> Signature | None:

@@ -33,6 +33,7 @@ class Cursor:
     line: int
     column: int
     word: str
+    is_ellipsis: bool
     is_callee: bool
     is_keyword: bool
     call: OpenCall | None
@@ -45,7 +46,7 @@ def cursor_at(source: Source, line: int, column: int) -> Cursor:
     text = source.line(line)
     column = min(column, len(text) + 1)
     touched = (
-        each for each in re.finditer(r"\w+", text) if each.start() < column <= each.end() + 1
+        each for each in re.finditer(r"\w+|\.{3}", text) if each.start() < column <= each.end() + 1
     )
     word = next(touched, None)
     start, end = word.span() if word else (column - 1, column - 1)
@@ -68,7 +69,8 @@ def cursor_at(source: Source, line: int, column: int) -> Cursor:
     return Cursor(
         line,
         start + 1,
-        word[0] if word else "",
+        word[0] if word and word[0] != "..." else "",
+        is_ellipsis=bool(word and word[0] == "..."),
         is_callee=bool(re.match(r"\s*\(", text[end:])),
         is_keyword=bool(calls and re.match(r"\s*=(?!=)", text[end:])),
         call=innermost,

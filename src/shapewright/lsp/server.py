@@ -14,7 +14,7 @@ from shapewright.diagnostics import ShapewrightError, decode_source
 from shapewright.lsp import assistance
 from shapewright.lsp.cursor import Cursor, code_length, cursor_at
 from shapewright.lsp.protocol import Translator
-from shapewright.lsp.shapes import line_hints
+from shapewright.lsp.shapes import carried_over, line_hints
 from shapewright.lsp.snapshot import Snapshot
 from shapewright.operators import Registry
 
@@ -31,6 +31,7 @@ class Server(LanguageServer):
         )
         self.registry = Registry.builtins()
         self.snapshots: dict[str, Snapshot] = {}
+        self.last_readable: dict[str, Snapshot] = {}
 
     def refresh(self, uri: str) -> Snapshot:
         """Forget what was known about a file."""
@@ -49,9 +50,17 @@ class Server(LanguageServer):
         file = self.file(uri)
         return file.snapshot, cursor_at(file.snapshot.source, *file.point(position))
 
+    def readable(self, uri: str) -> Snapshot:
+        """The snapshot of a file or, while it cannot be read to its end, the last that could."""
+        snapshot = self.file(uri).snapshot
+        if snapshot.analysis.graph is not None or snapshot.analysis.error is None:
+            self.last_readable[uri] = snapshot
+        return self.last_readable.get(uri, snapshot)
+
     def publish(self, uri: str) -> None:
         """Send the diagnostics of a file."""
         file = self.file(uri)
+        self.readable(uri)  # The editor may ask for no hints before the next change.
         diagnostics = [file.diagnostic(fault) for fault in _faults(file)]
         version = self.workspace.get_text_document(uri).version
         self.text_document_publish_diagnostics(
@@ -88,12 +97,16 @@ def saved(server: Server, params: object) -> None:
 def closed(server: Server, params: types.DidCloseTextDocumentParams) -> None:
     uri = params.text_document.uri
     server.snapshots.pop(uri, None)
+    server.last_readable.pop(uri, None)
     server.text_document_publish_diagnostics(types.PublishDiagnosticsParams(uri, []))
 
 
 def inlay_hints(server: Server, params: types.InlayHintParams) -> list[types.InlayHint]:
     file = server.file(params.text_document.uri)
-    source = file.snapshot.source
+    source, readable = file.snapshot.source, server.readable(file.uri)
+    hints = line_hints(readable)
+    if readable is not file.snapshot:
+        hints = carried_over(hints, readable.source, source)
     return [
         types.InlayHint(
             file.position(source, line, code_length(source.line(line)) + 1),
@@ -101,7 +114,7 @@ def inlay_hints(server: Server, params: types.InlayHintParams) -> list[types.Inl
             kind=types.InlayHintKind.Type,
             padding_left=True,
         )
-        for line, hint in line_hints(file.snapshot).items()
+        for line, hint in hints.items()
         if params.range.start.line <= line - 1 <= params.range.end.line
     ]
 

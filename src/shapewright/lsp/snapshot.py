@@ -14,7 +14,8 @@ from shapewright.language.evaluation.analysis import Analysis, analyse
 from shapewright.language.resolving import analyse_file
 from shapewright.lsp.definitions import Definition, definitions
 from shapewright.operators import Registry
-from shapewright.plan import Forecast, Limits, Ref, Stated
+from shapewright.plan import Forecast, Limits, Node, Ref, Stated
+from shapewright.solver import BlockedError, deduce
 
 
 @dataclass(frozen=True)
@@ -54,15 +55,32 @@ class Snapshot:
                 for node in plan.nodes
                 for port, sizes in node.output_sizes.items()
             }
+        refs = [Ref(None, name) for name in graph.inputs]
+        for node in graph.nodes:
+            if not is_placeholder(node):
+                refs += [Ref(node.id, port) for port in node.call.outputs]
+        return {ref: shape for ref in refs if (shape := self._forecast.shape(ref)) is not None}
+
+    def solved(self, node: Node, name: str) -> object:
+        """The value that was found for an argument; None if a fault leaves it unknown."""
+        if self.analysis.plan is not None:
+            return self.analysis.plan[node.id].args[name]
+        try:
+            return self._forecast.views[node.id].argument(name)
+        except (BlockedError, ShapewrightError):
+            return None
+
+    @cached_property
+    def _forecast(self) -> Forecast:
+        graph = self.analysis.graph
+        assert graph is not None
         forecast = Forecast(graph.inputs, self.registry)
         for symbol, measure in graph.measures.items():
             forecast.measure(symbol, measure)
-        refs = [Ref(None, name) for name in graph.inputs]
         for node in graph.nodes:
             forecast.add(node)
-            if not is_placeholder(node):
-                refs += [Ref(node.id, port) for port in node.call.outputs]
-        return {ref: shape for ref in refs if (shape := forecast.shape(ref)) is not None}
+        deduce(forecast.system)
+        return forecast
 
     @cached_property
     def definitions(self) -> list[Definition]:

@@ -1,5 +1,6 @@
 """What we say about common mistakes. UPDATE_SNAPSHOTS=1 rewrites the files: then read them."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -41,6 +42,7 @@ MISTAKES = {
     ),
     "unquoted_word": ("conv(4, kernel_size=3, padding=same)", IMAGE),
     "list_of_layers": ("linear(4),\nrelu()", VECTOR),
+    "faulty_call_of_wrong_rank": ("attention(1, relative_position_bias=True)", IMAGE),
     "pasted_fence": ("```python\nrelu()\n```", VECTOR),
     "tuple_left_unused": ("a, b = split(2)\nrelu()", VECTOR),
     "unclosed_bracket": ("    linear(8\n    relu()", VECTOR),
@@ -74,6 +76,45 @@ def test_the_edits_repair_the_config(name):
     error = refusal(source, shape)
     edits = [edit for fault in error.errors for edit in fault.edits]
     assert sw.resolve(error.span.source.edited(edits).text, input_shape=shape).nodes
+
+
+@pytest.mark.parametrize(
+    ("written", "rank", "meant"),
+    [
+        ("conv_transpose(4, kernel_size=2)", 3, "deconv1d"),
+        ("conv_transpose(4, kernel_size=2)", 4, "deconv"),
+        ("nn.ConvTranspose(4, kernel_size=2)", 5, "deconv3d"),
+        ("Conv2DTranspose(4, kernel_size=2)", 4, "deconv"),
+        ("transposed_convolution(x, 4, kernel_size=2)", 3, "deconv1d"),
+        ("deconv2d(4, kernel_size=2)", 4, "deconv"),
+        ("decnov(4, kernel_size=2)", 5, "deconv3d"),
+        ("maxpool(2)", 3, "max_pool1d"),
+        ("AveragePooling3D(2)", 5, "avg_pool3d"),
+        ("GlobalAveragePooling2D()", 4, "global_avg_pool"),
+        ("BatchNorm1d()", 3, "batch_norm"),
+    ],
+)
+def test_the_operator_that_is_offered_suits_the_rank(written, rank, meant):
+    shape = ("B", *[4] * (rank - 1))
+    error = refusal(f"{written}\nReLU()", shape)
+    assert error.fix == f"write {meant}"
+    edits = [edit for fault in error.errors for edit in fault.edits]
+    assert sw.resolve(error.span.source.edited(edits).text, input_shape=shape).nodes
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "lstm(0)",
+        "embedding(9, dmi=2)",
+        "nope()\nembedding(9, 2)",
+        "linear(3, bais=False)\nconv1d(2, 1)",
+        "add(x, global_avg_pool(keep=True))",
+        'linear(0)\nlinear(2, tie={"weight": "failed.weight"})',
+    ],
+)
+def test_a_faulty_call_goes_by_the_name_that_the_user_wrote(source):
+    assert not re.search("failed_call|faulty|spare_", str(refusal(source, IMAGE)))
 
 
 def test_an_unknown_operator_in_a_network_with_ties():

@@ -39,6 +39,16 @@ REPAIRABLE = {
         None,
     ),
     "in_a_loop": (f"h = {CONV}\nfor _ in range(50):\n    h = h + {CONV}", IMAGE, None),
+    "batch_in_reshape": ("reshape(-1, 1, 28, 28)\nconv(4, kernel_size=3)", ("B", 784), None),
+    "tokens_into_convolution": (
+        "input(int64[B, T])\nembedding(100, 32)\nconv1d(64, 3)",
+        None,
+        None,
+    ),
+    "ids_as_floats": ("input([B, T])\nembedding(100, 8)", None, None),
+    "skip_not_projected": ("conv(8, kernel_size=3, stride=2, padding=1) + x", IMAGE, None),
+    "gate_not_broadcast": ("x * sigmoid(linear(global_avg_pool(x), 3))", IMAGE, None),
+    "sequence_not_pooled": ("lstm(32)\nlinear()", ("B", "T", 8), ("B", 3)),
     "two_unrelated": (
         "a = add(linear(x, 3), linear(x, 4))\nb = attention(reshape(x, 2, -1), 5)\n"
         "concat(a, flatten(b))",

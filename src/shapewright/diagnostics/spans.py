@@ -71,6 +71,11 @@ class Span:
         lines[-1] = lines[-1][: self.end_column - 1]
         return "\n".join(lines)[self.column - 1 :]
 
+    def overlaps(self, other: Span) -> bool:
+        """Whether edits of the two would clash: they share a character, or start together."""
+        share = self.start < other.end and other.start < self.end
+        return self.source == other.source and (share or self.start == other.start)
+
 
 @dataclass(frozen=True, slots=True)
 class Expansion:

@@ -300,6 +300,11 @@ class Shapes:
             if not self.system.explain:
                 raise UnexplainedError from None
             self.problem.failures.append((self, error))
+        except Exception as error:
+            # After a fault, a user's rule may meet sizes that no sound network would show it.
+            is_after_fault = self.system.conflicts or self.problem.failures
+            if isinstance(error, BlockedError) or not is_after_fault:
+                raise
 
 
 class _Arguments:

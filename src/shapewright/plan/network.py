@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from shapewright.diagnostics import Note, ShapewrightError, Span
+from shapewright.diagnostics import ShapewrightError, Span
 from shapewright.dims import Size, Symbol, substitute, symbols_of
 from shapewright.operators import Args, Registry, Shapes
 from shapewright.operators.matching import constrain
@@ -53,6 +53,7 @@ class Network:
         self._finished: dict[tuple[object, ...], Shapes] = {}
         self.tied: set[str] = set()  # The nodes whose ties have nothing more to say.
         self.faults: list[ShapewrightError] = []
+        self.mistyped: list[tuple[str, str]] = []  # Nodes, with a port that gets a wrong dtype.
         self.statements = _statements(graph)
         self.input_symbols = [s for s in _symbols(self.statements, "input") if s not in unknowns]
         self._contract_symbols = {*self.input_symbols, *_symbols(self.statements, "output")}
@@ -203,31 +204,13 @@ class Network:
             dtype = dtypes[name] = self.dtypes[ref]
             wanted = operator.port(name).dtype
             if wanted != "any" and dtype != (compute if wanted == "compute" else wanted):
-                self.faults.append(self._wrong_dtype(node, name, wanted))
+                self.mistyped.append((node.id, name))
         for name in node.call.outputs:
             dtype = operator.port(name).dtype
             if operator.output_dtype is not None:
                 dtype = operator.output_dtype(Args(**node.call.args))
             dtypes[name] = compute if dtype in ("compute", "any") else dtypes.get(dtype, dtype)
         return dtypes
-
-    def _wrong_dtype(self, node: Node, port: str, wanted: str) -> ShapewrightError:
-        ref = node.inputs[port]
-        name, needed = self.name(ref), self.graph.dtype if wanted == "compute" else wanted
-        alias, fix = node.call.operator.alias, f'convert it with cast("{wanted}")'
-        if ref.node is None:
-            fix = f'declare the input as {needed}, with input_dtype="{needed}"; or {fix}'
-        origin = (
-            self.graph.inputs[ref.port].span if ref.node is None else self.views[ref.node].node.span
-        )
-        return ShapewrightError(
-            "E_DTYPE",
-            f"{alias} needs {needed} for {port}, but {name} is {self.dtypes[ref]}",
-            span=node.span,
-            notes=[Note(f"this is {self.dtypes[ref]}", origin)] if origin else (),
-            fix=fix,
-            node=node.id,
-        )
 
     def _check_annotated_dtypes(self) -> None:
         for ref, _, dtype, span in self.graph.annotations:

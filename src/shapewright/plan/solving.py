@@ -53,6 +53,6 @@ def try_solving(
     """The plan of a well-formed graph, or None if its dtypes or shapes are at fault."""
     try:
         network = Network(graph, overrides, registry, explain=False)
-        return None if network.faults else extract(network, limits)
+        return None if network.faults or network.mistyped else extract(network, limits)
     except UNSOLVED:
         return None

@@ -19,10 +19,10 @@ def placeholder_node(name: str, refs: Sequence[Ref], span: Span, like: Operator 
     That is the shape pattern of the operator `like`, if it maps one tensor to one; else nothing.
     """
     if like and len(refs) == 1 and like.uses_current and _has_one_output(like):
-        operator = _stand_in(like.shape)
+        operator = _stand_in(like.alias, like.shape)
         inputs = {like.inputs[0].name: refs[0]}
     else:
-        operator = _stand_in(_ANYTHING)
+        operator = _stand_in(like.alias if like else "call", _ANYTHING)
         inputs = {f"x{k}": ref for k, ref in enumerate(refs)}
     return Node(name, Call(operator, {}, {}, (), None, (operator.outputs[0].name,)), inputs, span)
 
@@ -37,10 +37,5 @@ def _has_one_output(operator: Operator) -> bool:
 
 
 @cache
-def _stand_in(shape: str) -> Operator:
-    return Operator(
-        "faulty_call",
-        shape=shape,
-        summary="A faulty call.",
-        identity=_IDENTITY,
-    )
+def _stand_in(alias: str, shape: str) -> Operator:
+    return Operator(alias, shape=shape, summary="A faulty call.", identity=_IDENTITY)

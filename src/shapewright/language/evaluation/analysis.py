@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from shapewright.diagnostics import ShapewrightError, Source, combine
+from shapewright.diagnostics import ShapewrightError, Source, Span, combine
 from shapewright.ir.collector import collector_paused
 from shapewright.language.building.contract import Contract
 from shapewright.language.building.placeholders import is_placeholder
@@ -71,7 +71,7 @@ def analyse(
             graph = session.builder.graph(ends.outputs(), ends.dtype, "python_config@1")
             if not session.faults:
                 return Analysis(solve(graph, registry=registry, limits=limits), None, graph)
-            session.faults += _further_faults(graph, session)
+            session.faults += _in_users_terms(_further_faults(graph, session), graph)
     except AbandonedError:
         pass
     except RecursionError:
@@ -79,7 +79,7 @@ def analyse(
     except ShapewrightError as fault:
         session.faults.append(fault)
     faults = [one for group in session.faults for one in group.errors]
-    return Analysis(None, combine(sorted(faults, key=_order)) if faults else None, graph)
+    return Analysis(None, _combined(faults) if faults else None, graph)
 
 
 def _is_library(file: Checked) -> bool:
@@ -101,6 +101,29 @@ def _is_library(file: Checked) -> bool:
 
 def _order(fault: ShapewrightError) -> tuple[int, int]:
     return _STAGES.get(fault.code, _ARGUMENTS), fault.line or 0
+
+
+def _combined(faults: Iterable[ShapewrightError]) -> ShapewrightError:
+    """One error, all of whose edits can be applied together."""
+    edited: list[Span] = []
+    kept = []
+    for fault in combine(sorted(faults, key=_order)).errors:
+        is_apart = not _touches(fault, edited)
+        edited += [edit.span for edit in fault.edits if is_apart]
+        kept.append(fault if is_apart else fault.replace(edits=()))
+    return combine(kept)
+
+
+def _touches(fault: ShapewrightError, spans: Iterable[Span]) -> bool:
+    return any(edit.span.overlaps(span) for span in spans for edit in fault.edits)
+
+
+def _in_users_terms(faults: Iterable[ShapewrightError], graph: Graph) -> Iterator[ShapewrightError]:
+    """The faults without the ids of placeholders, and without edits of text that is faulty."""
+    spans = {node.id: node.span for node in graph.nodes if is_placeholder(node)}
+    for fault in faults:
+        edits = () if _touches(fault, filter(None, spans.values())) else fault.edits
+        yield fault.replace(node=None if fault.node in spans else fault.node, edits=edits)
 
 
 def _further_faults(graph: Graph, session: Session) -> Iterator[ShapewrightError]:

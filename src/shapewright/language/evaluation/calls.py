@@ -22,6 +22,7 @@ from shapewright.language.evaluation.argument_fixes import with_edits
 from shapewright.language.evaluation.expressions import ExpressionEvaluator
 from shapewright.language.evaluation.frames import Frame, Macro, Site
 from shapewright.language.evaluation.session import Session
+from shapewright.language.syntax.spelling import unknown_operator
 from shapewright.tensor.init import SCHEMES
 
 
@@ -67,6 +68,7 @@ class CallEvaluator(ExpressionEvaluator):
                 self.report(fault, node)
         if meaning == "initializer" or self.session.importing:
             return FAILED
+        self._guess_again(node, tensors_in(operands))
         like = None
         if meaning == "operator" and isinstance(node.func, ast.Name) and FAILED not in operands[:1]:
             like = self.session.registry.get(node.func.id)
@@ -76,6 +78,14 @@ class CallEvaluator(ExpressionEvaluator):
         """A copy of a macro, all calls of which use the parameters of the first."""
         macro = self._callee(name)
         return macro and replace(macro, owners={})
+
+    def _guess_again(self, node: ast.Call, tensors: Sequence[Tensor]) -> None:
+        """Advise on an unknown operator anew, now that the rank of its tensor is known."""
+        fault, guess = self.frame.file.misspelt.pop(node, (None, None))
+        tensor, faults = tensors[0] if tensors else self.builder.current, self.session.faults
+        if fault and fault.span and guess and tensor and fault in faults:
+            meant = guess(self.session.sizes.likely_rank(tensor.ref))
+            faults[faults.index(fault)] = unknown_operator(fault.span, meant)
 
     def _callee(self, callee: ast.expr) -> Macro | None:
         """The macro that is called; None if its definition or import was faulty."""
@@ -112,7 +122,7 @@ class CallEvaluator(ExpressionEvaluator):
                 shares=shares,
             )
         except ShapewrightError as fault:
-            raise with_edits(fault, operator, node, self.span) from None
+            raise with_edits(fault, operator, node, self.span, positional) from None
         if sites:
             made = next(reversed(self.builder.nodes.values()))
             for (owners, site), (_, reached) in zip(sites, self._sharing, strict=True):

@@ -53,6 +53,12 @@ class SizesSoFar:
             )
         return len(shape)
 
+    def likely_rank(self, ref: Ref) -> int | None:
+        """The rank of a tensor, or of the nearest one before it that has a known rank."""
+        while (shape := self._shape(ref)) is None and ref.node is not None:
+            ref = next(iter(self._builder.nodes[ref.node].inputs.values()))
+        return len(shape) if shape else None
+
     def check_indices(self, ref: Ref, count: int) -> None:
         """Refuse more indices than a tensor has axes, if its rank is known."""
         if (shape := self._shape(ref)) is not None and count > len(shape):

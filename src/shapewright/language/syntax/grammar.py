@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ast
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 from shapewright.diagnostics import ShapewrightError
 from shapewright.language.syntax import spelling
@@ -19,6 +19,9 @@ from shapewright.tensor.init import SCHEMES
 
 FORMS = ("input", "output", "shared")
 MAX_FAULTS = 100
+
+# The operator that an unknown name was meant to be, given the rank of its tensor.
+Guess = Callable[[int | None], str | None]
 
 
 @dataclass
@@ -33,6 +36,7 @@ class Checked:
     faults: list[ShapewrightError]
     faulty: set[ast.AST] = field(default_factory=set)
     meanings: dict[ast.AST, str] = field(default_factory=dict)
+    misspelt: dict[ast.Call, tuple[ShapewrightError, Guess]] = field(default_factory=dict)
     has_network: bool = False
     declares_input: bool = False
 
@@ -329,7 +333,9 @@ class _Checker:
                 return
         known = {operator.identity: operator.alias for operator in self.registry.operators}
         known |= {each: each for each in (*self.registry.aliases, *sorted(self.macros))}
-        self.report(call, spelling.unknown_operator(name, span, known))
+        fault = spelling.unknown_operator(span, spelling.meant_operator(name, known))
+        self.checked.misspelt[call] = fault, partial(spelling.meant_operator, name, known)
+        self.report(call, fault)
 
     def arguments(self, call: ast.Call) -> None:
         self.expressions(call.args)

@@ -18,15 +18,48 @@ _ELSEWHERE = {
     "swish": "silu",
     "view": "reshape",
 }
+# The words in which their names differ from ours, and ours.
+_SYNONYMS = {
+    "convolution": "conv",
+    "convtranspose|transposed?conv": "deconv",
+    "pooling": "pool",
+    "average": "avg",
+    "normali[sz]ation": "norm",
+    "upsampling": "upsample",
+}
+# Our name for a layer over images has no suffix.
+_SUFFIXES = {3: "1d", 5: "3d"}
+_DIMENSIONS = re.compile(r"([123])d")
 
 
-def unknown_operator(name: str, span: Span, known: Mapping[str, str]) -> ShapewrightError:
-    """The fault of calling `name`. `known` maps each spelling to the name that a config uses."""
-    by_folded = _ELSEWHERE | {folded(spelling): meant for spelling, meant in known.items()}
-    # PyTorch puts the rank in a layer's name, where we take it from the tensor.
-    rankless = re.sub(r"\dd$", "", folded(name))
-    meant = by_folded.get(folded(name)) or by_folded.get(rankless)
-    meant = meant or known.get(closest(name, known) or "")
+def meant_operator(name: str, known: Mapping[str, str], rank: int | None = None) -> str | None:
+    """What a call of `name` was meant to be. `known` maps each spelling to a config's name for it.
+
+    Of a family such as `conv1d`, `conv` and `conv3d`, it is the member that `name` asks for, or
+    else that for a tensor of `rank`.
+    """
+    by_folded = {folded(spelling): meant for spelling, meant in known.items()}
+    families = _ELSEWHERE | {_family(spelling): meant for spelling, meant in known.items()}
+    meant = by_folded.get(folded(name)) or families.get(_family(name))
+    meant = meant or families.get(closest(_family(name), families) or "")
+    if meant is None:
+        return None
+    if stated := _DIMENSIONS.search(folded(name)):
+        rank = int(stated[1]) + 2
+    plain = _DIMENSIONS.sub("", meant)
+    members = (plain + _SUFFIXES.get(rank or 0, ""), plain)
+    return next((member for member in members if known.get(member) == member), meant)
+
+
+def _family(name: str) -> str:
+    name = _DIMENSIONS.sub("", folded(name))
+    for theirs, ours in _SYNONYMS.items():
+        name = re.sub(theirs, ours, name)
+    return name
+
+
+def unknown_operator(span: Span, meant: str | None) -> ShapewrightError:
+    """The fault of calling the name at `span`."""
     fault = ShapewrightError("E_SYNTAX", f"unknown operator {span.text}", span=span)
     if meant is None:
         return fault.replace(fix="`shapewright ops` lists the operators; `def` defines a macro")

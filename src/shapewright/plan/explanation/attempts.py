@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from shapewright.diagnostics import Note, ShapewrightError, listed
 from shapewright.dims import Symbol, symbols_of
-from shapewright.operators import Registry, Shapes, bind_arguments
+from shapewright.operators import Call, Registry, Shapes, bind_arguments
 from shapewright.operators.binding import EXPLICIT
 from shapewright.plan.extraction import ForcedError, UndeterminedError, VaryingError, extract
 from shapewright.plan.graph import Graph, Node, Stated
@@ -31,6 +32,7 @@ class Trouble:
     conflicts: list[Conflict] = field(default_factory=list)
     error: ShapewrightError | None = None
     facts: tuple[Fact, ...] = ()
+    concerns_symbols: bool = False  # It would go away if no size varied.
 
     @property
     def code(self) -> str:
@@ -51,7 +53,8 @@ class Attempt:
 
     def mends(self, place: Hashable, earlier: Attempt) -> bool:
         """Whether the trouble at `place` is gone, and none has come in its stead."""
-        return self.troubles.keys() <= earlier.troubles.keys() - {place}
+        is_well_typed = set(self.network.mistyped) <= set(earlier.network.mistyped)
+        return is_well_typed and self.troubles.keys() <= earlier.troubles.keys() - {place}
 
 
 class Laboratory:
@@ -76,10 +79,9 @@ class Laboratory:
         if graph is None or self.is_spent:
             return None
         self._left -= 1
-        try:
+        with refusals_ignored():
             return self._solve(graph, unknowns)
-        except ShapewrightError:
-            return None
+        return None
 
     def _solve(self, graph: Graph, unknowns: Sequence[Symbol]) -> Attempt:
         network = Network(graph, self._overrides, self.registry, explain=True, unknowns=unknowns)
@@ -102,6 +104,20 @@ class Laboratory:
         return Attempt(network, {})
 
 
+def refusals_ignored() -> AbstractContextManager[None]:
+    """Ends an experiment that raises anything.
+
+    A user's operator is given values in it that the user never wrote, or an argument that is still
+    unknown. What it raises then says nothing about the network, whose own fault must be reported.
+    """
+    return suppress(Exception)
+
+
+def explicit_arguments(call: Call) -> dict[str, Any]:
+    """The arguments that the user wrote."""
+    return {name: call.args[name] for name, origin in call.given.items() if origin == EXPLICIT}
+
+
 def place_of(site: Site) -> Hashable:
     """What identifies a site in every variant of a graph."""
     if isinstance(site, Shapes):
@@ -113,19 +129,12 @@ def with_arguments(graph: Graph, nodes: Iterable[Node], name: str, value: Any) -
     """The graph in which these nodes are given an argument; None if one does not accept it."""
     changed = {}
     for node in nodes:
-        call = node.call
-        given = {key: call.args[key] for key, origin in call.given.items() if origin == EXPLICIT}
-        try:
-            call = bind_arguments(
-                call.operator,
-                (),
-                given | {name: value},
-                policy=call.policy,
-                input_count=len(node.inputs),
-            )
-        except ShapewrightError:
-            return None
-        if call.outputs != node.call.outputs:
+        old, call = node.call, None
+        given = explicit_arguments(old) | {name: value}
+        with refusals_ignored():
+            count = len(node.inputs)
+            call = bind_arguments(old.operator, (), given, policy=old.policy, input_count=count)
+        if call is None or call.outputs != old.outputs:
             return None
         changed[node.id] = node._replace(call=call)
     return replace(graph, nodes=[changed.get(node.id, node) for node in graph.nodes])
@@ -151,6 +160,7 @@ def _needs(network: Network, claims: Sequence[Claim]) -> list[Note]:
     for claim in claims[:6]:
         origin = origin_of(claim.site)
         left, right = map(network.system.resolve, (claim.left, claim.right))
+        left, right = (right, left) if type(left) is int and not claim.demand else (left, right)
         need = f"{left} to be {claim.demand}{right}"
         notes.append(Note(f"{origin.name} needs {need}", origin.span))
     return list(dict.fromkeys(notes))
@@ -180,4 +190,6 @@ def _late_trouble(network: Network, error: Exception) -> Trouble:
     notes = () if isinstance(error, VaryingError) else _needs(network, claims)
     fault = ShapewrightError("E_CONSTRAINT", message, notes=notes, fix=fix)
     facts = (network.system.fact(claims),) if claims else ()
-    return Trouble(claims[0].site if claims else None, error=fault, facts=facts)
+    return Trouble(
+        claims[0].site if claims else None, error=fault, facts=facts, concerns_symbols=True
+    )

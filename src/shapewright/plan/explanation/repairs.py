@@ -2,32 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from shapewright.diagnostics import Edit, listed
 from shapewright.dims import Size, Symbol
-from shapewright.operators import Shapes, bind_arguments
+from shapewright.operators import Shapes
 from shapewright.operators.binding import EXPLICIT
 from shapewright.operators.rules import per_axis
+from shapewright.plan.explanation import proposals
 from shapewright.plan.explanation.attempts import (
     Attempt,
     Laboratory,
     place_of,
+    refusals_ignored,
     with_arguments,
     with_shape,
 )
+from shapewright.plan.explanation.batches import (
+    batch_edit,
+    has_batch,
+    leaves_rank_open,
+    without_batch,
+)
 from shapewright.plan.explanation.chains import suspects
+from shapewright.plan.explanation.changes import Change
 from shapewright.plan.explanation.edits import literal, written_call
-from shapewright.plan.graph import Graph, Node, Ref
+from shapewright.plan.graph import Graph, Node
 from shapewright.plan.network import Statement
 from shapewright.plan.nodes import format_shape
 from shapewright.solver import Claim, deduce, next_value
 
 COLOUR_CHANNELS = (1, 3, 4)
 NODES_TRIED = 6
-FLATTEN = "flatten"
+FURTHER_TRANSPOSITIONS = 3
 
 
 class Repair(NamedTuple):
@@ -36,6 +44,36 @@ class Repair(NamedTuple):
     fix: str
     after: Attempt
     edits: Sequence[Edit] = ()
+
+    def or_else(self, other: Repair | None) -> Repair:
+        """This repair, with another that would do as well."""
+        return self._replace(fix=f"{self.fix}; or {other.fix}") if other else self
+
+
+def batch_left_out(
+    laboratory: Laboratory, before: Attempt, place: Hashable, line: int | None
+) -> Repair | None:
+    """Shapes without the batch that they begin with: all such, or else those of one line."""
+    graph = before.graph
+    suspected = [node for node in graph.nodes if has_batch(before.network, node)]
+    alone = (_written_alike(graph, node) for node in suspected[:NODES_TRIED])
+    for nodes in [suspected, *(each for each in alone if each != suspected)] if suspected else ():
+        closed: list[Node] = []
+        after = laboratory.attempt(without_batch(graph, nodes, closed))
+        if after is None or not after.mends(place, before):
+            continue
+        if after.is_ambiguous:
+            short = [node for node in nodes if leaves_rank_open(after.network, node)]
+            better = laboratory.attempt(without_batch(graph, nodes, short))
+            if better and better.mends(place, before):
+                after, closed = better, short
+        edits = {_text_of(node): batch_edit(node, closes=node in closed) for node in nodes}
+        reached = sum(_text_of(node) in edits for node in graph.nodes)
+        is_editable = all(edits.values()) and reached == len(nodes)
+        alias = nodes[0].call.operator.alias
+        fix = f"leave the batch out{_where(nodes, line)}: {alias} takes the shape of one sample"
+        return Repair(fix, after, list(filter(None, edits.values())) if is_editable else ())
+    return None
 
 
 class Repairer:
@@ -55,9 +93,33 @@ class Repairer:
         self._nodes = list({s.node.id: s.node for s in sites if isinstance(s, Shapes)}.values())
         self._statements = list({id(s): s for s in sites if isinstance(s, Statement)}.values())
         conflicts = self._trouble.conflicts
+        site = self._trouble.site
+        self._site = site if isinstance(site, Shapes) else None
         self._concerns_rank = not conflicts or conflicts[0].claim.concerns_rank
 
-    def moved_channels(self) -> Repair | None:
+    def best(self) -> Repair | None:
+        """The likeliest repair. A mistake in the order or number of axes explains most."""
+        repair = (
+            batch_left_out(self._laboratory, self._before, self._place, self._line)
+            or self._moved_channels()
+            or self._changed_rank()
+            or self._transposition()
+        )
+        if repair:
+            return repair
+        broadcast = projection = None
+        if site := self._site:
+            network = self._before.network
+            broadcast = self._first_to_fit(proposals.broadcasts(network, site))
+            projection = self._first_to_fit(proposals.projections(network, site))
+            if projection and proposals.is_strided(network, site):
+                return projection
+        found = [*filter(None, (broadcast, self._changed_argument(), projection))][:2]
+        if not (broadcast or projection):
+            found += filter(None, [self._changed_shape(is_last_hope=not found)])
+        return found[0].or_else(found[1] if found[1:] else None) if found else None
+
+    def _moved_channels(self) -> Repair | None:
         """An input that ends in a colour axis, where a channels-first one would do."""
         for statement in self._statements:
             batch, *extents, last = statement.shape
@@ -71,29 +133,61 @@ class Repairer:
                 return Repair(f"is the input channels-last? {advice}", after)
         return None
 
-    def flattening(self) -> Repair | None:
-        """A missing `flatten()`, before the first layer that acts on the last axis alone."""
-        site = self._trouble.site
-        if not (self._concerns_rank and isinstance(site, Shapes)):
+    def _changed_rank(self) -> Repair | None:
+        """An operator for another rank, or a missing layer that leaves a vector."""
+        network, site = self._before.network, self._site
+        if site is None or not self._concerns_rank or self._trouble.concerns_symbols:
             return None
-        if FLATTEN not in self._laboratory.registry:
+        changes = *proposals.other_rank(network, site), *proposals.reductions(network, site)
+        return self._first_to_fit(changes)
+
+    def _transposition(self, further: int = FURTHER_TRANSPOSITIONS) -> Repair | None:
+        """Channels at the other end. That it fits is no accident if an exact size was needed."""
+        conflicts = self._trouble.conflicts
+        if self._site is None or (conflicts and self._concerns_rank):
             return None
-        call = bind_arguments(self._laboratory.registry.get(FLATTEN), (), {})
-        for node in self._last_axis_layers(site):
-            ((port, ref),) = node.inputs.items()
-            added = Node(f"before {node.id}", call, {call.operator.inputs[0].name: ref})
-            moved = node._replace(inputs={port: Ref(added.id, call.outputs[0])})
-            nodes = [
-                new for n in self._graph.nodes for new in ([added, moved] if n is node else [n])
-            ]
-            if after := self._mended(replace(self._graph, nodes=nodes)):
-                written = written_call(node)
-                edit = written and written.passing_through(FLATTEN)
-                fix = f"put {FLATTEN}() before {node.call.operator.alias}{self._where([node])}"
-                return Repair(fix, after, [edit] if edit else ())
+        is_exact = bool(conflicts) and conflicts[0].claim.relation == "=="
+        is_likely = self._trouble.concerns_symbols or is_exact
+        changes = proposals.transpositions(self._before.network, self._site, is_likely=is_likely)
+        return self._first_to_fit(changes, further)
+
+    def _first_to_fit(
+        self, changes: Iterable[Change], further: int = FURTHER_TRANSPOSITIONS
+    ) -> Repair | None:
+        """The first change that leaves nothing open, or else the first that mends the trouble.
+
+        Failing that, one that does so together with up to `further` transpositions elsewhere.
+        """
+        trials = []
+        for trial in (trial for change in changes for trial in self._trials(change)):
+            if trial.after.mends(self._place, self._before) and not trial.after.is_ambiguous:
+                return trial
+            trials.append(trial)
+        for trial in trials:
+            if trial.after.mends(self._place, self._before):
+                return trial
+        for trial in trials if further else ():
+            place, trouble = next(iter(trial.after.troubles.items()), (self._place, None))
+            if trouble is None or not trouble.concerns_symbols or place == self._place:
+                continue
+            repairer = Repairer(self._laboratory, trial.after, place, self._line)
+            if rest := repairer._transposition(further - 1):
+                clash = any(a.span.overlaps(b.span) for a in trial.edits for b in rest.edits)
+                is_editable = trial.edits and rest.edits and not clash
+                edits = [*trial.edits, *rest.edits] if is_editable else []
+                return Repair(f"{trial.fix}; and {rest.fix}", rest.after, edits)
         return None
 
-    def changed_argument(self) -> Repair | None:
+    def _trials(self, change: Change) -> Iterator[Repair]:
+        """A change as an edit, which reaches every node that its text makes, then as advice."""
+        fix = change.advice.replace("{where}", _where([change.node], self._line))
+        alike = _written_alike(self._graph, change.node)
+        for nodes in [alike, [change.node]][: len(alike)]:
+            graph = change.applied(self._graph, nodes, self._laboratory.registry)
+            if after := self._laboratory.attempt(graph):
+                yield Repair(fix, after, change.edits(self._graph) if nodes is alike else ())
+
+    def _changed_argument(self) -> Repair | None:
         """Another value for one integer argument."""
         if self._concerns_rank and self._trouble.conflicts:
             return None
@@ -104,7 +198,7 @@ class Repairer:
                 return repair
         return None
 
-    def changed_shape(self, *, is_last_hope: bool) -> Repair | None:
+    def _changed_shape(self, *, is_last_hope: bool) -> Repair | None:
         """The nearest stated shapes that work, an output's before an input's.
 
         An input is usually as it should be, unless it falls between two sizes that work.
@@ -133,20 +227,6 @@ class Repairer:
                 fix = f"the {noun} {listed(found, 'or')} would fit"
                 return Repair(fix, next(iter(found.values())))
         return None
-
-    def _last_axis_layers(self, site: Shapes) -> list[Node]:
-        """Those that lead to the site since the last layer of fixed rank, the earliest first."""
-        views, found = self._before.network.views, []
-        view: Shapes | None = site
-        while view is not None and len(view.node.inputs) == 1:
-            operator = view.call.operator
-            pattern = operator.inputs[0].pattern
-            if view is not site and (pattern is None or pattern.tail is None):
-                break
-            if pattern and pattern.tail:
-                found.append(view.node)
-            view = views.get(next(iter(view.node.inputs.values())).node or "")
-        return found[::-1][:2]
 
     def _arguments(self) -> Iterator[tuple[list[Node], str]]:
         """The arguments to try, the likeliest first, each with the nodes that change together."""
@@ -211,7 +291,7 @@ class Repairer:
             if after := self._mended(with_arguments(self._graph, group, name, new)):
                 text = str(new) if is_list else literal(new)
                 edits = [call.setting(name, text) for call in editable.values()]
-                return Repair(f"{name}={text} would fit{self._where(nodes)}", after, edits)
+                return Repair(f"{name}={text} would fit{_where(nodes, self._line)}", after, edits)
         return None
 
     def _solved(
@@ -229,18 +309,32 @@ class Repairer:
             if not found:
                 return None
             values[symbol] = min(found, key=lambda value: abs(value - target))
-            system.require(Claim(None, symbol.name, unknown, "==", values[symbol]))
-            deduce(system)
+            with refusals_ignored():
+                system.require(Claim(None, symbol.name, unknown, "==", values[symbol]))
+                deduce(system)
         return dict(values)
 
     def _mended(self, graph: Graph | None) -> Attempt | None:
         after = self._laboratory.attempt(graph)
         return after if after and after.mends(self._place, self._before) else None
 
-    def _where(self, nodes: Sequence[Node]) -> str:
-        lines = sorted({node.span.line for node in nodes if node.span})
-        if lines == [self._line]:
-            return ""
-        if not lines:
-            return f" in node {listed(node.id for node in nodes)}"
-        return f" on line{'s' * (len(lines) > 1)} {listed(lines)}"
+
+def _text_of(node: Node) -> Hashable:
+    """What the nodes have in common that one call in a loop or a macro makes."""
+    span = node.span
+    return (span.source, span.start, span.end, node.call.operator) if span else node.id
+
+
+def _written_alike(graph: Graph, node: Node) -> list[Node]:
+    text = _text_of(node)
+    return [other for other in graph.nodes if _text_of(other) == text]
+
+
+def _where(nodes: Sequence[Node], line: int | None) -> str:
+    """The place of some nodes, for a message that is shown on `line`."""
+    lines = sorted({node.span.line for node in nodes if node.span})
+    if lines == [line]:
+        return ""
+    if not lines:
+        return f" in node {listed(node.id for node in nodes)}"
+    return f" on line{'s' * (len(lines) > 1)} {listed(lines)}"

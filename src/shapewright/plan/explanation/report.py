@@ -9,7 +9,8 @@ from shapewright.plan.explanation.ambiguity import ambiguities
 from shapewright.plan.explanation.attempts import Attempt, Laboratory, place_of
 from shapewright.plan.explanation.chains import suspects
 from shapewright.plan.explanation.conflicts import worded
-from shapewright.plan.explanation.repairs import Repairer
+from shapewright.plan.explanation.dtypes import wrong_dtypes
+from shapewright.plan.explanation.repairs import Repairer, batch_left_out
 
 MOST_REPORTED = 50
 _SHAPE_CODES = ("E_CONSTRAINT", "E_RESHAPE")
@@ -23,11 +24,15 @@ def explain(laboratory: Laboratory, *, only_conflicts: bool) -> list[Shapewright
     original = laboratory.original
     troubles = list(_troubles(laboratory))
     errors = [error for error in troubles if error.code not in _SHAPE_CODES]
-    errors += original.network.faults
+    errors += [*original.network.faults, *wrong_dtypes(laboratory)]
     errors += [error for error in troubles if error.code in _SHAPE_CODES]
     if errors or only_conflicts:
         return errors
-    return list(ambiguities(laboratory)) or [
+    errors = list(ambiguities(laboratory))
+    repair = batch_left_out(laboratory, original, None, errors[0].line) if errors else None
+    if repair and not repair.after.is_ambiguous:
+        return [errors[0].replace(fix=repair.fix, edits=tuple(repair.edits))]
+    return errors or [
         ShapewrightError("E_INTERNAL", "the network has no plan, but no reason was found")
     ]
 
@@ -58,17 +63,11 @@ def _troubles(laboratory: Laboratory) -> Iterator[ShapewrightError]:
 def _repaired(
     error: ShapewrightError, laboratory: Laboratory, attempt: Attempt, place: Hashable
 ) -> tuple[ShapewrightError, Attempt | None]:
-    repairer = Repairer(laboratory, attempt, place, error.line)
-    repair = repairer.moved_channels() or repairer.flattening()
-    if repair is None:
-        repair = repairer.changed_argument()
-        restated = repairer.changed_shape(is_last_hope=repair is None)
-        if repair and restated:
-            repair = repair._replace(fix=f"{repair.fix}; or {restated.fix}")
-        repair = repair or restated
+    repair = Repairer(laboratory, attempt, place, error.line).best()
     if repair is None:
         return error, None
     notes = error.notes
-    if error.fix and not attempt.troubles[place].conflicts and not repair.edits:
+    trouble = attempt.troubles[place]
+    if error.fix and not (trouble.conflicts or trouble.concerns_symbols or repair.edits):
         notes = (*notes, Note(error.fix))
     return error.replace(fix=repair.fix, edits=tuple(repair.edits), notes=notes), repair.after

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 CODES: dict[str, str] = {
     "E_SYNTAX": "The text is outside the language, calls an unknown operator, is not UTF-8, or "
-    "imports a file that is missing, out of reach or part of a cycle.",
+    "imports a file that is missing, outside the config's folder or part of a cycle.",
     "E_NAME": "A variable is undefined, a node id is malformed or taken, or a macro is defined "
     "twice.",
     "E_BINDING": "A tensor input is missing or given twice, a node or input is never used, a "
@@ -20,7 +20,7 @@ CODES: dict[str, str] = {
     "E_POLICY_CONFLICT": "The operator has no such policy, or an argument contradicts it.",
     "E_DTYPE": "A tensor's dtype is not the one its port takes. `cast` converts it.",
     "E_CONSTRAINT": "No sizes satisfy the network: ranks or extents conflict, a division is not "
-    "exact, or a symbol is forced to one value.",
+    "exact, or a size that should vary can have only one value.",
     "E_RESHAPE": "A reshape would change the number of elements.",
     "E_AMBIGUOUS": "Several sizes fit. Give an argument, an annotation or the output shape.",
     "E_UNRESOLVED": "All shapes are known, but they do not determine an omitted argument.",
@@ -35,7 +35,8 @@ CODES: dict[str, str] = {
     "E_STATE_VERSION": "A saved plan has a format version or an operator that this release does "
     "not know.",
     "E_INTEGRITY": "A saved plan does not match its digests or its own shapes.",
-    "E_PRETRAINED": "A `pretrained` model cannot be found, loaded or read out as asked.",
+    "E_PRETRAINED": "A `pretrained` model cannot be found or loaded, or lacks the output that "
+    "was asked for.",
     "E_UNSUPPORTED": "The request is valid, but this back end or operator cannot do it.",
     "E_RUNTIME": "A call breaks the model's shape, dtype or device contract.",
     "E_UIR_TYPE": "A `.uir` op is given operands or attributes that it does not take.",
@@ -43,9 +44,10 @@ CODES: dict[str, str] = {
     "range.",
     "E_UIR_CALL": "A `.uir` call does not fit its params, or a param is used outside a call.",
     "E_UIR_MEMORY": "The versions of a `.uir` buffer do not form one chain, or a slot is taken.",
-    "E_UIR_LOOP": "A `.uir` range or scan is not closed once, or is used or nested where it may "
-    "not be.",
-    "E_UIR_RACE": "The iterations of a parallel `.uir` loop are not proved to keep apart.",
+    "E_UIR_LOOP": "A `.uir` range or scan is not closed exactly once, or is used or nested where "
+    "that is not allowed.",
+    "E_UIR_RACE": "The iterations of a parallel `.uir` loop are not proved to be independent of "
+    "each other.",
     "E_UIR_GRADIENT": "A gradient passes through an op that has none.",
     "E_UIR_ASSERT": "A `.uir` assert does not hold.",
     "E_FILE": "A file cannot be read or written.",
@@ -53,8 +55,8 @@ CODES: dict[str, str] = {
     "loaded.",
     "E_DATA": "A table, archive or folder of examples is malformed or ambiguous, or does not fit "
     "the network or the loss.",
-    "E_RESUME": "A run's folder is taken or in use, or its checkpoint is of another network, data "
-    "or settings.",
+    "E_RESUME": "A training run's folder is taken or in use, or its checkpoint was made with "
+    "another network, other data or other settings.",
     "E_DIVERGED": "Training made the loss or the weights NaN or infinite. The last good checkpoint "
     "is kept.",
     "E_DEPENDENCY": "A feature needs a package that is not installed. The message names the extra.",

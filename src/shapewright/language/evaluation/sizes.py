@@ -55,9 +55,14 @@ class SizesSoFar:
 
     def likely_rank(self, ref: Ref) -> int | None:
         """The rank of a tensor, or of the nearest one before it that has a known rank."""
-        while (shape := self._shape(ref)) is None and ref.node is not None:
-            ref = next(iter(self._builder.nodes[ref.node].inputs.values()))
-        return len(shape) if shape else None
+        nodes = self._builder.nodes
+        while self._builder.inputs:  # Nothing can be solved before they are declared.
+            if shape := self._shape(ref):
+                return len(shape)
+            if ref.node is None or not nodes[ref.node].inputs:
+                break
+            ref = next(iter(nodes[ref.node].inputs.values()))
+        return None
 
     def check_indices(self, ref: Ref, count: int) -> None:
         """Refuse more indices than a tensor has axes, if its rank is known."""

@@ -6,10 +6,11 @@ import pytest
 from PIL import Image
 from safetensors.numpy import save_file
 from support.cli import run
-from support.published import CAT, checkpoint
+from support.published import checkpoint
+from support.tokenizers import byte_tokenizer
 
-from shapewright import native
-from shapewright.data.images import Recipe, read_image, recipe_of
+from shapewright import native, resolve
+from shapewright.weights import load_state
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 
@@ -127,49 +128,32 @@ def test_a_missing_extra_is_named(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "image", "colour"),
+    ("ending", "words", "shown"),
     [
-        ("grey.png", Image.new("L", (2, 2), 51), (51, 51, 51)),
-        ("deep.png", Image.new("I;16", (2, 2), 51 * 257), (51, 51, 51)),
-        ("clear.png", Image.new("RGBA", (2, 2), (9, 9, 9, 0)), (255, 255, 255)),
-        ("palette.gif", Image.new("RGB", (2, 2), (0, 51, 255)).quantize(), (0, 51, 255)),
-        ("print.tiff", Image.new("CMYK", (2, 2), (255, 0, 0, 0)), (0, 255, 255)),
+        ("linear(384)", [], "outputs"),
+        ("linear(384)", ["--top", 2], "top"),
+        ("linear(384)\nsoftmax()", [], "top"),
     ],
 )
-def test_kinds_of_picture(name, image, colour, folder):
-    image.save(name)
-    np.testing.assert_allclose(
-        read_image(folder / name, 3, Recipe())[0, :, 0, 0] * 255, colour, 1e-6
-    )
+def test_features_are_not_taken_for_classes(ending, words, shown, folder):
+    (folder / "net.hndl").write_text(f"input([B, 3, H, W])\nglobal_avg_pool()\n{ending}")
+    (entry,) = json.loads(run("run", "net.hndl", "green.png", "--json", *words).out)
+    assert list(entry) == ["input", shown]
 
 
-def test_a_photo_is_turned_as_its_camera_says(folder):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    Image.new("RGB", (8, 4)).save("turned.jpg", exif=exif)
-    assert read_image(folder / "turned.jpg", 1, Recipe()).shape == (1, 1, 8, 4)
+@pytest.mark.parametrize(("width", "shown"), [(384, "outputs"), (260, "top")])
+def test_features_are_not_taken_for_tokens(width, shown, folder):
+    source = f"input(ids=int64[B, T])\nembedding(ids, 260, 4)\nlinear({width})"
+    (folder / "net.hndl").write_text(source)
+    save_file(load_state(resolve(source), seed=0), "w.safetensors")
+    byte_tokenizer().save("tokenizer.json")
+    (entry,) = json.loads(run("run", "net.hndl", "hi", "--json", "--weights", ".").out)
+    assert list(entry) == ["input", shown]
 
 
-def test_timm_settings(folder):
-    config = {"input_size": [3, 224, 224], "crop_pct": 0.95, "mean": [0.5] * 3, "std": [0.25] * 3}
-    (folder / "config.json").write_text(json.dumps({"pretrained_cfg": config}))
-    with Image.open(CAT) as photo:  # 451 by 300
-        pixels = photo.convert("RGB").resize((353, 235), Image.BICUBIC).crop((64, 6, 288, 230))
-    expected = (np.asarray(pixels).transpose(2, 0, 1) / 255 - 0.5) / 0.25
-    actual = read_image(folder / CAT, 3, recipe_of("w.safetensors"))
-    np.testing.assert_allclose(actual[0], expected, atol=1e-6)
+def test_malformed_image_settings(folder):
     (folder / "config.json").write_text('{"pretrained_cfg": {"input_size": 3}}')
     assert "malformed" in run("run", "colour.hndl", "green.png", "--weights", ".").err
-
-
-def test_transformers_settings(folder):
-    from transformers import ViTImageProcessorPil
-
-    processor = ViTImageProcessorPil(size={"height": 40, "width": 56}, image_mean=[0.1, 0.2, 0.3])
-    processor.save_pretrained(folder)
-    with Image.open(CAT) as photo:
-        expected = processor(photo.convert("RGB"), return_tensors="np")["pixel_values"]
-    np.testing.assert_allclose(read_image(folder / CAT, 3, recipe_of(".")), expected, atol=1e-6)
 
 
 def test_texts_of_mixed_lengths(folder):

@@ -92,3 +92,52 @@ def test_bands_are_categories(tmp_path):
 def test_a_workbook_is_told_apart(tmp_path):
     with pytest.raises(ShapewrightError, match="is a workbook"):
         read(tmp_path, b"PK\3\4", name="t.xlsx")
+
+
+def test_a_cell_of_any_length(tmp_path):
+    noted = CLEAN.replace("kind", "kind,note").replace("Käfer", "Käfer," + "1" * 140_000 + "x")
+    assert read(tmp_path, noted) == VALUES
+
+
+def table_of(folder, text, expected, has_header=None):
+    (folder / "t.csv").write_text(text, "utf-8")
+    return read_table(folder / "t.csv", expected, None, has_header)
+
+
+@pytest.mark.parametrize(
+    ("text", "target"),
+    [
+        ("0.5,7,1\n2,3,0\n4,5,1\n", "3"),
+        ("1,2,3\n4,5,6\n", "3"),
+        ("0.5,7,1\n2,8,0\n", "3"),
+        ("0,5;7,5;1\n2,5;3;0\n", "3"),
+        ("ann\tNA\t3\nbob\t3\t4\n", "3"),
+        ("5.1,3.5,setosa\n4.9,3,setosa\n", "3"),
+        ("5.1,3.5,setosa\n4.9,3,setosa\n", "setosa"),
+        ("5.1,3.5,setosa\n4.9,3,setosa\n", "species"),
+        ("red,big,yes\nred,small,no\nblue,big,yes\n", "yes"),
+    ],
+)
+def test_a_table_without_a_header(tmp_path, text, target):
+    with pytest.raises(ShapewrightError, match="has no header: line 1 looks like data"):
+        table_of(tmp_path, text, [target])
+    table = table_of(tmp_path, text, [target], has_header=False)
+    assert (table.header, len(table.rows)) == (["1", "2", "3"], text.count("\n"))
+    assert len(table_of(tmp_path, text, [target], has_header=True).rows) == len(table.rows) - 1
+
+
+@pytest.mark.parametrize(
+    ("text", "target"),
+    [
+        ("0,1,2,3\n1,2,3,cat\n4,3,6,cat\n", "3"),
+        (",0,1\n0,5,1\n1,7,0\n", "1"),
+        ("country,2010,2020\nChad,1,2\nPeru,3,4\n", "2020"),
+        ("1,2,label\n3,4,cat\n5,6,dog\n", "label"),
+        ("a,b,3\n1,2,3\n4,5,6\n", "3"),
+        ("a,b,c\n1,2,3\n4,5,6\n", "3"),
+        ("colour,kind\nred,a\ncolour,kind\n", "kind"),
+    ],
+)
+def test_headers_that_hold_numbers_or_repeat(tmp_path, text, target):
+    table = table_of(tmp_path, text, [target])
+    assert (table.header, len(table.rows)) == (text.split("\n")[0].split(","), 2)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shapewright.data import Preparation, images, tables
+from shapewright.data.processors import recipe_of
 from shapewright.data.sources import converted
 from shapewright.data.tokenizer import Tokenizer
 from shapewright.diagnostics import ShapewrightError, listed, read_source
@@ -34,7 +35,11 @@ class Batch(NamedTuple):
 
 
 def read_inputs(
-    plan: Plan, arguments: Sequence[str], weights: str | None, decimal: str | None = None
+    plan: Plan,
+    arguments: Sequence[str],
+    weights: str | None,
+    decimal: str | None = None,
+    has_header: bool | None = None,
 ) -> Iterator[Batch]:
     """The calls that the arguments ask for. The network's inputs say what kind they must be."""
     are_arrays = [Path(each).suffix.lower() in ARRAY_SUFFIXES for each in arguments]
@@ -44,7 +49,7 @@ def read_inputs(
     if any(are_arrays):
         raise ShapewrightError("E_ARGUMENT", f"{other} cannot be given together with arrays")
     if all(Path(each).suffix.lower() in tables.SUFFIXES for each in arguments):
-        return _table_batches(plan, arguments, weights, decimal)
+        return _table_batches(plan, arguments, weights, decimal, has_header)
     if takes_text(plan):
         return _text_batches(plan, arguments, read_tokenizer(weights))
     if images.takes_images(plan):
@@ -123,7 +128,11 @@ def _as_in_training(plan: Plan, batches: Iterator[Batch], weights: str | None) -
 
 
 def _table_batches(
-    plan: Plan, arguments: Sequence[str], weights: str | None, decimal: str | None
+    plan: Plan,
+    arguments: Sequence[str],
+    weights: str | None,
+    decimal: str | None,
+    has_header: bool | None,
 ) -> Iterator[Batch]:
     preparation = Preparation.of(weights)
     if preparation is None or not preparation.columns:
@@ -135,7 +144,7 @@ def _table_batches(
     name, batch = next(iter(plan.inputs)), plan.input_shape[0]
     step = batch if isinstance(batch, int) else ROWS_PER_CALL
     for argument in arguments:
-        table = preparation.open_table(Path(argument), decimal)
+        table = preparation.open_table(Path(argument), decimal, has_header=has_header)
         features, titles = preparation.features(table), [f"{argument}:{r.line}" for r in table.rows]
         for start in range(0, len(titles), step):
             yield Batch({name: features[start : start + step]}, titles[start : start + step])
@@ -162,7 +171,7 @@ def _image_batches(plan: Plan, arguments: Sequence[str], weights: str | None) ->
         if not is_file(argument):
             raise ShapewrightError("E_FILE", f"cannot read {argument}: there is no such file")
     trained = Preparation.of(weights)
-    recipe = (trained and trained.image) or (images.recipe_of(weights) if weights else None)
+    recipe = (trained and trained.image) or (recipe_of(weights) if weights else None)
     if recipe is None:
         is_imagenet = channels == 3 and plan.output_shape[1:] == (1000,)
         recipe = images.IMAGENET if is_imagenet else images.Recipe()

@@ -52,6 +52,12 @@ NumericsOption = Annotated[
 Decimal = Annotated[
     str | None, typer.Option(metavar="MARK", help="A table's decimal mark, if it is ambiguous.")
 ]
+Header = Annotated[
+    bool | None,
+    typer.Option(
+        "--header/--no-header", help="Whether a table has one. If not, its columns are 1, 2, ..."
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 _SHAPE = re.compile(r"(?:(?P<port>\w+)=)?(?:(?P<dtype>\w+):)?[\[(]?(?P<sizes>[^\])]*)[\])]?")

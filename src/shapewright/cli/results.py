@@ -10,10 +10,13 @@ import numpy as np
 
 from shapewright import zoo
 from shapewright.cli import inputs
+from shapewright.cli.definitions import ZOO_PREFIX
 from shapewright.data import Preparation
 from shapewright.data.images import takes_images
 from shapewright.diagnostics import ShapewrightError, listed, read_source
 from shapewright.ir.arrays import Array
+from shapewright.ir.composites.declaration import final_composite
+from shapewright.native.networks import native_module
 from shapewright.plan import Plan, format_shape
 from shapewright.uir.archives import write_arrays
 from shapewright.weights import companion_json
@@ -49,10 +52,26 @@ def class_namer(plan: Plan, weights: str | None, labels: Path | None) -> Namer |
     return names.__getitem__ if len(names) == count else None
 
 
+def gives_classes(net: str, plan: Plan, weights: str | None) -> bool:
+    """Whether something shows that an output `[B, n]` with no names scores classes."""
+    if (width := plan.output_shape[1]) == 1:
+        return False
+    config = companion_json(weights, "config.json") if weights else {}
+    return (
+        net in [ZOO_PREFIX + name for name in zoo.CLASSIFIERS]
+        or config.get("num_classes") == width
+        or final_composite(*native_module(plan, "run").program.outputs.values())
+        in ("softmax", "log_softmax")
+    )
+
+
 def token_namer(plan: Plan, weights: str | None) -> Namer | None:
     """The text of each token, if the network's output scores its tokenizer's vocabulary."""
-    tokenizer, width = inputs.read_tokenizer(weights), plan.output_shape[-1]
-    if len(plan.outputs) > 1 or not isinstance(width, int) or width < tokenizer.vocabulary_size:
+    tokenizer = inputs.read_tokenizer(weights)
+    # The table of embeddings may have spare rows, and the output then has as many.
+    rows = (entry.shape[0] for entry in plan.state.values() if len(entry.shape) == 2)
+    table = next((count for count in rows if count >= tokenizer.vocabulary_size), None)
+    if len(plan.outputs) > 1 or plan.output_shape[-1] not in (table, tokenizer.vocabulary_size):
         return None
     return lambda token: repr(tokenizer.decode([token], skip_special_tokens=False))
 

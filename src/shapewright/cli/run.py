@@ -12,6 +12,7 @@ import typer
 from shapewright.cli import networks
 from shapewright.cli.networks import (
     Decimal,
+    Header,
     InputShapes,
     Json,
     Net,
@@ -48,6 +49,7 @@ def run(
     ] = None,
     labels: Annotated[Path | None, typer.Option(help="The classes' names, one a line.")] = None,
     decimal: Decimal = None,
+    header: Header = None,
     inputs: InputShapes = None,
     outputs: OutputShapes = None,
     sidecar: Sidecar = None,
@@ -68,10 +70,10 @@ def run(
     if out is not None:
         results.check_destination(out, plan)
     # A faulty input is reported before the weights are fetched.
-    batches = read_inputs(plan, arguments, weights, decimal)
+    batches = read_inputs(plan, arguments, weights, decimal, header)
     ahead = list(itertools.islice(batches, CALLS_READ_AHEAD))
     first, sizes_shared = ahead[0], _shared_sizes(plan, ahead)
-    namer = None if top == 0 else _namer(plan, first, weights, labels, is_asked=top is not None)
+    namer = None if top == 0 else _namer(net, plan, first, weights, labels, top is not None)
     if weights is None and plan.state:
         networks.warn_of_random_weights(net)
     bound = plan.bind(**sizes_shared) if sizes_shared else plan
@@ -120,7 +122,7 @@ def _shared_sizes(plan: Plan, ahead: list[Batch]) -> dict[str, int]:
 
 
 def _namer(
-    plan: Plan, first: Batch, weights: str | None, labels: Path | None, *, is_asked: bool
+    net: str, plan: Plan, first: Batch, weights: str | None, labels: Path | None, is_asked: bool
 ) -> Namer | None:
     from shapewright.cli import inputs, results
 
@@ -133,7 +135,9 @@ def _namer(
     if is_asked and not has_scores:
         raise typer.BadParameter("the output is not [B, classes]", param_hint="--top")
     is_image = first.titles and not is_text
-    is_classifier = is_asked or (is_image and has_scores and plan.output_shape[1] != 1)
+    is_classifier = is_asked or (
+        is_image and has_scores and results.gives_classes(net, plan, weights)
+    )
     return (lambda _: "class") if is_classifier else None
 
 

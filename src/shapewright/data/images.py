@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from shapewright.data.pictures import open_picture
 from shapewright.diagnostics import ShapewrightError
-from shapewright.diagnostics.extras import import_extra
 from shapewright.ir.arrays import Array
 from shapewright.plan import Plan
-from shapewright.weights import companion_json
 
 # In the order of Pillow's numbers, which transformers' configs use.
 FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
@@ -25,6 +23,7 @@ class Recipe:
     """Resize, cut out the centre, scale, normalise. Sizes are (height, width).
 
     The picture is stretched to `size` or, if it `keeps_aspect`, scaled until it just covers it.
+    The fields after `std` are the ways in which the libraries that train networks differ.
     """
 
     size: tuple[int, int] | None = None
@@ -34,11 +33,19 @@ class Recipe:
     scale: float = 1 / 255
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
+    fits_inside: bool = False  # Scaled until it just fits in `size`, instead.
+    longest_edge: int | None = None  # Scaled less, if it would be longer than this.
+    rounds_size: bool = False  # To the nearest pixel, and not down.
+    rounds_crop_down: bool = False  # Where the margins cannot be equal; otherwise to even.
+    fill: tuple[int, ...] = (0,)  # Where the crop is larger than the picture.
+    is_bgr: bool = False
 
     def fitted(self, target: tuple[int, int]) -> Recipe:
         """The same recipe for a network that takes only this size."""
+        if self.crop == target:
+            return self
         if self.size is None or self.crop is None:
-            return replace(self, size=target, crop=target)
+            return replace(self, size=target, crop=target, longest_edge=None)
         margins = zip(target, self.size, self.crop, strict=True)
         height, width = (wanted * size // crop for wanted, size, crop in margins)
         return replace(self, size=(height, width), crop=target)
@@ -52,21 +59,6 @@ IMAGENET = Recipe(
 def takes_images(plan: Plan) -> bool:
     shape = plan.input_shape
     return len(plan.inputs) == 1 and len(shape) == 4 and shape[1] in MODES
-
-
-def recipe_of(weights: str) -> Recipe | None:
-    """What timm's or transformers' config beside a checkpoint prescribes, if there is one."""
-    config = companion_json(weights, "config.json")
-    timm = config.get("pretrained_cfg", config if "input_size" in config else None)
-    processor = None if timm else companion_json(weights, "preprocessor_config.json")
-    try:
-        recipe = _from_timm(timm) if timm else _from_transformers(processor) if processor else None
-        if recipe and (recipe.filter not in FILTERS or not all(recipe.std)):
-            raise ValueError(f"the filter {recipe.filter} or the deviation {recipe.std}")
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-        message = f"the image settings beside {weights} are malformed: {error!r}"
-        raise ShapewrightError("E_SCHEMA", message) from None
-    return recipe
 
 
 def read_image(path: Path, channels: int, recipe: Recipe) -> Array:
@@ -83,86 +75,51 @@ def normalised(pixels: Array, recipe: Recipe) -> Array:
 
 def read_pixels(path: Path, channels: int, recipe: Recipe) -> Array:
     """The picture, resized, as bytes `[height, width, channels]`."""
-    pillow = import_extra("PIL.Image", "images", f"reading {path.name} as an image")
-    if not {len(recipe.mean), len(recipe.std)} <= {1, channels}:
+    if not {len(recipe.mean), len(recipe.std), len(recipe.fill)} <= {1, channels}:
         message = f"the checkpoint's image settings are not for {channels} channels"
         raise ShapewrightError("E_SCHEMA", message)
-    try:
-        with pillow.open(path) as file:
-            image = _resized(_upright(file, MODES[channels]), recipe)
-    except pillow.UnidentifiedImageError:
-        message = f"{path} is not an image, or is in a format that Pillow cannot read"
-        raise ShapewrightError("E_FILE", message, fix="give a PNG, JPEG, .npy or .npz") from None
-    except (OSError, SyntaxError, ValueError, pillow.DecompressionBombError) as error:
-        raise ShapewrightError("E_FILE", f"cannot read the image {path}: {error}") from None
-    return np.atleast_3d(np.asarray(image))
-
-
-def _upright(image: Any, mode: str) -> Any:
-    """As a viewer shows it: turned as the camera says, 8 bits deep, and on white."""
-    from PIL import Image, ImageOps
-
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I"):  # Pillow would clip 16 bits to 8, not scale them.
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    if image.has_transparency_data and mode != "RGBA":
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert(mode)
-
-
-def _resized(image: Any, recipe: Recipe) -> Any:
+    image = open_picture(path, MODES[channels])
     if recipe.size is not None:
-        height, width = recipe.size
-        if recipe.keeps_aspect and height * image.width > width * image.height:
-            width = height * image.width // image.height
-        elif recipe.keeps_aspect:
-            height = width * image.height // image.width
-        image = image.resize((width, height), FILTERS.index(recipe.filter))
+        height, width = _scaled_size(image.height, image.width, recipe)
+        image = image.resize((max(width, 1), max(height, 1)), FILTERS.index(recipe.filter))
+    pixels = np.atleast_3d(np.asarray(image))
     if recipe.crop is not None:
-        height, width = recipe.crop
-        top, left = round((image.height - height) / 2), round((image.width - width) / 2)
-        image = image.crop((left, top, left + width, top + height))
-    return image
+        pixels = _centre(pixels, recipe.crop, recipe)
+    return pixels[..., [2, 1, 0, 3][:channels]] if recipe.is_bgr and channels > 1 else pixels
 
 
-def _from_timm(config: Mapping[str, Any]) -> Recipe:
-    crop = _pair(config["input_size"][1:])
-    share = config.get("crop_pct") or 0.875
-    return Recipe(
-        size=_pair([extent / share for extent in crop]),
-        keeps_aspect=config.get("crop_mode") != "squash",
-        crop=crop,
-        filter=config.get("interpolation", "bicubic"),
-        mean=_numbers(config.get("mean", IMAGENET.mean)),
-        std=_numbers(config.get("std", IMAGENET.std)),
-    )
+def _scaled_size(height: int, width: int, recipe: Recipe) -> tuple[int, int]:
+    """The order of the arithmetic is each library's own, since it can decide the last pixel."""
+    assert recipe.size is not None
+    if not recipe.keeps_aspect:
+        return recipe.size
+    box_height, box_width = recipe.size
+    if recipe.rounds_size:
+        ratio = (max if recipe.fits_inside else min)(height / box_height, width / box_width)
+        return round(height / ratio), round(width / ratio)
+    if recipe.fits_inside:
+        scale = min(box_height / height, box_width / width)
+        return int(height * scale), int(width * scale)
+    short, long = sorted((height, width))
+    if recipe.longest_edge and long / short * box_height > recipe.longest_edge:
+        edge = recipe.longest_edge * short / long
+        if round(edge) != short:
+            short, long = round(edge), int(edge * long / short)
+        return (long, short) if width < height else (short, long)
+    if box_height * width > box_width * height:
+        return box_height, box_height * width // height
+    return box_width * height // width, box_width
 
 
-def _from_transformers(config: Mapping[str, Any]) -> Recipe:
-    stated = config.get("size") if config.get("do_resize", True) else None
-    size = _pair(stated) if stated else None
-    crop = _pair(config["crop_size"]) if config.get("do_center_crop") else None
-    if size and (share := config.get("crop_pct")):
-        size, crop = _pair([extent / share for extent in size]), size
-    is_shortest_edge = "shortest_edge" in stated if isinstance(stated, dict) else crop is not None
-    normalises = config.get("do_normalize", True)
-    return Recipe(
-        size=size,
-        keeps_aspect=is_shortest_edge,
-        crop=crop,
-        filter=FILTERS[config.get("resample", 2)],
-        scale=float(config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1),
-        mean=_numbers(config.get("image_mean", 0.5) if normalises else 0),
-        std=_numbers(config.get("image_std", 0.5) if normalises else 1),
-    )
-
-
-def _pair(size: Any) -> tuple[int, int]:
-    if isinstance(size, dict):
-        size = size.get("shortest_edge") or [size["height"], size["width"]]
-    height, width = size if isinstance(size, list) else (size, size)
-    return int(height), int(width)
-
-
-def _numbers(value: Any) -> tuple[float, ...]:
-    return tuple(map(float, value if isinstance(value, list | tuple) else [value]))
+def _centre(pixels: Array, size: tuple[int, int], recipe: Recipe) -> Array:
+    kept, placed = [], []
+    for extent, wanted in zip(pixels.shape, size, strict=False):
+        half = (extent - wanted) / 2
+        start = (
+            math.floor(half) if recipe.rounds_crop_down else round(half) if half > 0 else int(half)
+        )
+        kept.append(slice(max(start, 0), start + wanted))
+        placed.append(slice(max(-start, 0), extent - start))
+    centre = np.full((*size, pixels.shape[2]), recipe.fill, np.uint8)
+    centre[tuple(placed)] = pixels[tuple(kept)]
+    return centre

@@ -10,7 +10,7 @@ MARKS = (".", ",")
 
 _MISSING = re.compile(r"|na|n/a|nan|null|\?|-+|#[a-z/0]+[!?]?", re.IGNORECASE)
 # Digits among signs and symbols: a number, or what was meant as one, such as 12%, $5 or a date.
-_NUMBER_LIKE = re.compile(r"[\W\d]*\d[\W\d]*(?:[eE][-+]?\d+)?|[-+]?inf(?:inity)?", re.IGNORECASE)
+_NUMBER_LIKE = re.compile(r"\W*\d[\W\d]*(?:[eE][-+]?\d+)?|[-+]?inf(?:inity)?", re.IGNORECASE)
 # A band, such as 18-25, <5 or 65+, is a category.
 _BAND = re.compile(r"[\d.,]+ ?[-\u2013] ?[\d.,]+|[<>]=? ?[\d.,]+|[\d.,]+\+")
 

@@ -19,7 +19,9 @@ from shapewright.ir.arrays import Array
 from shapewright.weights.locations import Location
 from shapewright.weights.saved import read_preparation
 
-VERSION = 1
+VERSION = 2
+# What a recipe held in version 1, which is still written where it says all.
+_FIRST_RECIPE_FIELDS = ("size", "keeps_aspect", "crop", "filter", "scale", "mean", "std")
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,11 @@ class Preparation:
         text = read_preparation(weights)
         return None if text is None else Preparation.from_json(text, os.fspath(weights))
 
-    def read_table(self, path: Location, decimal: str | None = None) -> Array:
+    def read_table(
+        self, path: Location, decimal: str | None = None, *, has_header: bool | None = None
+    ) -> Array:
         """The rows of a CSV file as a batch. Columns are found by name, and others are ignored."""
-        return self.features(self.open_table(Path(path), decimal))
+        return self.features(self.open_table(Path(path), decimal, has_header=has_header))
 
     def read_image(self, path: Location) -> Array:
         """A picture as a batch of one."""
@@ -54,23 +58,29 @@ class Preparation:
             raise ShapewrightError("E_ARGUMENT", "this model was not trained on images")
         return read_image(Path(path), len(self.image.mean), self.image)
 
-    def open_table(self, path: Path, decimal: str | None) -> Table:
+    def open_table(
+        self, path: Path, decimal: str | None, *, has_header: bool | None = None
+    ) -> Table:
         if not self.columns:
             raise ShapewrightError("E_ARGUMENT", "this model was not trained on a table")
-        return read_table(path, [column.name for column in self.columns], decimal)
+        return read_table(path, [column.name for column in self.columns], decimal, has_header)
 
     def features(self, table: Table) -> Array:
         parts = [column.features(table) for column in self.columns]
         return np.concatenate(parts, axis=1).reshape(-1, *self.shape)
 
     def to_json(self) -> str:
-        return json.dumps({"version": VERSION, **asdict(self)})
+        saved = asdict(self)
+        first = saved["image"] and {key: saved["image"][key] for key in _FIRST_RECIPE_FIELDS}
+        if first and Recipe(**first) != self.image:
+            return json.dumps({"version": VERSION, **saved})
+        return json.dumps({"version": 1, **saved, "image": first})
 
     @staticmethod
     def from_json(text: str, origin: str) -> Preparation:
         try:
             saved = json.loads(text, object_hook=_with_tuples)
-            if saved["version"] != VERSION:
+            if saved["version"] not in (1, VERSION):
                 raise ShapewrightError(
                     "E_STATE_VERSION",
                     f"{origin} describes its data in format {saved['version']}, not {VERSION}",

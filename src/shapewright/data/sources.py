@@ -36,6 +36,7 @@ class Reading(NamedTuple):
     decimal: str | None = None
     drops_incomplete: bool = False
     needs_target: bool = True
+    has_header: bool | None = None
 
 
 class Source(ABC):
@@ -171,7 +172,9 @@ class Rows(Source):
     def __init__(self, path: Path, reading: Reading) -> None:
         super().__init__(path)
         named = [reading.target] if reading.target else []
-        table = tables.read_table(path, [*named, *reading.ignored], reading.decimal)
+        table = tables.read_table(
+            path, [*named, *reading.ignored], reading.decimal, reading.has_header
+        )
         if reading.needs_target and not named:
             problem = f"which of {shown(table.header)} is to be predicted?"
             raise self.fault(problem, "name the column with --target")

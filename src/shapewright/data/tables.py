@@ -8,7 +8,7 @@ import itertools
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shapewright.data import numerals
+from shapewright.data import headers, numerals
 from shapewright.diagnostics import ShapewrightError, closest, counted, listed, read_source
 from shapewright.ir.arrays import Array
 
@@ -24,9 +24,11 @@ SUFFIXES = (".csv", ".tsv")
 WORKBOOK_SUFFIXES = (".xlsx", ".xls", ".ods", ".numbers")
 
 _SEPARATORS = ",;\t|"
-_HEADER_WITHIN_ROWS = 50
+_TOP_ROWS = 50  # The header is among these.
 _SHOWN_NAMES = 12
+_HEADER_NAMES = "the header row must name each column; with --no-header they are 1, 2, ..."
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|average:?", re.IGNORECASE)
+_LARGEST_C_LONG = 2**31 - 1
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -56,7 +58,7 @@ class Table:
             near = closest(name, self.header)
             raise self.fault(
                 f"there is no column {name!r}, only {shown(self.header)}",
-                fix=f"did you mean {near!r}?" if near else "the header row must name each column",
+                fix=f"did you mean {near!r}?" if near else _HEADER_NAMES,
             )
         return found[0]
 
@@ -153,12 +155,32 @@ class Table:
         return self.fault(f"{where} {problem}", row, fix=fix)
 
 
-def read_table(path: Path, expected: Sequence[str] = (), decimal: str | None = None) -> Table:
-    """The table whose header is the row near the top that names most of the `expected` columns."""
+def read_table(
+    path: Path,
+    expected: Sequence[str] = (),
+    decimal: str | None = None,
+    has_header: bool | None = None,
+) -> Table:
+    """The table whose header is the row near the top that names most of the `expected` columns.
+
+    Unless `has_header` says so, that row must not look like data. Without a header, the columns
+    are named by their positions, from 1.
+    """
     if decimal not in (None, *numerals.MARKS):
         raise ShapewrightError("E_ARGUMENT", f"the decimal mark is '.' or ',', not {decimal!r}")
     text = _text_of(path)
-    separator, header = _find_header(path, text, expected)
+    # The module's limit on a cell guards a stream, and this text is in memory already.
+    csv.field_size_limit(max(csv.field_size_limit(), min(len(text), _LARGEST_C_LONG)))
+    tops = {
+        separator: list(itertools.islice(_rows(path, text, separator, strict=False), _TOP_ROWS))
+        for separator in _SEPARATORS
+    }
+    if not any(tops.values()):
+        raise ShapewrightError("E_DATA", f"{path} is empty", fix="export it again")
+    if has_header is False:
+        separator, header = _numbered_header(tops)
+    else:
+        separator, header = _find_header(path, tops, expected, is_stated=bool(has_header))
     names = list(header.cells)
     table = Table(path, names, (), separator, decimal)
     rows = [row for row in _rows(path, text, separator) if row.line > header.line]
@@ -202,7 +224,9 @@ def _text_of(path: Path) -> str:
     return unicodedata.normalize("NFC", text).replace("\ufeff", "").replace("\u200b", "")
 
 
-def _find_header(path: Path, text: str, expected: Sequence[str]) -> tuple[str, Row]:
+def _find_header(
+    path: Path, tops: Mapping[str, list[Row]], expected: Sequence[str], *, is_stated: bool
+) -> tuple[str, Row]:
     wanted = set(map(folded, expected))
 
     def merit(candidate: tuple[str, Row]) -> tuple[int, int]:
@@ -210,14 +234,36 @@ def _find_header(path: Path, text: str, expected: Sequence[str]) -> tuple[str, R
         named = len(wanted.intersection(map(folded, cells)))
         return named, sum(cell[:1].isalpha() for cell in cells)
 
-    candidates = [
-        (separator, row)
-        for separator in _SEPARATORS
-        for row in itertools.islice(_rows(path, text, separator, strict=False), _HEADER_WITHIN_ROWS)
-    ]
-    if not candidates:
-        raise ShapewrightError("E_DATA", f"{path} is empty", fix="export it again")
-    return max(candidates, key=merit)
+    separator, best = max(((s, row) for s, rows in tops.items() for row in rows), key=merit)
+    as_wide = [row for row in tops[separator] if len(row.cells) == len(best.cells)]
+
+    def is_header(row: Row) -> bool:
+        others = [other.cells for other in tops[separator] if other.line >= as_wide[0].line]
+        names = [cell for cell in row.cells if folded(cell) in wanted]
+        return not headers.is_data(row.cells, others, names, is_first=row is as_wide[0])
+
+    if is_header(best):
+        return separator, best
+    if is_stated or is_header(as_wide[0]):  # A name that was asked for is also a value.
+        return separator, as_wide[0]
+    raise ShapewrightError(
+        "E_DATA",
+        f"{path} has no header: line {as_wide[0].line} looks like data, {shown(as_wide[0].cells)}",
+        fix="give --no-header, and name columns by position, from 1; "
+        "if that line does name the columns, give --header",
+    )
+
+
+def _numbered_header(tops: Mapping[str, list[Row]]) -> tuple[str, Row]:
+    def merit(separator: str) -> tuple[int, bool]:
+        # If another separator splits as many rows, commas are decimal marks.
+        return sum(len(row.cells) > 1 for row in tops[separator]), separator != ","
+
+    separator = max(tops, key=merit)
+    if not merit(separator)[0]:
+        separator = ","
+    width = max((len(row.cells) for row in tops[separator]), default=0)
+    return separator, Row(0, [str(at + 1) for at in range(width)])
 
 
 def _rows(path: Path, text: str, separator: str, *, strict: bool = True) -> Iterator[Row]:

@@ -30,6 +30,7 @@ CHECKPOINTS: Mapping[str, str] = MappingProxyType(
         "vit_base": "hf://google/vit-base-patch16-224",
     }
 )
+CLASSIFIERS = ("lenet", "mobilenet_v2", "resnet18", "resnet50", "vit_base")
 
 
 def plan(name: str, **options: Any) -> Plan:

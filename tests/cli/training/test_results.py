@@ -172,3 +172,38 @@ def test_a_refusal_writes_nothing(network, options, status, cause):
     assert outcome.status == status
     assert cause in outcome.err
     assert not Path("runs").exists()
+
+
+def test_columns_by_position():
+    words = [word.replace("kind", "3") for word in write_fruit(60)]
+    rows = Path("fruit.csv").read_text().splitlines()[1:]
+    Path("fruit.csv").write_text("\n".join(rows))
+    assert "give --no-header" in run(*words).err
+    assert (
+        "30 to train on, 30 held out" in succeed(*words, "--no-header", *QUICK, "--epochs", 60).err
+    )
+    Path("new.csv").write_text("3010,north\n990,south\n")
+    assert "give --no-header" in run("run", MODEL, "new.csv").err
+    assert best("new.csv", "--no-header") == ["pear", "apple"]
+
+
+def test_a_final_softmax_is_warned_of():
+    words = write_fruit(12, PLAIN + "softmax()\n")
+    assert "warning: the network ends in softmax()" in succeed(*words, "--epochs", 1).err
+
+
+@pytest.mark.parametrize(
+    ("ending", "loss", "count"),
+    [
+        ("softmax()", "cross_entropy", 1),
+        ("sigmoid()", "binary_cross_entropy", 1),
+        ("log_softmax()", "cross_entropy", 0),
+        ("softmax()\nlinear(2)", "cross_entropy", 0),
+        ("softmax()", "mse", 0),
+    ],
+)
+def test_a_trainer_warns_if_its_loss_repeats_the_last_activation(ending, loss, count, recwarn):
+    sw.Trainer(sw.resolve(f"input([B, 3])\nlinear(2)\n{ending}"), loss)
+    assert [each.filename for each in recwarn if "ends in" in str(each.message)] == [
+        __file__
+    ] * count

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import math
+import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +15,7 @@ from shapewright.cli import networks
 from shapewright.cli.definitions import ZOO_PREFIX
 from shapewright.cli.networks import (
     Decimal,
+    Header,
     InputShapes,
     Json,
     Net,
@@ -44,6 +46,7 @@ def train(
         bool, _option("Data", "Skip rows that lack a value.", "--drop-incomplete")
     ] = False,
     decimal: Decimal = None,
+    header: Header = None,
     validation: Annotated[
         float | None, _option("Data", f"The share to hold out. Default: {DEFAULT_VALIDATION}.")
     ] = None,
@@ -110,7 +113,7 @@ def train(
     )
     folder = Folder(out or Path("runs", Path(net.removeprefix(ZOO_PREFIX)).stem))
     weights = networks.weights_of(net, weights)
-    reading = Reading(target, ignore or (), decimal, drop_incomplete, loss != Loss.MEAN)
+    reading = Reading(target, ignore or (), decimal, drop_incomplete, loss != Loss.MEAN, header)
 
     with ranks.joined() as job, contextlib.ExitStack() as stack:
         is_first = job.rank == 0
@@ -126,7 +129,8 @@ def train(
             dataset = prepare(
                 source, plan, loss=settings.loss, held_out=held_out, seed=seed, known=known
             )
-        learner = Learner(plan, dataset, settings, job, weights, threads)
+        with warnings.catch_warnings(record=True, action="always", category=UserWarning) as doubts:
+            learner = Learner(plan, dataset, settings, job, weights, threads)
         run = Run(plan, dataset, settings, learner, job, folder, weights is not None)
         if is_first:
             stack.enter_context(folder.held())
@@ -135,6 +139,8 @@ def train(
             else:  # Another run may have come and gone meanwhile.
                 folder.refuse_if_taken(resume=resume)
             console.introduce(plan, dataset)
+            for doubt in doubts:
+                console.say(f"warning: {doubt.message}")
         if resume:
             run.resume()
         if (signal := run.train(checkpoint_seconds)) is not None:

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from shapewright.cli.networks import load_plan
-from shapewright.data import Preparation, images, targets
+from shapewright.data import Preparation, targets
+from shapewright.data.processors import recipe_of
 from shapewright.data.sources import Source
 from shapewright.diagnostics import ShapewrightError
 from shapewright.plan import Plan
@@ -41,7 +42,7 @@ def known_preparation(weights: str | None) -> Preparation:
     """How the data was prepared for the weights that training starts from."""
     if weights is None:
         return Preparation()
-    return Preparation.of(weights) or Preparation(image=images.recipe_of(weights))
+    return Preparation.of(weights) or Preparation(image=recipe_of(weights))
 
 
 def _batch_of(row: Sequence[int]) -> str:

@@ -13,7 +13,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 from shapewright.dims import Expr, Size
 from shapewright.ir import build
 from shapewright.ir.errors import InvalidProgramError, type_error
-from shapewright.ir.nodes import Node, Type
+from shapewright.ir.nodes import Node, Op, Type
 from shapewright.ir.tensor import Tensor, placeholder
 
 P = ParamSpec("P")
@@ -117,6 +117,13 @@ def apply(name: str, operands: Sequence[Node], attrs: Mapping[str, Any]) -> Node
 def arguments(node: Node) -> tuple[list[Tensor | None], dict[str, Any]]:
     """The operands and attributes that a composite node was made from."""
     return _decode(node.operands, node.attrs)
+
+
+def final_composite(node: Node) -> str | None:
+    """The name of the composite whose values `node` holds, however they are arranged."""
+    while node.op in (Op.RESHAPE, Op.PERMUTE):
+        node = node.operands[0]
+    return str(node.attrs["name"]) if node.op is Op.COMPOSITE else None
 
 
 def decompose(node: Node) -> Node:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -25,6 +25,9 @@ IGNORE_INDEX = -100
 class Loss(ABC):
     """By default a loss takes float targets of the output's shape."""
 
+    activation: ClassVar[str | None] = None
+    """The composite that the loss applies to the output itself."""
+
     @abstractmethod
     def of(self, output: Tensor, target: Tensor) -> Tensor:
         """The mean loss."""
@@ -40,6 +43,7 @@ class Loss(ABC):
 
 @dataclass(frozen=True)
 class CrossEntropy(Loss):
+    activation = "softmax"
     ignore_index: int = IGNORE_INDEX
     label_smoothing: float = 0.0
 
@@ -76,6 +80,8 @@ class CrossEntropy(Loss):
 
 @dataclass(frozen=True)
 class BinaryCrossEntropy(Loss):
+    activation = "sigmoid"
+
     def of(self, output: Tensor, target: Tensor) -> Tensor:
         return (softplus(-output) * target + softplus(output) * (1 - target)).mean()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
@@ -10,6 +11,7 @@ from shapewright.diagnostics import ShapewrightError, listed
 from shapewright.dims import Size
 from shapewright.ir import build
 from shapewright.ir.arrays import NUMPY_DTYPES
+from shapewright.ir.composites.declaration import final_composite
 from shapewright.ir.nodes import DType, Node, Op, post_order
 from shapewright.ir.program import Program
 from shapewright.ir.tensor import Tensor, placeholder, where
@@ -42,6 +44,12 @@ class Objective:
 def training_objective(module: Module, loss: Loss, output: str) -> Objective:
     step = Training(placeholder(KEY, (), DType.I64))
     program = _with_loss(module.lower(step), loss, output)
+    if loss.activation and final_composite(program.outputs[OUTPUT]) == loss.activation:
+        warnings.warn(
+            f"the network ends in {loss.activation}(), which this loss applies again, so it will "
+            f"learn badly; remove the {loss.activation}() and train on the logits",
+            stacklevel=4,  # The caller of Trainer.
+        )
     value = Tensor(program.outputs[LOSS])
     weights = [node for node in post_order([value.node], _float_operands) if node.op is Op.WEIGHT]
     learnt = [node for node in reversed(weights) if module.state[node.attrs["name"]].trainable]

@@ -30,11 +30,11 @@ def layout_at(view: Shapes, port: str) -> Channels | None:
 
 def layout_of(network: Network, ref: Ref) -> Channels | None:
     """What the nearest layer that says so gave a tensor."""
-    layouts = (layout_at(view, view.outputs[0]) for view in lineage(network, ref))
+    layouts = (layout_at(view, view.outputs[0]) for view in _lineage(network, ref))
     return next(filter(None, layouts), None)
 
 
-def lineage(network: Network, ref: Ref) -> Iterator[Shapes]:
+def _lineage(network: Network, ref: Ref) -> Iterator[Shapes]:
     """The nodes behind a tensor, by way of their first inputs, as far as axes keep their roles."""
     while (view := network.views.get(ref.node or "")) is not None:
         if view.call.operator.port(ref.port).pattern is None and not layout_at(view, ref.port):

@@ -12,10 +12,11 @@ from shapewright.operators.rules import per_axis
 from shapewright.plan.explanation.chains import variable_of
 from shapewright.plan.explanation.changes import Change, Layer, through
 from shapewright.plan.explanation.edits import as_written, written_call
-from shapewright.plan.explanation.layouts import Channels, layout_at, layout_of, lineage
+from shapewright.plan.explanation.layouts import Channels, layout_at, layout_of
 from shapewright.plan.graph import Node, Ref, Stated
 from shapewright.plan.network import Network
 
+DISAGREEMENTS_TRIED = 4
 LARGEST_STRIDE = 32
 LONGEST_QUOTE = 60
 # Stands for a size that varies while two extents are compared: the usual strides divide it.
@@ -91,36 +92,44 @@ def _reducing_layers(
 
 
 def transpositions(network: Network, site: Shapes, *, is_likely: bool) -> Iterator[Change]:
-    """The channels moved from one end to the other.
+    """The channels moved from one end to the other, at the site or at a layer that leads to it.
 
-    Unless that `is_likely` for other reasons, the layers around the tensor must disagree.
+    Unless that `is_likely` for other reasons, only where two layers disagree about the channels.
     """
-    port, ref = next(iter(site.node.inputs.items()))
-    wanted = layout_at(site, port)
-    # The layers since the channels were last elsewhere are all at fault, so begin at the first.
-    first = site
-    for view in lineage(network, ref) if wanted else ():
-        if layout_at(view, view.outputs[0]) not in (None, wanted) or len(view.inputs) > 1:
-            break
-        first = view if layout_at(view, view.inputs[0]) is wanted else first
-    for view in dict.fromkeys([first, site]):
-        operands = list(view.node.inputs.items())
+    behind = _ancestors(network, Ref(site.node.id, site.outputs[0]))
+    views = [view for name, view in network.views.items() if name in behind]
+    disagreeing = [view for view in views if _disagrees(network, view)][-DISAGREEMENTS_TRIED:]
+    for view in dict.fromkeys([*reversed(disagreeing), *[site] * is_likely]):
+        wanted, operands = layout_at(view, view.inputs[0]), list(view.node.inputs.items())
         for port, ref in operands[:1] if wanted else reversed(operands):
-            rank, found = len(network.stated(ref) or ()), layout_of(network, ref)
-            disagree = wanted and found and found is not wanted
-            if rank < 3 or (wanted and found is wanted) or not (is_likely or disagree):
-                continue
-            to_front = wanted is Channels.FIRST or (wanted is None and found is not Channels.FIRST)
-            order = (rank - 1, *range(1, rank - 1)) if to_front else (*range(2, rank), 1)
-            layer = Layer("transpose", (1, 2)) if rank == 3 else Layer("permute", order)
-            alias = view.call.operator.alias
-            if len(operands) > 1:
-                advice = f"transpose: write {layer.text(_quoted(network, view, port))}{{where}}"
-            else:
-                advice = f"put {layer.text()} before {alias}{{where}}"
-            if len(operands) == 1 and wanted:
-                advice += f", which takes channels {wanted.name.lower()}"
-            yield Change(view.node, advice, {port: [layer]})
+            yield from _transposed(network, view, port, ref)
+
+
+def _disagrees(network: Network, view: Shapes) -> bool:
+    port, ref = next(iter(view.node.inputs.items()))
+    return {layout_at(view, port), layout_of(network, ref)} == set(Channels)
+
+
+def _transposed(network: Network, view: Shapes, port: str, ref: Ref) -> Iterator[Change]:
+    """One operand of a node, and then that tensor for all the nodes that read it."""
+    rank = len(network.stated(ref) or ())
+    wanted, found = layout_at(view, port), layout_of(network, ref)
+    if rank < 3 or (wanted and found is wanted):
+        return
+    to_front = wanted is Channels.FIRST or (wanted is None and found is not Channels.FIRST)
+    order = (rank - 1, *range(1, rank - 1)) if to_front else (*range(2, rank), 1)
+    layer = Layer("transpose", (1, 2)) if rank == 3 else Layer("permute", order)
+    alias = view.call.operator.alias
+    takes = f"takes channels {wanted.name.lower()}" if wanted else ""
+    reason = takes and f", as {alias} {takes}"
+    advice = f"put {layer.text()} before {alias}{{where}}{takes and f', which {takes}'}"
+    if len(view.inputs) > 1:
+        advice = f"write {layer.text(_quoted(network, view, port))}{{where}}{reason}"
+    yield Change(view.node, advice, {port: [layer]})
+    readers = sum(ref in node.inputs.values() for node in network.graph.nodes)
+    if readers > 1 and (maker := network.views.get(ref.node or "")) and len(maker.outputs) == 1:
+        advice = f"put {layer.text()} after {maker.call.operator.alias}{{where}}{reason}"
+        yield Change(maker.node, advice, after=[layer])
 
 
 def broadcasts(network: Network, view: Shapes) -> Iterator[Change]:
@@ -197,15 +206,19 @@ def is_strided(network: Network, view: Shapes) -> bool:
 
 
 def _branches(network: Network, view: Shapes) -> list[set[str]]:
-    """For each input of a node, the nodes that lead to that one alone."""
-    ancestors = []
-    for ref in view.node.inputs.values():
-        found = {ref.node}
-        for node in reversed(network.graph.nodes):
-            if node.id in found:
-                found.update(each.node for each in node.inputs.values())
-        ancestors.append(set(filter(None, found)))
-    return [each - set.intersection(*ancestors) for each in ancestors]
+    """For each input of a node, the nodes that lead to that one alone and may change a shape."""
+    ancestors = [_ancestors(network, ref) for ref in view.node.inputs.values()]
+    neutral = {node.id for node in network.graph.nodes if node.call.operator.keeps_any_shape}
+    return [each - set.intersection(*ancestors) - neutral for each in ancestors]
+
+
+def _ancestors(network: Network, ref: Ref) -> set[str]:
+    """The nodes that lead to a tensor."""
+    found = {ref.node}
+    for node in reversed(network.graph.nodes):
+        if node.id in found:
+            found.update(each.node for each in node.inputs.values())
+    return set(filter(None, found))
 
 
 def _strides(before: Sequence[Size | None], after: Sequence[Size | None]) -> tuple[int, ...]:

@@ -12,7 +12,7 @@ from shapewright.plan import Plan
 
 IS_INSTALLED = find_spec("hndl") is not None
 
-_MAX_BUILT_ELEMENTS = 2_000_000
+_SMALL = {"max_state_bytes": 2**24, "max_elements": 2**20}
 
 
 def resolve(source: str, contract: Mapping[str, Any]) -> Any:
@@ -26,14 +26,20 @@ def resolve(source: str, contract: Mapping[str, Any]) -> Any:
         return None
 
 
-def state_shapes(theirs: Any) -> dict[str, tuple[int, ...]] | None:
-    """The shapes of the state that HNDL builds, or None if it cannot build its own plan."""
-    build = importlib.import_module("hndl.torch").build
+def runs(theirs: Any) -> bool:
+    """Whether HNDL's plan builds and takes an input. One that is too large to try is believed."""
+    torch = importlib.import_module("torch")
     try:
-        state = build(theirs, device="cpu").state_dict()
-    except Exception:
-        return None
-    return {key: tuple(tensor.shape) for key, tensor in state.items()}
+        module = _built(theirs).eval()
+        module(
+            *(
+                torch.zeros(2, *port["shape"][1:], dtype=getattr(torch, port["dtype"]))
+                for port in theirs.inputs.values()
+            )
+        )
+    except Exception as error:
+        return getattr(error, "code", None) == "E_RESOURCE"
+    return True
 
 
 def compare(ours: Plan, theirs: Any) -> Fault | None:
@@ -44,9 +50,15 @@ def compare(ours: Plan, theirs: Any) -> Fault | None:
                 return Fault(f"HNDL has other {field} for {own.op}", f"{wanted}, not {mine}")
     if ours.semantic_digest != theirs.semantic_digest:
         return Fault("HNDL has another digest")
-    if sum(entry.size for entry in ours.state.values()) > _MAX_BUILT_ELEMENTS:
+    try:
+        state = _built(theirs).state_dict()
+    except Exception:
         return None
     mine = {key: entry.shape for key, entry in ours.state.items()}
-    if (wanted := state_shapes(theirs)) not in (None, mine):
+    if (wanted := {key: tuple(tensor.shape) for key, tensor in state.items()}) != mine:
         return Fault("HNDL has another state", f"{wanted}, not {mine}")
     return None
+
+
+def _built(theirs: Any) -> Any:
+    return importlib.import_module("hndl.torch").build(theirs, device="cpu", limits=_SMALL)

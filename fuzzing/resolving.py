@@ -22,8 +22,11 @@ _FITTING = {
     *("E_CONSTRAINT", "E_RESHAPE", "E_AMBIGUOUS", "E_UNRESOLVED", "E_DTYPE", "E_ARGUMENT"),
     *("E_BINDING", "E_OUTPUT_ARITY", "E_UNSUPPORTED", "E_RESOURCE"),
 }
+# What shows only when the state is declared: it is too large, or starts beyond float32.
+_OF_EXTREME_VALUES = ("E_RESOURCE", "E_INITIALIZATION")
 _INTERNAL_NAME = re.compile(r"\?\d|\w#\d|Ellipsis|failed_call|faulty_call| at 0x|\w\(\w+=<")
 _LARGE_NUMBER = re.compile(r"\d{7}|e\+\d")
+_LIMIT = re.compile(r"limit\D+\d")
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,8 @@ def generate(seed: int) -> Case:
     mistakes = rng.choice([0, 0, 1, 1, 2])
     for _ in range(mistakes):
         varied.spoil()
+    if rng.random() < 0.1:
+        varied.fix_batch()
     if not portable and rng.random() < 0.5:
         return Case(varied.config)
     if rng.random() < (0.6 if mistakes else 0.1):
@@ -86,11 +91,15 @@ def check(case: Case) -> Fault | None:
     theirs = hndl_oracle.resolve(case.source, case.contract) if case.outputs else None
     try:
         plan = sw.resolve(case.source, **case.contract)
-        plan.lower()
     except sw.ShapewrightError as refusal:
-        if theirs is not None and hndl_oracle.state_shapes(theirs) is not None:
+        if theirs is not None and hndl_oracle.runs(theirs):
             return Fault(f"{refusal.code} for what HNDL resolves", str(refusal))
         return next(filter(None, (_unfitting(case, each) for each in refusal.errors)), None)
+    try:
+        plan.lower()
+    except sw.ShapewrightError as refusal:
+        is_extreme = refusal.code in _OF_EXTREME_VALUES and _is_extreme(case, refusal)
+        return None if is_extreme else Fault("a plan does not lower", str(refusal))
     if Plan.from_json(plan.to_json()).to_json() != plan.to_json():
         return Fault("the plan changes when it is saved")
     return theirs and hndl_oracle.compare(plan, theirs)
@@ -119,8 +128,13 @@ def simpler(case: Case) -> Iterator[Case]:
 def _unfitting(case: Case, error: sw.ShapewrightError) -> Fault | None:
     if error.code not in _FITTING:
         return Fault(f"{error.code} for a mistake in shapes or arguments", str(error))
-    if error.code == "E_RESOURCE" and not _LARGE_NUMBER.search(str(case)):
+    if error.code == "E_RESOURCE" and not _is_extreme(case, error):
         return Fault("E_RESOURCE for a small network", str(error))
     if _INTERNAL_NAME.search(str(error)):
         return Fault(f"an internal name in {error.code}", str(error))
     return None
+
+
+def _is_extreme(case: Case, error: sw.ShapewrightError) -> bool:
+    """Whether the case has a huge number, or the error states the limit that it is over."""
+    return bool(_LARGE_NUMBER.search(str(case)) or _LIMIT.search(error.message))

@@ -11,12 +11,16 @@ from typing import Any
 from fuzzing.arguments import SMALL, guess_arguments, portable_arguments
 from fuzzing.configs import Config, Input, Step
 from fuzzing.growing import OPERATORS
+from shapewright.dims import evaluate, parse_size
 from shapewright.operators import DATA_DTYPES, RANKS
+from shapewright.plan.nodes import spelled
 
-HUGE = (2**20 + 1, 2**31 - 1, 2**31, 2**62, 2**63, 10**30, -(2**63), 1e308)
+_HUGE = (2**20 + 1, 2**31 - 1, 2**31, 2**62, 2**63, 10**30, -(2**63), 1e39, 1e308)
 
 _ODD = (0, 0, -1, -1, 1, -7, 97, 0.0, 0.5, -1.5, 1e-320, True, None, "", "same", "x")
 _LISTS = ((), (1,), (0, 0), (2, 1), (-1, -1), (1, 2, 3), (1, 1, 1, 1), (2,) * 7, ("a",), ((1,),))
+
+ODD_VALUES = (*dict.fromkeys(SMALL[:10]), *_ODD[1:], *_LISTS, *_HUGE)
 
 
 class Variations:
@@ -45,6 +49,18 @@ class Variations:
         arguments = [self._wrong_argument, self._wrong_argument, self._other_arguments]
         self._apply([*arguments, self._wrong_input, self._other_operand, self._blind_step])
 
+    def fix_batch(self) -> None:
+        """Write a number for the batch."""
+
+        def fixed(each: Input) -> Input:
+            batch, *rest = each.shape
+            size = parse_size(batch) if isinstance(batch, str) else batch
+            return Input(each.dtype, (spelled(evaluate(size, {"B": 2})), *rest))
+
+        self.tensors = {name: fixed(each) for name, each in self.tensors.items()}
+        inputs = {name: fixed(each) for name, each in self.config.inputs.items()}
+        self.config = replace(self.config, inputs=inputs)
+
     def end_in_one_number(self) -> None:
         """Give each output a shape that is known whatever comes before it."""
         for name in self.config.outputs:
@@ -57,9 +73,13 @@ class Variations:
 
     def _omit_arguments(self, at: int) -> None:
         step = self.config.steps[at]
-        declared = OPERATORS[step.operator].args
-        kept = {name: each for name, each in step.arguments.items() if not declared[name].inferable}
-        self._change(at, arguments=kept)
+        operator = OPERATORS[step.operator]
+        omitted = [name for name, arg in operator.args.items() if arg.inferable]
+        policy = self._rng.choice([None, *operator.policies])
+        omitted += operator.policies[policy].requires if policy else ()
+        kept = {name: each for name, each in step.arguments.items() if name not in omitted}
+        kept |= {"policy": policy} if policy else {}
+        self.change(at, arguments=kept)
 
     def _hide_operand(self, at: int) -> None:
         """Flatten an operand, and give back only the first of its extents."""
@@ -73,7 +93,7 @@ class Variations:
         prefix = tuple(n if isinstance(n, int) else -1 for n in known)
         name = self._insert(at + len(calls), "reshape", name, shape=prefix)
         self.tensors[name] = tensor
-        self._change(at + len(calls) + 1, operands={**operands, port: name})
+        self.change(at + len(calls) + 1, operands={**operands, port: name})
 
     def _hide_result(self, at: int) -> None:
         name = self._rng.choice(self.config.outputs)
@@ -88,7 +108,7 @@ class Variations:
         arguments = self.config.steps[at].arguments
         numbers = [name for name, each in arguments.items() if type(each) in (int, tuple)]
         if numbers and self._rng.random() < 0.6:
-            self._change(at, arguments={**arguments, self._rng.choice(numbers): ...})
+            self.change(at, arguments={**arguments, self._rng.choice(numbers): ...})
         else:
             self._change_input(lambda each: each._replace(shape=self.with_extent(each.shape, ...)))
 
@@ -96,14 +116,14 @@ class Variations:
         rng, step = self._rng, self.config.steps[at]
         if declared := OPERATORS[step.operator].args:
             name = rng.choice(list(declared))
-            value = rng.choice(rng.choice([SMALL, SMALL, _ODD, _ODD, _LISTS, HUGE]))
+            value = rng.choice(rng.choice([SMALL, SMALL, _ODD, _ODD, _LISTS, _HUGE]))
             if type(old := step.arguments.get(name)) is tuple and old and rng.random() < 0.5:
                 value = (*old[:-1], value)
-            self._change(at, arguments={**step.arguments, name: value})
+            self.change(at, arguments={**step.arguments, name: value})
 
     def _other_arguments(self, at: int) -> None:
         step = self.config.steps[at]
-        self._change(at, arguments=self._guess(step.operator, step.operands))
+        self.change(at, arguments=self._guess(step.operator, step.operands))
 
     def _wrong_input(self, at: int) -> None:
         rng = self._rng
@@ -115,7 +135,7 @@ class Variations:
                     Input(rng.choice(["float32", *DATA_DTYPES]), shape),
                     Input(dtype, (*shape, *rng.choices(SMALL, k=3))[: rng.choice(RANKS)]),
                     Input(dtype, self.with_extent(shape, rng.choice(SMALL))),
-                    Input(dtype, self.with_extent(shape, rng.choice([1, 1, *HUGE[:2]]))),
+                    Input(dtype, self.with_extent(shape, rng.choice([1, 1, *_HUGE[:2]]))),
                 ]
             )
 
@@ -124,7 +144,7 @@ class Variations:
     def _other_operand(self, at: int) -> None:
         operands = self.config.steps[at].operands
         port = self._rng.choice(list(operands))
-        self._change(at, operands={**operands, port: self._rng.choice(self._earlier(at))})
+        self.change(at, operands={**operands, port: self._rng.choice(self._earlier(at))})
         self.config = self.config.without_unread_inputs()
 
     def _blind_step(self, at: int) -> None:
@@ -137,7 +157,7 @@ class Variations:
         given = {each: rng.choice(self._earlier(at)) for each in ports} | {ports[0]: operands[port]}
         arguments = self._guess(operator.alias, given)
         name = self._insert(at, operator.alias, given, **arguments)
-        self._change(at + 1, operands={**operands, port: name})
+        self.change(at + 1, operands={**operands, port: name})
 
     def with_extent(self, shape: tuple[Any, ...], extent: Any) -> tuple[Any, ...]:
         """The shape with another extent on one axis after the batch."""
@@ -165,7 +185,8 @@ class Variations:
         self.tensors |= dict.fromkeys(results, self.tensors[next(iter(operands.values()))])
         return results[0]
 
-    def _change(self, at: int, **fields: Any) -> None:
+    def change(self, at: int, **fields: Any) -> None:
+        """Replace some fields of one step."""
         steps = list(self.config.steps)
         steps[at] = steps[at]._replace(**fields)
         self.config = replace(self.config, steps=tuple(steps))

@@ -5,12 +5,13 @@ from dataclasses import replace
 from random import Random
 
 import pytest
-from support.extent import EVERYTHING
+from support.extent import EVERYTHING, some_of
 
 import shapewright as sw
 from fuzzing import hndl_oracle, resolving
 from fuzzing.configs import Config, Input, Step
 from fuzzing.growing import OPERATORS, Grower
+from fuzzing.variations import ODD_VALUES, Variations
 from shapewright.operators import DATA_DTYPES, RANKS
 
 SHAPES = [("B", 4, 6, 4, 2)[:rank] for rank in RANKS]
@@ -35,6 +36,20 @@ def test_an_operator_on_every_rank(name):
         for outputs in None, *stated:
             case = resolving.Case(replace(config, inputs=inputs), outputs)
             assert resolving.check(case) is None, case
+
+
+@pytest.mark.parametrize("name", some_of(OPERATORS, 4))
+def test_an_operator_with_every_odd_value_for_each_argument(name):
+    grower = Grower(rng := Random(1), large=False, symbolic=False, portable=True)
+    config = grower.grow(name, length=1)
+    at = [step.operator for step in config.steps].index(name)
+    varied = Variations(rng, config, config.tensors(config.solved()), grower.names)
+    varied.end_in_one_number()
+    outputs = {each: varied.tensors[each].shape for each in varied.config.outputs}
+    for argument, value in itertools.product(OPERATORS[name].args, ODD_VALUES):
+        varied.change(at, arguments={**config.steps[at].arguments, argument: value})
+        case = resolving.Case(varied.config, outputs)
+        assert resolving.check(case) is None, case
 
 
 @pytest.mark.parametrize(

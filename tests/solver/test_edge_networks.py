@@ -1,8 +1,15 @@
 """One network for each kind of fault that resolving valid and invalid networks has shown."""
 
+import sys
+
+import numpy as np
 import pytest
+import torch
 
 import shapewright as sw
+from shapewright.ir.interpreter import interpret
+from shapewright.ir.nodes import post_order
+from shapewright.ir.passes import to_primitives
 
 
 @pytest.mark.parametrize(
@@ -48,3 +55,32 @@ def test_a_mistake_gets_its_own_code(source, shape, output, code):
     with pytest.raises(sw.ShapewrightError) as caught:
         sw.resolve(source, input_shape=("B", *shape), output_shape=output and ("B", *output))
     assert caught.value.code == code
+
+
+def test_the_largest_float_is_an_argument_as_in_hndl():
+    plan = sw.resolve(f"layer_norm(eps={sys.float_info.max})", input_shape=("B", 4))
+    assert plan.nodes[0].args["eps"] == sys.float_info.max
+
+
+@pytest.mark.parametrize(
+    ("source", "shape"),
+    [
+        (f'conv1d(2, kernel_size=5, padding="same", dilation={2**62})', (2, 4)),
+        (f"conv1d(2, kernel_size=1, padding={2**62}, stride={2**62})", (2, 4)),
+        (f"mamba2(heads=2, head_dim=1, d_state={2**62})", (1, 1)),
+        (f"deconv(1, kernel_size=3, stride={2**20})", (1, 2, 2)),
+    ],
+)
+def test_what_is_too_large_inside_a_layer_is_refused_as_such(source, shape):
+    with pytest.raises(sw.ShapewrightError, match="E_RESOURCE"):
+        sw.resolve(source, input_shape=("B", *shape)).lower()
+
+
+@pytest.mark.parametrize("factor", [64, 65, 2**20])
+def test_an_enlargement_by_any_factor_is_a_short_program(factor):
+    source = f'resize({3 * factor}, mode="linear")'
+    program = sw.resolve(source, input_shape=(1, 1, 3)).lower()
+    assert len(post_order(to_primitives(program).roots)) < 2000
+    x = torch.tensor([[[1.0, 4.0, 2.0]]])
+    expected = torch.nn.functional.interpolate(x, scale_factor=factor, mode="linear")
+    np.testing.assert_allclose(interpret(program, {"x": x.numpy()})["output"], expected, atol=1e-5)

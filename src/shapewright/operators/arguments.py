@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
@@ -168,7 +169,7 @@ class Arg:
                 return Formula(float, (value,))
             if isinstance(value, bool) or not isinstance(value, Real):
                 raise self._mistyped(name, value)
-            if not -1e308 < cast(float, value) < 1e308:
+            if not abs(cast(float, value)) <= sys.float_info.max:
                 raise ShapewrightError("E_ARGUMENT", f"{name} must be a finite number")
             value = float(value)
         elif not isinstance(value, bool if kind == "bool" else str):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from shapewright.dims import MAX_SIZE, Expr, Size, clamp
+from shapewright.dims import MAX_SIZE, Expr, Size, bounds, clamp
 from shapewright.operators.shapes import Shapes
 
 # What messages call the last one, two or three axes of a signal, an image or a volume.
@@ -40,6 +40,7 @@ def window(
             s.fail("E_CONSTRAINT", "with ceil_mode the window cannot vary at run time")
         after = min(overhang, 0) + reach - 1
     padded = size + before + after
+    check_fits(s, padded, f"the padded {what}")
     s.at_least(padded, reach, f"the {what}" if padded is size else f"the padded {what}")
     if isinstance(stride, int):
         return (padded - reach) // stride + 1
@@ -47,6 +48,12 @@ def window(
     s.at_most(steps * stride, padded - reach, f"the distance that the window moves in {what}")
     s.at_least((steps + 1) * stride, padded - reach + 1, f"the {what} that the steps cover")
     return steps + 1
+
+
+def check_fits(s: Shapes, size: Size, what: str) -> None:
+    """Refuse a size that is no tensor's in the plan, but is too large for one in `forward`."""
+    if bounds(size)[0] > MAX_SIZE:
+        s.fail("E_RESOURCE", f"{what} does not fit in 63 bits")
 
 
 def same_margins(size: Size, *, kernel: int, stride: int, dilation: int = 1) -> tuple[Size, Size]:

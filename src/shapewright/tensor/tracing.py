@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
 from shapewright.diagnostics import ShapewrightError
-from shapewright.dims import Size
+from shapewright.dims import MAX_SIZE, Size
 from shapewright.ir import build
 from shapewright.ir.nodes import DType, Node, Type
 from shapewright.ir.tensor import Tensor, placeholder
@@ -174,6 +174,9 @@ def fixed_size(size: Size, path: str) -> int:
             f"the shape of {path or 'the layer'} would depend on {size}, which varies",
             fix="give that axis a fixed size, or pool it away first",
         )
+    if size > MAX_SIZE:
+        message = f"an extent of {path or 'the layer'} does not fit in 63 bits"
+        raise ShapewrightError("E_RESOURCE", message)
     return size
 
 

@@ -6,6 +6,7 @@ import itertools
 import math
 from typing import Any, NamedTuple
 
+from shapewright.diagnostics import ShapewrightError
 from shapewright.dims import Size, bounds
 from shapewright.ir.composites.declaration import composite, require
 from shapewright.ir.composites.spatial import (
@@ -23,6 +24,7 @@ _Cotangents = tuple[Tensor, Tensor, Tensor | None]
 
 _FEW_PHASES = 8  # Those of a volume that is doubled. Each phase is a kernel to compile.
 _FEW_SHIFTS = 8
+_MAX_PHASES = 2**16
 
 
 def _conv_in_torch(
@@ -265,6 +267,9 @@ def conv_transpose(
     if _suits_one_product(weight.shape[2:], stride, dilation):
         result = region(_all_phases(x, weight, stride, groups), padding[::2], extents)
         return result if bias is None else result + per_channel(bias, result)
+    if math.prod(stride) > _MAX_PHASES:
+        message = f"the strides {list(stride)} multiply to more than the limit of {_MAX_PHASES:,}"
+        raise ShapewrightError("E_RESOURCE", message)
     counts = [(extent + step - 1) // step for extent, step in zip(extents, stride, strict=True)]
     phases = [
         _phases(weight.shape[axis], stride[k], dilation[k], cropped[axis][0])

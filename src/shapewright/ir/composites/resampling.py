@@ -13,6 +13,8 @@ from shapewright.ir.composites.declaration import composite, require
 from shapewright.ir.composites.spatial import pairs_by_axis, spatial_axes
 from shapewright.ir.tensor import Tensor, arange, concat, maximum, minimum, stack
 
+_MOST_PHASES = 64  # `_enlarge` writes out a formula for each.
+
 Fraction = TypeVar("Fraction", float, Tensor)
 
 _KEYS_A = -0.75
@@ -93,7 +95,8 @@ def resize(x: Tensor, *, size: tuple[Size, ...], mode: str, align_corners: bool 
     require(mode != "nearest" or not align_corners, "nearest can't align corners")
     for axis, extent in zip(spatial_axes(x, size=size), size, strict=True):
         factor = _whole_factor(x.shape[axis], extent)
-        if factor is None or (align_corners and factor > 1):
+        most_phases = 1 if align_corners else math.inf if mode == "nearest" else _MOST_PHASES
+        if factor is None or factor > most_phases:
             x = _resample(x.moveaxis(axis, 0), extent, mode, align_corners).moveaxis(0, axis)
         elif factor > 1:
             x = _enlarge(x, axis, factor, mode).flatten(axis, axis + 1)

@@ -5,7 +5,7 @@ from typing import Any
 
 from shapewright.dims import Size
 from shapewright.operators import OURS, Arg, Args, Shapes
-from shapewright.operators.rules import SPATIAL_NAMES, per_axis, same_margins, window
+from shapewright.operators.rules import SPATIAL_NAMES, check_fits, per_axis, same_margins, window
 from shapewright.tensor import Conv, Tensor, pad_edges
 
 Margins = Sequence[tuple[Size, Size]]
@@ -78,6 +78,7 @@ def relate_extents(s: Shapes, inputs: Sequence[Size], outputs: Sequence[Size]) -
     keeps_size = s["padding"] == "same" or s.call.args.get("causal")
     for k, what in enumerate(SPATIAL_NAMES[len(inputs)]):
         if keeps_size:
+            check_fits(s, inputs[k] + dilations[k] * (kernels[k] - 1), f"the padded {what}")
             result = window(s, inputs[k], what, kernel=1, stride=strides[k])
         else:
             result = window(

@@ -16,7 +16,7 @@ _LEAST_NUMBERED_NAME = 100
 def is_data(row: Cells, others: Sequence[Cells], names: Collection[str], *, is_first: bool) -> bool:
     """Whether `row` is like the `others`. `names` are its cells that the user gave as names."""
     numbers = list(filter(numerals.is_number_like, row))
-    is_alike = bool(numbers) and not (is_first and _are_column_labels(numbers))
+    is_alike = bool(numbers) and not (is_first and _are_column_labels(numbers, names))
     for at, cell in enumerate(row):
         if cell in numbers or numerals.is_missing(cell):
             continue
@@ -28,9 +28,11 @@ def is_data(row: Cells, others: Sequence[Cells], names: Collection[str], *, is_f
     return is_alike
 
 
-def _are_column_labels(cells: Cells) -> bool:
+def _are_column_labels(cells: Cells, names: Collection[str]) -> bool:
+    if len(cells) == 1 and cells[0] not in names:
+        return False
     if len(cells) > 1 and list(cells) == list(map(str, range(len(cells)))):  # As pandas writes.
         return True
     values = [numerals.parse(cell, ".") or 0 for cell in cells]
     rises = all(a < b for a, b in itertools.pairwise(values))
-    return bool(values) and values[0] >= _LEAST_NUMBERED_NAME and rises
+    return values[0] >= _LEAST_NUMBERED_NAME and rises

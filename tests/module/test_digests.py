@@ -81,6 +81,14 @@ def test_an_edited_optimizer_gets_code_of_its_own(builds):
     assert len(builds) == 2
 
 
+def test_each_setting_of_our_optimizers_gets_code_of_its_own(builds):
+    plan = sw.resolve("linear(2)", input_shape=("B", 3))
+    variants = [{}, {"clip_norm": 1}, {"clip_value": 1}, {"optimizer": sw.AdamW(betas=(0.5, 0.9))}]
+    for options in *variants, {"optimizer": sw.AdamW(lr=0.5)}:
+        sw.Trainer(plan, seed=0, threads=1, **options).step(X, CLASSES)
+    assert len(builds) == len(variants)
+
+
 def test_each_loss_gets_code_of_its_own(builds):
     plan, target = sw.resolve("linear(3)", input_shape=("B", 3)), X + 5
     for loss, power in ("l1", 1), ("mse", 2), ("l1", 1):

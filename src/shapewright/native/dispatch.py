@@ -139,8 +139,9 @@ class Dispatcher:
     def _existing(self, values: Values) -> Call | None:
         key = frozenset(values.items())
         if call := self._specialisations.get(key):
-            with suppress(KeyError):  # Another thread may just have evicted it.
-                self._specialisations.move_to_end(key)
+            if self._has_tried_generic:  # Until then, none is evicted.
+                with suppress(KeyError):  # Another thread may just have evicted it.
+                    self._specialisations.move_to_end(key)
         elif self._generic:
             code, varying = self._generic
             if (sizes := varying.sizes(code.executable.image.sizes, values)) is not None:

@@ -20,6 +20,7 @@ from shapewright.native.training.batches import Batch
 from shapewright.native.training.locks import Locks
 from shapewright.native.training.losses import Loss
 from shapewright.native.training.objective import KEY, LOSS, evaluation, training_objective
+from shapewright.native.training.optimizers import SGD, Adam, AdamW
 from shapewright.native.training.programs import FACTORS, Update, found, updated
 from shapewright.native.training.state import STEPS, moment_key, zeros_like
 
@@ -58,13 +59,17 @@ class Engine:
         self.factors = np.zeros(len(update.optimizer.factors(0, 1)), np.float32)
         arrays = {**own, **self._changing, KEY: self.key, FACTORS: self.factors, LOSS: self._loss}
 
-        self._halves = dict(arrays)
+        self._halves = halves = dict(arrays)
         in_place = {updated(key): key for key in self._changing}
         forward = module.derived(objective.program)
-        updating = Module.of(programs.update_program(objective, update))
+
+        @functools.cache
+        def updating(parameters: tuple[str, ...] = objective.parameters) -> Module:
+            some = replace(objective, parameters=parameters)
+            return Module.of(programs.update_program(some, update))
 
         def step(bound: Program) -> Program:
-            return programs.step_program(replace(objective, program=bound), updating.program)
+            return programs.step_program(replace(objective, program=bound), updating().program)
 
         def gradients(bound: Program) -> Program:
             return programs.gradient_program(replace(objective, program=bound))
@@ -75,18 +80,24 @@ class Engine:
         def dispatcher(of: Module, held: Mapping[str, Array], **options: Any) -> Dispatcher:
             return Dispatcher(of, held, settings, specialise=MAX_SHAPES, resident=held, **options)
 
-        # The loss is in the IR of `forward`, and the optimizer in that of `updating`.
-        stepping = Transform(updating.digest and f"step {updating.digest}", step)
+        # The loss is in the IR of `forward`, and the optimizer in that of `updating`. Our own
+        # optimizers treat every parameter alike, so tracing one is enough to identify them.
+        is_ours = type(update.optimizer) in (SGD, Adam, AdamW)
+        rule = (updating(objective.parameters[:1]) if is_ours else updating()).digest
+        stepping = Transform(rule and f"step {rule}", step)
         judging = Transform(forward.digest and f"evaluation {output} {forward.digest}", evaluating)
         self._step = dispatcher(forward, arrays, transform=stepping, in_place=in_place)
-        self._gradients = dispatcher(forward, self._halves, transform=Transform("vjp", gradients))
-        self._update = dispatcher(updating, self._halves, in_place=in_place)
+        self._gradients = dispatcher(forward, halves, transform=Transform("vjp", gradients))
+        self._make_update: Callable[[], Dispatcher] = lambda: dispatcher(
+            updating(), halves, in_place=in_place
+        )
+        self._update: Dispatcher | None = None
         self._evaluation = dispatcher(module, arrays, transform=judging)
 
     @property
     def compilations(self) -> int:
         dispatchers = self._step, self._gradients, self._update, self._evaluation
-        return sum(each.compilations for each in dispatchers)
+        return sum(each.compilations for each in dispatchers if each)
 
     def history(self, *, is_split: bool) -> Sequence[Values]:
         """The sizes that have decided which code takes the steps."""
@@ -99,6 +110,7 @@ class Engine:
                 step.run([*batch.arrays, *step.resident])
             return float(self._loss)
         reduce(self._find(batch))
+        self._update = self._update or self._make_update()
         update = self._update.at({})
         with self.locks.updating:
             update.run(update.resident)

@@ -9,8 +9,9 @@ from typing import Any, TypedDict
 import numpy as np
 
 from shapewright.diagnostics import ShapewrightError, listed
-from shapewright.dims import Symbol
-from shapewright.generation.sampling import Sampler, is_whole, refused
+from shapewright.diagnostics.numbers import checked_number
+from shapewright.dims import MAX_SIZE, Symbol
+from shapewright.generation.sampling import Sampler
 from shapewright.generation.stepping import refusal
 from shapewright.generation.steps import Step, derive_step, length_symbol, position_limit
 from shapewright.ir.arrays import NUMPY_DTYPES, Array, materialised
@@ -97,9 +98,10 @@ class LanguageModel:
             raise ShapewrightError("E_ARGUMENT", f"generating has no option {name}", fix=fix)
         sampler, stops = Sampler(**sampling), _stop_tokens(stop_tokens)
         prompt = self._prompt(ids, {} if inputs is None else inputs)
-        self._check_room(prompt[self.tokens].shape[1], max_new_tokens)
+        count = checked_number("max_new_tokens", max_new_tokens, int, least=0)
+        check_room(prompt[self.tokens].shape[1], count, self.max_positions)
         self.signature.match({name: array.shape for name, array in prompt.items()})
-        return self._decode(start, prompt, max_new_tokens, sampler, stops)
+        return self._decode(start, prompt, count, sampler, stops)
 
     def _decode(
         self,
@@ -173,11 +175,6 @@ class LanguageModel:
                 fix=f"ids must lie in 0..{self.table_rows - 1}; use the checkpoint's own tokenizer",
             )
 
-    def _check_room(self, given: int, count: int) -> None:
-        if not (is_whole(count) and count >= 0):
-            raise refused("max_new_tokens", "a whole number from 0 up", count)
-        check_room(given, count, self.max_positions)
-
 
 def check_room(given: int, count: int, limit: int) -> None:
     """Refuse unless a prompt and `count` new tokens fit. The last is never fed, so it is free."""
@@ -226,6 +223,5 @@ def _stop_tokens(given: Any) -> Array:
     if hasattr(given, "tolist"):
         given = given.tolist()
     tokens = [] if given is None else list(given) if isinstance(given, Iterable) else [given]
-    if not all(is_whole(token) and 0 <= token < 2**63 for token in tokens):
-        raise refused("stop_tokens", "token ids", given)
-    return np.array(tokens, np.int64)
+    ids = [checked_number("each of stop_tokens", x, int, least=0, most=MAX_SIZE) for x in tokens]
+    return np.array(ids, np.int64)

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import math
-from numbers import Integral, Real
-from typing import Any
-
 import numpy as np
 
 from shapewright.diagnostics import ShapewrightError
+from shapewright.diagnostics.numbers import checked_number
 from shapewright.ir.arrays import Array
 
 _BLOCK = 256  # Drawing a block and then a token in it spares a running sum over the vocabulary.
@@ -28,17 +25,17 @@ class Sampler:
         top_p: float | None = None,
         seed: int | None = None,
     ) -> None:
-        if temperature is not None and not (_is_real(temperature) and 0 <= temperature < math.inf):
-            raise refused("temperature", "a number from 0 up", temperature)
-        if top_k is not None and not (is_whole(top_k) and top_k >= 1):
-            raise refused("top_k", "a whole number from 1 up", top_k)
-        if top_p is not None and not (_is_real(top_p) and 0 < top_p <= 1):
-            raise refused("top_p", "above 0 and at most 1", top_p)
-        if seed is not None and not (is_whole(seed) and seed >= 0):
-            raise refused("seed", "a whole number from 0 up", seed)
+        if temperature is not None:
+            temperature = checked_number("temperature", temperature, float, least=0)
+        if top_k is not None:
+            top_k = checked_number("top_k", top_k, int, least=1)
+        if top_p is not None:
+            top_p = checked_number("top_p", top_p, float, above=0, most=1)
+        if seed is not None:
+            seed = checked_number("seed", seed, int, least=0)
         if temperature is None:
             temperature = 0 if top_k is None and top_p is None else 1
-        self._temperature, self._top_k, self._top_p = float(temperature), top_k, top_p or 1
+        self._temperature, self._top_k, self._top_p = temperature, top_k, top_p or 1
         self._random = np.random.default_rng(seed)
 
     def __call__(self, logits: Array) -> Array:
@@ -89,15 +86,3 @@ def _nucleus(logits: Array, weights: Array, fraction: float) -> Array:
     (places,) = (weights >= min((1 - fraction) * total / len(weights), weights.max())).nonzero()
     places = places[np.argsort(-logits[places], kind="stable")]  # Weights may round to a tie.
     return places[: weights[places].cumsum(dtype=np.float64).searchsorted(fraction * total) + 1]
-
-
-def is_whole(value: Any) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool)
-
-
-def refused(name: str, wanted: str, value: Any) -> ShapewrightError:
-    return ShapewrightError("E_ARGUMENT", f"{name} must be {wanted}, not {value!r:.60}")
-
-
-def _is_real(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import operator
 from typing import NamedTuple
 
 from shapewright.diagnostics import ShapewrightError
+from shapewright.diagnostics.numbers import checked_number
 from shapewright.ir.numerics import Numerics
 from shapewright.runtime import Target, available_cores, host_target
 
@@ -24,8 +24,5 @@ class Settings(NamedTuple):
             raise ShapewrightError("E_ARGUMENT", message)
         if threads is None:
             threads = available_cores()
-        is_whole = hasattr(threads, "__index__") and not isinstance(threads, bool)
-        if not (is_whole and 1 <= threads <= MAX_THREADS):
-            message = f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}"
-            raise ShapewrightError("E_ARGUMENT", message)
-        return Settings(target or host_target(), Numerics(numerics), operator.index(threads))
+        threads = checked_number("threads", threads, int, least=1, most=MAX_THREADS)
+        return Settings(target or host_target(), Numerics(numerics), threads)

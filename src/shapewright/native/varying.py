@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from numbers import Integral
 from typing import TYPE_CHECKING, NamedTuple
 
 from shapewright import dims
 from shapewright.diagnostics import ShapewrightError, listed
+from shapewright.diagnostics.numbers import checked_number
 from shapewright.dims import Size, Symbol
 
 if TYPE_CHECKING:
@@ -88,11 +88,11 @@ def _checked(hints: Mapping[str, int], symbols: Sequence[str]) -> dict[str, int]
     if not isinstance(hints, Mapping):
         message = f"hints must map symbols to sizes, not be a {type(hints).__name__}"
         raise ShapewrightError("E_ARGUMENT", message, fix='write hints={"B": 32}')
-    for name, value in hints.items():
+    for name in hints:
         if name not in symbols:
             known = f"it has {listed(symbols) or 'none'}"
             raise ShapewrightError("E_ARGUMENT", f"the network has no symbol {name}", fix=known)
-        if isinstance(value, bool) or not isinstance(value, Integral) or value < 1:
-            message = f"the hint for {name} must be a positive integer, not {value!r:.60}"
-            raise ShapewrightError("E_ARGUMENT", message)
-    return {name: int(value) for name, value in hints.items()}
+    return {
+        name: checked_number(f"the hint for {name}", value, int, least=1)
+        for name, value in hints.items()
+    }

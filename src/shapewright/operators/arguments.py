@@ -6,10 +6,10 @@ import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from numbers import Integral, Real
 from typing import Any, Final, NamedTuple, cast
 
 from shapewright.diagnostics import ShapewrightError, closest, listed
+from shapewright.diagnostics.numbers import is_number
 from shapewright.dims import MAX_SIZE, Expr, Size
 
 
@@ -159,7 +159,7 @@ class Arg:
             if type(value) is not int:
                 if value is ... or isinstance(value, Expr):
                     return value
-                if isinstance(value, bool) or not isinstance(value, Integral):
+                if not is_number(value, int):
                     raise self._mistyped(name, value)
                 value = int(value)
             if abs(value) > MAX_SIZE:
@@ -167,7 +167,7 @@ class Arg:
         elif kind == "float":
             if isinstance(value, Expr):
                 return Formula(float, (value,))
-            if isinstance(value, bool) or not isinstance(value, Real):
+            if not is_number(value, float):
                 raise self._mistyped(name, value)
             if not abs(cast(float, value)) <= sys.float_info.max:
                 raise ShapewrightError("E_ARGUMENT", f"{name} must be a finite number")

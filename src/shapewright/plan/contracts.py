@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import keyword
 from collections.abc import Mapping, Sequence
-from numbers import Integral
 from typing import Any
 
 from shapewright.diagnostics import ShapewrightError, Span, listed
+from shapewright.diagnostics.numbers import is_number
 from shapewright.dims import MAX_SIZE, Expr, Size, bounds, parse_size
 from shapewright.operators import COMPUTE_DTYPES, DATA_DTYPES, NAME, RANKS
 from shapewright.plan.graph import Input, Stated
@@ -80,7 +80,7 @@ def _read_extent(extent: Any, what: str) -> Size | None:
         size = parse_size(extent)
         if isinstance(size, int):
             raise _malformed(f"{what} holds the string {extent!r}", fix=f"write the number {size}")
-    elif isinstance(extent, Integral) and not isinstance(extent, bool):
+    elif is_number(extent, int):
         size = int(extent)
     else:
         raise _malformed(f"{what} holds {extent!r:.60}, which is not an extent", fix=_EXTENTS)

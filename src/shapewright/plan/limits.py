@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from numbers import Integral
 from typing import Any
 
 from shapewright.diagnostics import ShapewrightError, Span, closest, listed
+from shapewright.diagnostics.numbers import checked_number
 from shapewright.dims import MAX_SIZE
 
 
@@ -41,10 +41,7 @@ class Limits:
                 near = closest(str(name), names)
                 fix = f"did you mean {near}?" if near else f"the limits are {listed(names, 'and')}"
                 raise ShapewrightError("E_RESOURCE", f"there is no limit {name!r}", fix=fix)
-            if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
-                raise ShapewrightError(
-                    "E_RESOURCE", f"the limit {name} must be a positive integer, not {value!r}"
-                )
+            checked_number(f"the limit {name}", value, int, least=1, code="E_RESOURCE")
         return cls(**{name: int(value) for name, value in overrides.items()})
 
     def check(self, name: str, amount: int, what: str, span: Span | None = None) -> None:

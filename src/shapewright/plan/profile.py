@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from math import prod
 from typing import Any
 
-from shapewright.diagnostics import ShapewrightError
+from shapewright.diagnostics.numbers import checked_number
 from shapewright.dims import Size, as_symbol, evaluate, symbols_of
 from shapewright.ir.flops import count_flops
 from shapewright.operators import Args
@@ -169,15 +169,13 @@ def _named_lengths(plan: Plan, lengths: Any) -> dict[str, int]:
 
 
 def _values(plan: Plan, batch_size: int, given: Mapping[str, int]) -> dict[str, int]:
-    if isinstance(batch_size, bool) or not hasattr(batch_size, "__index__") or batch_size < 1:
-        message = f"batch_size must be a positive integer, not {batch_size!r:.60}"
-        raise ShapewrightError("E_ARGUMENT", message)
+    batch_size = checked_number("batch_size", batch_size, int, least=1)
     typical: dict[str, int] = {}
     for port in plan.inputs.values():
         side = TYPICAL_IMAGE_SIDE if len(port.sizes) > 3 else TYPICAL_LENGTH
         for axis, size in enumerate(port.sizes):
             for symbol in symbols_of(size):
-                typical.setdefault(symbol.name, side if axis else int(batch_size))
+                typical.setdefault(symbol.name, side if axis else batch_size)
                 if axis == 0 and batch_size != 1:
                     given = {symbol.name: batch_size, **given}
     values = symbols.read_values(plan, given)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from shapewright.diagnostics import ShapewrightError, Span, closest, listed
+from shapewright.diagnostics.numbers import checked_number
 from shapewright.dims import MAX_SIZE
 from shapewright.module.guards import Guard, refusal, require
 from shapewright.solver import Requirements, UnsatisfiableError
@@ -31,9 +31,7 @@ def read_values(plan: Plan, values: Mapping[str, Any]) -> dict[str, int]:
             known = f"it has {listed(plan.symbols) or 'none'}"
             fix = f"did you mean {near}?" if near else known
             raise ShapewrightError("E_ARGUMENT", f"the plan has no symbol {name}", fix=fix)
-        if isinstance(value, bool) or not isinstance(value, Integral):
-            raise ShapewrightError("E_ARGUMENT", f"{name} must be an integer, not {value!r:.60}")
-        if not 1 <= int(value) <= MAX_SIZE:
+        if not 1 <= checked_number(name, value, int) <= MAX_SIZE:
             raise ShapewrightError("E_CONSTRAINT", f"{name} must be a positive 63-bit size")
     fixed = {name: int(value) for name, value in values.items()}
     check_values(plan.conditions, fixed, "E_CONSTRAINT")

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from shapewright.diagnostics import ShapewrightError
+from shapewright.diagnostics.numbers import checked_number
 from shapewright.ir.build.scalars import FLOAT32_MAX, scalar_of
 from shapewright.ir.nodes import DType, Shape
 
@@ -142,10 +143,11 @@ def _with_numbers(kind: str, **options: object) -> Init:
 
 
 def _number(kind: str, name: str, value: object) -> float:
-    rounded = math.nan
-    if isinstance(value, int | float) and not isinstance(value, bool):
-        rounded = float(scalar_of(value, DType.F32))
-    _require(math.isfinite(rounded), f"{kind}'s {name} must be a finite number, not {value!r:.60}")
+    number = checked_number(f"{kind}'s {name}", value, float, code="E_INITIALIZATION")
+    rounded = float(scalar_of(number, DType.F32))
+    _require(
+        math.isfinite(rounded), f"{kind}'s {name} must be finite in float32, not {value!r:.60}"
+    )
     return rounded
 
 

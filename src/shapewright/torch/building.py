@@ -7,13 +7,13 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
-from numbers import Integral
 from typing import Any, TypeVar, cast
 
 import torch
 from torch import nn
 
 from shapewright.diagnostics import ShapewrightError
+from shapewright.diagnostics.numbers import checked_number
 from shapewright.language import resolve, resolve_callable, resolve_file
 from shapewright.operators import Args, Registry
 from shapewright.plan import Limits, Plan
@@ -159,14 +159,9 @@ def _read_device(device: Device) -> torch.device:
 def _read_seed(seed: object) -> int | None:
     if seed is None:
         return None
-    if (
-        isinstance(seed, bool)
-        or not isinstance(seed, Integral)
-        or not -(2**63) <= int(seed) < 2**64
-    ):
-        message = f"initialization_seed must be None or a 64-bit integer, not {seed!r:.60}"
-        raise ShapewrightError("E_SCHEMA", message)
-    return int(seed)
+    return checked_number(
+        "initialization_seed", seed, int, least=-(2**63), below=2**64, code="E_SCHEMA"
+    )
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Reads checkpoints into NumPy arrays. No format that is read here can run code.
 
 NumPy has no bfloat16, so such a tensor is an array of uint16 that holds its bits, as in the IR.
+The public functions take and give that form, so the type of `ml_dtypes` would only add a second.
 """
 
 from __future__ import annotations

@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Iterable
-from numbers import Integral
 from typing import Any, TypeVar
 
 import numpy as np
 
 from shapewright.diagnostics import ShapewrightError, decode_source
+from shapewright.diagnostics.numbers import checked_number
 from shapewright.diagnostics.resources import coding_memory_errors, require_memory
 from shapewright.ir.arrays import NUMPY_DTYPES, Array
 from shapewright.plan import Plan
@@ -82,8 +82,8 @@ def load_into(module: Module, weights: Any, *, rules: str | None = None) -> Modu
 
 
 def _check_options(seed: object, rules: object) -> None:
-    if seed is not None and (isinstance(seed, bool) or not isinstance(seed, Integral)):
-        raise ShapewrightError("E_SCHEMA", f"seed must be None or an integer, not {seed!r:.60}")
+    if seed is not None:
+        checked_number("seed", seed, int, code="E_SCHEMA")
     if rules is not None and not isinstance(rules, str):
         message = f"rules must be text with #map lines, not {type(rules).__name__}"
         raise ShapewrightError("E_ARGUMENT", message)

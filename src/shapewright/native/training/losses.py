@@ -9,13 +9,14 @@ from typing import Any, ClassVar
 import numpy as np
 
 from shapewright.diagnostics import ShapewrightError, closest, listed
+from shapewright.diagnostics.numbers import checked_number
+from shapewright.dims import MAX_SIZE
 from shapewright.ir.arrays import Array
 from shapewright.ir.composites.activations import softplus
 from shapewright.ir.composites.arithmetic import equal
 from shapewright.ir.nodes import DType, Shape
 from shapewright.ir.tensor import Tensor, arange, placeholder, scalar, where
 from shapewright.native.arrays import as_input, from_dlpack
-from shapewright.native.training.arguments import integer, number
 
 TARGET = "step.target"
 IGNORE_INDEX = -100
@@ -143,7 +144,8 @@ def loss_named(name: Any, ignore_index: Any, label_smoothing: Any) -> Loss:
         fix = f"did you mean {near}?" if near else f"there are {listed(list(LOSSES))}"
         raise ShapewrightError("E_ARGUMENT", f"there is no loss {name!r:.60}", fix=fix)
     options = CrossEntropy(
-        integer("ignore_index", ignore_index), number("label_smoothing", label_smoothing, most=1)
+        checked_number("ignore_index", ignore_index, int, least=-MAX_SIZE, most=MAX_SIZE),
+        checked_number("label_smoothing", label_smoothing, float, least=0, most=1),
     )
     if kind is CrossEntropy:
         return options

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 
 from shapewright.diagnostics import ShapewrightError
+from shapewright.diagnostics.numbers import checked_number
 from shapewright.ir.tensor import Tensor, maximum, where
-from shapewright.native.training.arguments import number
 
 Moments = Mapping[str, Tensor]
 
@@ -43,7 +43,9 @@ class Optimizer(ABC):
 
     def _check_numbers(self, *names: str) -> None:
         for name in names:
-            object.__setattr__(self, name, number(name, getattr(self, name)))
+            object.__setattr__(
+                self, name, checked_number(name, getattr(self, name), float, least=0)
+            )
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,9 @@ class Adam(Optimizer):
         if not isinstance(self.betas, Sequence) or len(self.betas) != 2:
             message = f"betas must be two numbers, not {self.betas!r:.60}"
             raise ShapewrightError("E_ARGUMENT", message)
-        betas = tuple(number("each of betas", beta, below=1) for beta in self.betas)
+        betas = tuple(
+            checked_number("each of betas", b, float, least=0, below=1) for b in self.betas
+        )
         object.__setattr__(self, "betas", betas)
 
     @property

@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shapewright.diagnostics import ShapewrightError
+from shapewright.diagnostics.numbers import checked_number
 from shapewright.diagnostics.resources import coding_memory_errors
+from shapewright.dims import MAX_SIZE
 from shapewright.ir.arrays import Array
 from shapewright.module import Module
 from shapewright.native.model import Model
@@ -19,7 +21,6 @@ from shapewright.native.networks import native_module
 from shapewright.native.profiling import KernelTiming
 from shapewright.native.settings import Settings
 from shapewright.native.training import state
-from shapewright.native.training.arguments import integer, number
 from shapewright.native.training.batches import Batch, BatchReader
 from shapewright.native.training.engine import Engine
 from shapewright.native.training.losses import IGNORE_INDEX, loss_named
@@ -83,13 +84,16 @@ class Trainer:
             raise ShapewrightError("E_ARGUMENT", "reduce_gradients must be a function or None")
         self.module, self.optimizer = module, optimizer
         self._settings = Settings.of(numerics, threads)
-        self._reduce, self._rank = reduce_gradients, integer("rank", rank)
+        self._reduce = reduce_gradients
+        self._rank = checked_number("rank", rank, int, least=-MAX_SIZE, most=MAX_SIZE)
         criterion = loss_named(loss, ignore_index, label_smoothing)
         output = chosen_output(module, output)
         update = Update(
             replace(optimizer, lr=0.0),  # The rate is an input, and no part of the code.
-            None if clip_norm is None else number("clip_norm", clip_norm),
-            None if clip_value is None else number("clip_value", clip_value),
+            None if clip_norm is None else checked_number("clip_norm", clip_norm, float, least=0),
+            None
+            if clip_value is None
+            else checked_number("clip_value", clip_value, float, least=0),
         )
         start = state_for(module, weights, seed)
         self._engine = Engine(module, criterion, output, update, start, self._settings)
@@ -125,7 +129,7 @@ class Trainer:
 
     @lr.setter
     def lr(self, value: float) -> None:
-        self._lr = number("lr", value)
+        self._lr = checked_number("lr", value, float, least=0)
 
     @property
     def steps(self) -> int:

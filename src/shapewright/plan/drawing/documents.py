@@ -7,6 +7,7 @@ from importlib.resources import files
 from typing import TYPE_CHECKING
 
 from shapewright.diagnostics import ShapewrightError
+from shapewright.diagnostics.numbers import checked_number
 from shapewright.plan.drawing.captions import Captions, Cost
 from shapewright.plan.drawing.painting import (
     FRAME_MARGIN,
@@ -134,8 +135,8 @@ def _foldable(plan: Plan, title: str, depth: int | None, sizes: Mapping[str, int
 def _contents(
     plan: Plan, depth: int | None, sizes: Mapping[str, int] | None
 ) -> tuple[Captions, tuple[Entry, ...]]:
-    if depth is not None and (type(depth) is not int or depth < 0):
-        raise ShapewrightError("E_ARGUMENT", f"depth must be an integer >= 0, not {depth!r:.60}")
+    if depth is not None:
+        depth = checked_number("depth", depth, int, least=0)
     captions = Captions(plan, sizes or {})
     return captions, entries_of(plan, captions, depth)
 

@@ -3,7 +3,7 @@
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import pytest
@@ -94,13 +94,11 @@ def test_frames_are_reused_and_a_small_call_takes_a_small_one(executable, monkey
 
 
 def test_few_frames_are_kept(executable):
-    def nested(depth):
-        with held(executable, depth):
-            return depth and nested(depth - 1)
-
-    executable._frames.idle = executable._idle = type(executable._idle)(maxlen=2)
-    nested(3)
-    assert len(executable._frames._all) == 2
+    with ExitStack() as calls:
+        for number in range(frames.MAX_IDLE_FRAMES + 1):
+            calls.enter_context(held(executable, number))
+        assert len(executable._frames._all) == frames.MAX_IDLE_FRAMES + 1
+    assert len(executable._frames._all) == frames.MAX_IDLE_FRAMES
 
 
 def test_calls_take_turns_if_only_one_arena_fits(executable, monkeypatch):

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from support import handmade
 from support.c_programs import needs_gcc, run_c
 
 from shapewright.compiler import Options
@@ -19,6 +20,7 @@ from shapewright.ir.nodes import DType, Op
 from shapewright.ir.numerics import Numerics
 from shapewright.runtime import TARGETS, Executable
 from shapewright.runtime.executable import measure_at
+from shapewright.runtime.image import Scan as ImageScan
 from shapewright.runtime.machine import assemble
 
 WIDTH, T = 100_000, Symbol("T", 0, 1000, typical=4)
@@ -70,6 +72,22 @@ def test_a_routine_sees_the_counters_of_all_the_scans_around_it(threads):
     for length in 4, 1, 0, 2:
         executable([state := np.zeros(WIDTH, np.int64)], (length,))
         assert np.array_equal(state, expected_state(length))
+
+
+@pytest.mark.parametrize("depth", [4, 5, 10])
+def test_scans_nest_to_any_depth(depth):
+    """The counters, as binary digits, say which element a task counts itself in."""
+    digits = "".join(
+        f"%at{n} = getelementptr i64, ptr %counters, i64 {n}\n%digit{n} = load i64, ptr %at{n}\n"
+        f"%twice{n} = shl i64 %sum{n}, 1\n%sum{n + 1} = add i64 %twice{n}, %digit{n}\n"
+        for n in range(depth)
+    )
+    count = f"%at = getelementptr i64, ptr %p0, i64 %sum{depth}\n"
+    count += "atomicrmw add ptr %at, i64 1 monotonic"
+    image = handmade.image([(f"%sum0 = add i64 0, 0\n{digits}{count}", 3)], 1)
+    step = image.run[0]._replace(scans=(ImageScan(0, 2),) * depth)
+    Executable(replace(image, run=(step,)), {}, 2)([counts := np.zeros(2**depth, np.int64)])
+    assert (counts == 3).all()
 
 
 def test_a_profile_takes_an_outermost_scan_as_one():

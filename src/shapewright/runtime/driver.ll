@@ -16,7 +16,7 @@
 ; A row of the same table, on each side of a scan's body. The distance is forwards in the first.
 %Branch = type { ptr, i64, i64, i64 }  ; null, depth, iterations, distance in rows
 %Call = type { ptr, ptr, ptr, i64, [0 x i64] }  ; pool, first row, end of rows, depth, bases
-%Job = type { ptr, ptr, ptr, i64 }     ; step, counters, bases, threads in the team
+%Job = type { ptr, ptr, ptr, i64, <4 x i64> }   ; step, counters, bases, team size, a few counters
 %Line = type [16 x i64]
 %Pool = type [0 x %Line]
 ; line 0: threads, idle spins before a worker sleeps, the system's yield function
@@ -133,7 +133,7 @@ count:
 }
 
 ; Deals a step of at least two chunks to the team, takes part, and waits until all are finished.
-define internal void @fork_join(ptr %pool, ptr %step, i64 %chunks, ptr %counters, ptr %bases) {
+define internal void @fork_join(ptr %pool, ptr %step, i64 %chunks, i64 %depth, ptr %counters, ptr %bases) {
 entry:
   %threads = load i64, ptr %pool
   %team = call i64 @llvm.umin.i64(i64 %threads, i64 %chunks)
@@ -142,8 +142,14 @@ entry:
   %bases.at = getelementptr %Job, ptr %job, i64 0, i32 2
   %team.at = getelementptr %Job, ptr %job, i64 0, i32 3
   %pending.at = getelementptr %Pool, ptr %pool, i64 0, i64 3
+  ; If the counters fit in the job's cache line, a worker waits for one line fewer.
+  %copy.at = getelementptr %Job, ptr %job, i64 0, i32 4
+  %copy = load <4 x i64>, ptr %counters
+  %fits = icmp ule i64 %depth, 4
+  %given = select i1 %fits, ptr %copy.at, ptr %counters
   store ptr %step, ptr %job
-  store ptr %counters, ptr %counters.at
+  store <4 x i64> %copy, ptr %copy.at
+  store ptr %given, ptr %counters.at
   store ptr %bases, ptr %bases.at
   store i64 %team, ptr %team.at
   store atomic i64 %chunks, ptr %pending.at monotonic, align 8
@@ -238,10 +244,8 @@ entry:
   %depth.at = getelementptr %Call, ptr %call, i64 0, i32 3
   %depth = load i64, ptr %depth.at
   %bases = getelementptr %Call, ptr %call, i64 0, i32 4
-  ; Workers read the counters, so they keep apart from the rest of this thread's stack.
-  %spare = add i64 %depth, 15
-  %lines = lshr i64 %spare, 4
-  %counters = alloca %Line, i64 %lines, align 128
+  %room = call i64 @llvm.umax.i64(i64 %depth, i64 4)
+  %counters = alloca i64, i64 %room, align 32
   br label %rows
 rows:
   %row = phi ptr [ %first, %entry ], [ %target, %branch ], [ %next, %alone ], [ %next, %together ]
@@ -268,7 +272,7 @@ ask:
   %granted = extractvalue { i64, i1 } %swap, 1
   br i1 %granted, label %together, label %alone
 together:
-  call void @fork_join(ptr %pool, ptr %row, i64 %chunks, ptr %counters, ptr %bases)
+  call void @fork_join(ptr %pool, ptr %row, i64 %chunks, i64 %depth, ptr %counters, ptr %bases)
   br label %rows
 alone:
   call void @run_chunk(ptr %row, i64 0, i64 1, i64 0, ptr %counters, ptr %bases)

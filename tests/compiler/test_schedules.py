@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from support.native import agree, tensors
+from support.native import agree, kernels_of, tensors
 
 from shapewright import tensor as st
+from shapewright.compiler.kernels.kernel import Scan, usual
 from shapewright.ir.nodes import DType
 from shapewright.ir.tensor import concat, scan, stack, where
 
@@ -81,6 +82,27 @@ CASES = {
 def test_native_code_agrees_with_the_interpreter(name, target):
     function, inputs, weights = CASES[name]
     agree(*tensors(function, inputs, weights), target)
+
+
+def test_a_matrix_that_a_scan_does_not_change_is_packed_before_it(target):
+    def layer(x, w):
+        return scan(lambda h, items, _: ([st.linear(h[0], w) + items[0]], h[0]), [x[0]], [x])
+
+    program, arrays = tensors(layer, [(8, 8, 96), (96, 96)])
+    items, _ = kernels_of(program, target)
+    (loop,) = (item for item in items if isinstance(item, Scan))
+    (product,) = (kernel for kernel in loop.body if kernel.factors)
+    assert usual(product.lanes) == 96
+    assert product.strips.packed
+    assert product.factors[1].buffer not in {kernel.target.buffer for kernel in loop.body}
+    agree(program, arrays, target)
+
+
+@pytest.mark.parametrize(("width", "is_split"), [(2048, True), (960, False)])
+def test_a_product_that_reads_a_page_for_each_of_many_terms_is_split(width, is_split):
+    program, _ = tensors(lambda g, h: g.transpose(0, 1) @ h, [(4000, width), (4000, 1000)])
+    (product,) = (kernel for kernel in kernels_of(program)[0] if kernel.factors)
+    assert (usual(*product.reduction_axes) < 4000) == is_split
 
 
 def test_integer_contraction_wraps(target):

@@ -54,6 +54,7 @@ class _Chooser:
     def __init__(self, program: KernelProgram, options: Options) -> None:
         self.layouts: Layouts = {}
         self._options = options
+        self._scans: list[Scan] = []
         self._halos = find_halos(kernels_in(program.items))
         self._parameters = _parameters(program)
         self._wishes = Wishes(kernels_in(program.items), self.layouts)
@@ -62,10 +63,12 @@ class _Chooser:
     def block(self, items: Iterable[Item], as_written: bool) -> Iterator[Item]:
         for item in items:
             if isinstance(item, Scan):
-                yield from _hoist(replace(item, body=tuple(self.block(item.body, as_written))))
+                self._scans.append(item)
+                body = tuple(self.block(item.body, as_written))
+                yield from _hoist(replace(self._scans.pop(), body=body))
             elif isinstance(item, Nest) or as_written or not isinstance(item, Kernel):
                 yield item
-            elif steps := split_reduction(item, self._stride, self._options):
+            elif steps := self._split(item):
                 for step in steps:
                     yield from self._kernel(step)
             else:
@@ -74,6 +77,18 @@ class _Chooser:
     def place(self, element: Element, lanes: Symbol | None = None) -> None:
         if element.buffer not in self.layouts:
             self.layouts[element.buffer] = self._arranged(element, lanes)
+
+    def _split(self, kernel: Kernel) -> tuple[Kernel, Kernel] | None:
+        """A factor that is packed once is shared out by its strips, as a constant is."""
+        if any(self._repeats(kernel, factor) > 1 for factor in kernel.factors or ()):
+            return None
+        return split_reduction(kernel, self._stride, self._options)
+
+    def _repeats(self, kernel: Kernel, read: Element) -> int:
+        """How many runs of the kernel one packed copy of this operand would serve."""
+        if not self._scans or kernel.bindings or _varies(read, self._scans[-1]):
+            return 1
+        return usual(self._scans[-1].counter)
 
     def _arranged(self, element: Element, lanes: Symbol | None) -> Layout:
         buffer, order = element.buffer, None
@@ -90,7 +105,11 @@ class _Chooser:
             for kernel in dict.fromkeys([whole, parted])
             if (
                 choice := choose_operands(
-                    kernel, self._stride_before(kernel), self._parameters, self._options
+                    kernel,
+                    self._stride_before(kernel),
+                    self._parameters,
+                    functools.partial(self._repeats, kernel),
+                    self._options,
                 )
             )
             and (kernel is parted or _divides_only_columns(whole, parted, choice.columns))
@@ -192,14 +211,18 @@ def _is_packable(kernel: Kernel, read: Element) -> bool:
     return is_constant(kernel, read) and dims.at_most(usual(*read.symbols), elements)
 
 
+def _varies(read: Element, scan: Scan) -> bool:
+    written = (kernel.target.buffer for kernel in kernels_in(scan.body))
+    return scan.counter in read.symbols or read.buffer in written
+
+
 def _hoist(scan: Scan) -> Iterator[Item]:
     """Move the packing of operands that a scan does not change to before it."""
-    written = {kernel.target.buffer for kernel in kernels_in(scan.body)}
 
     def is_invariant(item: Item) -> bool:
         if not isinstance(item, Kernel) or item.target.buffer.name != PACKED or item.bindings:
             return False
-        return not any(x.buffer in written or scan.counter in x.symbols for x in item.reads)
+        return not any(_varies(read, scan) for read in item.reads)
 
     yield from filter(is_invariant, scan.body)
     yield replace(scan, body=tuple(item for item in scan.body if not is_invariant(item)))

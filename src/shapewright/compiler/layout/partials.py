@@ -12,13 +12,17 @@ from shapewright import dims
 from shapewright.compiler.kernels.formulas import Buffer, Element, Role, Total, parts
 from shapewright.compiler.kernels.kernel import Axes, Kernel, extent, split, usual
 from shapewright.compiler.layout.strides import Stride, outermost_first
-from shapewright.compiler.layout.tiling import exclusive_axes
+from shapewright.compiler.layout.tiling import PAGE_BYTES, exclusive_axes
 from shapewright.compiler.options import Options
 
 _MIN_TERMS = 48 * 1024
 _PARTS_PER_CORE = 4
 # How many times larger than the partial results the operands must be.
 _MIN_SHRINKAGE = 8
+# A product that meets a new page with each term outruns the TLB beyond this depth. Parts that fit
+# are half as fast again, which repays larger partial results.
+_TLB_PAGES = 2048
+_MIN_SHRINKAGE_FOR_TLB = 2
 
 
 def split_reduction(
@@ -38,7 +42,7 @@ def split_reduction(
     guide = max(reads, key=lambda read: dims.typical(dims.product(read.buffer.shape)), default=None)
     if guide is None or any(each.buffer.role.is_constant for each in kernel.factors or ()):
         return None
-    wanted, most = _PARTS_PER_CORE * options.target.cores, _most_parts(kernel)
+    wanted, most = _PARTS_PER_CORE * options.target.cores, _most_parts(kernel, stride)
     moved: Axes = ()
     units = 1
     for axis in outermost_first((a for a in every if a in guide.symbols), guide, stride):
@@ -64,12 +68,23 @@ def split_reduction(
     return _in_two(kernel, moved) if usual(*moved) > 1 else None
 
 
-def _most_parts(kernel: Kernel) -> int:
+def _most_parts(kernel: Kernel, stride: Stride) -> int:
     operands = 1.0  # elements read for each term of each result
+    depth, shrinkage = usual(*kernel.reduction_axes), _MIN_SHRINKAGE
     if kernel.factors:
         sides = (kernel.factors, kernel.factors[::-1])
         operands = sum(1 / usual(*exclusive_axes(kernel, *side)) for side in sides)
-    return int(usual(*kernel.reduction_axes) * operands / _MIN_SHRINKAGE)
+        if any(
+            _pages(factor, kernel.reduction_axes, stride) > _TLB_PAGES for factor in kernel.factors
+        ):
+            shrinkage = _MIN_SHRINKAGE_FOR_TLB
+    return int(depth * operands / shrinkage)
+
+
+def _pages(read: Element, depth: Axes, stride: Stride) -> int:
+    """At least how many pages one sum reads of an operand."""
+    far = (a for a in depth if abs(stride(read, a) or 0) * read.dtype.itemsize >= PAGE_BYTES)
+    return usual(*far)
 
 
 def _in_two(kernel: Kernel, moved: Axes) -> tuple[Kernel, Kernel]:

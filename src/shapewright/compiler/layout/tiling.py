@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Container
+from collections.abc import Callable, Container
 from typing import NamedTuple
 
 from shapewright import dims
@@ -16,7 +16,7 @@ from shapewright.dims import Symbol
 
 _MIN_MULTIPLY_ADDS = 256  # A smaller product does not repay its packing.
 # Rows a multiple of a page apart share one set of L1, which has at least eight ways.
-_PAGE_BYTES = 4096
+PAGE_BYTES = 4096
 _MAX_ALIASED_ROWS = 6
 # A panel that is used this few times, or spans only part of L2, is read where it lies.
 _FEW_TILES = 3
@@ -45,9 +45,16 @@ def is_constant(kernel: Kernel, element: Element) -> bool:
 
 
 def choose_operands(
-    kernel: Kernel, stride: Stride, parameters: Container[Buffer], options: Options
+    kernel: Kernel,
+    stride: Stride,
+    parameters: Container[Buffer],
+    repeats: Callable[[Element], int],
+    options: Options,
 ) -> Candidate | None:
-    """The cheapest way to run a contraction; None if nothing would be reused, or it is not one."""
+    """The cheapest way to run a contraction; None if nothing would be reused, or it is not one.
+
+    `repeats` says how many runs of the kernel would use one packed copy of an operand.
+    """
     work = volume(kernel.axes + kernel.reduction_axes)
     if (
         kernel.factors is None
@@ -56,9 +63,9 @@ def choose_operands(
     ):
         return None
     candidates = [
-        _candidate(kernel, rows, panel, columns, stride, options)
+        _candidate(kernel, rows, panel, columns, repeats(panel), stride, options)
         for rows, panel in itertools.permutations(kernel.factors)
-        if exclusive_axes(kernel, rows, panel) or is_constant(kernel, panel)
+        if exclusive_axes(kernel, rows, panel) or is_constant(kernel, panel) or repeats(panel) > 1
         for columns in exclusive_axes(kernel, panel, rows)
     ]
 
@@ -92,7 +99,7 @@ def best_height(
         return costs.tiled_step(1, vectors, 1, width, options), 1
     inner = outermost_first(axes, rows, stride)[-1]
     step, most = stride(rows, inner), costs.most_rows(width, options)
-    if (step or 1) * rows.dtype.itemsize % _PAGE_BYTES == 0:
+    if (step or 1) * rows.dtype.itemsize % PAGE_BYTES == 0:
         most = min(most, _MAX_ALIASED_ROWS)
     is_fixed, limit = isinstance(volume(axes), int), dims.bounds(volume(axes))[1]
     count = max(usual(*axes), min(limit, _MANY_ROWS))
@@ -107,7 +114,13 @@ def best_height(
 
 
 def _candidate(
-    kernel: Kernel, rows: Element, panel: Element, columns: Symbol, stride: Stride, options: Options
+    kernel: Kernel,
+    rows: Element,
+    panel: Element,
+    columns: Symbol,
+    repeats: int,
+    stride: Stride,
+    options: Options,
 ) -> Candidate:
     lanes, depth = options.lanes(kernel.value_dtype), usual(*kernel.reduction_axes)
     row_axes = exclusive_axes(kernel, rows, panel)
@@ -131,13 +144,14 @@ def _candidate(
         span = sum(
             usual(k) * abs(s or 0) for k, s in zip(kernel.reduction_axes, steps, strict=True)
         )
-        is_near = usual(*row_axes) <= _FEW_TILES * height or (
+        uses = usual(*row_axes) * repeats
+        is_near = uses <= _FEW_TILES * height or (
             span * panel.dtype.itemsize <= options.target.l2_bytes // 2
         )
         adjacent = stride(panel, columns) == 1
         packed = not (adjacent and is_near and isinstance(extent(columns), int))
         each = 12 / lanes if adjacent else 24 / lanes if 1 in steps else 2 * costs.LANE_BY_LANE
-        cost += packed * each * depth * usual(*kernel.axes) / usual(*row_axes)
+        cost += packed * each * depth * usual(*kernel.axes) / uses
     in_epilogue = [read for read in kernel.reads if read is not rows and read is not panel]
     scattered = sum(stride(e, columns) not in (0, 1) for e in (kernel.target, *in_epilogue))
     cost += scattered * usual(*kernel.axes) * costs.LANE_BY_LANE

@@ -1,5 +1,6 @@
 """The zoo's published checkpoints, and a real photo."""
 
+import re
 from importlib.resources import files
 
 import pytest
@@ -15,7 +16,8 @@ def checkpoint(name):
     try:
         weight_files(sw.zoo.CHECKPOINTS[name])
     except sw.ShapewrightError as error:
-        if not error.message.startswith(("cannot reach", "cannot download")):
+        # A mirror that lacks the model answers as if it had no files.
+        if not re.match(r"cannot reach|cannot download|\S+ holds no ", error.message):
             raise
         pytest.skip(error.message)
     return sw.zoo.CHECKPOINTS[name]

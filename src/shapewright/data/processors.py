@@ -116,6 +116,7 @@ PROCESSORS = {
     "PoolFormer": Processor(
         _covering(224, **_cropped(224), **_IMAGENET), "poolformer", own={"crop_pct": 0.9}
     ),
+    "PPChart2Table": Processor(_stretched(1024, **_CLIP)),
     "Pvt": Processor(_stretched(224, **_IMAGENET), "pvt pvt_v2"),
     "RTDetr": Processor(
         _stretched(640, **_BILINEAR, **_IMAGENET, do_normalize=False, default_to_square=False),

@@ -6,13 +6,13 @@ A slot is as large as its largest buffer, so one plan serves every run-time size
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
-from shapewright import dims
 from shapewright.compiler.kernels.formulas import Buffer
 from shapewright.compiler.kernels.kernel import Item, Scan, buffers_in
 from shapewright.compiler.layout import Layouts
+from shapewright.compiler.sizes import in_large_call
 from shapewright.dims import Size
 from shapewright.runtime.image import Region, Slot
 
@@ -61,20 +61,23 @@ class _Tenants:
 
 
 def plan_slots(
-    region: Region, spans: Mapping[Buffer, Lifetime], layouts: Layouts
+    region: Region, spans: Mapping[Buffer, Lifetime], layouts: Layouts, zeroed: Set[Buffer]
 ) -> list[tuple[Slot, list[Buffer]]]:
     """The largest buffers choose first, and take the first slot that is free for their whole life.
 
-    A halo is zeroed only when the sizes change. So a buffer that has one shares its slot only with
-    buffers of the very same layout, which never write to the halo either.
+    A buffer whose halo is not `zeroed` in each call shares its slot only with buffers of the very
+    same layout, which never write to the halo either.
     """
 
     def size(buffer: Buffer) -> Size:
         return layouts[buffer].size * buffer.dtype.itemsize
 
+    def keeps_halo(buffer: Buffer) -> bool:
+        return bool(layouts[buffer].halo) and buffer not in zeroed
+
     kinds: dict[Hashable, list[_Tenants]] = {}
-    for buffer in sorted(spans, key=lambda buffer: -dims.typical(size(buffer))):
-        border = (buffer.dtype, buffer.shape, layouts[buffer]) if layouts[buffer].halo else None
+    for buffer in sorted(spans, key=lambda buffer: -in_large_call(size(buffer))):
+        border = (buffer.dtype, buffer.shape, layouts[buffer]) if keeps_halo(buffer) else None
         slots = kinds.setdefault((buffer.role.is_per_thread, border), [])
         shared = region in (Region.ARENA, Region.STAGING)
         if not (shared and any(slot.admit(buffer, spans[buffer]) for slot in slots)):
@@ -85,7 +88,7 @@ def plan_slots(
                 region,
                 tuple(dict.fromkeys(map(size, slot.buffers))),
                 per_thread=slot.buffers[0].role.is_per_thread,
-                has_halo=bool(layouts[slot.buffers[0]].halo),
+                has_halo=keeps_halo(slot.buffers[0]),
             ),
             slot.buffers,
         )

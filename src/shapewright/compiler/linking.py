@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from shapewright.compiler.arena import lifetimes, plan_slots
+from shapewright.compiler.halos import zero_halos
 from shapewright.compiler.kernels.formulas import Buffer, Role
 from shapewright.compiler.kernels.kernel import (
     Axes,
@@ -46,7 +47,7 @@ def link(
 ) -> Module:
     """`scheduled` is told of each routine as soon as it is ready."""
     prepare = [item for item in program.items if _fills_constant(item)]
-    run = [item for item in program.items if not _fills_constant(item)]
+    run, zeroed = zero_halos([item for item in program.items if not _fills_constant(item)], layouts)
     in_call, at_load = lifetimes(run), lifetimes(prepare)
     assert not any(buffer.role.is_per_call for buffer in at_load), "there is no arena at load"
     passed = {buffer for item in _steps(run) for buffer in arguments(item, layouts)}
@@ -60,7 +61,7 @@ def link(
         },
         Region.FAULTS: {b: span for b, span in in_call.items() if b.role is Role.FAULTS},
     }
-    slots = [slot for region in Region for slot in plan_slots(region, spans[region], layouts)]
+    slots = [slot for each in Region for slot in plan_slots(each, spans[each], layouts, zeroed)]
     ports = (program.weights, program.inputs, program.outputs)
     places = {buffer: number for number, (_, buffers) in enumerate(slots) for buffer in buffers}
     places |= {buffer: number for number, buffer in enumerate(sum(ports, ()), len(slots))}

@@ -2,7 +2,16 @@
 
 from __future__ import annotations
 
+from shapewright import dims
 from shapewright.diagnostics import ShapewrightError
+from shapewright.dims import Size
+
+_LARGE = 4  # times the typical value of each run-time size
+
+
+def in_large_call(size: Size) -> int:
+    """Speed is tuned for the typical sizes, and memory for larger ones, where it runs short."""
+    return dims.value_of(size, lambda symbol: min(_LARGE * (symbol.typical or 1), symbol.high))
 
 
 class NeedsSizesError(ShapewrightError):

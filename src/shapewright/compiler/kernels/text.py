@@ -35,7 +35,7 @@ def summarise(item: Item) -> str:
         return f"{'transform' if item.unrolled else 'map'} {points}"
     if isinstance(item, Band):
         return f"{usual(*item.counters)} slices of {summarise(item.body[0])}"
-    if isinstance(item, Case):
+    if isinstance(item, Case) or usual(item.counter) == 1:
         return ", ".join(map(summarise, item.body))
     return f"loop of {usual(item.counter)}"
 

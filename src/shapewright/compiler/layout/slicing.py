@@ -15,6 +15,7 @@ from shapewright.compiler.layout.masking import masks_by
 from shapewright.compiler.layout.strides import Layouts, stride_of
 from shapewright.compiler.layout.tiling import exclusive_axes
 from shapewright.compiler.options import Options
+from shapewright.compiler.sizes import in_large_call
 from shapewright.dims import Size, Symbol
 
 Thread: TypeAlias = Axes
@@ -29,6 +30,9 @@ _HIDDEN = 0.7  # the share of a contraction's traffic that its arithmetic hides
 _L2_SHARE = 0.6
 _MIN_GROWN = 16
 _LONG = 512
+# Winograd's tiles are larger than their tensor. Beyond this they are not held whole.
+_MAX_TILE_BYTES = 256 * 2**20
+_MAX_TILE_SLICE_BYTES = 8 * 2**20
 _DIAGONAL = 24  # Strips and vectors round each row of a triangle up by about this much.
 _MIN_RUN_BYTES = 256  # Shorter runs defeat the prefetchers, and share lines between threads.
 
@@ -71,10 +75,13 @@ class Slicer:
         is_fixed = all(a.typical is None for kernel in chain.kernels for a in kernel.axes)
         growths = (False,) if is_fixed else (False, True)
         apart = [self._apart(chain, grown) for grown in growths]
+        tiles = [size for b in chain.internal if (size := _tile_bytes(b)) > _MAX_TILE_BYTES]
         best: Slicing | None = None
         for threads, block in self._slicings(chain):
             toll = _MIN_GAIN + _RAGGED * (extent(threads[-1][0]) % block != 0)
-            essential, gain = _ESSENTIAL * self._bounded(chain, threads), math.inf
+            bounded = self._bounded(chain, threads)
+            bounded += sum(_is_cut_small(size, threads, block) for size in tiles)
+            essential, gain = _ESSENTIAL * bounded, math.inf
             for grown, whole in zip(growths, apart, strict=True):
                 share = 1 - self._together(chain, threads, block, grown) / whole - toll
                 gain = min(gain, share * apart[0] + essential)
@@ -211,6 +218,15 @@ class Slicer:
 
 def _exposure(kernel: Kernel) -> float:
     return 1 - _HIDDEN if kernel.strips else 1
+
+
+def _tile_bytes(buffer: Buffer) -> int:
+    return buffer.streams and in_large_call(dims.product(buffer.shape)) * buffer.dtype.itemsize
+
+
+def _is_cut_small(size: int, threads: Sequence[Thread], block: int) -> bool:
+    points = math.prod(in_large_call(extent(thread[0])) for thread in threads)
+    return size * block <= points * _MAX_TILE_SLICE_BYTES
 
 
 def _is_long(axis: Symbol) -> bool:

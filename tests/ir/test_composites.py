@@ -15,18 +15,21 @@ from shapewright.diagnostics import ShapewrightError
 from shapewright.dims import symbol
 from shapewright.ir.composites import COMPOSITES, apply
 from shapewright.ir.nodes import Op, post_order
+from shapewright.tensor.torch_source.spellings import SPELLINGS
 
 B, T = symbol("B"), symbol("T")
 SPECIAL = np.array([[math.nan, math.inf, -math.inf, 0, -0.0, 1e30, -1e30, 90, -90]], np.float32)
 
 
-def test_every_composite_has_a_sample():
+def test_every_composite_has_a_sample_and_a_row_in_pytorchs_table():
     ours = {
         name
         for name, declared in COMPOSITES.items()
         if declared.decomposition.__module__.startswith("shapewright.")
     }
     assert ours <= SAMPLES.keys()
+    assert ours == SPELLINGS.keys()
+    assert all(COMPOSITES[name].torch == (None, None) for name in ours)
 
 
 @pytest.mark.parametrize("name", SAMPLES)

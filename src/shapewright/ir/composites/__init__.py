@@ -1,4 +1,4 @@
-"""Named ops, each with one decomposition into primitives and its spelling in PyTorch."""
+"""Named ops, each with one decomposition into primitives."""
 
 from shapewright.ir.composites import (
     activations,

@@ -5,22 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 
-from shapewright.ir.build.scalars import FLOAT32_MAX
 from shapewright.ir.composites.arithmetic import clamp
 from shapewright.ir.composites.declaration import composite, require
 from shapewright.ir.composites.randomness import random_mask
 from shapewright.ir.nodes import DType, Shape
 from shapewright.ir.tensor import Tensor, where
-
-
-def _within_float32(template: str) -> Callable[..., str | None]:
-    """A spelling that gives way to the decomposition where PyTorch would refuse a constant."""
-
-    def spelling(x: Tensor, **constants: float) -> str | None:
-        overflows = any(FLOAT32_MAX < abs(each) < math.inf for each in constants.values())
-        return None if overflows else template
-
-    return spelling
 
 
 def _is_cut(x: Tensor) -> Tensor:
@@ -30,26 +19,26 @@ def _is_cut(x: Tensor) -> Tensor:
 
 # A node that the forward pass and a gradient share must be stored between them. So this rule reads
 # the result, which the next layer keeps anyway, and those of gelu share nothing but `x`.
-@composite(torch="F.relu({x})", gradient=lambda g, y, x: [where(_is_cut(y), 0, g)])
+@composite(gradient=lambda g, y, x: [where(_is_cut(y), 0, g)])
 def relu(x: Tensor) -> Tensor:
     """`max(x, 0)`."""
     return where(_is_cut(x), 0, x)
 
 
-@composite(torch=_within_float32("F.leaky_relu({x}, {slope})"))
+@composite()
 def leaky_relu(x: Tensor, *, slope: float) -> Tensor:
     """`x`, times `slope` where it is negative."""
     return where(x > 0, x, x * slope)
 
 
-@composite(torch="F.prelu({x}, {slopes})")
+@composite()
 def prelu(x: Tensor, slopes: Tensor) -> Tensor:
     """`x`, times a slope where it is negative. There is one slope, or one for each channel."""
     require(x.rank >= 2 and slopes.shape in ((1,), x.shape[1:2]), f"{slopes} does not fit {x}")
     return where(x > 0, x, x * slopes.reshape(*slopes.shape, *(1,) * (x.rank - 2)))
 
 
-@composite(torch=_within_float32("F.elu({x}, {alpha})"))
+@composite()
 def elu(x: Tensor, *, alpha: float) -> Tensor:
     """`x` where it is positive, else `alpha * (exp(x) - 1)`."""
     return where(x > 0, x, clamp(x, low=-math.inf, high=0).expm1() * alpha)
@@ -57,7 +46,7 @@ def elu(x: Tensor, *, alpha: float) -> Tensor:
 
 # Differentiating `1 / (1 + exp(-x))` step by step gives 0 * inf for very negative x, so each
 # function that is built on it has a rule.
-@composite(torch="torch.sigmoid({x})", gradient=lambda g, y, x: [g * (y * (1 - y))])
+@composite(gradient=lambda g, y, x: [g * (y * (1 - y))])
 def sigmoid(x: Tensor) -> Tensor:
     """The logistic function."""
     return 1 / ((-x).exp() + 1)
@@ -68,7 +57,7 @@ def _gated_slope(gate: Tensor, lever: Tensor) -> Tensor:
     return gate * (lever * (1 - gate) + 1)
 
 
-@composite(torch="F.silu({x})", gradient=lambda g, y, x: [g * _gated_slope(sigmoid(x), x)])
+@composite(gradient=lambda g, y, x: [g * _gated_slope(sigmoid(x), x)])
 def silu(x: Tensor) -> Tensor:
     """`x * sigmoid(x)`."""
     return x / ((-x).exp() + 1)
@@ -79,7 +68,7 @@ def _gelu_gradient(g: Tensor, y: Tensor, x: Tensor) -> list[Tensor]:
     return [g * (0.5 - u.erf() * 0.5 + x * (-(u * u)).exp() * (1 / math.sqrt(2 * math.pi)))]
 
 
-@composite(torch="F.gelu({x})", gradient=_gelu_gradient)
+@composite(gradient=_gelu_gradient)
 def gelu(x: Tensor) -> Tensor:
     """`x` times the normal distribution's cumulative probability at `x`."""
     return x * ((x * math.sqrt(0.5)).erf() * 0.5 + 0.5)
@@ -96,7 +85,7 @@ def _gelu_tanh_gradient(g: Tensor, y: Tensor, x: Tensor) -> list[Tensor]:
     return [g * _gated_slope(gate, x * (curve * 3 + _GELU_LINEAR))]
 
 
-@composite(torch="F.gelu({x}, approximate='tanh')", gradient=_gelu_tanh_gradient)
+@composite(gradient=_gelu_tanh_gradient)
 def gelu_tanh(x: Tensor) -> Tensor:
     """The tanh approximation of `gelu`."""
     return x / ((x * (x * x * -_GELU_CUBIC - _GELU_LINEAR)).exp() + 1)
@@ -107,19 +96,19 @@ def quick_gelu(x: Tensor) -> Tensor:
     return x * sigmoid(x * 1.702)
 
 
-@composite(torch="F.hardsigmoid({x})")
+@composite()
 def hardsigmoid(x: Tensor) -> Tensor:
     """0 up to -3, 1 from 3 on, and a straight line between."""
     return relu(6 - relu(3 - x)) / 6
 
 
-@composite(torch="F.hardswish({x})")
+@composite()
 def hardswish(x: Tensor) -> Tensor:
     """`x * hardsigmoid(x)`."""
     return x * hardsigmoid(x)
 
 
-@composite(torch=_within_float32("F.softplus({x}, {beta}, {threshold})"))
+@composite()
 def softplus(x: Tensor, *, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * x)) / beta`, or plain `x` where `beta * x` is above `threshold`."""
     scaled = x if beta == 1 else x * beta
@@ -127,26 +116,20 @@ def softplus(x: Tensor, *, beta: float = 1.0, threshold: float = 20.0) -> Tensor
     return where(scaled > threshold, x, curved if beta == 1 else curved / beta)
 
 
-@composite(torch="F.mish({x})")
+@composite()
 def mish(x: Tensor) -> Tensor:
     """`x * tanh(softplus(x))`."""
     return x * softplus(x).tanh()
 
 
-@composite(
-    torch="F.softmax({x}, {axis})",
-    gradient=lambda g, y, x, axis: [y * (g - (g * y).sum(axis, keepdim=True))],
-)
+@composite(gradient=lambda g, y, x, axis: [y * (g - (g * y).sum(axis, keepdim=True))])
 def softmax(x: Tensor, *, axis: int) -> Tensor:
     """`exp(x)`, scaled to add up to 1 along `axis`."""
     weights = (x - x.max(axis, keepdim=True).detach()).exp()
     return weights * (1 / weights.sum(axis, keepdim=True))
 
 
-@composite(
-    torch="F.log_softmax({x}, {axis})",
-    gradient=lambda g, y, x, axis: [g - y.exp() * g.sum(axis, keepdim=True)],
-)
+@composite(gradient=lambda g, y, x, axis: [g - y.exp() * g.sum(axis, keepdim=True)])
 def log_softmax(x: Tensor, *, axis: int) -> Tensor:
     """The logarithm of `softmax`."""
     shifted = x - x.max(axis, keepdim=True).detach()
@@ -162,12 +145,7 @@ def _dropped(x: Tensor, key: Tensor | None, draws: Shape, p: float, *, rescale: 
     return x * (kept * (1 / (1 - p)) if rescale and p < 1 else kept)
 
 
-def _unless_keyed(template: str) -> Callable[..., str | None]:
-    """PyTorch draws its own random numbers, which a key would have no say in."""
-    return lambda x, key=None, **_: template if key is None else None
-
-
-@composite(torch=_unless_keyed("F.dropout({x}, {p}, self.training)"))
+@composite()
 def dropout(x: Tensor, key: Tensor | None = None, *, p: float) -> Tensor:
     """In training, zero each element with probability `p` and scale up the others.
 
@@ -176,16 +154,7 @@ def dropout(x: Tensor, key: Tensor | None = None, *, p: float) -> Tensor:
     return _dropped(x, key, x.shape, p, rescale=True)
 
 
-@composite(
-    torch=_unless_keyed("drop_path({x}, {p}, {scale_by_keep}, self.training)"),
-    torch_helper="""
-def drop_path(x, p, scale_by_keep, training):
-    if not training or p == 0:
-        return x
-    kept = x.new_empty([x.shape[0]] + [1] * (x.dim() - 1)).bernoulli_(1 - p)
-    return x * (kept / (1 - p) if scale_by_keep and p < 1 else kept)
-""",
-)
+@composite()
 def drop_path(
     x: Tensor, key: Tensor | None = None, *, p: float, scale_by_keep: bool = True
 ) -> Tensor:

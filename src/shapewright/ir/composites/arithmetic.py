@@ -20,26 +20,25 @@ DTYPES = {
 """The dtypes of a network's edges, by the names that the language and PyTorch share."""
 
 _ALL_WHOLE = 2.0**52  # Floats from here on have no fraction.
-_FLOAT16_MAX = 65504
 
 
 def _is_number(x: Tensor) -> Tensor:
     return (x < math.inf) | (x > -math.inf)
 
 
-@composite(torch="{a} <= {b}")
+@composite()
 def less_equal(a: Tensor, b: Tensor) -> Tensor:
     """`a <= b` for floats: false with a NaN."""
     return ~(b < a) & _is_number(a) & _is_number(b)
 
 
-@composite(torch="{a} == {b}")
+@composite()
 def equal(a: Tensor, b: Tensor) -> Tensor:
     """`a == b`: false with a NaN."""
     return (a <= b) & ~(a < b)
 
 
-@composite(torch="{x}.abs()")
+@composite()
 def absolute(x: Tensor) -> Tensor:
     """`|x|`, with gradient 0 at 0."""
     return where(x < 0, -x, where(x > 0, x, x * 0 + 0))
@@ -49,7 +48,7 @@ def _power_gradient(g: Tensor, y: Tensor, x: Tensor, *, exponent: float) -> list
     return [g * (x ** (exponent - 1) * exponent) if exponent else None]
 
 
-@composite(torch="{x} ** {exponent}", gradient=_power_gradient)
+@composite(gradient=_power_gradient)
 def power(x: Tensor, *, exponent: float) -> Tensor:
     """`x` to a constant power."""
     require(x.dtype.is_float and math.isfinite(exponent), "needs floats and a finite exponent")
@@ -70,14 +69,7 @@ def power(x: Tensor, *, exponent: float) -> Tensor:
     return result
 
 
-def _clamp_in_torch(x: Tensor, *, low: float, high: float) -> str:
-    if not any(_FLOAT16_MAX < abs(end) < math.inf for end in (low, high)):
-        return "{x}.clamp({low}, {high})"
-    # PyTorch refuses a number that overflows the dtype of `x`, but takes it from a tensor.
-    return "{x}.clamp(torch.tensor({low}, device={device}), torch.tensor({high}, device={device}))"
-
-
-@composite(torch=_clamp_in_torch)
+@composite()
 def clamp(x: Tensor, *, low: float, high: float) -> Tensor:
     """`x` limited to `low..high`. NaN stays, and the gradient passes at both ends."""
     require(x.dtype.is_float and low <= high, "needs floats, and low <= high")
@@ -85,7 +77,7 @@ def clamp(x: Tensor, *, low: float, high: float) -> Tensor:
     return where(capped < low, low, capped) if low > -math.inf else capped
 
 
-@composite(torch="{x}.floor()")
+@composite()
 def floor(x: Tensor) -> Tensor:
     """The greatest whole number that is not above `x`."""
     require(x.dtype.is_float, "needs floats")
@@ -93,7 +85,7 @@ def floor(x: Tensor) -> Tensor:
     return where(abs(x) < _ALL_WHOLE, where(x < whole, whole - 1, whole), x).detach()
 
 
-@composite(torch="{x}.round()")
+@composite()
 def round_even(x: Tensor) -> Tensor:
     """The nearest whole number; the even one at a tie."""
     below = floor(x)
@@ -101,7 +93,7 @@ def round_even(x: Tensor) -> Tensor:
     return where((fraction > 0.5) | (is_odd & ~(fraction < 0.5)), below + 1, below)
 
 
-@composite(torch="{x}.mean({axes}, keepdim={keepdim})")
+@composite()
 def mean(x: Tensor, *, axes: tuple[int, ...], keepdim: bool = False) -> Tensor:
     """The average along `axes`."""
     folded = {x.axis(axis) for axis in axes}
@@ -109,17 +101,13 @@ def mean(x: Tensor, *, axes: tuple[int, ...], keepdim: bool = False) -> Tensor:
     return x.sum(axes, keepdim) / math.prod(x.shape[axis] for axis in folded)
 
 
-@composite(torch="torch.tensor({values}, dtype=torch.float32, device={device})")
+@composite()
 def table(*, values: tuple[float, ...]) -> Tensor:
     """A short vector of constants."""
     return stack([scalar(value) for value in values])
 
 
-def _convert_in_torch(x: Tensor, *, to: str) -> str:
-    return "{x}.to({dtype})" if to == "compute" else f"{{x}}.to(torch.{to})"
-
-
-@composite(torch=_convert_in_torch)
+@composite()
 def convert(x: Tensor, *, to: str) -> Tensor:
     """`x` as the dtype named, or as the network's own for `compute`."""
     require(to == "compute" or to in DTYPES, f"there is no dtype named {to}")

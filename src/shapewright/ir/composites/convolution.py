@@ -27,16 +27,6 @@ _FEW_SHIFTS = 8
 _MAX_PHASES = 2**16
 
 
-def _conv_in_torch(
-    x: Tensor, weight: Tensor, bias: Tensor | None = None, *, padding: tuple[Size, ...], **rest: Any
-) -> str | Tensor:
-    if padding[::2] != padding[1::2] or not all(isinstance(amount, int) for amount in padding):
-        padded = x.pad(pairs_by_axis(x, padding))
-        return conv(padded, weight, bias, padding=(0,) * len(padding), **rest)
-    fields = f"{{x}}, {{weight}}, {{bias}}, {{stride}}, {padding[::2]}, {{dilation}}, {{groups}}"
-    return f"F.conv{x.rank - 2}d({fields})"
-
-
 def _conv_gradient(
     g: Tensor,
     result: Tensor,
@@ -109,7 +99,7 @@ def _bias_gradient(g: Tensor, bias: Tensor | None) -> Tensor | None:
     return None if bias is None else g.sum((0, *range(2, g.rank)))
 
 
-@composite(torch=_conv_in_torch, gradient=_conv_gradient)
+@composite(gradient=_conv_gradient)
 def conv(
     x: Tensor,
     weight: Tensor,
@@ -163,7 +153,7 @@ def _phases(size: Size, stride: int, dilation: int, cropped: int) -> list[_Phase
     return phases
 
 
-def _transposed_extents(
+def transposed_extents(
     x: Tensor,
     weight: Tensor,
     *,
@@ -179,29 +169,6 @@ def _transposed_extents(
         + (1 + output_padding[k] - padding[2 * k] - padding[2 * k + 1])
         for k, extent in enumerate(x.shape[2:])
     ]
-
-
-def _conv_transpose_in_torch(
-    x: Tensor, weight: Tensor, bias: Tensor | None = None, **options: Any
-) -> str | Tensor | None:
-    before, after = options["padding"][::2], options["padding"][1::2]
-    limits = list(map(max, options["stride"], options["dilation"]))
-    tails = [extra - cut for extra, cut in zip(options["output_padding"], after, strict=True)]
-    extras = tuple(cut + tail for cut, tail in zip(before, tails, strict=True))
-    if all(0 <= extra < limit for extra, limit in zip(extras, limits, strict=True)):
-        fields = f"{{stride}}, {before}, {extras}, {{groups}}, {{dilation}}"
-        return f"F.conv_transpose{x.rank - 2}d({{x}}, {{weight}}, {{bias}}, {fields})"
-    if any(tail >= limit for tail, limit in zip(tails, limits, strict=True)):
-        return None
-    uncropped = {
-        **options,
-        "padding": (0, 0) * len(tails),
-        "output_padding": [max(t, 0) for t in tails],
-    }
-    result = conv_transpose(x, weight, bias, **uncropped)
-    for axis, extent in enumerate(_transposed_extents(x, weight, **options), start=2):
-        result = result.slice(axis, before[axis - 2], extent)
-    return result
 
 
 def _conv_transpose_gradient(
@@ -230,7 +197,6 @@ def _conv_transpose_gradient(
 
 
 @composite(
-    torch=_conv_transpose_in_torch,
     gradient=_conv_transpose_gradient,
     multiply_adds=lambda x, weight, *_, **__: math.prod((*x.shape, *weight.shape[1:])),
 )
@@ -261,7 +227,7 @@ def conv_transpose(
         f"the weight {weight} does not fit {x}",
     )
     options: dict[str, Any] = {"stride": stride, "dilation": dilation, "groups": groups}
-    extents = _transposed_extents(
+    extents = transposed_extents(
         x, weight, padding=padding, output_padding=output_padding, **options
     )
     if _suits_one_product(weight.shape[2:], stride, dilation):

@@ -8,7 +8,7 @@ import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 
 from shapewright.dims import Expr, Size
 from shapewright.ir import build
@@ -24,6 +24,13 @@ GradientRule = Callable[..., Sequence[Tensor | None] | None]
 _RESERVED = ("name", "omitted", "results")
 
 
+class Spelling(NamedTuple):
+    """How PyTorch spells a composite: the `torch` and `torch_helper` of `composite`."""
+
+    call: TorchSpelling
+    helper: str | None = None
+
+
 @dataclass(frozen=True)
 class Composite:
     """A named op. Its decomposition is its meaning, and gives its results' dtypes and shapes.
@@ -34,8 +41,7 @@ class Composite:
 
     name: str
     decomposition: Callable[..., Tensor | tuple[Tensor, ...]]
-    torch: TorchSpelling
-    torch_helper: str | None
+    torch: Spelling
     multiply_adds: Callable[..., Size] | None
     gradient: GradientRule | None
 
@@ -87,7 +93,9 @@ def composite(
         name = decomposition.__name__
         if name in COMPOSITES:
             raise InvalidProgramError("E_REGISTRY", f"there already is a composite named {name}")
-        declared = Composite(name, decomposition, torch, torch_helper, multiply_adds, gradient)
+        declared = Composite(
+            name, decomposition, Spelling(torch, torch_helper), multiply_adds, gradient
+        )
         COMPOSITES[name] = declared
 
         @functools.wraps(decomposition)

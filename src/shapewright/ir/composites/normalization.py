@@ -12,7 +12,7 @@ from shapewright.ir.composites.spatial import per_channel, spatial_axes
 from shapewright.ir.nodes import Shape
 from shapewright.ir.tensor import Axes, Tensor, full, maximum
 
-_Shares = list[Tensor | None]
+_Cotangents = list[Tensor | None]
 
 
 def _mean_square(x: Tensor, axes: Axes) -> Tensor:
@@ -31,9 +31,9 @@ def _standardize(x: Tensor, axes: Axes, eps: float) -> Tensor:
     return _rescale(x - x.mean(axes, keepdim=True), axes, eps)
 
 
-def _shares(
+def _vjp(
     g: Tensor, x: Tensor, weight: Tensor | None, shape: Shape, axes: Sequence[int], eps: float
-) -> _Shares:
+) -> _Cotangents:
     """The gradients of `x`, the weight and the bias for `_standardize` and then `_affine`.
 
     The weight lines up with `x` when it has `shape`. Two sums and one map read `g` and `x`, and of
@@ -68,19 +68,13 @@ def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None, axis: int) ->
     return scaled if bias is None else scaled + aligned(bias)
 
 
-def _layer_norm_in_torch(x: Tensor, *_: Tensor | None, eps: float) -> str | None:
-    width = x.shape[-1]
-    call = f"F.layer_norm({{x}}, ({width},), {{weight}}, {{bias}}, {{eps}})"
-    return call if isinstance(width, int) else None
-
-
 def _layer_norm_gradient(
     g: Tensor, y: Tensor, x: Tensor, weight: Tensor | None, bias: Tensor | None, *, eps: float
-) -> _Shares:
-    return _shares(g, x, weight, _along(x, x.rank - 1), [x.rank - 1], eps)
+) -> _Cotangents:
+    return _vjp(g, x, weight, _along(x, x.rank - 1), [x.rank - 1], eps)
 
 
-@composite(torch=_layer_norm_in_torch, gradient=_layer_norm_gradient)
+@composite(gradient=_layer_norm_gradient)
 def layer_norm(
     x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, *, eps: float
 ) -> Tensor:
@@ -88,27 +82,22 @@ def layer_norm(
     return _affine(_standardize(x, -1, eps), weight, bias, -1)
 
 
-def _rms_norm_in_torch(x: Tensor, *_: Tensor | None, eps: float) -> str | None:
-    width = x.shape[-1]
-    return f"F.rms_norm({{x}}, ({width},), {{weight}}, {{eps}})" if isinstance(width, int) else None
-
-
 def _rms_norm_gradient(
     g: Tensor, y: Tensor, x: Tensor, weight: Tensor | None, *, eps: float
-) -> _Shares:
+) -> _Cotangents:
     scale, gain = _inverse_length(x, -1, eps), 1 if weight is None else weight
     of_gain = g * scale * x
     slope = (of_gain * gain).mean(-1, keepdim=True) * (scale * -scale)
     return [g * (scale * gain) + x * slope, of_gain.sum(range(x.rank - 1))]
 
 
-@composite(torch=_rms_norm_in_torch, gradient=_rms_norm_gradient)
+@composite(gradient=_rms_norm_gradient)
 def rms_norm(x: Tensor, weight: Tensor | None = None, *, eps: float) -> Tensor:
     """Mean square 1 along the last axis."""
     return _affine(_rescale(x, -1, eps), weight, None, -1)
 
 
-@composite(torch="F.normalize({x}, dim={axis}, eps={eps})")
+@composite()
 def l2_normalize(x: Tensor, *, axis: int, eps: float) -> Tensor:
     """`x` over its length along `axis`, or over `eps` if that is greater."""
     # relu changes no value. It stops the infinite gradient of the root at a vector of zeros.
@@ -124,15 +113,12 @@ def _group_norm_gradient(
     *,
     groups: int,
     eps: float,
-) -> _Shares:
+) -> _Cotangents:
     g, x = g.unflatten(1, (groups, -1)), x.unflatten(1, (groups, -1))
-    return _shares(g, x, weight, _along(x, 1, 2), range(2, x.rank), eps)
+    return _vjp(g, x, weight, _along(x, 1, 2), range(2, x.rank), eps)
 
 
-# Unlike F.group_norm and F.instance_norm, these calls accept statistics of a single value.
-@composite(
-    torch="torch.group_norm({x}, {groups}, {weight}, {bias}, {eps})", gradient=_group_norm_gradient
-)
+@composite(gradient=_group_norm_gradient)
 def group_norm(
     x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, *, groups: int, eps: float
 ) -> Tensor:
@@ -145,14 +131,11 @@ def group_norm(
 
 def _instance_norm_gradient(
     g: Tensor, y: Tensor, x: Tensor, weight: Tensor | None, bias: Tensor | None, *, eps: float
-) -> _Shares:
-    return _shares(g, x, weight, _along(x, 1), spatial_axes(x), eps)
+) -> _Cotangents:
+    return _vjp(g, x, weight, _along(x, 1), spatial_axes(x), eps)
 
 
-@composite(
-    torch="torch.group_norm({x}, {x}.shape[1], {weight}, {bias}, {eps})",
-    gradient=_instance_norm_gradient,
-)
+@composite(gradient=_instance_norm_gradient)
 def instance_norm(
     x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, *, eps: float
 ) -> Tensor:
@@ -170,22 +153,17 @@ def batch_moments(x: Tensor) -> tuple[Tensor, Tensor]:
     return mean.flatten(), _mean_square(x - mean, _batch_axes(x)).flatten()
 
 
-def _batch_norm_in_torch(x: Tensor, mean: Tensor | None = None, *_: object, eps: float) -> str:
-    fields = f"{{x}}, {{mean}}, {{variance}}, {{weight}}, {{bias}}, {mean is None}"
-    return f"F.batch_norm({fields}, eps={{eps}})"
-
-
 def _batch_norm_gradient(
     g: Tensor, y: Tensor, x: Tensor, *operands: Tensor | None, eps: float
-) -> _Shares | None:
+) -> _Cotangents | None:
     mean, _, weight, _ = operands
     if mean is not None:
         return None
-    of_x, *of_affine = _shares(g, x, weight, _along(x, 1), _batch_axes(x), eps)
+    of_x, *of_affine = _vjp(g, x, weight, _along(x, 1), _batch_axes(x), eps)
     return [of_x, None, None, *of_affine]
 
 
-@composite(torch=_batch_norm_in_torch, gradient=_batch_norm_gradient)
+@composite(gradient=_batch_norm_gradient)
 def batch_norm(
     x: Tensor,
     mean: Tensor | None = None,
@@ -205,20 +183,7 @@ def batch_norm(
     return _affine(x, scale, shift, 1)
 
 
-@composite(
-    torch="spectral_normalize({weight}, {left}, {right}, {axis}, self.training)",
-    torch_helper="""
-def spectral_normalize(weight, left, right, axis, training):
-    matrix = weight.transpose(0, axis).flatten(1)
-    if training:
-        with torch.no_grad():
-            left.copy_(F.normalize(torch.mv(matrix, right), dim=0))
-            right.copy_(F.normalize(torch.mv(matrix.t(), left), dim=0))
-    # The next call overwrites the vectors, perhaps before this one's backward pass.
-    return weight / (left.clone() * torch.mv(matrix, right.clone())).sum()
-""",
-    multiply_adds=lambda *_, **__: 0,
-)
+@composite(multiply_adds=lambda *_, **__: 0)
 def spectral_normalize(weight: Tensor, left: Tensor, right: Tensor, *, axis: int) -> Tensor:
     """`weight` over its largest singular value, as a matrix with one row per entry of `axis`.
 

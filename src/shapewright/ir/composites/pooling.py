@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from shapewright.dims import Size, ceil_div
@@ -27,7 +27,9 @@ _Margins = dict[int, tuple[Size, Size]]
 _FEW_SPANS = 16  # Slices read faster than a gather, but each is a kernel to compile.
 
 
-def _margins(x: Tensor, size: _Ints, stride: _Ints, padding: _Sizes, ceil_mode: bool) -> _Margins:
+def window_margins(
+    x: Tensor, size: _Ints, stride: _Ints, padding: _Sizes, ceil_mode: bool
+) -> _Margins:
     """The padding that the windows need. Rounding up adds none that a whole window fits in."""
     spatial_axes(x, size=size, stride=stride)
     margins = pairs_by_axis(x, padding)
@@ -38,22 +40,8 @@ def _margins(x: Tensor, size: _Ints, stride: _Ints, padding: _Sizes, ceil_mode: 
     return margins
 
 
-def _unpadded(size: _Ints, stride: _Ints) -> dict[str, Any]:
-    return {"size": size, "stride": stride, "padding": (0, 0) * len(size)}
-
-
 def _taps(size: _Ints) -> range:
     return range(-len(size), 0)
-
-
-def _torch_call(name: str, options: Mapping[str, Any], rest: str = "") -> str | None:
-    """The call, if PyTorch takes this padding: fixed, symmetric, and at most half a window."""
-    size, before, after = options["size"], options["padding"][::2], options["padding"][1::2]
-    fits = all(isinstance(n, int) and 2 * n <= width for n, width in zip(before, size, strict=True))
-    if before != after or not fits:
-        return None
-    fields = f"{{x}}, {{size}}, {{stride}}, {before}, ceil_mode={{ceil_mode}}{rest}"
-    return f"F.{name}{len(size)}d({fields})"
 
 
 class _Coverage:
@@ -85,13 +73,13 @@ class _Coverage:
             for k, (step, depth) in enumerate(zip(self._stride, self._depths, strict=True))
         ]
 
-    def total(self, shares: Tensor, x: Tensor, padding: _Sizes) -> Tensor:
+    def total(self, parts: Tensor, x: Tensor, padding: _Sizes) -> Tensor:
         """The gradient of `x`, from what each cell gets of each of its windows."""
-        shares = shares.expand(*shares.shape[: x.rank], *self._stride, *self._depths)
+        parts = parts.expand(*parts.shape[: x.rank], *self._stride, *self._depths)
         if set(self._depths) == {1}:
-            cells = shares.reshape(shares.shape[: -len(self._depths)])
+            cells = parts.reshape(parts.shape[: -len(self._depths)])
         else:
-            cells = shares.sum(_taps(self._depths))
+            cells = parts.sum(_taps(self._depths))
         return region(interleave(cells), padding[::2], x.shape[2:])
 
 
@@ -107,18 +95,11 @@ def _row_major(indices: Sequence[Tensor], extents: _Ints) -> Tensor:
     return number
 
 
-def _max_pool_in_torch(x: Tensor, **options: Any) -> str | Tensor:
-    if call := _torch_call("max_pool", options):
-        return call
-    padded = x.pad(_margins(x, **options), -math.inf)
-    return max_pool(padded, **_unpadded(options["size"], options["stride"]))
-
-
 def _max_pool_gradient(g: Tensor, result: Tensor, x: Tensor, **options: Any) -> list[Tensor]:
     """Each window notes its first maximum, and each cell asks its windows whether it is that."""
     size, stride = options["size"], options["stride"]
     coverage = _Coverage(size, stride)
-    margins, nobody = _margins(x, **options), math.prod(coverage.reach)
+    margins, nobody = window_margins(x, **options), math.prod(coverage.reach)
     windows = sliding_windows(x.pad(margins, -math.inf), size, stride)
     numbers = _row_major(list(map(_counter, size, _taps(size))), coverage.reach)
     if any(before != 0 for before, _ in margins.values()):
@@ -132,18 +113,18 @@ def _max_pool_gradient(g: Tensor, result: Tensor, x: Tensor, **options: Any) -> 
     return [coverage.total(where(is_first, coverage.read(g), 0), x, options["padding"])]
 
 
-@composite(torch=_max_pool_in_torch, gradient=_max_pool_gradient)
+@composite(gradient=_max_pool_gradient)
 def max_pool(
     x: Tensor, *, size: _Ints, stride: _Ints, padding: _Sizes, ceil_mode: bool = False
 ) -> Tensor:
     """The maximum of each window. Padding counts as minus infinity."""
-    padded = x.pad(_margins(x, size, stride, padding, ceil_mode), -math.inf)
+    padded = x.pad(window_margins(x, size, stride, padding, ceil_mode), -math.inf)
     return sliding_windows(padded, size, stride).max(_taps(size))
 
 
-def _counted(x: Tensor, *, count_include_pad: bool, **options: Any) -> Tensor | None:
+def counted_cells(x: Tensor, *, count_include_pad: bool, **options: Any) -> Tensor | None:
     """1 for each cell of the padded input that a mean counts, else 0. None if all of them do."""
-    margins, padding = _margins(x, **options), options["padding"]
+    margins, padding = window_margins(x, **options), options["padding"]
     counted = pairs_by_axis(x, padding if count_include_pad else (0,) * len(padding))
     if counted == margins:
         return None
@@ -158,39 +139,21 @@ def _counted(x: Tensor, *, count_include_pad: bool, **options: Any) -> Tensor | 
 
 def _divisor(x: Tensor, **options: Any) -> Tensor | int:
     size: _Ints = options["size"]
-    counted = _counted(x, **options)
+    counted = counted_cells(x, **options)
     if counted is None:
         return math.prod(size)
     return sliding_windows(counted, size, options["stride"]).sum(_taps(size))
 
 
-def _in_single_precision(call: str) -> str:
-    """For a call that has no half-precision kernel on the CPU."""
-    widened = "{x}.to(torch.promote_types({x}.dtype, torch.float32))"
-    return call.replace("{x}", widened) + ".to({x}.dtype)"
-
-
-def _avg_pool_in_torch(x: Tensor, *, count_include_pad: bool, **options: Any) -> str | Tensor:
-    # avg_pool3d refuses an input that is smaller than a window until it is padded.
-    is_refused = x.rank == 5 and (any(options["padding"]) or options["ceil_mode"])
-    call = _torch_call("avg_pool", options, ", count_include_pad={count_include_pad}")
-    if call and not is_refused:
-        return _in_single_precision(call) if x.rank == 5 else call
-    plain = _unpadded(options["size"], options["stride"])
-    means = avg_pool(x.pad(_margins(x, **options)), **plain)
-    counted = _counted(x, count_include_pad=count_include_pad, **options)
-    return means if counted is None else means / avg_pool(counted, **plain)
-
-
 def _avg_pool_gradient(g: Tensor, result: Tensor, x: Tensor, **options: Any) -> list[Tensor]:
     coverage = _Coverage(options["size"], options["stride"])
-    shares = coverage.read(g / _divisor(x, **options))
+    parts = coverage.read(g / _divisor(x, **options))
     for tap, width, reach in zip(coverage.taps(), options["size"], coverage.reach, strict=True):
-        shares = shares if width == reach else where(tap < width, shares, 0)
-    return [coverage.total(shares, x, options["padding"])]
+        parts = parts if width == reach else where(tap < width, parts, 0)
+    return [coverage.total(parts, x, options["padding"])]
 
 
-@composite(torch=_avg_pool_in_torch, gradient=_avg_pool_gradient)
+@composite(gradient=_avg_pool_gradient)
 def avg_pool(
     x: Tensor,
     *,
@@ -207,34 +170,11 @@ def avg_pool(
         "padding": padding,
         "ceil_mode": ceil_mode,
     }
-    total = sliding_windows(x.pad(_margins(x, **options)), size, stride).sum(_taps(size))
+    total = sliding_windows(x.pad(window_margins(x, **options)), size, stride).sum(_taps(size))
     return total / _divisor(x, count_include_pad=count_include_pad, **options)
 
 
-def _adaptive_in_torch(x: Tensor, *, size: _Ints) -> str | None:
-    # The older ONNX exporter takes this call only where it is an ordinary pool.
-    is_regular = all(
-        isinstance(extent, int) and extent % count == 0
-        for extent, count in zip(x.shape[2:], size, strict=True)
-    )
-    call = f"F.adaptive_avg_pool{len(size)}d({{x}}, {{size}})"
-    return call if is_regular or set(size) == {1} else "adaptive_avg_pool({x}, {size})"
-
-
-@composite(
-    torch=_adaptive_in_torch,
-    torch_helper="""
-def adaptive_avg_pool(x, size):
-    if not torch.jit.is_tracing():
-        return getattr(F, f"adaptive_avg_pool{len(size)}d")(x, size)
-    for axis, count in enumerate(size, start=2):
-        extent = x.shape[axis]
-        ends = [(i * extent + count - 1) // count for i in range(1, count + 1)]
-        spans = [(i * extent // count, end) for i, end in enumerate(ends)]
-        x = torch.cat([x.narrow(axis, a, b - a).mean(axis, keepdim=True) for a, b in spans], axis)
-    return x
-""",
-)
+@composite()
 def adaptive_avg_pool(x: Tensor, *, size: _Ints) -> Tensor:
     """Average each axis down, or up, to `size`. Neighbouring spans overlap by at most one cell."""
     for axis, count in zip(spatial_axes(x, size=size), size, strict=True):

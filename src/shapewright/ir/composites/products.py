@@ -7,7 +7,7 @@ from shapewright.ir.composites.declaration import composite, require
 from shapewright.ir.tensor import Tensor, contract
 
 
-@composite(torch="{a} @ {b}")
+@composite()
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     """`[..., N, K]` times `[..., K, M]`. The leading axes broadcast."""
     require(
@@ -19,7 +19,7 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     return contract(rows, columns, [-2])
 
 
-@composite(torch="F.linear({x}, {weight}, {bias})")
+@composite()
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`x` `[..., in]` times the transpose of `weight` `[out, in]`, plus `bias`."""
     require(
@@ -33,11 +33,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return product if bias is None else product + bias
 
 
-def _einsum_in_torch(*_: Tensor, terms: tuple[str, ...], result: str) -> str:
-    return f"torch.einsum('{','.join(terms)}->{result}', {{operands}})"
-
-
-@composite(torch=_einsum_in_torch)
+@composite()
 def einsum(*operands: Tensor, terms: tuple[str, ...], result: str) -> Tensor:
     """The product of `operands`, whose axes `terms` name, summed over those not in `result`."""
     require(len(operands) == len(terms) > 0, "needs a term for each operand")

@@ -20,15 +20,7 @@ Fraction = TypeVar("Fraction", float, Tensor)
 _KEYS_A = -0.75
 
 
-def _pad_edges_in_torch(x: Tensor, *, padding: tuple[Size, ...], mode: str) -> str:
-    if not all(isinstance(amount, int) for amount in padding):
-        pairs = (f"{{padding}}[{k}:{k + 2}]" for k in reversed(range(0, len(padding), 2)))
-        return f"F.pad({{x}}, {' + '.join(pairs)}, {{mode}})"
-    last_first = reversed(pairs_by_axis(x, padding).values())
-    return f"F.pad({{x}}, {tuple(amount for pair in last_first for amount in pair)}, {{mode}})"
-
-
-@composite(torch=_pad_edges_in_torch)
+@composite()
 def pad_edges(x: Tensor, *, padding: tuple[Size, ...], mode: str) -> Tensor:
     """Grow each axis from 2 on by mirroring it, repeating its end cells, or wrapping around."""
     spatial_axes(x)
@@ -69,32 +61,18 @@ def interpolation_weights(fraction: Fraction, mode: str) -> dict[int, Fraction]:
     return {-1: far(fraction + 1), 0: near(fraction), 1: near(1 - fraction), 2: far(2 - fraction)}
 
 
-def _whole_factor(old: Size, new: Size) -> int | None:
+def whole_factor(old: Size, new: Size) -> int | None:
     factor = divide_exactly(new, old)
     return factor if isinstance(factor, int) else None
 
 
-def _resize_in_torch(
-    x: Tensor, *, size: tuple[Size, ...], mode: str, align_corners: bool
-) -> str | None:
-    factors = [_whole_factor(old, new) for old, new in zip(x.shape[2:], size, strict=True)]
-    target = "size={size}" if None in factors else f"scale_factor={[1.0 * f for f in factors if f]}"
-    if mode == "nearest":
-        # PyTorch finds the source in floating point, which can be one off at other ratios.
-        return None if None in factors else f"F.interpolate({{x}}, {target})"
-    if mode == "cubic" and len(size) != 2:
-        return None
-    name = ("", "bi", "tri")[len(size) - 1] + mode
-    return f"F.interpolate({{x}}, {target}, mode={name!r}, align_corners={{align_corners}})"
-
-
-@composite(torch=_resize_in_torch)
+@composite()
 def resize(x: Tensor, *, size: tuple[Size, ...], mode: str, align_corners: bool = False) -> Tensor:
     """Resample the axes from 2 on. `mode` is nearest, linear or cubic; edge cells repeat."""
     require(mode in ("nearest", "linear", "cubic"), f"there is no mode {mode}")
     require(mode != "nearest" or not align_corners, "nearest can't align corners")
     for axis, extent in zip(spatial_axes(x, size=size), size, strict=True):
-        factor = _whole_factor(x.shape[axis], extent)
+        factor = whole_factor(x.shape[axis], extent)
         most_phases = 1 if align_corners else math.inf if mode == "nearest" else _MOST_PHASES
         if factor is None or factor > most_phases:
             x = _resample(x.moveaxis(axis, 0), extent, mode, align_corners).moveaxis(0, axis)

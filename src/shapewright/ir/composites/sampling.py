@@ -20,10 +20,7 @@ class _Taps(NamedTuple):
     inside: Tensor
 
 
-@composite(
-    torch="F.grid_sample({x}, {grid}, {mode}, {padding_mode}, {align_corners})",
-    multiply_adds=lambda *_, **__: 0,
-)
+@composite(multiply_adds=lambda *_, **__: 0)
 def grid_sample(
     x: Tensor, grid: Tensor, *, mode: str, padding_mode: str, align_corners: bool = False
 ) -> Tensor:

@@ -21,7 +21,7 @@ def _is_greatest(x: Tensor, greatest: Tensor) -> Tensor:
     return ((x >= greatest) | ~(x <= math.inf)) if x.dtype.is_float else x >= greatest
 
 
-@composite(torch="{x}.argmax({axis})")
+@composite()
 def argmax(x: Tensor, *, axis: int) -> Tensor:
     """The position of the first maximum along `axis`."""
     values = x.moveaxis(axis, -1)
@@ -33,13 +33,13 @@ def _to_first_maximum(g: Tensor, result: Tensor, x: Tensor, *, axis: int) -> lis
     return [where(is_first, g.unsqueeze(-1), 0).moveaxis(-1, axis)]
 
 
-@composite(torch="{x}.max({axis})[0]", gradient=_to_first_maximum)
+@composite(gradient=_to_first_maximum)
 def first_maximum(x: Tensor, *, axis: int) -> Tensor:
     """The maximum along `axis`. Of several, the first gets the whole gradient."""
     return x.max(axis)
 
 
-@composite(torch="{x}.topk({k})[1]")
+@composite()
 def top_k(x: Tensor, *, k: int) -> Tensor:
     """The positions of the `k` largest floats on the last axis, largest first."""
     extent = x.shape[x.axis(-1)]
@@ -55,7 +55,7 @@ def top_k(x: Tensor, *, k: int) -> Tensor:
     return stack(chosen, -1)
 
 
-@composite(torch="{x}.gather({axis}, {indices})")
+@composite()
 def take_along(x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
     """The elements of `x` at `indices` along `axis`. The other axes of the two are equal."""
     rows, wanted = x.moveaxis(axis, -1), indices.moveaxis(axis, -1)

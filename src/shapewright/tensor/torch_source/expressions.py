@@ -14,6 +14,7 @@ from shapewright.ir.tensor.core import compact_operands
 from shapewright.tensor.torch_source.context import Context
 from shapewright.tensor.torch_source.literals import TORCH_DTYPES
 from shapewright.tensor.torch_source.preparation import SPLIT, UNBIND, torch_spelling
+from shapewright.tensor.torch_source.spellings import spelling_of
 from shapewright.tensor.tracing import CALL
 
 _METHODS = {
@@ -240,7 +241,7 @@ def _fill_template(context: Context, node: Node) -> str:
         return context.literal(value, node)
 
     used = [field for _, field, _, _ in string.Formatter().parse(template) if field in given]
-    helper = declared.torch_helper or ""
+    helper = spelling_of(declared.name).helper or ""
     if any(
         re.search(rf"(?<![\w.]){name}\(", template) for name in re.findall(r"def (\w+)", helper)
     ):

@@ -12,6 +12,7 @@ from shapewright.ir.composites import COMPOSITES, arguments, decompose
 from shapewright.ir.merging import merge_scans
 from shapewright.ir.nodes import Node, Op, post_order
 from shapewright.ir.tensor import Tensor
+from shapewright.tensor.torch_source.spellings import spelling_of
 
 SPLIT = "torch.split"  # x; sizes, axis. It has a result for each size
 UNBIND = "torch.unbind"  # x. The same value as a list of its rows, which only `index` reads
@@ -27,7 +28,7 @@ def prepare(roots: Sequence[Node]) -> list[Node]:
 
 def torch_spelling(node: Node) -> str | Tensor | tuple[Tensor, ...] | None:
     """The template of a declared composite, or else what to translate in its place."""
-    spelling = COMPOSITES[node.attrs["name"]].torch
+    spelling = spelling_of(node.attrs["name"]).call
     if not callable(spelling):
         return spelling
     tensors, attributes = arguments(node)

@@ -67,3 +67,8 @@ def test_a_broken_guard_says_what_needs_it_and_what_would_work():
 def test_faulty_guards_are_refused(guards, message):
     with pytest.raises(sw.ShapewrightError, match=message):
         signature_of({"a": (S,)}, *guards)
+
+
+def test_a_symbol_that_cannot_be_positive_is_refused():
+    with pytest.raises(sw.ShapewrightError, match="N allows no positive size"):
+        signature_of({"a": (dims.symbol("N", -2, 0) + 4,)})

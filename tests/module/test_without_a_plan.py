@@ -200,9 +200,11 @@ def test_what_needs_a_plan_says_so(model, saved, tmp_path):
     assert status and "has no plan" in err
 
 
-def test_a_program_with_memory_is_no_model():
-    with pytest.raises(sw.ShapewrightError, match="no buffers"):
-        sw.compile(Module.of(uir.parse("%a = buffer 2 dtype=f32 slot=0")))
+def test_a_program_with_memory_is_no_model(tmp_path):
+    module = Module.of(uir.parse("%a = buffer 2 dtype=f32 slot=0"))
+    for action in sw.compile, sw.Trainer, lambda each: sw.export(each, tmp_path / "net.onnx"):
+        with pytest.raises(sw.ShapewrightError, match="no buffers"):
+            action(module)
 
 
 def with_checksum(fields):

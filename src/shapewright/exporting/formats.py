@@ -104,7 +104,11 @@ def check_suffix(path: Any) -> Path:
 
 def _module_of(network: Any) -> Module:
     if isinstance(module := getattr(network, "module", network), Module):
-        return module
+        if module.has_plan:
+            return module
+        from shapewright.native.networks import native_module  # Exporting a plan needs no LLVM.
+
+        return native_module(module, "export")
     if isinstance(plan := getattr(network, "plan", network), Plan):
         return plan.to_module()
     message = f"export takes a plan, a model or one of our modules, not {type(network).__name__}"

@@ -57,6 +57,8 @@ class Signature:
             for each in guard._replace(size=evaluate(guard.size, unbounded)).comparisons():
                 distinct.setdefault(each[:3], each)
         ranges = {name: range(max(each.low, 1), each.high + 1) for name, each in own.items()}
+        for name in (name for name, values in ranges.items() if not values):
+            raise ShapewrightError("E_CONSTRAINT", f"the symbol {name} allows no positive size")
         signature = Signature(inputs, outputs, tuple(distinct.values()), ranges)
         return signature.solved(_analysed(signature)) if stated else signature
 

@@ -8,13 +8,7 @@ from support.processes import run
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and signals")
 
-IN_CHILD = """
-def in_child(work):
-    if (child := os.fork()) == 0:
-        signal.alarm(20)
-        os._exit(0 if work() else 1)
-    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-
+WITH_MODEL = """
 def keep_doing(work):
     def loop():
         while True:
@@ -27,7 +21,7 @@ expected = model(x)
 
 
 def run_with_model(code):
-    return run(IN_CHILD + textwrap.dedent(code))
+    return run(WITH_MODEL + textwrap.dedent(code))
 
 
 def test_a_forked_child_has_workers_of_its_own():

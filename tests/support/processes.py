@@ -13,6 +13,12 @@ import shapewright as sw
 
 plan = sw.resolve("linear(256)\\nrelu()\\nlinear(8)", input_shape=("B", 256))
 x = np.random.default_rng(0).standard_normal((64, 256), np.float32)
+
+def in_child(work):
+    if (child := os.fork()) == 0:
+        signal.alarm(20)
+        os._exit(0 if work() else 1)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 """
 
 

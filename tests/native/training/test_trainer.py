@@ -105,12 +105,6 @@ def test_a_copy_continues_with_the_same_bits_and_on_its_own(duplicate):
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_child_that_is_forked_during_a_step_sees_whole_steps():
     code = """
-    def in_child(work):
-        if (child := os.fork()) == 0:
-            signal.alarm(30)
-            os._exit(0 if work() else 1)
-        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-
     def is_whole():
         # Every gradient of the last bias is 1/8, so it counts the steps.
         bias = trainer.state_dict()["nodes.n_n2.bias"]

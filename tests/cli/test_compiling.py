@@ -25,6 +25,18 @@ def test_each_stage_has_its_own_text(net):
     assert run("lower", net, "--stage", "binary").status == 2
 
 
+def test_every_pass_is_timed_and_can_be_dumped(net):
+    *passes, llvm, _ = (
+        line.split("ms  ")[1] for line in run("lower", net, "--stage", "times").out.splitlines()
+    )
+    assert (passes[0], passes[-1], llvm) == ("expand_for_kernels", "link", "LLVM")
+    dumps = {name: run("lower", net, "--after", name).out for name in passes}
+    assert sw.uir.parse(dumps["sink_broadcasts"]).outputs
+    assert "strides" in dumps["choose_layouts"] and "strides" not in dumps["form_kernels"]
+    assert dumps["flatten"] == run("lower", net, "--stage", "kernels").out
+    assert "form_bands" in run("lower", net, "--after", "bands").err
+
+
 def test_bench_names_the_line_of_each_kernel(net):
     report = json.loads(run("bench", net, "--size", "B=3", "--seconds", 0, "--json").out)
     assert report["inputs"] == {"x": [3, 24]}

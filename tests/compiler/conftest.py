@@ -1,6 +1,14 @@
 import pytest
 
+from shapewright.compiler.kernels.verifier import verify_pass
+from shapewright.compiler.passes import observing
 from shapewright.runtime import TARGETS
+
+
+@pytest.fixture(autouse=True)
+def every_pass_is_verified():
+    with observing(verify_pass):
+        yield
 
 
 @pytest.fixture(params=["avx2", "avx512", "neon"])

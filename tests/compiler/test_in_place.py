@@ -45,6 +45,6 @@ def test_it_gives_what_the_interpreter_gives(name):
 
 
 def test_appending_writes_only_what_is_new():
-    items, _ = kernels_of(program_of(UPDATES["longer"]), in_place={"A": "a"})
+    items = kernels_of(program_of(UPDATES["longer"]), in_place={"A": "a"})
     (append,) = (kernel for kernel in kernels_in(items) if kernel.target.buffer.name == "A")
     assert [read.buffer.name for read in append.reads] == ["b"]

@@ -18,7 +18,7 @@ def winograd_always_pays(monkeypatch):
 
 
 def uses_winograd(plan):
-    return any(kernel.unrolled for kernel in kernels_in(kernels_of(plan.lower())[0]))
+    return any(kernel.unrolled for kernel in kernels_in(kernels_of(plan.lower())))
 
 
 CAUSAL = {

@@ -26,7 +26,7 @@ def weight_gradient(x, w, g):
 
 
 def multiply_adds(program, target=None):
-    items, _ = kernels_of(program, target)
+    items = kernels_of(program, target)
     contractions = (kernel for kernel in kernels_in(items) if kernel.factors)
     return sum(usual(*kernel.axes, *kernel.reduction_axes) for kernel in contractions)
 
@@ -49,13 +49,13 @@ def test_winograd(name, target, monkeypatch):
     for cost in ("_TRANSFORM", "_TRIPS"):  # so that it pays even at these small sizes
         monkeypatch.setattr(winograd, cost, 0)
     program, arrays = tensors(*WINOGRAD[name])
-    assert any(kernel.unrolled for kernel in kernels_in(kernels_of(program, target)[0]))
+    assert any(kernel.unrolled for kernel in kernels_in(kernels_of(program, target)))
     agree(program, arrays, target)
 
 
 def test_winograd_transforms_weights_straight_into_their_packed_order(target):
     program, arrays = tensors(lambda x, w: conv(x, w, 1), [(1, 96, 24, 24)], [(100, 96, 3, 3)])
-    kernels = kernels_in(kernels_of(program, target)[0])
+    kernels = kernels_in(kernels_of(program, target))
     at_load = [kernel for kernel in kernels if kernel.target.buffer.role.is_constant]
     assert [bool(kernel.unrolled) for kernel in at_load] == [True]
     agree(program, arrays, target)
@@ -67,7 +67,7 @@ def test_narrow_groups_are_joined(groups, inputs, outputs, target):
         return st.conv(x, w, stride=(2,), padding=(1, 1), dilation=(1,), groups=groups)
 
     program, arrays = tensors(grouped, [(2, groups * inputs, 37)], [(groups * outputs, inputs, 3)])
-    (kernel,) = (each for each in kernels_in(kernels_of(program, target)[0]) if each.strips)
+    (kernel,) = (each for each in kernels_in(kernels_of(program, target)) if each.strips)
     assert usual(*kernel.reduction_axes) > inputs * 3
     agree(program, arrays, target)
 
@@ -96,7 +96,7 @@ def test_a_tensor_that_is_also_used_whole_is_computed_whole():
 @pytest.mark.parametrize("axes", [(0, 2, 3), (0,), (0, 1, 2, 3)])
 def test_a_long_sum_is_split_into_parts(axes, target):
     program, arrays = tensors(lambda x: (x * x).sum(axes), [(96, 2, 20, 21)])
-    kernels = list(kernels_in(kernels_of(program, target)[0]))
+    kernels = list(kernels_in(kernels_of(program, target)))
     assert any(read.buffer is kernels[0].target.buffer for read in kernels[1].reads)
     assert kernels[0].reduction and kernels[1].reduction
     agree(program, arrays, target)
@@ -107,7 +107,7 @@ def test_a_scatter_adds_each_row_once(target):
         return scatter_add(values, (abs(places) * 100).cast(DType.I64) % 7, rows=5000) * 2
 
     program, arrays = tensors(scatter, [(3, 11, 21), (3, 11)])
-    items, _ = kernels_of(program, target)
+    items = kernels_of(program, target)
     assert any(isinstance(item, Nest) for item in items)
     assert not any(kernel.reduction for kernel in kernels_in(items))
     agree(program, arrays, target)
@@ -119,7 +119,7 @@ def test_a_chain_runs_slice_by_slice(target):
         return centred * (centred * centred).sum(-1, keepdim=True)
 
     program, arrays = tensors(chain, [(1009, 203)])
-    assert [type(item) for item in kernels_of(program, target)[0]] == [Band]
+    assert [type(item) for item in kernels_of(program, target)] == [Band]
     agree(program, arrays, target)
 
 
@@ -138,7 +138,7 @@ def test_the_masked_half_of_attention_is_skipped(name, target):
         lambda q, k, v: st.attention(q, k, v, scale=0.2, causal=True, **options),
         [(1, 2, queries, 20), (1, groups, keys, 20), (1, groups, keys, 20)],
     )
-    sums = (k for k in kernels_in(kernels_of(program, target)[0]) if k.reduction)
+    sums = (k for k in kernels_in(kernels_of(program, target)) if k.reduction)
     assert any(isinstance(extent(each), Expr) for kernel in sums for each in kernel.reduction_axes)
     expected = interpret(program, arrays)["y"]
     for threads in (1, 3):

@@ -101,7 +101,7 @@ def test_a_matrix_that_a_scan_does_not_change_is_packed_before_it(target):
 @pytest.mark.parametrize(("width", "is_split"), [(2048, True), (960, False)])
 def test_a_product_that_reads_a_page_for_each_of_many_terms_is_split(width, is_split):
     program, _ = tensors(lambda g, h: g.transpose(0, 1) @ h, [(4000, width), (4000, 1000)])
-    (product,) = (kernel for kernel in kernels_of(program)[0] if kernel.factors)
+    (product,) = (kernel for kernel in kernels_of(program) if kernel.factors)
     assert (usual(*product.reduction_axes) < 4000) == is_split
 
 

@@ -12,7 +12,8 @@ from shapewright.compiler.c.modules import CALLS, emit_module, pool_source
 from shapewright.compiler.c.prelude import Prelude
 from shapewright.compiler.kernels.formulas import Apply, Buffer, Constant, Element, Index, Role
 from shapewright.compiler.kernels.kernel import Kernel, KernelProgram, Scan, axis
-from shapewright.compiler.layout import choose_layouts
+from shapewright.compiler.layout import flatten
+from shapewright.compiler.layout.strides import arrange
 from shapewright.compiler.linking import link
 from shapewright.compiler.pipeline import to_llvm
 from shapewright.dims import Symbol
@@ -35,7 +36,7 @@ def nested_module(threads):
         own = Element(state, (n.expr,))
         tripled = Apply(Op.MUL, (own, Constant(3, DType.I64)), DType.I64)
         value = Apply(Op.ADD, (tripled, Index(number + n.expr, DType.I64)), DType.I64)
-        return Kernel((n,), own, value, lanes=n)
+        return Kernel((n,), own, value)
 
     body = (
         Scan(j, (Scan(k, (fold(100 * i.expr + 10 * j.expr + k.expr),)), fold(j.expr))),
@@ -45,8 +46,8 @@ def nested_module(threads):
     )
     program = KernelProgram((fold(7), Scan(i, body), fold(9)), (T,), (), (), (state,), ())
     options = Options(TARGETS["avx2"], Numerics.EXACT, threads)
-    _, layouts = choose_layouts(replace(program, items=(fold(0),)), options)
-    return link(program, layouts, options)
+    laid_out = replace(program, layouts={state: arrange(state)})
+    return link(flatten(laid_out, options), options)
 
 
 def expected_state(length):

@@ -42,8 +42,8 @@ def agree(program, arrays, target=None):
 
 
 def kernels_of(program, target=None, in_place=None):
-    """The items that the fast compiler makes of a program, with its layouts."""
-    kernels, layouts = to_kernels(
+    """The items that the fast compiler makes of a program."""
+    kernels = to_kernels(
         program, Options(target or TARGETS["avx2"], Numerics.FAST, 2), in_place or {}
     )
-    return kernels.items, layouts
+    return kernels.items

@@ -97,7 +97,7 @@ def test_division_floors_inside_an_index(divisor, backend):
 def test_offsets_have_64_bits():
     text = "%x = input [32769 65536] dtype=i8  %last = index %x 32768 65535  %y = output %last"
     options = Options(TARGETS["avx2"], Numerics.EXACT, threads=1)
-    kernels, _ = to_kernels(uir.parse(f"#!uir extended\n{text}"), options)
+    kernels = to_kernels(uir.parse(f"#!uir extended\n{text}"), options)
     offsets = [read.index[0] for kernel in kernels_in(kernels.items) for read in kernel.reads]
     assert [dims.bounds(offset)[0] for offset in offsets] == [2147549183]
 

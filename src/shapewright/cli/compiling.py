@@ -37,7 +37,9 @@ MAX_PROFILED_CALLS = 50
 
 def lower(
     net: Net,
-    stage: Annotated[str, typer.Option(help="uir, kernels, loops, llvm or assembly.")] = "uir",
+    stage: Annotated[
+        str, typer.Option(help="uir, kernels, loops, llvm, assembly or times.")
+    ] = "uir",
     inputs: InputShapes = None,
     outputs: OutputShapes = None,
     sidecar: Sidecar = None,
@@ -45,21 +47,26 @@ def lower(
     threads: Threads = None,
     numerics: NumericsOption = Numerics.FAST,
     out: Annotated[Path | None, typer.Option("--out", "-o", help="Save it here.")] = None,
+    after: Annotated[
+        str | None, typer.Option(metavar="PASS", help="Print what this pass gives.")
+    ] = None,
 ) -> None:
     """Print a network as tensor IR, or as a later stage of the compiler."""
     plan = networks.load_plan(net, inputs, outputs, sidecar, sizes)
-    if stage == "uir":
+    if after and stage != "uir":
+        raise typer.BadParameter("give a stage or a pass, not both", param_hint="--after")
+    if stage == "uir" and not after:
         from shapewright.ir.text import format_program
 
         networks.write_text(format_program(plan.lower()), out)
         return
     from shapewright import compiler, native
 
-    if stage not in compiler.STAGES:
+    if stage not in compiler.STAGES and not after:
         stages = listed(["uir", *compiler.STAGES], "or")
         raise typer.BadParameter(f"{stage!r} is not {stages}", param_hint="--stage")
     program = _with_typical_sizes(plan).lower()
-    text = native.listing(program, stage, numerics=numerics.value, threads=threads)
+    text = native.listing(program, stage, after=after, numerics=numerics.value, threads=threads)
     networks.write_text(text, out)
 
 

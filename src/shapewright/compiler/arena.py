@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from shapewright.compiler.kernels.formulas import Buffer
 from shapewright.compiler.kernels.kernel import Item, Scan, buffers_in
-from shapewright.compiler.layout import Layouts
+from shapewright.compiler.kernels.layouts import Layouts
 from shapewright.compiler.sizes import in_large_call
 from shapewright.dims import Size
 from shapewright.runtime.image import Region, Slot

@@ -20,8 +20,8 @@ from shapewright.compiler.kernels.kernel import (
     over_repeats,
     volume,
 )
+from shapewright.compiler.kernels.layouts import Layouts
 from shapewright.compiler.kernels.text import format_item, summarise
-from shapewright.compiler.layout import Layouts
 from shapewright.compiler.loops.proof import prove_in_bounds
 from shapewright.compiler.loops.statements import Routine
 from shapewright.compiler.options import Options
@@ -32,7 +32,7 @@ from shapewright.runtime.image import Scan as ImageScan
 
 
 @dataclass(frozen=True, slots=True)
-class Module:
+class Linked:
     """An image that still lacks its code, and the routines to make that from."""
 
     image: Image
@@ -41,11 +41,11 @@ class Module:
 
 def link(
     program: KernelProgram,
-    layouts: Layouts,
     options: Options,
     scheduled: Callable[[str, Routine], None] = lambda name, routine: None,
-) -> Module:
+) -> Linked:
     """`scheduled` is told of each routine as soon as it is ready."""
+    layouts = program.layouts
     prepare = [item for item in program.items if _fills_constant(item)]
     run, zeroed = zero_halos([item for item in program.items if not _fills_constant(item)], layouts)
     in_call, at_load = lifetimes(run), lifetimes(prepare)
@@ -81,7 +81,7 @@ def link(
         tuple(linker.steps(run)),
         program.checks,
     )
-    return Module(image, dict(linker.routines.values()))
+    return Linked(image, dict(linker.routines.values()))
 
 
 class _Linker:

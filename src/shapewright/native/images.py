@@ -23,14 +23,22 @@ def build_image(program: Program, settings: Settings, in_place: Mapping[str, str
 
 
 def listing(
-    program: Program, stage: str, *, numerics: str = "fast", threads: int | None = None
+    program: Program,
+    stage: str,
+    *,
+    after: str | None = None,
+    numerics: str = "fast",
+    threads: int | None = None,
 ) -> str:
-    """The text of one of the compiler's `STAGES`."""
+    """The text of one of the compiler's `STAGES`, or else of what the pass `after` gives."""
     from shapewright import compiler
 
     _require_sizes(program)
+    options = compiler.Options(*Settings.of(numerics, threads))
     with long_work("Compiling for this CPU"):
-        return compiler.STAGES[stage](program, compiler.Options(*Settings.of(numerics, threads)))
+        if after:
+            return compiler.dump_after(after, program, options)
+        return compiler.STAGES[stage](program, options)
 
 
 def with_weights_as_stored(program: Program, bfloat16: Container[str]) -> Program:

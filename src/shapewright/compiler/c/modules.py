@@ -1,4 +1,4 @@
-"""Emits a linked module, tuned kernels included, as C."""
+"""Emits a linked program, tuned kernels included, as C."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from importlib import resources
 from shapewright.compiler.c.blocks import Body
 from shapewright.compiler.c.prelude import SCALAR_TYPES, Prelude, literal_array
 from shapewright.compiler.c.scalars import bare, index, magnitude
-from shapewright.compiler.linking import Module
+from shapewright.compiler.linking import Linked
 from shapewright.compiler.loops.statements import Routine
 from shapewright.dims import Symbol
 from shapewright.runtime.image import Step, by_scan
@@ -31,7 +31,7 @@ typedef void routine({_PARAMETERS});
    the scans around it. */
 static void launch(const struct call *call, routine *code, const int32_t *arrays, int64_t tasks,
                    double work, const int64_t *counters);"""
-"""What a module's definitions rely on."""
+"""What a program's definitions rely on."""
 
 
 def pool_source() -> str:
@@ -39,14 +39,14 @@ def pool_source() -> str:
     return resources.files(__package__).joinpath("pool.c").read_text(encoding="utf-8")
 
 
-def emit_module(module: Module, prelude: Prelude) -> list[str]:
+def emit_module(linked: Linked, prelude: Prelude) -> list[str]:
     """The kernels, `static void prepare(const struct call *)`, to call once, and `run`.
 
     The image's slots must start as zeros.
     """
-    image, sizes = module.image, size_names(module.image.sizes, "call->sizes")
+    image, sizes = linked.image, size_names(linked.image.sizes, "call->sizes")
     return [
-        *(_routine(name, routine, prelude) for name, routine in module.routines.items()),
+        *(_routine(name, routine, prelude) for name, routine in linked.routines.items()),
         _entry("prepare", image.prepare, sizes, prelude),
         _entry("run", image.run, sizes, prelude),
     ]

@@ -42,7 +42,8 @@ def render_program(program: Program) -> str:
 
 class _Renderer:
     def __init__(self, program: Program) -> None:
-        kernels, self._layouts = to_kernels(program, _PLAIN)
+        kernels = to_kernels(program, _PLAIN)
+        self._layouts = kernels.layouts
         if kernels.checks:
             raise ShapewrightError(
                 "E_UNSUPPORTED",

@@ -11,6 +11,7 @@ from shapewright.compiler.kernels.formulas import Choice
 from shapewright.compiler.kernels.kernel import (
     Axes,
     Kernel,
+    KernelProgram,
     axis,
     extent,
     position_on,
@@ -39,6 +40,10 @@ def split_axes(kernel: Kernel, depth_only: bool = False) -> Kernel:
         outer, inner = split(whole, factor)
         kernel = kernel.rewritten({whole: outer.expr * factor + inner.expr})
     return kernel
+
+
+def split_depths(program: KernelProgram) -> KernelProgram:
+    return program.map(lambda kernel: [split_axes(kernel, depth_only=True)])
 
 
 def _splits(sizes: Sequence[Size], axes: set[Symbol]) -> Iterator[tuple[Symbol, int]]:

@@ -53,6 +53,7 @@ class Buffer:
     name: str | None = None
     data: bytes | None = None
     streams: int = 0  # how many leading dimensions a kernel walks at every point of, side by side
+    is_packed: bool = False  # a copy of an operand, in the order in which one kernel reads it
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -71,10 +72,16 @@ class Index:
 
 @dataclass(frozen=True, eq=False)
 class Element:
-    """One element of a buffer. Once layouts are chosen, `index` is a single flat offset."""
+    """One element of a buffer: by its index, or if `is_flat` by its one offset in memory."""
 
     buffer: Buffer
     index: tuple[Size, ...]
+    is_flat: bool = False
+
+    @property
+    def offset(self) -> Size:
+        assert self.is_flat
+        return self.index[0]
 
     @property
     def dtype(self) -> DType:
@@ -220,9 +227,9 @@ class Rewriter:
         match formula:
             case Index(size, dtype):
                 return Index(dims.substitute(size, self._values), dtype)
-            case Element(buffer, index) if self._values:
+            case Element(buffer, index, is_flat) if self._values:
                 moved = tuple(dims.substitute(size, self._values) for size in index)
-                return self._leaf(Element(buffer, moved))
+                return self._leaf(Element(buffer, moved, is_flat))
             case Element() | Total():
                 return self._leaf(formula)
             case Apply(op, operands, dtype):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from shapewright import dims
@@ -20,6 +20,7 @@ from shapewright.compiler.kernels.formulas import (
     Total,
     parts,
 )
+from shapewright.compiler.kernels.layouts import Layouts
 from shapewright.dims import Size, Symbol
 from shapewright.ir.nodes import ACCURATE_MATH, DType, Op
 from shapewright.runtime.image import Check
@@ -110,7 +111,7 @@ class Kernel:
     unrolled: Axes = ()
     """Short axes whose points share most of their work. If they share a target, the first wins."""
     lanes: Symbol | None = None
-    """The axis that layouts were chosen to run along a vector. In a contraction, the columns."""
+    """The axis that runs along a vector. In a contraction, the columns."""
     strips: Strips | None = None
 
     @property
@@ -253,6 +254,7 @@ class KernelProgram:
     inputs: tuple[Buffer, ...]
     outputs: tuple[Buffer, ...]
     checks: tuple[Check, ...]
+    layouts: Layouts = field(default_factory=dict)  # empty until `choose_layouts`
 
     def map(
         self, rewrite: Callable[[Kernel], Iterable[Kernel]], nests: bool = True

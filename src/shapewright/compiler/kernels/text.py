@@ -16,12 +16,39 @@ from shapewright.compiler.kernels.formulas import (
     Lookup,
     operands_of,
 )
-from shapewright.compiler.kernels.kernel import Axes, Band, Case, Item, Kernel, Nest, extent, usual
+from shapewright.compiler.kernels.kernel import (
+    Axes,
+    Band,
+    Case,
+    Item,
+    Kernel,
+    KernelProgram,
+    Nest,
+    buffers_in,
+    extent,
+    usual,
+)
 from shapewright.ir.nodes import Op
 
 
 def format_item(item: Item, name: Callable[[Buffer], str]) -> str:
     return "\n".join(_lines(item, name))
+
+
+def format_kernels(program: KernelProgram) -> str:
+    """The buffers, with their layouts if they have any yet, and then the items."""
+    buffers = dict.fromkeys(buffer for item in program.items for buffer in buffers_in(item))
+    names = {buffer: f"{buffer.role.value}{number}" for number, buffer in enumerate(buffers)}
+
+    def describe(buffer: Buffer) -> str:
+        text = f"{names[buffer]}: {buffer.dtype.value}{list(buffer.shape)}"
+        if layout := program.layouts.get(buffer):
+            text += f" strides={list(layout.strides)}"
+            text += f" halo={list(layout.halo)}" if layout.halo else ""
+        return text + " packed" * buffer.is_packed + (f"  # {buffer.name!r}" if buffer.name else "")
+
+    items = (format_item(item, names.__getitem__) for item in program.items)
+    return "\n\n".join(["\n".join(map(describe, buffers)), *items])
 
 
 def summarise(item: Item) -> str:
@@ -84,9 +111,11 @@ class _Printer:
         if strips := kernel.strips:
             panel = "packed" if strips.packed else "in place"
             note = f"  # strips of {strips.vectors} vectors along {kernel.lanes}, {panel}"
-        elif kernel.unrolled:
-            note = f"  # unrolled: {', '.join(map(str, kernel.unrolled))}"
-        yield f"for {_axes(kernel.axes)}:{note}" if kernel.axes else "once:"
+        elif kernel.lanes or kernel.unrolled:
+            notes = [f"vectors along {kernel.lanes}"] * bool(kernel.lanes)
+            notes += [f"unrolled: {', '.join(map(str, kernel.unrolled))}"] * bool(kernel.unrolled)
+            note = f"  # {'; '.join(notes)}"
+        yield f"for {_axes(kernel.axes)}:{note}" if kernel.axes else f"once:{note}"
         yield from (f"  {line}" for line in self._lines)
 
     def text(self, formula: Formula) -> str:

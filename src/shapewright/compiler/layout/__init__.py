@@ -2,6 +2,5 @@
 
 from shapewright.compiler.layout.choosing import choose_layouts
 from shapewright.compiler.layout.flattening import flatten
-from shapewright.compiler.layout.strides import Layout, Layouts
 
-__all__ = ["Layout", "Layouts", "choose_layouts", "flatten"]
+__all__ = ["choose_layouts", "flatten"]

@@ -23,11 +23,11 @@ from shapewright.compiler.kernels.kernel import (
     kernels_in,
     usual,
 )
-from shapewright.compiler.layout.packing import PACKED, pack_along, pack_panels
+from shapewright.compiler.kernels.layouts import Layout, Layouts
+from shapewright.compiler.layout.hints import LayoutHints
+from shapewright.compiler.layout.packing import pack_along, pack_panels
 from shapewright.compiler.layout.partials import split_reduction
 from shapewright.compiler.layout.strides import (
-    Layout,
-    Layouts,
     Stride,
     arrange,
     find_halos,
@@ -36,18 +36,17 @@ from shapewright.compiler.layout.strides import (
 )
 from shapewright.compiler.layout.tiling import Candidate, choose_operands, is_constant
 from shapewright.compiler.layout.vector_axis import choose_vector_axis
-from shapewright.compiler.layout.wishes import Wishes
 from shapewright.compiler.options import Options
 from shapewright.dims import Symbol
 from shapewright.ir.nodes import Op
 
 
-def choose_layouts(program: KernelProgram, options: Options) -> tuple[KernelProgram, Layouts]:
+def choose_layouts(program: KernelProgram, options: Options) -> KernelProgram:
     chooser = _Chooser(program, options)
     items = tuple(chooser.block(program.items, options.is_plain))
     for buffer in (buffer for item in items for buffer in buffers_in(item)):
         chooser.place(Element(buffer, ()))
-    return replace(program, items=items), chooser.layouts
+    return replace(program, items=items, layouts=chooser.layouts)
 
 
 class _Chooser:
@@ -57,7 +56,7 @@ class _Chooser:
         self._scans: list[Scan] = []
         self._halos = find_halos(kernels_in(program.items))
         self._parameters = _parameters(program)
-        self._wishes = Wishes(kernels_in(program.items), self.layouts)
+        self._hints = LayoutHints(kernels_in(program.items), self.layouts)
         self._offset = functools.cache(lambda e: self.layouts[e.buffer].offset(e.index))
 
     def block(self, items: Iterable[Item], as_written: bool) -> Iterator[Item]:
@@ -172,12 +171,12 @@ class _Chooser:
         target = kernel.target
         target_is_free = target.buffer.role.has_free_layout and target.buffer not in self.layouts
         runs_often = not target.buffer.role.is_constant
-        wished = self._wishes.innermost(target) if target_is_free else None
+        hinted = self._hints.innermost(target) if target_is_free else None
 
         def stride(element: Element, axis: Symbol) -> int | None:
             if axis not in element.symbols:
                 return 0
-            if element is target and wished and axis.name not in {each.name for each in wished}:
+            if element is target and hinted and axis.name not in {each.name for each in hinted}:
                 return None
             if element is target and target_is_free:
                 return stride_of(self._arranged(target, axis).offset(target.index), axis)
@@ -220,7 +219,7 @@ def _hoist(scan: Scan) -> Iterator[Item]:
     """Move the packing of operands that a scan does not change to before it."""
 
     def is_invariant(item: Item) -> bool:
-        if not isinstance(item, Kernel) or item.target.buffer.name != PACKED or item.bindings:
+        if not isinstance(item, Kernel) or not item.target.buffer.is_packed or item.bindings:
             return False
         return not any(_varies(read, scan) for read in item.reads)
 

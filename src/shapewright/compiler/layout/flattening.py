@@ -8,14 +8,17 @@ from dataclasses import replace
 from shapewright.compiler.kernels.axes import cut_into_pieces, merge_axes, split_axes
 from shapewright.compiler.kernels.formulas import Element
 from shapewright.compiler.kernels.kernel import Kernel, KernelProgram
-from shapewright.compiler.layout.strides import Layouts, flat_stride, outermost_first
+from shapewright.compiler.layout.strides import flat_stride, outermost_first
 from shapewright.compiler.layout.tiling import exclusive_axes
+from shapewright.compiler.layout.vector_axis import choose_vector_axis
 from shapewright.compiler.options import Options
 
 
-def flatten(program: KernelProgram, layouts: Layouts, options: Options) -> KernelProgram:
+def flatten(program: KernelProgram, options: Options) -> KernelProgram:
     def offset(element: Element) -> Element:
-        return Element(element.buffer, (layouts[element.buffer].offset(element.index),))
+        return Element(
+            element.buffer, (program.layouts[element.buffer].offset(element.index),), is_flat=True
+        )
 
     def pieces(kernel: Kernel) -> Iterator[Kernel]:
         if kernel.strips:
@@ -26,7 +29,8 @@ def flatten(program: KernelProgram, layouts: Layouts, options: Options) -> Kerne
     def flat(kernel: Kernel) -> Iterator[Kernel]:
         kernel = kernel.with_elements(offset)
         kernel = _tidy_contraction(kernel) if kernel.strips else _tidy_sweep(kernel, options)
-        yield merge_axes(kernel, kernel.reduction_axes)
+        kernel = merge_axes(kernel, kernel.reduction_axes)
+        yield kernel if kernel.strips else _with_lanes(kernel, options)
 
     # In a hand-written loop a kernel may read what it writes, so it stays in one piece.
     return program.map(pieces, nests=False).map(flat)
@@ -38,6 +42,10 @@ def _tidy_contraction(kernel: Kernel) -> Kernel:
     return merge_axes(
         kernel, outermost_first(exclusive_axes(kernel, rows, panel), rows, flat_stride)
     )
+
+
+def _with_lanes(kernel: Kernel, options: Options) -> Kernel:
+    return replace(kernel, lanes=choose_vector_axis(kernel, flat_stride, options))
 
 
 def _tidy_sweep(kernel: Kernel, options: Options) -> Kernel:

@@ -27,9 +27,6 @@ from shapewright.compiler.kernels.kernel import (
 from shapewright.compiler.layout.tiling import is_constant
 from shapewright.dims import Size, Symbol
 
-PACKED = "packed"
-"""The name of every buffer that holds such a copy."""
-
 
 def pack_panels(
     kernel: Kernel, panel: Element, columns: Symbol, width: int
@@ -67,7 +64,7 @@ def pack_as_computed(program: KernelProgram) -> KernelProgram:
     makers = {k.target.buffer: k for k in kernels if k.unrolled and readers[k.target.buffer] == 1}
     replaced: dict[Kernel, list[Kernel]] = {}
     for copy in kernels:
-        if copy.target.buffer.name == PACKED and copy.target.buffer.role is Role.CONSTANT:
+        if copy.target.buffer.is_packed and copy.target.buffer.role is Role.CONSTANT:
             maker = makers.get(copy.reads[0].buffer)
             if maker and {*maker.unrolled} <= {*copy.axes}:
                 replaced |= {maker: [], copy: [_computing(copy, maker)]}
@@ -86,7 +83,7 @@ def _copy(
 ) -> tuple[Kernel, Element]:
     constant = is_constant(kernel, source)
     role = Role.CONSTANT if constant or kernel.target.buffer.role.is_constant else Role.SCRATCH
-    buffer = Buffer(role, source.dtype, tuple(map(extent, axes)), PACKED)
+    buffer = Buffer(role, source.dtype, tuple(map(extent, axes)), is_packed=True)
     target = Element(buffer, tuple(map(position_on, axes)))
     bindings = () if constant else kernel.bindings
     loops = tuple(a for a in axes if a.last != 0)

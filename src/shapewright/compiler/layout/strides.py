@@ -1,38 +1,24 @@
-"""A buffer's layout: the order of its dimensions in memory, and the zeros around them."""
+"""Arranges buffers in memory, and tells how an axis steps through them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Iterable
+from typing import TypeAlias
 
 from shapewright import dims
 from shapewright.compiler.kernels.formulas import Buffer, Element, Role
 from shapewright.compiler.kernels.kernel import Axes, Kernel
+from shapewright.compiler.kernels.layouts import Halo, Layout
 from shapewright.compiler.sizes import NeedsSizesError
 from shapewright.dims import Size, Symbol
 from shapewright.runtime.target import CACHE_LINE
 
-Halo: TypeAlias = tuple[tuple[int, int], ...]
 Stride: TypeAlias = Callable[[Element, Symbol], int | None]
 """About how far an element moves with each step of an axis, or None if irregularly."""
 
 # Rows that lie a multiple of this apart compete for four or fewer of L1's sets.
 _ALIASING_BYTES = 1024
 _MAX_HALO = 2**20
-
-
-class Layout(NamedTuple):
-    order: tuple[int, ...]  # the dimensions, outermost first
-    strides: tuple[Size, ...]
-    origin: Size  # the offset of the element whose index is all zeros
-    size: Size
-    halo: Halo = ()
-
-    def offset(self, index: Sequence[Size]) -> Size:
-        return sum((i * stride for i, stride in zip(index, self.strides, strict=True)), self.origin)
-
-
-Layouts: TypeAlias = dict[Buffer, Layout]
 
 
 def arrange(buffer: Buffer, order: Iterable[int] | None = None, halo: Halo = ()) -> Layout:
@@ -86,7 +72,7 @@ def stride_of(offset: Size, axis: Symbol) -> int | None:
 
 def flat_stride(element: Element, axis: Symbol) -> int | None:
     """The stride of an element whose index is already an offset."""
-    return stride_of(element.index[0], axis)
+    return stride_of(element.offset, axis)
 
 
 def outermost_first(axes: Iterable[Symbol], element: Element, stride: Stride) -> Axes:

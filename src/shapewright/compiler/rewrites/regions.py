@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import TypeAlias
 
 from shapewright import dims
+from shapewright.compiler.options import Options
 from shapewright.dims import Size
 from shapewright.ir import build
 from shapewright.ir.nodes import ELEMENTWISE, Node, Op, Shape, post_order
@@ -17,9 +18,9 @@ Region: TypeAlias = Mapping[int, tuple[Size, Size]]
 _NARROWED = ELEMENTWISE | {Op.PERMUTE, Op.RESHAPE, Op.EXPAND, Op.REDUCE}
 
 
-def narrow_to_what_is_used(program: Program) -> Program:
+def narrow_to_what_is_used(program: Program, options: Options) -> Program:
     order = post_order(program.roots)
-    if program.body or not any(node.op is Op.SHRINK for node in order):
+    if options.is_plain or program.body or not any(node.op is Op.SHRINK for node in order):
         return program
     needed: dict[Node, Region] = {root: {} for root in program.roots}
     asked: dict[Node, Region] = {}

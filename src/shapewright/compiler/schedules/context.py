@@ -55,7 +55,7 @@ class Context:
         return context
 
     def offset(self, element: Element, point: Point) -> Size:
-        return dims.substitute(element.index[0], {**self.outer, **point})
+        return dims.substitute(element.offset, {**self.outer, **point})
 
     def evaluate(self, formula: Formula, point: Point) -> Value:
         return _Evaluator(self, point, None, {}).value(formula)

@@ -18,7 +18,7 @@ from shapewright.compiler.kernels.kernel import (
     extent,
     over_repeats,
 )
-from shapewright.compiler.layout import Layouts
+from shapewright.compiler.kernels.layouts import Layouts
 from shapewright.compiler.loops.builder import Builder
 from shapewright.compiler.loops.statements import Array, Routine
 from shapewright.compiler.options import Options
@@ -95,7 +95,9 @@ def _nest(context: Context, nest: Nest, parallel: bool) -> None:
     builder, most = context.builder, extent(nest.counter)
     count: Size
     if isinstance(nest.count, Element):
-        count = builder.bind(context.evaluate(Element(nest.count.buffer, (0,)), {}), most)
+        count = builder.bind(
+            context.evaluate(Element(nest.count.buffer, (0,), is_flat=True), {}), most
+        )
     else:
         count = int(nest.count.value) if isinstance(nest.count, Constant) else nest.count.size
     if dims.bounds(count)[1] <= 0:

@@ -65,8 +65,8 @@ class Blocks:
             value = builder.shuffle([builder.read(each)], [n % each.lanes for n in range(lanes)])
             builder.store(self._spilled, number * lanes + lane(lanes), value)
         is_started = builder.read(self._is_started)
-        with builder.loop(len(self._sums)) as number:
-            at = number * lanes + lane(lanes)
+        with builder.loop(len(self._sums)) as which:
+            at = which * lanes + lane(lanes)
             block = builder.convert(builder.load(self._spilled, at), DType.F64)
             before = builder.apply(Code.SELECT, is_started, builder.load(self._totals, at), -0.0)
             yield at, builder.apply(Code.ADD, before, block)

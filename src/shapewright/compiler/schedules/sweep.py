@@ -11,7 +11,6 @@ from shapewright.compiler.kernels.formulas import Element, is_product, parts
 from shapewright.compiler.kernels.kernel import Kernel, Reduction, extent, usual, volume
 from shapewright.compiler.layout.strides import flat_stride
 from shapewright.compiler.layout.vector_axis import (
-    choose_vector_axis,
     pairing_axis,
     transposing_axis,
 )
@@ -51,7 +50,7 @@ def sweep(context: Context, kernel: Kernel, parallel: bool) -> None:
     builder, options, reduction = context.builder, context.options, kernel.reduction
     context = context.with_bindings(kernel)
     lanes = options.lanes(kernel.value_dtype)
-    along = choose_vector_axis(kernel, flat_stride, options)
+    along = kernel.lanes
     sizes = {axis: [usual(axis)] for axis in kernel.unrolled}
     across = None
     if along and along in kernel.axes:

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from shapewright import dims
+from shapewright.compiler.bands.slicing import Chain, Slicer, Slicing, Thread
 from shapewright.compiler.kernels.formulas import Buffer, Element, Role
 from shapewright.compiler.kernels.in_place import dependencies
 from shapewright.compiler.kernels.kernel import (
@@ -25,20 +26,18 @@ from shapewright.compiler.kernels.kernel import (
     kernels_in,
     position_on,
 )
-from shapewright.compiler.layout.slicing import Chain, Slicer, Slicing, Thread
-from shapewright.compiler.layout.strides import Layouts, arrange
+from shapewright.compiler.kernels.layouts import Layouts
+from shapewright.compiler.layout.strides import arrange
 from shapewright.compiler.options import Options
 from shapewright.dims import Size, Symbol
 
 _MAX_KERNELS = 12
 
 
-def form_bands(
-    program: KernelProgram, layouts: Layouts, options: Options
-) -> tuple[KernelProgram, Layouts]:
+def form_bands(program: KernelProgram, options: Options) -> KernelProgram:
     if options.is_plain:
-        return program, layouts
-    items, layouts = program.items, dict(layouts)
+        return program
+    items, layouts = program.items, dict(program.layouts)
     slicer = Slicer(list(kernels_in(items)), layouts, options)
     graph = _Graph(items, options)
     offers = [
@@ -52,7 +51,7 @@ def form_bands(
         if placed.keys().isdisjoint(numbers):
             placed |= {**dict.fromkeys(numbers), numbers[-1]: _band(chain, slicing, layouts)}
     kept = (placed.get(number, item) for number, item in enumerate(items))
-    return replace(program, items=tuple(filter(None, kept))), layouts
+    return replace(program, items=tuple(filter(None, kept)), layouts=layouts)
 
 
 class _Graph:

@@ -32,7 +32,7 @@ from shapewright.compiler.kernels.kernel import (
     extent,
     kernels_in,
 )
-from shapewright.compiler.layout.strides import Layouts
+from shapewright.compiler.kernels.layouts import Layouts
 from shapewright.compiler.options import Options
 from shapewright.dims import Size, Symbol
 from shapewright.ir.nodes import DType, Op
@@ -51,7 +51,7 @@ _Tails: TypeAlias = Mapping[tuple[Buffer, int], _Tail]  # by buffer and dimensio
 _Stops: TypeAlias = dict[Symbol, Size]
 
 
-def skip_masked(program: KernelProgram, layouts: Layouts, options: Options) -> KernelProgram:
+def skip_masked(program: KernelProgram, options: Options) -> KernelProgram:
     """Not for exact numerics, since a skipped zero no longer makes NaN of an infinite factor."""
 
     def shortened(item: Item) -> Item:
@@ -59,7 +59,9 @@ def skip_masked(program: KernelProgram, layouts: Layouts, options: Options) -> K
             return replace(item, body=tuple(map(shortened, item.body)))
         if isinstance(item, Case):
             kernels = list(kernels_in(item.body))
-            return replace(item, body=tuple(map(_stopping, kernels, _stops(kernels, layouts))))
+            return replace(
+                item, body=tuple(map(_stopping, kernels, _stops(kernels, program.layouts)))
+            )
         return item
 
     return (

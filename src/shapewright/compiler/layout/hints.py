@@ -8,13 +8,13 @@ from collections.abc import Iterable
 from shapewright import dims
 from shapewright.compiler.kernels.formulas import Buffer, Element
 from shapewright.compiler.kernels.kernel import Kernel
-from shapewright.compiler.layout.strides import Layouts
+from shapewright.compiler.kernels.layouts import Layouts
 from shapewright.dims import Symbol
 
 _MAX_STEPS = 3
 
 
-class Wishes:
+class LayoutHints:
     def __init__(self, kernels: Iterable[Kernel], layouts: Layouts) -> None:
         self._layouts = layouts
         self._readers: dict[Buffer, list[tuple[Kernel, Element]]] = defaultdict(list)
@@ -41,9 +41,9 @@ class Wishes:
             for other in {each.buffer: each for each in (*kernel.reads, kernel.target)}.values():
                 is_peer = other.buffer is not buffer and 4 * _elements(other) >= _elements(read)
                 if is_peer and not other.buffer.role.is_constant:
-                    wished = self.innermost(other, (steps - 1) * (other is kernel.target))
+                    hinted = self.innermost(other, (steps - 1) * (other is kernel.target))
                     for mine, theirs in zip(element.index, read.index, strict=True):
-                        if wished & dims.symbols_of(theirs):
+                        if hinted & dims.symbols_of(theirs):
                             return dims.symbols_of(mine)
         return frozenset()
 

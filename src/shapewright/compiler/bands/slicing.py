@@ -9,10 +9,11 @@ from typing import NamedTuple, TypeAlias
 
 from shapewright import dims
 from shapewright.compiler import costs
+from shapewright.compiler.bands.masking import masks_by
 from shapewright.compiler.kernels.formulas import Buffer, Role
 from shapewright.compiler.kernels.kernel import Axes, Kernel, extent, usual
-from shapewright.compiler.layout.masking import masks_by
-from shapewright.compiler.layout.strides import Layouts, stride_of
+from shapewright.compiler.kernels.layouts import Layouts
+from shapewright.compiler.layout.strides import stride_of
 from shapewright.compiler.layout.tiling import exclusive_axes
 from shapewright.compiler.options import Options
 from shapewright.compiler.sizes import in_large_call

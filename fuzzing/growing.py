@@ -111,7 +111,7 @@ class Grower:
         return Config(inputs, (*steps, Step(results, operator.alias, operands, arguments, unpacks)))
 
     def _shape(self, port: Port) -> tuple[Any, ...]:
-        rng, rank = self._rng, _rank_of(port) or self._rng.choice([2, 3, 3, 3, 4, 4, 4, 5])
+        rng, rank = self._rng, rank_of(port) or self._rng.choice([2, 3, 3, 3, 4, 4, 4, 5])
         width_axis = 1 if rank > 3 else rank - 1
         lengths = {3: (*WIDE, 197, 257), 4: (7, 13, 14, 19, 28, 30, 41, 56)}.get(rank, SMALL)
         shape: list[Any] = ["B"]
@@ -127,7 +127,7 @@ class Grower:
     def _shape_beside(self, first: tuple[Any, ...], port: Port) -> tuple[Any, ...]:
         """The shape of a second operand: like the first's, or left to the solver."""
         rng = self._rng
-        rank = _rank_of(port) or rng.choice([len(first)] * 4 + [2])
+        rank = rank_of(port) or rng.choice([len(first)] * 4 + [2])
         own = [first[axis] if axis < len(first) else ... for axis in range(1, rank)]
         return (first[0], *(rng.choice([n, n, n, ..., ..., 1, rng.choice(SMALL)]) for n in own))
 
@@ -143,10 +143,10 @@ def is_affordable(plan: Plan, wishes: Mapping[str, int]) -> bool:
     return profile.forward_flops <= MAX_FLOPS and profile.total_parameters <= 4 * MAX_ELEMENTS
 
 
-def _rank_of(port: Port) -> int | None:
+def rank_of(port: Port) -> int | None:
     return len(port.pattern.head) if port.pattern and port.pattern.tail is None else None
 
 
 def _fits(tensor: Input, port: Port, dtype: str) -> bool:
     has_dtype = port.dtype == "any" or tensor.dtype == dtype
-    return has_dtype and _rank_of(port) in (None, len(tensor.shape))
+    return has_dtype and rank_of(port) in (None, len(tensor.shape))

@@ -8,11 +8,14 @@ from random import Random
 
 from fuzzing import comparing
 from fuzzing.configs import Config, nearest_sizes
+from fuzzing.data import Data
 from fuzzing.growing import OPERATORS, Grower, is_affordable
 from fuzzing.isolation import Fault
+from fuzzing.long_sums import SUMMING, LongGrower
 from fuzzing.shrinking import simpler_configs
 
 TARGETS = ("avx2", "avx512", "neon")
+_LONG_EVERY = 7  # It shares no factor with the number of operators, so none of them is passed over.
 
 
 @dataclass(frozen=True)
@@ -30,19 +33,26 @@ class Case:
 
 
 def generate(seed: int, *, compile_once: bool = False) -> Case:
-    """Consecutive seeds start with each operator in turn.
+    """Consecutive seeds start with each operator in turn, or with a very long sum.
 
     With `compile_once`, falling back to code for each size counts as a fault.
     """
     rng = Random(seed)
     large, symbolic = rng.random() < 0.35, rng.random() < 0.5
-    grower = Grower(rng, large=large, symbolic=symbolic)
-    config = grower.grow(list(OPERATORS)[seed % len(OPERATORS)], rng.choice([2, 3, 4, 5, 7]))
+    if seed % _LONG_EVERY == _LONG_EVERY - 1:
+        grower: Grower = LongGrower(rng, symbolic=symbolic)
+        config = grower.grow(rng.choice(SUMMING), rng.choice([1, 2]))
+        data = rng.choice([Data.FLAT] * 3 + [Data.NORMAL])
+    else:
+        grower = Grower(rng, large=large, symbolic=symbolic)
+        config = grower.grow(list(OPERATORS)[seed % len(OPERATORS)], rng.choice([2, 3, 4, 5, 7]))
+        data = rng.choice([Data.NORMAL] * 3 + [Data.FLAT, Data.NAN])
     options = comparing.Options(
         target=rng.choice(TARGETS),
-        numerics=rng.choice(["fast"] * 5 + ["exact"]),
+        numerics=rng.choice(["fast"] * 4 + ["accurate", "exact"]),
         threads=rng.choice([1, 2, 3]),
-        gradients=rng.random() < 0.35,
+        gradients=rng.random() < 0.4 and data is not Data.NAN,
+        data=data,
         bfloat16=rng.random() < 0.1,
         guard_at_end=rng.random() < 0.7,
         compile_once=compile_once,

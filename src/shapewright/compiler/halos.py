@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from shapewright.compiler.kernels.formulas import Buffer, Constant, Element, Role
 from shapewright.compiler.kernels.kernel import Item, Kernel, Nest, axis, buffers_in, new_axes
-from shapewright.compiler.layout import Layout, Layouts
+from shapewright.compiler.kernels.layouts import Layout, Layouts
 from shapewright.compiler.sizes import in_large_call
 from shapewright.ir.nodes import DType
 
@@ -50,4 +50,5 @@ def _sides(buffer: Buffer, layout: Layout) -> Iterator[Kernel]:
                 offset = first * stride + along
                 for each, position in zip(outside, index, strict=True):
                     offset += (layout.halo[each][0] + position) * layout.strides[each]
-                yield Kernel(axes, Element(buffer, (offset,)), Constant(0, buffer.dtype))
+                side, zero = Element(buffer, (offset,), is_flat=True), Constant(0, buffer.dtype)
+                yield Kernel(axes, side, zero, lanes=axes[-1] if axes else None)

@@ -29,7 +29,7 @@ class Blocks:
             self._spilled = builder.private(sums[0].dtype, len(sums) * self._lanes)
             self._totals = builder.private(DType.F64, len(sums) * self._lanes)
             self._steps_left = builder.variable(builder.index(period))
-            self._is_started = builder.variable(builder.const(0, DType.BOOL))
+            self._is_first = builder.variable(builder.const(1, DType.BOOL))
 
     def step(self) -> None:
         if not self._period:
@@ -38,19 +38,21 @@ class Blocks:
         left = builder.apply(Code.SUB, builder.read(self._steps_left), 1)
         builder.assign(self._steps_left, left)
         with builder.when(builder.apply(Code.EQUAL, left, 0)):
+            with builder.when(builder.read(self._is_first)), self._each_place() as at:
+                builder.store(self._totals, at, builder.const(-0.0, DType.F64))
             with self._each_total() as (at, total):
                 builder.store(self._totals, at, total)
             for each in self._sums:
                 builder.assign(each, builder.const(-0.0, each.dtype))
             builder.assign(self._steps_left, builder.index(self._period))
-            builder.assign(self._is_started, builder.const(1, DType.BOOL))
+            builder.assign(self._is_first, builder.const(0, DType.BOOL))
 
     def finish(self) -> None:
         """Leave each whole sum in its variable."""
         if not self._period:
             return
         builder = self._builder
-        with builder.when(builder.read(self._is_started)):
+        with builder.when(builder.apply(Code.XOR, builder.read(self._is_first), 1)):
             with self._each_total() as (at, total):
                 builder.store(self._spilled, at, builder.convert(total, self._spilled.dtype))
             for number, each in enumerate(self._sums):
@@ -64,12 +66,14 @@ class Blocks:
         for number, each in enumerate(self._sums):
             value = builder.shuffle([builder.read(each)], [n % each.lanes for n in range(lanes)])
             builder.store(self._spilled, number * lanes + lane(lanes), value)
-        is_started = builder.read(self._is_started)
-        with builder.loop(len(self._sums)) as which:
-            at = which * lanes + lane(lanes)
+        with self._each_place() as at:
             block = builder.convert(builder.load(self._spilled, at), DType.F64)
-            before = builder.apply(Code.SELECT, is_started, builder.load(self._totals, at), -0.0)
-            yield at, builder.apply(Code.ADD, before, block)
+            yield at, builder.apply(Code.ADD, builder.load(self._totals, at), block)
+
+    @contextmanager
+    def _each_place(self) -> Iterator[Size]:
+        with self._builder.loop(len(self._sums)) as number:
+            yield number * self._lanes + lane(self._lanes)
 
 
 def period_for(block: int, terms: Size, at_once: int = 1, slack: int = 1) -> int:

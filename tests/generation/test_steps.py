@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from support.scans import nested, plan_with
 from torch.testing import assert_close
 
 import shapewright as sw
@@ -127,6 +128,31 @@ def test_each_generated_token_is_the_likeliest_of_the_whole(name):
     module, ids = random_module(language_model(CAUSAL[name])), prompts(4)
     new = module.generate(ids, 5)
     assert torch.equal(module(torch.cat([ids, new], 1))[:, 3:-1].argmax(2), new)
+
+
+def test_a_scan_over_the_positions_may_hold_another():
+    contract = {"input_shape": ("B", "T"), "input_dtype": "int64"}
+    module, ids = (
+        random_module(plan_with(nested, "embedding(11, 8)", "linear(11)", **contract)),
+        prompts(),
+    )
+    expected = module(ids)[:, np.cumsum(PARTS) - 1]
+    assert_close(native_logits(module, x=ids), expected, atol=1e-4, rtol=1e-4)
+
+
+def test_a_scan_over_the_positions_inside_another_is_refused():
+    def twice(loop, x, w):
+        def layer(sequences, *_):
+            return loop(
+                lambda c, items, _: ([c[0] + items[0]], c), [w[:1].expand(x.shape[1:])], sequences
+            )[1], []
+
+        return loop(layer, [x], length=2)[0][0]
+
+    contract = {"input_shape": ("B", "T"), "input_dtype": "int64"}
+    model = sw.compile(plan_with(twice, "embedding(11, 8)", "linear(11)", **contract), seed=0)
+    with pytest.raises(sw.ShapewrightError, match="cannot be decoded step by step"):
+        model._decoder.start()
 
 
 def test_a_padding_mask_is_remembered():

@@ -6,6 +6,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from support.c_programs import kernel_call, needs_gcc, run_c
 from support.onnx_runs import assert_agrees
 from support.scans import FLAT, NESTED, plain_loop, plan_with
 from support.traced import assert_both_give, random
@@ -27,6 +28,7 @@ from shapewright.native import run_program
 from shapewright.tensor import (
     Tensor,
     composite,
+    conv,
     full,
     gru,
     linear,
@@ -35,6 +37,7 @@ from shapewright.tensor import (
     placeholder,
     scan,
     scan_with_carries,
+    stack,
 )
 from shapewright.torch import build as build_module
 
@@ -125,6 +128,29 @@ def test_second_derivatives(recurrence):
         evaluate([length], arrays | {"x": arrays["x"] + h * arrays["g"]})[0] for h in (1e-6, -1e-6)
     )
     assert (of_x * arrays["g"]).sum() == pytest.approx((above - below) / 2e-6, rel=1e-5)
+
+
+def test_a_convolutions_gradient_is_one_contraction_after_the_loop():
+    options = {"stride": (1,), "padding": (1, 1), "dilation": (1,)}
+
+    def step(carries, items, _):
+        hidden = (conv(carries[0], w, **options) + items[0]).tanh()
+        return [hidden], hidden
+
+    def unrolled(carries, items):
+        return [carries := step([carries], [items[t]], None)[1] for t in range(4)]
+
+    x, w = placeholder("x", (4, 1, 16, 5)), placeholder("w", (16, 16, 3))
+    arrays = {"x": random(*x.shape), "w": random(*w.shape) / 8}
+    by_scan, by_steps = (
+        gradients(y.sum().node, [w.node])
+        for y in (scan(step, [x[0]], [x]), stack(unrolled(x[0], x)))
+    )
+    assert [len(each.updates) for each in scans_in(merged(by_scan))] == [1, 1]
+    found = run_program(
+        Program({"x": x.node, "w": w.node}, {"w": by_scan[0]}), arrays, numerics="fast"
+    )
+    np.testing.assert_allclose(found["w"], evaluate(by_steps, arrays)[0], atol=1e-4)
 
 
 def layer_gradients(layer, gates, batch, width=32, length=50):
@@ -243,6 +269,22 @@ def test_a_scan_without_emits_is_its_one_stack_and_is_written_so():
     assert "%sums = scan %t %next %total %next\n" in uir.format_program(program)
 
 
+@needs_gcc
+def test_rendered_c_runs_a_scan_inside_a_scan(tmp_path):
+    program = uir.parse("""#!uir extended
+        %memory = buffer 6 dtype=f32 slot=0   %flat = load %memory   %x = reshape %flat [2 3]
+        %i = step 2   %so_far = carry 0.0 %i
+        %j = step 3   %total = carry %so_far %j   %item = index %x %i %j   %next = add %total %item
+        %row = scan %j %next %total %next emits=1
+        %sums = result %row index=0   %last = result %row index=1
+        %all = scan %i %sums %so_far %last
+        %out = reshape %all [6]   %stored = store %memory %out   %done = after %memory %stored
+    """)
+    x = np.arange(1, 7, dtype=np.float32)
+    ((found,),) = run_c([(uir.render(program), kernel_call(1), [x])], tmp_path)
+    assert found.tolist() == x.cumsum().tolist()
+
+
 def test_of_names_a_result_of_attentions_gradient():
     start = "#!uir extended\n%x = input [1 1 3 1] dtype=f32\n"
     text = start + "%g = composite %x %x %x %x %x name=attention_gradient scale=1.0 of="
@@ -273,14 +315,19 @@ def test_refusals(text, reason):
     assert reason in raised.value.render()
 
 
+def test_a_step_must_emit_tensors():
+    with pytest.raises(ShapewrightError, match="a tensor or a list of them, not None"):
+        scan(lambda carries, *_: (carries, None), [full((), 0.0)], length=2)
+
+
 def test_nesting_is_limited():
     def tower(depth):
         steps = [build.step(1) for _ in range(depth)]
-        value = sum(map(Tensor, steps)).node
+        value = sum(map(Tensor, steps), 7).node
         for step in steps:
             value = build.index(build.result(build.scan(step, [value]), 0), [0])
-        return uir.format_program(Program(outputs={"out": value}))
+        return Program(outputs={"out": value})
 
-    assert interpret(uir.parse(tower(64)))["out"] == 0
+    assert interpret(tower(64))["out"] == run_program(tower(64))["out"] == 7
     with pytest.raises(ShapewrightError, match="scans nest over 64 deep"):
-        uir.parse(tower(65))
+        tower(65)

@@ -9,7 +9,7 @@ from shapewright.ir.nodes import Node
 
 MAX_RANK = 64
 MAX_NESTING = 64
-"""Of brackets, of views and of loops."""
+"""Of brackets, of views, of loops and of scans."""
 MAX_FREE_VARIABLES = 1024
 
 

@@ -45,6 +45,8 @@ _ITEM_SIZES = {"bool": 1, "i8": 1, "f16": 2, "bf16": 2, "i32": 4, "f32": 4, "i64
 
 
 Type = tuple[DType, Shape]
+RESULT_TYPES = "result types"
+"""The attribute of a node with several results. No composite can have one of this name."""
 
 
 class Op(Enum):
@@ -107,8 +109,8 @@ class Op(Enum):
     GATHER = "gather"  # table, indices. `table[indices]`, checked at run time unless proved
     STEP = "step"  # ; length. The i64 position in one scan; each binding is distinct
     CARRY = "carry"  # initial, step. A scan's state at the start of a step; each is distinct
-    SCAN = "scan"  # step, `emits` values, (carry, next) pairs; emits, results. See `scans.Scan`
-    TUPLE = "tuple"  # values; results. Only ever the root of a decomposition
+    SCAN = "scan"  # step, `emits` values, (carry, next) pairs; emits. See `scans.Scan`
+    TUPLE = "tuple"  # values. Only ever the root of a decomposition
     RESULT = "result"  # a node with several results; index
     DIVF = "divf"  # These are accurate to a few ulp, and named as in C.
     SQRTF = "sqrtf"
@@ -120,7 +122,7 @@ class Op(Enum):
     COSF = "cosf"
     TANHF = "tanhf"
     ERFF = "erff"
-    COMPOSITE = "composite"  # operands; name, the composite's own attributes, perhaps results
+    COMPOSITE = "composite"  # operands; name, and the composite's own attributes
 
     def __str__(self) -> str:
         return self.value
@@ -197,7 +199,7 @@ class Node:
     @property
     def results(self) -> tuple[Type, ...]:
         """If there are any, the node itself is void, and each is picked by a `result` node."""
-        types: tuple[Type, ...] = self.attrs.get("results", ())
+        types: tuple[Type, ...] = self.attrs.get(RESULT_TYPES, ())
         return types
 
     def __repr__(self) -> str:

@@ -22,6 +22,8 @@ class Scan:
     """What is computed anew at each step, in post-order. An inner scan is one node."""
     inputs: tuple[Node, ...]
     """What the body uses that is the same at every step."""
+    depth: int
+    """1, and 1 more for each level of scans inside it."""
 
     @staticmethod
     def of(node: Node) -> Scan:
@@ -47,12 +49,14 @@ def _take_apart(scan: Node) -> Scan:
     step, *values = scan.operands
     emitted, pairs = values[: scan.attrs["emits"]], values[scan.attrs["emits"] :]
     nodes = post_order(scan.operands, lambda node: dependencies(node) if step in node.free else ())
+    body = tuple(node for node in nodes if step in node.free)
     return Scan(
         step,
         tuple(emitted),
         dict(zip(pairs[::2], pairs[1::2], strict=True)),
-        tuple(node for node in nodes if step in node.free),
+        body,
         tuple(node for node in nodes if step not in node.free),
+        1 + max((Scan.of(node).depth for node in body if node.op is Op.SCAN), default=0),
     )
 
 

@@ -17,7 +17,9 @@ from shapewright.ir.build.interning import distinct, interned
 from shapewright.ir.build.scalars import ARITHMETIC, INTEGERS, scalar_of
 from shapewright.ir.errors import InvalidProgramError, type_error
 from shapewright.ir.intervals import interval
-from shapewright.ir.nodes import DType, Node, Op, Type
+from shapewright.ir.limits import MAX_NESTING
+from shapewright.ir.nodes import RESULT_TYPES, DType, Node, Op, Type
+from shapewright.ir.scans import Scan
 
 
 def input(name: str, dtype: DType, shape: Iterable[Size]) -> Node:
@@ -127,7 +129,10 @@ def scan(step: Node, emitted: Sequence[Node], updates: Iterable[tuple[Node, Node
     if not types:
         raise type_error("a scan must emit or carry something")
     operands = (step, *emitted, *(each for pair in pairs.items() for each in pair))
-    return interned(Op.SCAN, operands, DType.VOID, (), emits=len(emitted), results=types)
+    node = interned(Op.SCAN, operands, DType.VOID, (), emits=len(emitted), **{RESULT_TYPES: types})
+    if Scan.of(node).depth > MAX_NESTING:
+        raise InvalidProgramError("E_RESOURCE", f"scans nest over {MAX_NESTING} deep")
+    return node
 
 
 def _require_step(node: Node) -> None:
@@ -153,14 +158,14 @@ def composite_with_results(
 ) -> Node:
     """A composite with a result of each of `types`."""
     checked = tuple((dtype, as_shape(shape)) for dtype, shape in types)
-    return composite(name, operands, {**attrs, "results": checked}, DType.VOID, ())
+    return composite(name, operands, {**attrs, RESULT_TYPES: checked}, DType.VOID, ())
 
 
 def tuple_of(values: Sequence[Node]) -> Node:
     """What can stand in for a node with several results."""
     require_values(Op.TUPLE, *values)
     types = tuple((each.dtype, each.shape) for each in values)
-    return interned(Op.TUPLE, tuple(values), DType.VOID, (), results=types)
+    return interned(Op.TUPLE, tuple(values), DType.VOID, (), **{RESULT_TYPES: types})
 
 
 def result(node: Node, index: int) -> Node:

@@ -8,7 +8,7 @@ from typing import Any
 from shapewright.dims import Expr, Size
 from shapewright.ir.build import functions, memory, scalars, tensors
 from shapewright.ir.build.interning import distinct
-from shapewright.ir.nodes import ELEMENTWISE, Node, Op, Shape, post_order
+from shapewright.ir.nodes import ELEMENTWISE, RESULT_TYPES, Node, Op, Shape, post_order
 
 
 def rebuild(node: Node, operands: Sequence[Node]) -> Node:
@@ -90,7 +90,7 @@ def _construct(
         case Op.TUPLE:
             return functions.tuple_of(operands)
         case Op.COMPOSITE if node.results:
-            types = attrs["results"]
+            types = attrs[RESULT_TYPES]
             return functions.composite_with_results(attrs["name"], operands, attrs, types)
         case Op.COMPOSITE:
             return functions.composite(attrs["name"], operands, attrs, node.dtype, shape)

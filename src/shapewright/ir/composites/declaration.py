@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 from shapewright.dims import Expr, Size
 from shapewright.ir import build
 from shapewright.ir.errors import InvalidProgramError, type_error
-from shapewright.ir.nodes import Node, Op, Type
+from shapewright.ir.nodes import RESULT_TYPES, Node, Op, Type
 from shapewright.ir.tensor import Tensor, placeholder
 
 P = ParamSpec("P")
@@ -21,7 +21,7 @@ Result = TypeVar("Result", bound=Tensor | tuple[Tensor, ...])
 
 TorchSpelling = str | Callable[..., str | Tensor | tuple[Tensor, ...] | None] | None
 GradientRule = Callable[..., Sequence[Tensor | None] | None]
-_RESERVED = ("name", "omitted", "results")
+_RESERVED = ("name", "omitted", RESULT_TYPES)
 
 
 class Spelling(NamedTuple):

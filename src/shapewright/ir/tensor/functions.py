@@ -116,7 +116,10 @@ def scan_with_carries(
     if len(following) != len(states):
         raise type_error(f"a scan with {len(states)} carries got {len(following)} new ones")
     updates = zip(states, (each.node for each in following), strict=True)
-    values = [each.node for each in ([emitted] if isinstance(emitted, Tensor) else emitted)]
+    tensors = emitted if isinstance(emitted, Sequence) else [emitted]
+    if not all(isinstance(each, Tensor) for each in tensors):
+        raise type_error(f"a step emits a tensor or a list of them, not {emitted!r:.80}")
+    values = [each.node for each in tensors]
     results = list(map(Tensor, build.results(build.scan(position.node, values, updates))))
     stacks, lasts = results[: len(values)], results[len(values) :]
     return lasts, stacks[0] if isinstance(emitted, Tensor) else stacks

@@ -10,7 +10,15 @@ from typing import Any
 
 from shapewright.dims import MAX_SIZE, Expr, Symbol, substitute
 from shapewright.ir.accesses import length_of
-from shapewright.ir.nodes import EXTENDED_OPS, PUBLISHED_DTYPES, DType, Node, Op, post_order
+from shapewright.ir.nodes import (
+    EXTENDED_OPS,
+    PUBLISHED_DTYPES,
+    RESULT_TYPES,
+    DType,
+    Node,
+    Op,
+    post_order,
+)
 from shapewright.ir.passes import symbols_in
 from shapewright.ir.program import Program
 from shapewright.ir.text.extended import is_symbol_name
@@ -130,7 +138,7 @@ class _Printer:
 
     def words(self, node: Node) -> Iterator[str]:
         op, attrs = node.op, dict(node.attrs)
-        attrs.pop("results", None)
+        attrs.pop(RESULT_TYPES, None)
         if op is Op.RESULT and (scan := node.operands[0]) in self.plain_scans:
             yield from ("scan", *(self.atoms[operand] for operand in scan.operands))
             return

@@ -8,7 +8,7 @@ from shapewright.dims import MAX_SIZE, bounds
 from shapewright.ir.accesses import length_of
 from shapewright.ir.build import element_count
 from shapewright.ir.errors import InvalidProgramError
-from shapewright.ir.limits import MAX_NESTING, Limits
+from shapewright.ir.limits import Limits
 from shapewright.ir.nodes import EFFECTS, ELEMENTWISE, MEMORY, DType, Node, Op, post_order
 from shapewright.ir.scans import Scan
 
@@ -20,7 +20,6 @@ def check_structure(nodes: Sequence[Node], results: Sequence[Node], limits: Limi
     _check_unique(nodes)
     _check_sizes(nodes, limits)
     _check_bodies(nodes)
-    _check_scans(nodes)
     for node in nodes:
         if node.free:
             _check_open_ranges(node)
@@ -28,6 +27,8 @@ def check_structure(nodes: Sequence[Node], results: Sequence[Node], limits: Limi
             _check_closed(node, (Op.PARAM, Op.STEP))
         elif node.op is Op.LOAD:
             _check_closed(node, (Op.STEP,))
+        elif node.op is Op.SCAN:
+            _check_carries(node)
     for node in results:
         _check_closed(node, (Op.PARAM, Op.STEP, Op.RANGE))
 
@@ -106,18 +107,13 @@ def _check_closed(node: Node, kinds: tuple[Op, ...]) -> None:
             )
 
 
-def _check_scans(nodes: Sequence[Node]) -> None:
-    heights: dict[Node, int] = {}
-    for node in (each for each in nodes if each.op is Op.SCAN):
-        scan = Scan.of(node)
-        heights[node] = 1 + max((heights.get(each, 0) for each in scan.body), default=0)
-        if heights[node] > MAX_NESTING:
-            raise InvalidProgramError("E_RESOURCE", f"scans nest over {MAX_NESTING} deep", node)
-        for each in scan.body:
-            if each.op is Op.CARRY and each not in scan.updates:
-                raise InvalidProgramError(
-                    "E_UIR_LOOP",
-                    "the scan uses a carry but gives it no next value",
-                    node,
-                    related={each: "this carry"},
-                )
+def _check_carries(node: Node) -> None:
+    scan = Scan.of(node)
+    for each in scan.body:
+        if each.op is Op.CARRY and each not in scan.updates:
+            raise InvalidProgramError(
+                "E_UIR_LOOP",
+                "the scan uses a carry but gives it no next value",
+                node,
+                related={each: "this carry"},
+            )

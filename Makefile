@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo photo test lint docs bench
+.PHONY: demo photo test lint docs bench bench-peers
 
 demo: .venv/demo.installed
 	$(BIN)/shapewright inspect examples/digits/digits.hndl
@@ -28,8 +28,15 @@ lint: .venv/test.installed
 docs: .venv/docs.installed
 	$(BIN)/mkdocs build
 
-bench: .venv/bench.installed
+bench: bench-peers
 	$(BIN)/python -m benchmarks
+
+bench-peers: .venv/bench.installed
+
+# llama.cpp is a fair peer only if it is built for this CPU, so no cached wheel will do.
+.venv/bench.installed: export CMAKE_ARGS = -DGGML_NATIVE=ON -DLLAVA_BUILD=OFF
+.venv/bench.installed: export PIP_NO_BINARY = llama-cpp-python
+.venv/bench.installed: export PIP_NO_CACHE_DIR = 1
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,7 +1,7 @@
 """Tokens a second for SmolLM2-135M, beside its peers and the limit that memory sets.
 
 Each contestant has its own process, and they take turns. Each decodes greedily after the same
-prompt, and only the tokens after the first are timed, so the prompt's time is shown apart.
+prompts. Prefill is timed up to the first new token, and decoding from there on.
 """
 
 from __future__ import annotations
@@ -9,23 +9,25 @@ from __future__ import annotations
 import argparse
 import json
 import os
-import shutil
 import subprocess
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
+from functools import cache, partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks import report
-from benchmarks.llama_cpp import time_llama_cpp
+from benchmarks import llama_cpp, report
 from benchmarks.worker import peak_memory
 
 NAME = "smollm2_135m"
-PROMPT_TOKENS = 32
+OURS, REFERENCE = "shapewright", "transformers float32"
+# Rounded weights tip close calls, but a peer that is set up wrongly agrees on next to none.
+MIN_AGREEMENT = 0.5
 MIB = 2**20
 
 Decode = Callable[[np.ndarray, int], Iterator[tuple[int, float]]]
@@ -38,14 +40,14 @@ def checkpoint() -> str:
     return CHECKPOINTS[NAME]
 
 
-def shapewright(threads: int) -> Decode:
+def shapewright(threads: int, positions: int) -> Decode:
     import shapewright as sw
 
     model = sw.compile(sw.zoo(NAME), checkpoint(), threads=threads)
     return lambda ids, count: ((int(x[0]), time.perf_counter()) for x in model.stream(ids, count))
 
 
-def transformers(threads: int, dtype: str) -> Decode:
+def transformers(dtype: str, threads: int, positions: int) -> Decode:
     import torch
     from transformers import AutoModelForCausalLM
 
@@ -65,25 +67,47 @@ def transformers(threads: int, dtype: str) -> Decode:
     return decode
 
 
-CONTESTANTS: dict[str, Callable[[int], Decode]] = {
-    "shapewright": shapewright,
-    "transformers float32": lambda threads: transformers(threads, "float32"),
-    "transformers bfloat16": lambda threads: transformers(threads, "bfloat16"),
+def llama(kind: str, flash_attention: bool, threads: int, positions: int) -> Decode:
+    path = llama_cpp.gguf_file(checkpoint(), kind)
+    return llama_cpp.Decoder(path, threads, positions, flash_attention)
+
+
+# Each contestant's settings. Every figure is that of the setting which does best at it.
+CONTESTANTS: dict[str, list[Callable[[int, int], Decode]]] = {
+    OURS: [shapewright],
+    REFERENCE: [partial(transformers, "float32")],
+    "transformers bfloat16": [partial(transformers, "bfloat16")],
+    **{
+        f"llama.cpp {kind}": [partial(llama, kind, flash) for flash in (False, True)]
+        for kind in llama_cpp.KINDS
+    },
 }
 
+Run = dict[str, Any]
+"""One process's `peak`, and for each length of prompt its `prefill`, `decode` and `tokens`."""
 
-def measure(name: str, threads: int, count: int, repeats: int) -> dict[str, Any]:
-    """The best of `repeats` whole generations, after a short one that warms up."""
-    decode = CONTESTANTS[name](threads)
-    ids = np.random.default_rng(0).integers(1000, 20000, (1, PROMPT_TOKENS))
-    list(decode(ids, 2))
-    prompts, speeds = [], []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        tokens, times = zip(*decode(ids, count), strict=True)
-        prompts.append(times[0] - start)
-        speeds.append((count - 1) / (times[-1] - times[0]))
-    return {"speed": max(speeds), "prompt": min(prompts), "peak": peak_memory(), "tokens": tokens}
+
+def prompt(length: int, repeat: int) -> np.ndarray:
+    """Each repeat has its own, so that nobody gains by remembering the last."""
+    return np.random.default_rng([length, repeat]).integers(1000, 20000, (1, length))
+
+
+def measure(name: str, setting: int, options: argparse.Namespace) -> Run:
+    """The best of several whole generations, after a short one that warms up."""
+    count, run = options.tokens, {"prefill": [], "decode": [], "tokens": []}
+    decode = CONTESTANTS[name][setting](options.threads, max(options.prompts) + count)
+    for length in options.prompts:
+        list(decode(prompt(length, options.repeats), 2))
+        prefills, speeds = [], []
+        for repeat in reversed(range(options.repeats)):
+            ids, start = prompt(length, repeat), time.perf_counter()
+            tokens, times = zip(*decode(ids, count), strict=True)
+            prefills.append(length / (times[0] - start))
+            speeds.append((count - 1) / (times[-1] - times[0]))
+        run["prefill"].append(max(prefills))
+        run["decode"].append(max(speeds))
+        run["tokens"].append(tokens)  # Those of repeat 0.
+    return run | {"peak": peak_memory()}
 
 
 def bandwidth(size: int, threads: int, repeats: int = 15) -> float:
@@ -110,11 +134,18 @@ def _together(read: Callable[[np.ndarray], object], parts: list[np.ndarray]) -> 
     return max(stop for _, stop in spans) - min(start for start, _ in spans)
 
 
-def in_a_process(name: str, options: argparse.Namespace) -> dict[str, Any]:
-    words = [f"--{key}={getattr(options, key)}" for key in ("threads", "tokens", "repeats")]
-    pool = options.threads if name.startswith("transformers") else 1
+def in_a_process(name: str, setting: int, threads: int) -> Any:
+    pool = 1 if name in (OURS, "memory") else threads
     done = subprocess.run(
-        [sys.executable, "-m", "benchmarks.decoding", "--worker", name, *words],
+        [
+            sys.executable,
+            "-m",
+            "benchmarks.decoding",
+            *sys.argv[1:],
+            "--worker",
+            name,
+            str(setting),
+        ],
         cwd=Path(__file__).parents[1],
         env=os.environ | {"OMP_NUM_THREADS": str(pool), "OPENBLAS_NUM_THREADS": "1"},
         capture_output=True,
@@ -125,46 +156,75 @@ def in_a_process(name: str, options: argparse.Namespace) -> dict[str, Any]:
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def race(options: argparse.Namespace) -> dict[str, dict[str, Any]]:
-    """Each contestant's best round, with its greatest peak of memory."""
-    names = [name for name in CONTESTANTS if name == "shapewright" or not options.alone]
-    runs = {name: lambda name=name: in_a_process(name, options) for name in [*names, "memory"]}
-    if options.llama_bench and not options.alone:
-        sizes = PROMPT_TOKENS, options.tokens, options.threads, options.repeats
-        for kind in ("f16", "bf16"):
-            runs[f"llama.cpp {kind}"] = lambda kind=kind: time_llama_cpp(
-                options.llama_bench, checkpoint(), kind, *sizes
-            )
-    rounds: dict[str, list[dict[str, Any]]] = {name: [] for name in runs}
+def race(names: list[str], options: argparse.Namespace) -> tuple[dict[str, list[Run]], float]:
+    """Each contestant's runs, and the bytes a second that memory gave between them."""
+    runs, rates = {name: [] for name in names}, []
     for _ in range(options.rounds):
-        for name, run in runs.items():
-            rounds[name].append(run())
-            print(f"{name}: {rounds[name][-1]['speed']:.1f} tokens/s", file=sys.stderr)
-    return {
-        name: max(results, key=lambda r: r["speed"]) | {"peak": max(r["peak"] for r in results)}
-        for name, results in rounds.items()
-    }
+        for name in names:
+            for setting in range(len(CONTESTANTS[name])):
+                runs[name].append(run := in_a_process(name, setting, options.threads))
+                print(f"{name}: {run['decode'][0]:.1f} tokens/s", file=sys.stderr)
+        rates.append(in_a_process("memory", 0, options.threads))
+    return runs, max(rates)
 
 
-def markdown(results: dict[str, dict[str, Any]], threads: int) -> str:
-    results = dict(results)
-    limit, ours, size = results.pop("memory")["speed"], results["shapewright"], checkpoint_bytes()
-    heading = (
-        f"On {threads} threads, reading the {size / MIB:.0f} MiB of weights at the "
-        f"measured {limit * size / 1e9:.1f} GB/s allows {limit:.1f} tokens/s."
-    )
-    rows = [["Contestant", "Tokens/s", "Our ratio", "Share of the limit", "Prompt, ms", "Peak MiB"]]
-    for name, each in results.items():
-        speed, peak = each["speed"], f"{each['peak'] / MIB:.0f}" if each["peak"] else ""
-        ratio, share = f"{ours['speed'] / speed:.2f}", f"{speed / limit:.0%}"
-        rows.append([name, f"{speed:.1f}", ratio, share, f"{each['prompt'] * 1e3:.0f}", peak])
-    return f"{heading}\n\n{report.table(rows)}"
+def agreements(runs: dict[str, list[Run]], lengths: list[int]) -> dict[str, float]:
+    """The share of tokens that are the likeliest after those before them, in each's worst run.
+
+    The judge is our whole network in one call, with float32 sums and no cache.
+    """
+    import shapewright as sw
+
+    model = sw.compile(sw.zoo(NAME), checkpoint())
+
+    @cache
+    def share(length: int, *tokens: int) -> float:
+        logits = model(np.hstack([prompt(length, 0), [tokens[:-1]]]))
+        return float(np.mean(logits[0, length - 1 :].argmax(1) == tokens))
+
+    def of_run(run: Run) -> float:
+        return np.mean([share(n, *new) for n, new in zip(lengths, run["tokens"], strict=True)])
+
+    return {name: min(map(of_run, each)) for name, each in runs.items()}
+
+
+def markdown(runs: dict[str, list[Run]], agreed: dict[str, float], lengths: list[int]) -> str:
+    columns = {f"Prefill {length:,}": ("prefill", n) for n, length in enumerate(lengths)}
+    columns |= {f"Decode after {length:,}": ("decode", n) for n, length in enumerate(lengths)}
+    rows = [["Tokens/s", *columns, "Same tokens", "Peak MiB"]]
+    for name, each in runs.items():
+        speeds = (f"{max(run[phase][n] for run in each):.1f}" for phase, n in columns.values())
+        peak = min(run["peak"] for run in each)
+        rows.append([name, *speeds, f"{agreed[name]:.0%}", f"{peak / MIB:.0f}"])
+    return report.table(rows)
 
 
 def checkpoint_bytes() -> int:
     from shapewright.weights.locations import weight_files
 
     return sum(path.stat().st_size for path in weight_files(checkpoint()))
+
+
+def results(options: argparse.Namespace) -> str:
+    if not options.alone:
+        if not find_spec("llama_cpp"):
+            raise SystemExit("llama.cpp is not built: run `make bench-peers`, or give --alone")
+        for kind in llama_cpp.KINDS:  # Here, so that no contestant's peak includes the making.
+            llama_cpp.gguf_file(checkpoint(), kind)
+    runs, rate = race([OURS] if options.alone else list(CONTESTANTS), options)
+    if any(run["tokens"] != runs.get(REFERENCE, runs[OURS])[0]["tokens"] for run in runs[OURS]):
+        raise SystemExit("wrong: our tokens are not those of transformers in float32")
+    agreed = agreements(runs, options.prompts)
+    for name, share in agreed.items():
+        if share < MIN_AGREEMENT:
+            raise SystemExit(f"wrong: only {share:.0%} of the tokens of {name} are the likeliest")
+    size = checkpoint_bytes()
+    facts = (
+        f"On {options.threads} threads, reading the {size / MIB:.0f} MiB of 16-bit weights at the "
+        f"measured {rate / 1e9:.1f} GB/s allows {rate / size:.1f} tokens/s in decoding."
+    )
+    peer = "" if options.alone else f" llama.cpp is that of {llama_cpp.build()}."
+    return f"{markdown(runs, agreed, options.prompts)}\n\n{facts}{peer}"
 
 
 def main() -> None:
@@ -174,20 +234,15 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3, help="generations in each process")
     parser.add_argument("--rounds", type=int, default=2, help="processes for each contestant")
     parser.add_argument("--alone", action="store_true", help="no peers")
-    parser.add_argument("--llama-bench", default=shutil.which("llama-bench"), metavar="PATH")
-    parser.add_argument("--worker", help=argparse.SUPPRESS)
+    parser.add_argument("--prompts", type=int, nargs="+", default=[32, 512], metavar="LENGTH")
+    parser.add_argument("--worker", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.worker == "memory":
-        size = checkpoint_bytes()
-        print(json.dumps({"speed": bandwidth(size, options.threads) / size, "peak": 0}))
-    elif options.worker:
-        print(json.dumps(measure(options.worker, options.threads, options.tokens, options.repeats)))
+    if not options.worker:
+        report.publish("decoding", results(options), options.write)
+    elif (name := options.worker[0]) == "memory":
+        print(bandwidth(checkpoint_bytes(), options.threads))
     else:
-        results = race(options)
-        reference = results.get("transformers float32", results["shapewright"])
-        if reference["tokens"] != results["shapewright"]["tokens"]:
-            raise SystemExit("wrong: our tokens are not those of transformers in float32")
-        report.publish("decoding", markdown(results, options.threads), options.write)
+        print(json.dumps(measure(name, int(options.worker[1]), options)))
 
 
 if __name__ == "__main__":

@@ -1,48 +1,95 @@
-"""Times llama.cpp's own `llama-bench` on a Llama checkpoint with 16-bit weights."""
+"""llama.cpp as a peer, through the C interface of llama-cpp-python, on a Llama checkpoint."""
 
 from __future__ import annotations
 
-import json
-import subprocess
+import ctypes
+import time
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-FOLDER = Path(__file__).parents[1] / ".benchmarks_cache"
+from benchmarks.cases import CACHE
+
+KINDS = ("f16", "Q8_0", "Q4_0")
 
 
-def time_llama_cpp(
-    program: str, checkpoint: str, kind: str, prompt: int, count: int, threads: int, repeats: int
-) -> dict[str, Any]:
-    """It feeds random tokens and chooses none, so only its speed can be compared."""
-    path = FOLDER / f"{checkpoint.rpartition('/')[2]}.{kind}.gguf"
+class Decoder:
+    """Greedy decoding in a bare loop, with llama.cpp's defaults for all that is not given."""
+
+    def __init__(self, path: Path, threads: int, positions: int, flash_attention: bool) -> None:
+        self._llama = llama = _library()
+        model = llama.llama_model_load_from_file(bytes(path), llama.llama_model_default_params())
+        self._vocabulary = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(model))
+        settings = llama.llama_context_default_params()
+        settings.n_threads = settings.n_threads_batch = threads
+        settings.n_ctx = settings.n_batch = positions
+        settings.flash_attn_type = (
+            llama.LLAMA_FLASH_ATTN_TYPE_ENABLED
+            if flash_attention
+            else llama.LLAMA_FLASH_ATTN_TYPE_DISABLED
+        )
+        self._context = llama.llama_init_from_model(model, settings)
+
+    def __call__(self, ids: np.ndarray, count: int) -> Iterator[tuple[int, float]]:
+        llama, context, tokens = self._llama, self._context, ids[0].tolist()
+        llama.llama_memory_clear(llama.llama_get_memory(context), False)
+        for _ in range(count):
+            held = (llama.llama_token * len(tokens))(*tokens)
+            if status := llama.llama_decode(context, llama.llama_batch_get_one(held, len(held))):
+                raise RuntimeError(f"llama_decode gave {status}")
+            logits = llama.llama_get_logits_ith(context, -1)
+            tokens = [int(np.ctypeslib.as_array(logits, [self._vocabulary]).argmax())]
+            yield tokens[0], time.perf_counter()
+
+
+def build() -> str:
+    """Its version, and the instructions that it was built to use."""
+    llama = _library()
+    facts = llama.llama_print_system_info().decode().partition(":")[2].split("|")
+    features = (fact.split()[0] for fact in facts if fact.strip().endswith("= 1"))
+    return f"llama-cpp-python {llama.__version__}, built with {' '.join(features)}"
+
+
+def gguf_file(checkpoint: str, kind: str) -> Path:
+    """Made once. The smaller kinds come from f16, by llama.cpp's own quantiser."""
+    path = CACHE / f"{checkpoint.rpartition('/')[2]}.{kind}.gguf"
     if not path.exists():
-        _write_gguf(checkpoint, kind, path)
-
-    def best(*words: object) -> float:
-        command = [program, "-m", path, "-t", threads, "-r", repeats, "-o", "json", *words]
-        done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
-        if done.returncode:
-            raise SystemExit(f"llama-bench failed:\n{done.stderr[-2000:]}")
-        return max(speed for test in json.loads(done.stdout) for speed in test["samples_ts"])
-
-    return {
-        "speed": best("-p", 0, "-d", prompt, "-n", count - 1),
-        "prompt": prompt / best("-p", prompt, "-n", 0),
-        "peak": 0,
-    }
+        CACHE.mkdir(exist_ok=True)
+        partial = path.with_suffix(".partial")
+        if kind == "f16":
+            _write_gguf(checkpoint, partial)
+        else:
+            _quantise(gguf_file(checkpoint, "f16"), kind, partial)
+        partial.replace(path)
+    return path
 
 
-def _write_gguf(checkpoint: str, kind: str, path: Path) -> None:
+def _library():
+    import llama_cpp
+    from llama_cpp._logger import set_verbose
+
+    set_verbose(False)
+    llama_cpp.llama_backend_init()
+    return llama_cpp
+
+
+def _quantise(source: Path, kind: str, path: Path) -> None:
+    llama = _library()
+    settings = llama.llama_model_quantize_default_params()
+    settings.ftype = getattr(llama, f"LLAMA_FTYPE_MOSTLY_{kind}")
+    if llama.llama_model_quantize(bytes(source), bytes(path), ctypes.byref(settings)):
+        raise SystemExit(f"llama.cpp could not quantise {source} to {kind}")
+
+
+def _write_gguf(checkpoint: str, path: Path) -> None:
     import gguf
 
     from shapewright.weights import companion_json, read_checkpoint, widen
 
     config = companion_json(checkpoint, "config.json")
     layers, heads = config["num_hidden_layers"], config["num_attention_heads"]
-    FOLDER.mkdir(exist_ok=True)
-    writer = gguf.GGUFWriter(path.with_suffix(".partial"), "llama")
+    writer = gguf.GGUFWriter(path, "llama")
     writer.add_block_count(layers)
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
@@ -60,7 +107,7 @@ def _write_gguf(checkpoint: str, kind: str, path: Path) -> None:
             array = (
                 array.reshape(-1, 2, width // heads // 2, width).swapaxes(1, 2).reshape(-1, width)
             )
-        stored = gguf.GGMLQuantizationType[kind.upper() if array.ndim == 2 else "F32"]
+        stored = gguf.GGMLQuantizationType["F16" if array.ndim == 2 else "F32"]
         writer.add_tensor(
             name, gguf.quantize(np.ascontiguousarray(array), stored), raw_dtype=stored
         )
@@ -68,4 +115,3 @@ def _write_gguf(checkpoint: str, kind: str, path: Path) -> None:
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-    path.with_suffix(".partial").replace(path)

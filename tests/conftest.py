@@ -24,3 +24,13 @@ def seeded_torch():
     """A test draws the same numbers, whichever tests ran before it."""
     if torch := sys.modules.get("torch"):
         torch.default_generator.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def wheel(tmp_path_factory, pytestconfig):
+    from hatchling.builders.wheel import WheelBuilder
+
+    (path,) = WheelBuilder(str(pytestconfig.rootpath)).build(
+        directory=str(tmp_path_factory.mktemp("dist")), versions=["standard"]
+    )
+    return path

@@ -8,7 +8,6 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from hatchling.builders.wheel import WheelBuilder
 from support.extent import costly
 
 ROOT = Path(__file__).parents[1]
@@ -19,14 +18,6 @@ assert "site-packages" in sw.__file__
 np.save("x.npy", np.ones((2, 1, 28, 28), np.float32))
 assert sw.compile(sw.zoo("lenet"), seed=0)(np.load("x.npy")).shape == (2, 10)
 """
-
-
-@pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
-    (path,) = WheelBuilder(str(ROOT)).build(
-        directory=str(tmp_path_factory.mktemp("dist")), versions=["standard"]
-    )
-    return path
 
 
 def test_the_wheel_holds_every_file_of_the_package(wheel):

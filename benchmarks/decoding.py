@@ -22,6 +22,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import llama_cpp, report
+from benchmarks.cases import CACHE
 from benchmarks.worker import peak_memory
 
 NAME = "smollm2_135m"
@@ -29,6 +30,7 @@ OURS, REFERENCE = "shapewright", "transformers float32"
 # Rounded weights tip close calls, but a peer that is set up wrongly agrees on next to none.
 MIN_AGREEMENT = 0.5
 MIB = 2**20
+PROSE = CACHE / "prose.npy"
 
 Decode = Callable[[np.ndarray, int], Iterator[tuple[int, float]]]
 """Each new token, with the time at which it was known."""
@@ -87,9 +89,20 @@ Run = dict[str, Any]
 """One process's `peak`, and for each length of prompt its `prefill`, `decode` and `tokens`."""
 
 
+def write_prose() -> None:
+    """The tokens of some English that every Python has: its language reference."""
+    from pydoc_data.topics import topics
+
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(checkpoint().removeprefix("hf://"))
+    CACHE.mkdir(exist_ok=True)
+    np.save(PROSE, tokenizer(" ".join(topics["types"].split()), verbose=False)["input_ids"])
+
+
 def prompt(length: int, repeat: int) -> np.ndarray:
-    """Each repeat has its own, so that nobody gains by remembering the last."""
-    return np.random.default_rng([length, repeat]).integers(1000, 20000, (1, length))
+    """Each begins at another place, so that nobody gains by remembering the last."""
+    return np.resize(np.roll(np.load(PROSE), -length - 101 * repeat), (1, length))
 
 
 def measure(name: str, setting: int, options: argparse.Namespace) -> Run:
@@ -211,6 +224,7 @@ def results(options: argparse.Namespace) -> str:
             raise SystemExit("llama.cpp is not built: run `make bench-peers`, or give --alone")
         for kind in llama_cpp.KINDS:  # Here, so that no contestant's peak includes the making.
             llama_cpp.gguf_file(checkpoint(), kind)
+    write_prose()
     runs, rate = race([OURS] if options.alone else list(CONTESTANTS), options)
     if any(run["tokens"] != runs.get(REFERENCE, runs[OURS])[0]["tokens"] for run in runs[OURS]):
         raise SystemExit("wrong: our tokens are not those of transformers in float32")

@@ -11,9 +11,14 @@ from support import first_uses
 ROOT = Path(__file__).parents[1]
 PYTHON = os.environ.get("SHAPEWRIGHT_WINDOWS_PYTHON")
 USES = "usage commands models saving caching pickling generating text images onnx"
-# Tests of what differs on Windows (files, locks, threads and machine code) that need no PyTorch.
+# Tests of what differs on Windows (files, threads and machine code) that need no PyTorch.
 TESTS = [
+    "compiler/test_arithmetic.py",
     "diagnostics/test_writing.py",
+    "native/test_saved.py",
+    "runtime/test_cache.py",
+    "runtime/test_pool.py",
+    "uir/test_running.py",
 ]
 
 pytestmark = pytest.mark.skipif(not PYTHON, reason="SHAPEWRIGHT_WINDOWS_PYTHON is not set")

@@ -70,11 +70,12 @@ def test_loading_gives_the_same_plan_state_metadata_and_bits(model, saved):
 def test_a_model_can_be_saved_over_the_file_that_it_is_mapped_from(model, saved, monkeypatch):
     monkeypatch.setattr(files, "MIN_MAPPED_BYTES", 0)
     saved.chmod(0o640)
+    mode = saved.stat().st_mode
     loaded = sw.load(saved)
     loaded.save(saved, {"longer": "x" * 9999})
     sw.export(model.plan, saved, seed=5)
     np.testing.assert_equal(loaded.state_dict(), model.state_dict())
-    assert (saved.stat().st_mode & 0o777, list(saved.parent.iterdir())) == (0o640, [saved])
+    assert (saved.stat().st_mode, list(saved.parent.iterdir())) == (mode, [saved])
 
 
 def test_a_failed_save_leaves_the_old_file(model, saved, monkeypatch):

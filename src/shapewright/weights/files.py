@@ -30,9 +30,8 @@ BFLOAT16 = NUMPY_DTYPES[DType.BF16]
 # Where a saved model's metadata holds the JSON of its plan.
 PLAN_KEY = "shapewright.plan"
 
-# A smaller file is read whole, so that its owner is free to overwrite it. On Windows every file
-# is, since nobody there could replace a mapped one.
-MIN_MAPPED_BYTES = sys.maxsize if sys.platform == "win32" else 16 << 20
+# A smaller file is read whole, so that its owner is free to overwrite it.
+MIN_MAPPED_BYTES = 16 << 20
 
 STORED_DTYPES = {
     "BOOL": "?",
@@ -153,10 +152,15 @@ def _read_file(path: Path) -> dict[str, Array]:
     raise ShapewrightError("E_FILE", f"{path} {problem}", fix=_FORMATS)
 
 
+def _is_to_be_mapped(path: Path) -> bool:
+    # On Windows, nobody could replace the file for as long as it was mapped.
+    return sys.platform != "win32" and path.stat().st_size >= MIN_MAPPED_BYTES
+
+
 def _read_safetensors(path: Path) -> dict[str, Array]:
     read_metadata(path)  # The library validates, but its arrays are copies and lack bfloat16.
     with path.open("rb") as file:
-        if path.stat().st_size < MIN_MAPPED_BYTES:
+        if not _is_to_be_mapped(path):
             data = np.fromfile(file, np.uint8)
         else:
             data = np.frombuffer(_Mapping(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
@@ -178,7 +182,7 @@ def _read_safetensors(path: Path) -> dict[str, Array]:
 
 def _read_torch(path: Path, *, is_zip: bool) -> dict[str, Array]:
     torch = import_extra("torch", "torch", f"reading {path.name}")
-    mapped = is_zip and path.stat().st_size >= MIN_MAPPED_BYTES
+    mapped = is_zip and _is_to_be_mapped(path)
     try:
         list_globals = torch.serialization.get_unsafe_globals_in_checkpoint
         foreign = list_globals(path) if is_zip else _USUAL_GLOBALS

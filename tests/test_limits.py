@@ -17,9 +17,9 @@ from shapewright.weights import load_state
 
 PAGE = Path(__file__).parent.parent / "docs" / "limits.md"
 FIXED = {
-    "Bits in an integer": "language.arithmetic:MAX_INTEGER_BITS",
-    "Items in a string or tuple": "language.arithmetic:MAX_ITEMS",
-    "Terms in a size": "language.arithmetic:MAX_SIZE_TERMS",
+    "Bits in an integer": "language.evaluation.arithmetic:MAX_INTEGER_BITS",
+    "Items in a string or tuple": "language.evaluation.arithmetic:MAX_ITEMS",
+    "Terms in a size": "language.evaluation.arithmetic:MAX_SIZE_TERMS",
     "Characters in the formula": "dims.text:MAX_TEXT_LENGTH",
     "Inputs, and outputs": "plan.contracts:MAX_PORTS",
     "Entries in `init`": "plan.overrides:MAX_OVERRIDES",

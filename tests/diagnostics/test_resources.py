@@ -44,6 +44,34 @@ def test_the_tightest_cgroup_counts(machine, files):
     assert (resources.available_cores(), resources.available_memory()) == (3, 2 * GIB)
 
 
+def hyperthreads(cores):
+    siblings = "sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
+    return {siblings.format(n): f"{n % cores},{n % cores + cores}" for n in range(2 * cores)}
+
+
+CPUSET_1 = {"proc/self/cgroup": "3:cpuset:/", "sys/fs/cgroup/cpuset/cpuset.effective_cpus": "1,4-6"}
+CPUSET_2 = {"proc/self/cgroup": "0::/", "sys/fs/cgroup/cpuset.cpus.effective": "0-11,64-75"}
+
+
+@pytest.mark.parametrize(
+    ("logical", "files", "cores"),
+    [
+        (96, {}, 96),
+        (128, hyperthreads(64), 64),
+        (12, hyperthreads(6), 8),
+        (2, hyperthreads(1), 2),
+        (128, hyperthreads(64) | VERSION_1, 3),
+        (128, hyperthreads(64) | VERSION_2, 3),
+        (128, hyperthreads(64) | CPUSET_1, 4),
+        (128, hyperthreads(64) | CPUSET_2, 12),
+    ],
+)
+def test_the_machines_cores_whatever_the_affinity(machine, monkeypatch, logical, files, cores):
+    machine(files)
+    monkeypatch.setattr(os, "cpu_count", lambda: logical)
+    assert resources.machine_cores() == cores
+
+
 def test_swap_adds_and_what_is_held_subtracts(machine):
     machine({"proc/meminfo": "SwapTotal: 2097152 kB", "proc/self/status": "RssAnon:\t1048576 kB"})
     resources.require_memory(65 * GIB, "it", "less")

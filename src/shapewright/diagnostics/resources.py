@@ -7,7 +7,7 @@ import math
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar, cast
 
@@ -18,6 +18,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _ROOT = Path("/")
 # Asking reads several files, which would outweigh the work on anything smaller.
 _MIN_CHECKED_BYTES = 16 * 2**20
+# Up to here hyperthreads count as cores. A small virtual machine's topology is often made up.
+_FEW_CORES = 8
 _COUNTED_BY = {"RLIMIT_AS": "VmSize", "RLIMIT_DATA": "VmData"}
 _RAISE_THE_LIMIT = "let the process have more memory (see ulimit -v and -d)"
 
@@ -25,12 +27,26 @@ _RAISE_THE_LIMIT = "let the process have more memory (see ulimit -v and -d)"
 def available_cores() -> int:
     """The cores that this process can keep busy, given its affinity and its cgroups' quotas."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    limits = [cores or 1]
-    for group in _cgroups("cpu"):
-        quota = _numbers(group, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
-        if len(quota) == 2:
-            limits.append(math.ceil(quota[0] / quota[1]))
-    return min(limits)
+    return min([cores or 1, *_cpu_quotas()])
+
+
+def machine_cores() -> int:
+    """The cores of this machine, or of this container: the same for every process in it.
+
+    Hyperthreads share their core's vector units, so on a large machine they do not count.
+    """
+    names = "cpuset.cpus.effective", "cpuset.effective_cpus"
+    sets = (_listed_cpus(group / name) for group in _cgroups("cpuset") for name in names)
+    cpus = min(filter(None, sets), key=len, default=range(os.cpu_count() or 1))
+    cores = min([len(cpus), *_cpu_quotas()])
+    if cores <= _FEW_CORES:
+        return cores
+    folder = _ROOT / "sys/devices/system/cpu"
+    physical = {
+        min(_listed_cpus(folder / f"cpu{cpu}/topology/thread_siblings_list"), default=cpu)
+        for cpu in cpus
+    }
+    return min(cores, max(_FEW_CORES, len(physical)))
 
 
 def available_memory() -> int | None:
@@ -125,6 +141,19 @@ def _rooms_under_ulimits(*names: str) -> list[int]:
         for name, limit in limits.items()
         if limit != resource.RLIM_INFINITY
     ]
+
+
+def _cpu_quotas() -> Iterator[int]:
+    for group in _cgroups("cpu"):
+        quota = _numbers(group, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        if len(quota) == 2:
+            yield math.ceil(quota[0] / quota[1])
+
+
+def _listed_cpus(path: Path) -> Sequence[int]:
+    """From a list such as `0-3,8`."""
+    spans = (span.split("-") for word in read_words(path) for span in word.split(","))
+    return [cpu for span in spans for cpu in range(int(span[0]), int(span[-1]) + 1)]
 
 
 def _cgroups(controller: str) -> Iterator[Path]:

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import functools
-import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from shapewright.diagnostics.resources import available_cores as available_cores
-from shapewright.diagnostics.resources import read_words
+from shapewright.diagnostics.resources import machine_cores, read_words
 from shapewright.runtime.machine import host_features
 
 KIB = 1024
 CACHE_LINE = 64
-_MAX_PLANNED_CORES = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +52,7 @@ def host_target() -> Target:
         target,
         l1_bytes=sizes.get(1, target.l1_bytes),
         l2_bytes=sizes.get(2, target.l2_bytes),
-        cores=min(os.cpu_count() or 1, _MAX_PLANNED_CORES),
+        cores=machine_cores(),
     )
 
 

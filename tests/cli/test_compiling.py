@@ -45,6 +45,20 @@ def test_bench_names_the_line_of_each_kernel(net):
     assert "GFLOP/s" in run("bench", net, "--seconds", 0).out
 
 
+def test_bench_models_many_cores_and_says_so(net):
+    net.write_text("input([256, 256])\nlinear(1024)\nrelu()\nlinear(8)\n")
+    report = json.loads(run("bench", net, "--cores", 16, "--json").out)
+    assert 8 < report["modelled_speed_up"] < 16
+    assert sum(step["time"] for step in report["steps"]) == pytest.approx(1)
+    waiting = [step["waiting"] for step in report["steps"]]
+    assert waiting == sorted(waiting, reverse=True)
+    text = run("bench", net, "--cores", 16).out
+    assert "a model, not a measurement" in text
+    assert "linear(1024)" in text
+    assert run("bench", net, "--cores", 0).status == 2
+    assert run("bench", net, "--cores", 4, "--threads", 2).status == 2
+
+
 def test_bench_does_not_blame_the_same_line_of_another_file(net):
     net.with_name("blocks.hndl").write_text("\ndef wide(h):\n    linear(h, 40)\n")
     net.write_text("from blocks import wide\ninput([B, 24])\nlinear(wide(x), 8)\n")

@@ -25,6 +25,7 @@ from shapewright.cli.networks import (
     Weights,
 )
 from shapewright.diagnostics import counted, listed
+from shapewright.diagnostics.progress import long_work
 from shapewright.ir.numerics import Numerics
 
 if TYPE_CHECKING:
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
 
 MIN_CALLS = 3
 MAX_PROFILED_CALLS = 50
+MAX_CORES = 1024
+LIMITING_STEPS = 10
 
 
 def lower(
@@ -81,12 +84,22 @@ def bench(
     numerics: NumericsOption = Numerics.FAST,
     seconds: Annotated[float, typer.Option(min=0, help="How long to keep calling.")] = 1.0,
     as_json: Json = False,
+    cores: Annotated[
+        int | None,
+        typer.Option(min=1, max=MAX_CORES, help="Time nothing: model the speed-up on this many."),
+    ] = None,
 ) -> None:
     """Time a network on random inputs: each call, and each kernel with its source line."""
     from shapewright import native
     from shapewright.runtime import available_cores
 
+    if cores and threads:
+        raise typer.BadParameter("the model has a thread for each core", param_hint="--threads")
     plan = _with_typical_sizes(networks.load_plan(net, inputs, outputs, sidecar, sizes))
+    if cores:
+        scaling = _modelled_scaling(plan, numerics, cores)
+        print(json.dumps(scaling, indent=2) if as_json else _format_scaling(scaling))
+        return
     weights, threads = networks.weights_of(net, weights), threads or available_cores()
     model = native.compile(plan, weights, threads=threads, numerics=numerics.value, seed=0)
     arrays = _random_inputs(plan)
@@ -103,6 +116,36 @@ def bench(
         "kernels": [each._asdict() | {"source": texts.get(each.line or 0)} for each in kernels],
     }
     print(json.dumps(report, indent=2) if as_json else _format(report))
+
+
+def _modelled_scaling(plan: Plan, numerics: Numerics, cores: int) -> dict[str, Any]:
+    from shapewright.compiler import Options
+    from shapewright.compiler.scaling import model_scaling
+    from shapewright.native.networks import native_module
+    from shapewright.runtime import host_target
+
+    program, texts = native_module(plan, "bench").program, _source_lines(plan)
+    with long_work(f"Planning for {counted(cores, 'core')}"):
+        scaling = model_scaling(program, Options(host_target(), numerics, cores), cores)
+    span = scaling.span or 1
+    return {
+        "inputs": {name: port.shape for name, port in plan.inputs.items()},
+        "cores": cores,
+        "modelled_speed_up": scaling.speed_up,
+        "steps": [
+            {
+                "label": step.label,
+                "line": step.line,
+                "source": texts.get(step.line or 0),
+                "runs": step.runs,
+                "tasks": step.tasks,
+                "threads": step.threads,
+                "time": step.span / span,
+                "waiting": (step.span - step.work / cores) / span,
+            }
+            for step in scaling.steps
+        ],
+    }
 
 
 def _with_typical_sizes(plan: Plan) -> Plan:
@@ -167,6 +210,22 @@ def _format(report: dict[str, Any]) -> str:
         f"{least * 1e3:.4g} ms per call at best, {_rate(report['flops'], least)} GFLOP/s; median "
         f"{median * 1e3:.4g} ms over {counted(report['calls'], 'call')} on "
         f"{counted(report['threads'], 'thread')}"
+    )
+    return "\n".join([*rows, "", summary])
+
+
+def _format_scaling(report: dict[str, Any]) -> str:
+    steps = report["steps"][:LIMITING_STEPS]
+    width = max((len(step["label"]) for step in steps), default=0)
+    rows = [f"waiting    time   runs  tasks  threads  {'step':{width}}  line"]
+    for step in steps:
+        figures = "{waiting:7.1%}  {time:6.1%}  {runs:5}  {tasks:5}  {threads:7}".format_map(step)
+        source = f"{step['line'] or '':>4}  {step['source'] or ''}"
+        rows.append(f"{figures}  {step['label']:{width}}  {source}".rstrip())
+    summary = (
+        f"The plan allows {report['modelled_speed_up']:.1f} times one core's speed on "
+        f"{counted(report['cores'], 'core')}. This is a model, not a measurement:\n"
+        "it counts instructions, idle cores and barriers, and leaves out memory's bandwidth."
     )
     return "\n".join([*rows, "", summary])
 

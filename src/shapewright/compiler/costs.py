@@ -7,6 +7,7 @@ None depends on the number of threads, so that no result does.
 from __future__ import annotations
 
 import functools
+import math
 
 from shapewright import dims
 from shapewright.compiler.options import Options
@@ -18,6 +19,7 @@ L2_BYTE = 1 / 12
 L3_BYTE = 1 / 6
 DRAM_BYTE = 1 / 2
 BARRIER = 3000  # for each core
+PANEL_FETCH = 4  # for each vector of a contraction's panel
 LANE_BY_LANE = 3.0  # for each element that is moved in or out of a vector on its own
 
 LATENCY = 8  # Two units of four cycles: fewer accumulators than this wait for each other.
@@ -25,6 +27,11 @@ MAX_ROWS = 14
 MAX_POINTERS = 8  # Rows that are not evenly spaced each need a register for their address.
 MAX_VECTORS = 8
 _LOAD = 0.3  # Loads run beside multiply-adds, but not for free.
+
+
+def barrier(threads: int) -> float:
+    """The caller deals a step to a team and hears back, which takes longer the larger it is."""
+    return BARRIER * math.log2(threads)
 
 
 def most_rows(vectors: int, options: Options) -> int:

@@ -21,6 +21,17 @@ _TYPICAL_PAST = 128
 _LEAST_CAPACITY = 256
 
 
+def step_sizes(module: Module, model: LanguageModel, varying: Varying) -> Varying:
+    """The sizes that vary in a step, given those of the whole network."""
+    step, limit = model.step, min(position_limit(module, model.length), MAX_RUN_TIME_SIZE)
+    ranges = {
+        **varying.ranges,
+        step.length: Range(1, step.most_at_once, 1),
+        step.past: Range(0, limit, _TYPICAL_PAST),
+    }
+    return Varying(ranges, varying.aliases)
+
+
 class Decoder:
     """One piece of code and one packed copy of the weights serve both prefill and decoding."""
 
@@ -28,13 +39,8 @@ class Decoder:
         self, module: Module, weights: Mapping[str, Array], settings: Settings, varying: Varying
     ) -> None:
         self.model = model = LanguageModel.of(module)
-        step, limit = model.step, min(position_limit(module, model.length), MAX_RUN_TIME_SIZE)
-        ranges = {
-            **varying.ranges,
-            step.length: Range(1, step.most_at_once, 1),
-            step.past: Range(0, limit, _TYPICAL_PAST),
-        }
-        self.varying, self.threads = Varying(ranges, varying.aliases), settings.threads
+        step = model.step
+        self.varying, self.threads = step_sizes(module, model, varying), settings.threads
         stepping = module.derived(step.program, "step")
         self.dispatcher = Dispatcher(
             stepping, weights, settings, self.varying, in_place=step.states

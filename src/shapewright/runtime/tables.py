@@ -94,7 +94,7 @@ class StepTable:
         step, kinds = part[0], self._kinds
         if len(step.scans) == depth:
             self._arrays.append(np.array([self._places[each] for each in step.arrays], np.int64))
-            kind = kinds.setdefault((step.tasks, step.work), len(kinds))
+            kind = kinds.setdefault((step.tasks, 0 if step.tasks == 1 else step.work), len(kinds))
             return [(self._library.address(step.routine), address(self._arrays[-1]), kind, 0)]
         kind = kinds.setdefault((step.scans[depth].iterations, 0), len(kinds))
         body = [row for each in by_scan(part, depth + 1) for row in self._rows_of(each, depth + 1)]

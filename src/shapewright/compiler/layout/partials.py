@@ -1,34 +1,46 @@
-"""Splits a long reduction into partial results and their sum, so that threads can share it.
+"""Splits a long reduction into partial results and their sum, so that more threads have work.
 
-Each thread then reads the part of the data that it wrote. The parts depend on the machine's cores
-and never on the number of threads, so neither does the result.
+For a contraction this is split-K. The parts depend on the machine's cores and never on the number
+of threads, so neither does the result.
 """
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from shapewright import dims
+from shapewright.compiler import costs
 from shapewright.compiler.kernels.formulas import Buffer, Element, Role, Total, parts
-from shapewright.compiler.kernels.kernel import Axes, Kernel, extent, split, usual
+from shapewright.compiler.kernels.kernel import Axes, Kernel, extent, split, usual, volume
 from shapewright.compiler.layout.strides import Stride, outermost_first
-from shapewright.compiler.layout.tiling import PAGE_BYTES, exclusive_axes
+from shapewright.compiler.layout.tiling import MANY_ROWS, PAGE_BYTES, exclusive_axes, is_constant
 from shapewright.compiler.options import Options
+from shapewright.dims import Symbol
+from shapewright.runtime.chunks import MIN_CHUNK_INSTRUCTIONS
 
 _MIN_TERMS = 48 * 1024
 _PARTS_PER_CORE = 4
+_FEW_PARTS = 8  # More are made only if each has a chunk's worth of work.
 # How many times larger than the partial results the operands must be.
 _MIN_SHRINKAGE = 8
 # A product that meets a new page with each term outruns the TLB beyond this depth. Parts that fit
 # are half as fast again, which repays larger partial results.
 _TLB_PAGES = 2048
 _MIN_SHRINKAGE_FOR_TLB = 2
+# A product with weights is split only for this many cores, and if a tenth of its time is saved.
+_MANY_CORES = 4
+_MIN_GAIN = 0.9
+_MIN_PART_DEPTH = 128  # It bounds what the partial results cost a call with many more rows.
 
 
 def split_reduction(
     kernel: Kernel, stride: Stride, options: Options
 ) -> tuple[Kernel, Kernel] | None:
-    """Unless the outermost loops over the largest operand already give the threads enough to do."""
+    """Unless the outermost loops over the largest operand already give the threads enough to do.
+
+    Each thread then reads the part of the data that it wrote.
+    """
     every = kernel.axes + kernel.reduction_axes
     if (
         not (options.reassociates and kernel.reduction)
@@ -38,11 +50,15 @@ def split_reduction(
         return None
     if kernel.target.buffer.role.is_constant:
         return None
+    if any(each.buffer.role.is_constant for each in kernel.factors or ()):
+        return _split_weights(kernel, options)
     reads = [each for each in parts([kernel.reduction.term]) if isinstance(each, Element)]
     guide = max(reads, key=lambda read: dims.typical(dims.product(read.buffer.shape)), default=None)
-    if guide is None or any(each.buffer.role.is_constant for each in kernel.factors or ()):
+    if guide is None:
         return None
-    wanted, most = _PARTS_PER_CORE * options.target.cores, _most_parts(kernel, stride)
+    worth = usual(*every) // options.lanes(kernel.value_dtype) // MIN_CHUNK_INSTRUCTIONS
+    wanted = min(_PARTS_PER_CORE * options.target.cores, max(_FEW_PARTS, worth))
+    most = _most_parts(kernel, stride)
     moved: Axes = ()
     units = 1
     for axis in outermost_first((a for a in every if a in guide.symbols), guide, stride):
@@ -56,16 +72,61 @@ def split_reduction(
                 count = min(counts, key=lambda n: abs(n * units - 2 * wanted), default=None)
                 if count is None:
                     break
-                outer, inner = split(axis, extent(axis) // count)
-                kernel, axis = (
-                    kernel.rewritten({axis: outer.expr * extent(inner) + inner.expr}),
-                    outer,
-                )
-                moved += (axis,)
+                kernel, outer = _cut(kernel, axis, count)
+                moved += (outer,)
                 break
             moved += (axis,)
         units *= usual(axis)
     return _in_two(kernel, moved) if usual(*moved) > 1 else None
+
+
+def _split_weights(kernel: Kernel, options: Options) -> tuple[Kernel, Kernel] | None:
+    """Split-K, where a product with weights has too few tiles to keep the cores busy."""
+    assert kernel.factors
+    cores, lanes = options.target.cores, options.lanes(kernel.value_dtype)
+    other, weights = sorted(kernel.factors, key=lambda each: is_constant(kernel, each))
+    if cores < _MANY_CORES or not is_constant(kernel, weights):
+        return None
+    along, depth = max(kernel.reduction_axes, key=usual), usual(*kernel.reduction_axes)
+    tiles = _tile_count(kernel, other, weights, options)
+    vectors = usual(*kernel.axes) / lanes
+    work = (
+        depth * vectors * (1 + costs.PANEL_FETCH / usual(*exclusive_axes(kernel, other, weights)))
+    )
+
+    def time(count: int) -> float:
+        tasks = tiles * count
+        product = work / tasks * math.ceil(tasks / cores) + costs.barrier(min(tasks, cores))
+        # Partial results are written on one core and read on another.
+        total = (count > 1) * count * vectors * (1 + options.target.vector_bytes * costs.L3_BYTE)
+        return product + min(total, total / cores + costs.barrier(cores))
+
+    most = min(depth // _MIN_PART_DEPTH, cores)
+    count = min((n for n in range(2, most + 1) if extent(along) % n == 0), key=time, default=1)
+    if time(count) > _MIN_GAIN * time(1):
+        return None
+    kernel, outer = _cut(kernel, along, count)
+    return _in_two(kernel, (outer,))
+
+
+def _tile_count(kernel: Kernel, other: Element, weights: Element, options: Options) -> int:
+    """About how many register tiles the result will have. They are chosen after this."""
+    row_axes = exclusive_axes(kernel, other, weights)
+    rows, columns = usual(*row_axes), usual(*exclusive_axes(kernel, weights, other))
+    tuned_for = rows if isinstance(volume(row_axes), int) else max(rows, MANY_ROWS)
+    vectors = dims.ceil_div(columns, options.lanes(kernel.value_dtype))
+    width = min(
+        range(1, min(vectors, costs.MAX_VECTORS) + 1),
+        key=lambda width: costs.best_step(tuned_for, columns, options, width),
+    )
+    batch = usual(*kernel.axes) // (rows * columns)
+    return batch * math.ceil(rows / costs.most_rows(width, options)) * math.ceil(vectors / width)
+
+
+def _cut(kernel: Kernel, axis: Symbol, count: int) -> tuple[Kernel, Symbol]:
+    """The kernel with that axis in `count` parts, and the axis that counts them."""
+    outer, inner = split(axis, extent(axis) // count)
+    return kernel.rewritten({axis: outer.expr * extent(inner) + inner.expr}), outer
 
 
 def _most_parts(kernel: Kernel, stride: Stride) -> int:

@@ -23,7 +23,7 @@ _FEW_TILES = 3
 _APART = 1.15
 _DOT_STEP, _DOT_END = 3, 20
 _RAGGED = 1.04  # A narrower last strip doubles the code, and shares the work out unevenly.
-_MANY_ROWS = 96  # A tile is chosen for at least this many, if their number comes at run time.
+MANY_ROWS = 96  # A tile is chosen for at least this many, if their number comes at run time.
 
 
 class Candidate(NamedTuple):
@@ -102,7 +102,7 @@ def best_height(
     if (step or 1) * rows.dtype.itemsize % PAGE_BYTES == 0:
         most = min(most, _MAX_ALIASED_ROWS)
     is_fixed, limit = isinstance(volume(axes), int), dims.bounds(volume(axes))[1]
-    count = max(usual(*axes), min(limit, _MANY_ROWS))
+    count = max(usual(*axes), min(limit, MANY_ROWS))
 
     def cost(height: int) -> float:
         total = costs.tiled_step(count, vectors, height, width, options) * usual(*axes) / count

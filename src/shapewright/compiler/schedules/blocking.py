@@ -62,7 +62,7 @@ def contraction_work(kernel: Kernel, options: Options) -> Size:
     assert kernel.factors
     rows = exclusive_axes(kernel, *kernel.factors)
     steps = volume(a for a in kernel.axes + kernel.reduction_axes if a not in rows)
-    return steps * (volume(rows) + 4) // options.lanes(kernel.value_dtype)
+    return steps * (volume(rows) + costs.PANEL_FETCH) // options.lanes(kernel.value_dtype)
 
 
 def block(kernel: Kernel, row_elements: int, parallel: bool, options: Options) -> Blocking:
@@ -109,6 +109,8 @@ def block(kernel: Kernel, row_elements: int, parallel: bool, options: Options) -
     if isinstance(tiles, int) and isinstance(chunks, int):
         chunks = min(chunks, tiles)
         chunk_tiles = dims.ceil_div(tiles, chunks)
+    elif usual_tiles < least:  # Most tasks of a typical call would be empty.
+        chunks = dims.clamp(chunks, 1, tiles)
     block_elements = usual(*depth) * width // math.prod(blocks)
     return Blocking(
         batch,

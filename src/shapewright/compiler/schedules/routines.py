@@ -54,6 +54,7 @@ def schedule(
         for buffer in buffers_in(item)
         if buffer not in passed
     }
+    builder.tasks(1, _work(item, options))  # unless its schedule makes more
     _emit(Context(builder, passed | held, options, {}), [item], parallel=True)
     return builder.routine(list(passed.values()), counters, sizes)
 

@@ -20,7 +20,8 @@ from shapewright.plan import Plan
 # What a config that is well written, but wrong in its shapes or arguments, can be told.
 _FITTING = {
     *("E_CONSTRAINT", "E_RESHAPE", "E_AMBIGUOUS", "E_UNRESOLVED", "E_DTYPE", "E_ARGUMENT"),
-    *("E_BINDING", "E_OUTPUT_ARITY", "E_UNSUPPORTED", "E_RESOURCE"),
+    *("E_POLICY_CONFLICT", "E_BINDING", "E_CAPTURE", "E_OUTPUT_ARITY"),
+    *("E_UNSUPPORTED", "E_RESOURCE"),
 }
 # What shows only when the state is declared: it is too large, or starts beyond float32.
 _OF_EXTREME_VALUES = ("E_RESOURCE", "E_INITIALIZATION")

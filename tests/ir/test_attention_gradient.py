@@ -52,6 +52,18 @@ def test_the_rule_gives_the_gradient_of_the_decomposition(monkeypatch, blocked, 
             np.testing.assert_allclose(actual, expected[name], atol=1e-5, err_msg=str(options))
 
 
+def test_keys_past_the_end_of_the_last_block_have_no_weight(monkeypatch):
+    arrays = [*(random(1, 1, 7, 3, seed=i) for i in range(4)), np.full((7, 7), -200, np.float32)]
+    tensors = placeholders(arrays)
+    q, k, v, g, bias = tensors.values()
+    program = cotangents(st.attention(q, k, v, bias, scale=1.0), g, (q, k, v))
+    values = dict(zip(tensors, arrays, strict=True))
+    expected = interpret(program, values)
+    monkeypatch.setattr(attention_gradient, "MOST_KEPT_WEIGHTS", 0)
+    for name, actual in interpret(program, values).items():
+        np.testing.assert_allclose(actual, expected[name], atol=1e-4)
+
+
 def causal_cotangents(length):
     q, k, v, g = (placeholder(name, (1, 2, symbol("T"), 8)) for name in "qkvg")
     result = st.attention(q, k, v, scale=0.5, causal=True)

@@ -28,6 +28,7 @@ from shapewright.native import run_program
 from shapewright.tensor import (
     Tensor,
     composite,
+    concat,
     conv,
     full,
     gru,
@@ -210,6 +211,28 @@ def test_results_and_carries_that_nothing_uses_are_dropped():
     sums, _ = scan(step, [full((), 0.0), full((), 1.0)], [placeholder("x", (4,))])
     (left,) = scans_in(merged([sums.node]))
     assert (len(left.emitted), len(left.updates)) == (1, 1)
+
+
+def test_a_carry_that_the_loss_does_not_need_cannot_spoil_its_gradient():
+    def step(carries, items, _):
+        return [carries[0] + items[0], carries[1] + items[0].log()], []
+
+    x = placeholder("x", (3,))
+    (total, _), _ = scan_with_carries(step, [full((), 0.0)] * 2, [x])
+    (of_x,) = evaluate(gradients(total.node, [x.node]), {"x": [0.0, 1.0, 2.0]})
+    assert of_x.tolist() == [1, 1, 1]
+
+
+def test_a_recurrent_layer_inside_a_scan_is_that_layer_repeated():
+    def scanned(_, x, w):
+        return scan_with_carries(lambda xs, *_: ([layer(xs[0], w)], []), [x], length=2)[0][0]
+
+    def layer(x, w):
+        return gru(x, concat([w, w * 2, -w], 0), concat([-w, w, w], 0))
+
+    expected = interpret(with_gradients(lambda _, x, w: layer(layer(x, w), w)), ARRAYS)
+    for name, actual in run_program(with_gradients(scanned), ARRAYS, numerics="fast").items():
+        np.testing.assert_allclose(actual, expected[name], rtol=1e-4, atol=1e-4)
 
 
 def test_an_inner_scan_is_counted_at_every_outer_step():

@@ -60,7 +60,7 @@ class _Level:
         used = set(roots)
         for node in filter(used.__contains__, reversed(order)):
             if node.op is Op.SCAN:
-                self._needed[node] = _needed_for(Scan.of(node), sorted(self._wanted[node]))
+                self._needed[node] = Scan.of(node).needed_for(sorted(self._wanted[node]))
                 used.update(self._inputs(node))
             elif operands := self._dependencies(node):
                 used.update(operands)
@@ -113,17 +113,6 @@ class _Level:
         self._copies |= {old: ends[carry] for old, carry in lasts.items()}
         for renamed in renamings.values():
             self._inside |= {old: body.get(new, new) for old, new in renamed.items()}
-
-
-def _needed_for(scan: Scan, results: Sequence[int]) -> list[Node]:
-    """The nodes of the body, and the inputs, that these results follow from."""
-
-    def needs(node: Node) -> Sequence[Node]:
-        if node in scan.updates:
-            return node.operands[0], scan.updates[node]
-        return dependencies(node) if scan.step in node.free else ()
-
-    return post_order((scan.sources[index] for index in results), needs)
 
 
 def _recurrence(scan: Scan, forms: dict[Hashable, int]) -> Hashable:

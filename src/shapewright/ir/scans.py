@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from shapewright.dims import Size
@@ -40,6 +40,16 @@ class Scan:
     def sources(self) -> tuple[Node, ...]:
         """For each result, the value in the body that it is a stack of, or the last of."""
         return (*self.emitted, *self.updates)
+
+    def needed_for(self, results: Iterable[int]) -> list[Node]:
+        """The nodes of the body, and the inputs, that these results follow from at some step."""
+
+        def needs(node: Node) -> Sequence[Node]:
+            if node in self.updates:
+                return node.operands[0], self.updates[node]
+            return dependencies(node) if self.step in node.free else ()
+
+        return post_order(map(self.sources.__getitem__, results), needs)
 
 
 _taken_apart: weakref.WeakKeyDictionary[Node, Scan] = weakref.WeakKeyDictionary()

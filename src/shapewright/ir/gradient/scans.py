@@ -29,7 +29,7 @@ def scan_vjp(
     observed: Container[Node],
     pull_back: PullBack,
 ) -> Iterator[tuple[Node, Node]]:
-    """Live values outside the scan, each with a cotangent. Those `observed` are not skipped."""
+    """Live values outside the scan, each with a cotangent. `observed` broadcasts get their own."""
     scan = Scan.of(node)
     rows = [each for each in scan.body if is_row(each, scan.step)]
     # A broadcast's cotangent is summed within each step, where it is still part of a product.
@@ -37,10 +37,12 @@ def scan_vjp(
 
     backward = build.step(scan.length)
     of_stacks, of_lasts = cotangents[: len(scan.emitted)], cotangents[len(scan.emitted) :]
+    # A zero cotangent for any other carry could meet an infinity, and spoil the rest.
+    needed = set(scan.needed_for(index for index, g in enumerate(cotangents) if g))
     carried = {
         carry: build.carry(g or zero_cotangent(carry), backward)
         for carry, g in zip(scan.updates, of_lasts, strict=True)
-        if carry.dtype.is_float
+        if carry.dtype.is_float and carry in needed
     }
     seeds = [(x, _row(g, backward)) for x, g in zip(scan.emitted, of_stacks, strict=True) if g]
     seeds += [(scan.updates[carry], g) for carry, g in carried.items()]

@@ -1,4 +1,4 @@
-"""The gradient of a sliding window, as movement and sums, so that nothing is scattered."""
+"""The VJP of a sliding window, as movement and sums, so that nothing is scattered."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _MOST_SHIFTS = 8
 
 
 def window_vjp(node: Node, g: Node) -> Node:
-    """Each element sums the gradients of the taps that read it."""
+    """Each element sums the cotangents of the taps that read it."""
     axis, taps, stride, dilation = (node.attrs[k] for k in ("axis", "size", "stride", "dilation"))
     length = node.operands[0].shape[axis]
     windows = Tensor(g).moveaxis(axis, -2)

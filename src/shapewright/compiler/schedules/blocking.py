@@ -19,9 +19,9 @@ from shapewright.compiler.schedules.summation import period_for
 from shapewright.dims import Size, Symbol
 from shapewright.ir.nodes import PRODUCT_BLOCK
 
-# The shares of L2 for a chunk's rows and for a block of the panel. The next block needs room too.
-_ROWS_SHARE = 0.35
-_PANEL_SHARE = 0.25
+# Of L2, for a chunk's rows and for a block of the panel. The next block needs room too.
+_ROWS_FRACTION = 0.35
+_PANEL_FRACTION = 0.25
 _MAX_PARTIAL_BYTES = 96 * 1024  # on the stack
 _UNROLLED_MULTIPLY_ADDS = 24
 _WHOLE_BLOCKS = 10  # A sum of this many is not emptied: 3 by 3 taps of 512 channels make one.
@@ -31,7 +31,7 @@ _WHOLE_BLOCKS = 10  # A sum of this many is not emptied: 3 by 3 taps of 512 chan
 class Blocking:
     batch: Axes
     row_axes: Axes  # They count the rows in row-major order, and a tile takes adjacent ones.
-    height: int
+    height: int  # of the microkernel's tile
     width: int
     tiles: Size
     strips: Size
@@ -85,7 +85,7 @@ def block(kernel: Kernel, row_elements: int, parallel: bool, options: Options) -
     unrolled = unrolling(depth, at_once)
     l2_bytes, itemsize = options.target.l2_bytes, kernel.value_dtype.itemsize
     strip_bytes = usual(*depth) * width * panel.dtype.itemsize
-    block_bytes = l2_bytes * _PANEL_SHARE
+    block_bytes = l2_bytes * _PANEL_FRACTION
     wanted = math.ceil(strip_bytes / block_bytes) if tiles != 1 and not exact_period else 1
     blocks = _cut([max(1, dims.typical(n)) for n in tile_counts(depth, unrolled)], wanted)
     period = exact_period if is_exact else _period(kernel, unrolled, math.prod(blocks))
@@ -93,7 +93,7 @@ def block(kernel: Kernel, row_elements: int, parallel: bool, options: Options) -
     one_batch = row_elements / usual(*(set(batch) & rows.symbols))
     row_bytes = min(usual(*depth, *row_axes), one_batch) * rows.dtype.itemsize
     tile_bytes = row_bytes / usual(*row_axes) * height
-    chunk_tiles = int(l2_bytes * _ROWS_SHARE / tile_bytes) if strips != 1 else 1 << 30
+    chunk_tiles = int(l2_bytes * _ROWS_FRACTION / tile_bytes) if strips != 1 else 1 << 30
     if math.prod(blocks) > 1:
         chunk_tiles = min(chunk_tiles, _MAX_PARTIAL_BYTES // (height * width * itemsize))
     # A chunk must be tall enough to repay fetching the panel again.

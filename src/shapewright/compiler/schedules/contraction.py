@@ -8,7 +8,7 @@
         finish and store each tile
 
 Rows are read where they lie, one scalar at a time, so any view serves and nothing like im2col is
-built. The order of a sum never depends on how the work is shared out.
+built. The order of a sum never depends on how the work is cut up.
 """
 
 from __future__ import annotations
@@ -28,14 +28,14 @@ from shapewright.compiler.schedules.blocking import Strip, Tile, block
 from shapewright.compiler.schedules.context import Context, Point
 from shapewright.compiler.schedules.nests import (
     consecutive,
+    even_part,
     identity,
     loops,
+    parallel_loops,
     points,
     ragged,
     ragged_box,
     remainder,
-    share,
-    shared_loops,
     tile_counts,
     vectors,
 )
@@ -68,11 +68,11 @@ class _Generator:
         builder, plan = self._builder, self._plan
         inner = [plan.strips, plan.chunks][:: 1 if plan.strips_first else -1]
         counts = [*map(extent, plan.batch), *inner]
-        with shared_loops(builder, counts, plan.work, self._context.options) as indices:
+        with parallel_loops(builder, counts, plan.work, self._context.options) as indices:
             *batch, first, second = indices
             number, chunk = (first, second) if plan.strips_first else (second, first)
             self._context = self._context.inside(dict(zip(plan.batch, batch, strict=True)))
-            tiles = share(builder, chunk, plan.chunks, plan.tiles)
+            tiles = even_part(builder, chunk, plan.chunks, plan.tiles)
             length, width = extent(self._columns), plan.width
             # A last strip of unknown width is computed whole, since it is packed with zeros.
             is_known = isinstance(length % width, int)
@@ -166,7 +166,7 @@ class _Generator:
         every = [total for rows in sets for row in rows for total in row]
         summation = Blocks(builder, every, plan.period)
         counts = tile_counts(depth, plan.unrolled)
-        spans = [share(builder, *each) for each in zip(block, plan.blocks, counts, strict=True)]
+        spans = [even_part(builder, *each) for each in zip(block, plan.blocks, counts, strict=True)]
         with ExitStack() as stack:
             indices = [
                 part if parts == total else stack.enter_context(builder.loop(total, *span))

@@ -40,7 +40,7 @@ def loops(builder: Builder, counts: Sequence[Size]) -> Iterator[list[Size]]:
 
 
 @contextmanager
-def shared_loops(
+def parallel_loops(
     builder: Builder, counts: Sequence[Size], work: Size, options: Options
 ) -> Iterator[list[Size]]:
     """A nest of loops, whose outer levels are dealt out to tasks if `work` is worth it."""
@@ -58,7 +58,9 @@ def shared_loops(
                 builder, builder.tasks(above * parts, work), [*counts[:level], parts]
             )
             if parts != count:
-                part = stack.enter_context(builder.loop(count, *share(builder, part, parts, count)))
+                part = stack.enter_context(
+                    builder.loop(count, *even_part(builder, part, parts, count))
+                )
             indices.append(part)
         yield indices + stack.enter_context(loops(builder, counts[len(indices) :]))
 
@@ -94,8 +96,8 @@ def consecutive(
     return indices
 
 
-def share(builder: Builder, part: Size, parts: Size, total: Size) -> tuple[Size, Size]:
-    """Where one of `parts` near-equal shares of `total` starts and stops."""
+def even_part(builder: Builder, part: Size, parts: Size, total: Size) -> tuple[Size, Size]:
+    """Where one of `parts` near-equal parts of `total` starts and stops."""
     start, stop = (builder.divide(n * total, parts, total)[0] for n in (part, part + 1))
     return start, stop
 

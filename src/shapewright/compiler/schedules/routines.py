@@ -25,7 +25,7 @@ from shapewright.compiler.options import Options
 from shapewright.compiler.schedules.blocking import contraction_work
 from shapewright.compiler.schedules.context import Context
 from shapewright.compiler.schedules.contraction import contract
-from shapewright.compiler.schedules.nests import share, shared_loops, wanted_tasks
+from shapewright.compiler.schedules.nests import even_part, parallel_loops, wanted_tasks
 from shapewright.compiler.schedules.sweep import sweep, sweep_work
 from shapewright.dims import Size
 
@@ -71,7 +71,7 @@ def _emit(context: Context, items: Iterable[Item], parallel: bool = False) -> No
                 _nest(context, item, parallel)
             case Band(counters, body):
                 counts = [extent(counter) for counter in counters]
-                with shared_loops(builder, counts, _work(item, options), options) as indices:
+                with parallel_loops(builder, counts, _work(item, options), options) as indices:
                     _emit(context.inside(dict(zip(counters, indices, strict=True))), body)
             case Case(counter, position, body):
                 with builder.within(
@@ -107,7 +107,7 @@ def _nest(context: Context, nest: Nest, parallel: bool) -> None:
     if parallel and nest.parallel:
         work = _work(nest, context.options)
         tasks = min(dims.typical(most), wanted_tasks(work, context.options))
-        start, count = share(builder, builder.tasks(tasks, work), tasks, count)
+        start, count = even_part(builder, builder.tasks(tasks, work), tasks, count)
     with builder.loop(most, start, count) as index:
         _emit(context.inside({nest.counter: index}), nest.body)
 

@@ -22,10 +22,10 @@ from shapewright.compiler.schedules.nests import (
     Span,
     identity,
     loops,
+    parallel_loops,
     points,
     ragged_box,
     remainder,
-    shared_loops,
     tile_counts,
     unrolling,
     vectors,
@@ -71,7 +71,7 @@ def sweep(context: Context, kernel: Kernel, parallel: bool) -> None:
     axes = tuple(sorted(kernel.axes, key=lambda axis: (axis == along, axis == across)))
 
     work = sweep_work(kernel, options) if parallel else 0
-    with shared_loops(builder, tile_counts(axes, sizes), work, options) as tiles:
+    with parallel_loops(builder, tile_counts(axes, sizes), work, options) as tiles:
         for box in ragged_box(builder, dict(zip(axes, tiles, strict=True)), sizes):
             here = points(box, along, lanes)
             totals: Sequence[Value | None] = [None] * len(here)

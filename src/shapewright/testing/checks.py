@@ -112,6 +112,8 @@ def check_reference(
     if operator.reference is None:
         return False
     plan = plan or _resolve(registry, example)
+    if operator.forward is not None:  # Or a layer might take sizes as well as its inputs.
+        plan = with_small_sizes(plan)
     module = build(plan, device=device, initialization_seed=0).eval()
     calls: list[tuple[Any, Sequence[Any]]] = []
     own = [module[node.id] for node in plan.nodes if node.op == operator.key]

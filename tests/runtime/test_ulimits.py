@@ -83,6 +83,18 @@ def test_no_room_for_llvm_itself(limit):
     assert run(code, LIMITED) == "refused"
 
 
+def test_no_worker_starts_with_barely_room_for_its_stack():
+    code = """
+    import threading
+    plan, x = sw.resolve("linear(256)", input_shape=(64, 256)), np.ones((64, 256), np.float32)
+    model = sw.compile(plan, threads=2)
+    expected = model(x)
+    def work(): assert np.array_equal(model(x), expected) and threading.active_count() == 1
+    print(outcome(work, "RLIMIT_DATA", 10))
+    """
+    assert run(code, LIMITED) == "done"
+
+
 def test_no_executable_memory():
     set_mdwe, get_mdwe = 65, 66  # What systemd's MemoryDenyWriteExecute uses, from Linux 6.3 on.
     if ctypes.CDLL(None).prctl(get_mdwe, 0, 0, 0, 0) < 0:

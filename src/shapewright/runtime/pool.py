@@ -14,6 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shapewright.diagnostics import ShapewrightError
+from shapewright.diagnostics.resources import require_address_space
 from shapewright.runtime.cache import cached_image
 from shapewright.runtime.library import Library
 from shapewright.runtime.locks import new_lock
@@ -24,6 +26,7 @@ from shapewright.runtime.system import YIELD_FUNCTION, system_function
 # Waking a thread takes half as long as a small model's call, so workers wait this long first.
 SPIN_SECONDS = 1e-3
 _CALIBRATION_SPINS = 1000
+_THREAD_BYTES = 32 * 2**20  # A stack is usually 8 MiB.
 _LINE_BYTES = 128
 _HEADER_LINES = 4
 _THREADS, _PATIENCE, _YIELD = range(3)
@@ -82,17 +85,20 @@ class Pool:
             except IndexError:  # Another thread took the last.
                 return
             # If the system has no thread to give, the others steal that worker's chunks.
-            with contextlib.suppress(RuntimeError):
+            with contextlib.suppress(RuntimeError, ShapewrightError):
                 rouse()
 
     def _reset(self) -> None:
         self._state[_LINE_BYTES // self._state.itemsize :] = 0
         self.sleepers: list[Callable[[], None]] = [
-            threading.Thread(
-                target=self._work, args=(number,), name=f"shapewright-{number}", daemon=True
-            ).start
-            for number in range(1, self._threads)
+            functools.partial(self._start, number) for number in range(1, self._threads)
         ]
+
+    def _start(self, number: int) -> None:
+        # Python would wait for ever on a thread that gets its stack, and then no more memory.
+        require_address_space(_THREAD_BYTES, "a worker")
+        name = f"shapewright-{number}"
+        threading.Thread(target=self._work, args=(number,), name=name, daemon=True).start()
 
     def _work(self, number: int) -> None:
         serve, alarm = driver().serve, threading.Lock()

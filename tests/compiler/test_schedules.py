@@ -5,9 +5,14 @@ import pytest
 from support.native import agree, kernels_of, tensors
 
 from shapewright import tensor as st
+from shapewright.compiler import Options
 from shapewright.compiler.kernels.kernel import Scan, usual
+from shapewright.compiler.loops.text import format_routine
+from shapewright.compiler.pipeline import to_loops
 from shapewright.ir.nodes import DType
-from shapewright.ir.tensor import concat, scan, stack, where
+from shapewright.ir.numerics import Numerics
+from shapewright.ir.tensor import concat, contract, scan, stack, where
+from shapewright.runtime import TARGETS
 
 
 def conv(x, w, b=None, stride=1, padding=0, dilation=1, groups=1):
@@ -103,6 +108,19 @@ def test_a_product_that_reads_a_page_for_each_of_many_terms_is_split(width, is_s
     program, _ = tensors(lambda g, h: g.transpose(0, 1) @ h, [(4000, width), (4000, 1000)])
     (product,) = (kernel for kernel in kernels_of(program) if kernel.factors)
     assert (usual(*product.reduction_axes) < 4000) == is_split
+
+
+@pytest.mark.parametrize(("width", "is_far"), [(1030, True), (250, False)])
+def test_rows_whose_steps_lie_far_apart_are_prefetched(width, is_far):
+    def weight_gradient(g, h):
+        return contract(g.flip(0).unsqueeze(3), h.unsqueeze(2), [0, 1])
+
+    steps = 2**17 // width
+    program, arrays = tensors(weight_gradient, [(steps, 8, width), (steps, 8, 32)])
+    routines = to_loops(program, Options(TARGETS["avx2"], Numerics.FAST, 2)).routines
+    text = "".join(format_routine(*each) for each in routines.items())
+    assert ("to L1" in text) == is_far
+    agree(program, arrays)
 
 
 def test_integer_contraction_wraps(target):

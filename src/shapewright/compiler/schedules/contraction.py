@@ -39,7 +39,11 @@ from shapewright.compiler.schedules.nests import (
     tile_counts,
     vectors,
 )
-from shapewright.compiler.schedules.prefetching import prefetch_panel, prefetch_results
+from shapewright.compiler.schedules.prefetching import (
+    prefetch_panel,
+    prefetch_results,
+    prefetch_rows,
+)
 from shapewright.compiler.schedules.summation import Blocks
 from shapewright.dims import Size
 from shapewright.ir.nodes import Op
@@ -176,6 +180,7 @@ class _Generator:
             prefetch_panel(context, self._kernel, plan, tile, strip, progress)
             for box in ragged_box(builder, dict(zip(depth, indices, strict=True)), plan.unrolled):
                 for turn, step in enumerate(points(box)):
+                    prefetch_rows(context, self._kernel, tile, step)
                     panel = [
                         context.evaluate(self._panel, {**step, self._columns: index})
                         for index in vectors(strip.start, sum(widths), self._lanes)

@@ -7,16 +7,18 @@ from collections.abc import Sequence
 
 from shapewright import dims
 from shapewright.compiler.kernels.formulas import Element, parts
-from shapewright.compiler.kernels.kernel import Kernel
+from shapewright.compiler.kernels.kernel import Kernel, usual
 from shapewright.compiler.layout.strides import flat_stride
 from shapewright.compiler.loops.statements import Array
 from shapewright.compiler.schedules.blocking import Blocking, Strip, Tile
-from shapewright.compiler.schedules.context import Context
+from shapewright.compiler.schedules.context import Context, Point
 from shapewright.compiler.schedules.nests import tile_counts
 from shapewright.dims import Size
 from shapewright.runtime.target import CACHE_LINE
 
 _LEAD_BYTES = 2048  # What a core streams from memory while it waits for one line, and some more.
+_FAR_BYTES = 2048  # A core does not foresee strides from this length on.
+_LEAD_STEPS = 8
 
 
 def prefetch_panel(
@@ -54,6 +56,24 @@ def prefetch_panel(
         _fetch(context, array, here + _LEAD_BYTES // array.dtype.itemsize, pace, level=1)
     else:
         _fetch(context, array, here + plan.block_elements + tile.number * iterations * pace, pace)
+
+
+def prefetch_rows(context: Context, kernel: Kernel, tile: Tile, step: Point) -> None:
+    """Fetch the tile's rows for a later step, if steps lie far apart, as in a weight's gradient."""
+    assert kernel.factors
+    rows, (*outer, inner) = kernel.factors[0], kernel.reduction_axes
+    array = context.arrays[rows.buffer]
+    step_bytes = abs(flat_stride(rows, inner) or 0) * array.dtype.itemsize
+    if step_bytes < _FAR_BYTES or _bytes(array) < context.options.target.l2_bytes:
+        return
+    along, count = inner, _LEAD_STEPS
+    if outer and usual(inner) <= 2 * _LEAD_STEPS:  # It would mostly look past its own end.
+        along, count = outer[-1], max(1, _LEAD_STEPS // usual(inner))
+    if slope := dims.slope(rows.index[0], along):
+        # Adjacent rows lie in two lines at most.
+        ends = (context.offset(rows, {**step, **tile.rows[end]}) for end in (0, -1))
+        for offset in dict.fromkeys(ends):
+            context.builder.prefetch(array, offset + slope * count, 1)
 
 
 def prefetch_results(context: Context, kernel: Kernel, tile: Tile, strip: Strip) -> None:

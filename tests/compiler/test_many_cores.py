@@ -84,6 +84,19 @@ def test_a_deep_and_narrow_product_with_weights_splits_k_for_many_cores(function
     agree(program, arrays, replace(AVX2, cores=16))
 
 
+def test_split_k_may_take_a_whole_axis():
+    options = {"stride": (1, 1), "padding": (0,) * 4, "dilation": (1, 1)}
+    program, arrays = tensors(
+        lambda x, w: st.conv(x, w, **options), [(4, 17, 16, 16)], [(24, 17, 16, 16)]
+    )
+    assert depths(program, 64) == [256]
+    agree(program, arrays, replace(AVX2, cores=64))
+
+
+def test_a_product_with_no_depth_has_nothing_to_split():
+    agree(*tensors(st.linear, [(256, 1)], [(256, 1)]), replace(AVX2, cores=16))
+
+
 def test_a_product_with_tiles_for_every_core_is_left_whole():
     program, _ = tensors(st.linear, [(128, 1536)], [(384, 1536)])
     assert depths(program, 64) == [1536]

@@ -85,9 +85,11 @@ def _split_weights(kernel: Kernel, options: Options) -> tuple[Kernel, Kernel] | 
     assert kernel.factors
     cores, lanes = options.target.cores, options.lanes(kernel.value_dtype)
     other, weights = sorted(kernel.factors, key=lambda each: is_constant(kernel, each))
-    if cores < _MANY_CORES or not is_constant(kernel, weights):
+    depth = usual(*kernel.reduction_axes)
+    most = min(depth // _MIN_PART_DEPTH, cores)
+    if cores < _MANY_CORES or most < 2 or not is_constant(kernel, weights):
         return None
-    along, depth = max(kernel.reduction_axes, key=usual), usual(*kernel.reduction_axes)
+    along = max(kernel.reduction_axes, key=usual)
     tiles = _tile_count(kernel, other, weights, options)
     vectors = usual(*kernel.axes) / lanes
     work = (
@@ -101,9 +103,8 @@ def _split_weights(kernel: Kernel, options: Options) -> tuple[Kernel, Kernel] | 
         total = (count > 1) * count * vectors * (1 + options.target.vector_bytes * costs.L3_BYTE)
         return product + min(total, total / cores + costs.barrier(cores))
 
-    most = min(depth // _MIN_PART_DEPTH, cores)
     count = min((n for n in range(2, most + 1) if extent(along) % n == 0), key=time, default=1)
-    if time(count) > _MIN_GAIN * time(1):
+    if count == 1 or time(count) > _MIN_GAIN * time(1):
         return None
     kernel, outer = _cut(kernel, along, count)
     return _in_two(kernel, (outer,))
@@ -125,6 +126,8 @@ def _tile_count(kernel: Kernel, other: Element, weights: Element, options: Optio
 
 def _cut(kernel: Kernel, axis: Symbol, count: int) -> tuple[Kernel, Symbol]:
     """The kernel with that axis in `count` parts, and the axis that counts them."""
+    if extent(axis) == count:
+        return kernel, axis
     outer, inner = split(axis, extent(axis) // count)
     return kernel.rewritten({axis: outer.expr * extent(inner) + inner.expr}), outer
 

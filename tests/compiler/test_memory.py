@@ -1,15 +1,21 @@
 """The memory plan, in counted bytes, and its results against the interpreter."""
 
+import itertools
+import random
+
 import numpy as np
 import pytest
 from support import backends
 from support.extent import costly
-from support.native import kernels_of
 
 import shapewright as sw
-from shapewright.compiler import Options, halos
-from shapewright.compiler.pipeline import to_loops
+from shapewright.compiler import Options, arena, halos
+from shapewright.compiler.kernels.formulas import Buffer, Role
+from shapewright.compiler.layout.strides import arrange
+from shapewright.compiler.pipeline import to_kernels, to_loops
+from shapewright.dims import Symbol
 from shapewright.ir.interpreter import interpret
+from shapewright.ir.nodes import DType
 from shapewright.ir.numerics import Numerics
 from shapewright.ir.passes import bind
 from shapewright.native.dispatch import UNCACHED, Dispatcher
@@ -17,7 +23,7 @@ from shapewright.native.settings import Settings
 from shapewright.native.varying import Varying
 from shapewright.runtime import TARGETS
 from shapewright.runtime.executable import measure_at
-from shapewright.runtime.image import Region
+from shapewright.runtime.image import Image, Region
 from shapewright.runtime.tables import AddressTable
 
 MIB = 2**20
@@ -51,13 +57,42 @@ def test_a_chain_of_large_convolutions_holds_two_tensors(is_bound):
 @pytest.mark.parametrize("is_bound", [costly(True), costly(False)])
 def test_unet_on_a_large_picture(is_bound, target):
     sizes = {"B": 1, "H": 1024, "W": 1024}
-    assert arena_bytes(*image_of(sw.zoo("unet"), sizes, is_bound, target)) < 700 * MIB
+    assert arena_bytes(*image_of(sw.zoo("unet"), sizes, is_bound, target)) < 500 * MIB
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_buffers_that_live_together_never_overlap_at_any_sizes(seed, monkeypatch):
+    monkeypatch.setattr(arena, "_MIN_SAVED_BYTES", 0)
+    monkeypatch.setattr(arena, "_MAX_STACKED", 36)
+    rng, length = random.Random(seed), Symbol("T", 1, 1000, typical=10)
+    spans = {}
+    for _ in range(40):
+        shape = (rng.choice([50, length.expr, length.expr * length.expr]), rng.randint(1, 99))
+        first = rng.randrange(30)
+        spans[Buffer(Role.SCRATCH, DType.F32, shape)] = first, first + rng.randrange(8)
+    layouts = {buffer: arrange(buffer) for buffer in spans}
+    slots = arena.plan_slots(Region.ARENA, spans, layouts, set())
+    assert any(slot.above for slot, _ in slots)
+    image = Image((), (length,), tuple(slot for slot, _ in slots), (), (), (), (), (), ())
+    for value in 1, 40, 1000:
+        measure = measure_at(image, (value,))
+        placement = AddressTable(image, threads=2).place(Region.ARENA, measure)
+        ranges = {
+            buffer: (start, start + 4 * measure(layouts[buffer].size))
+            for start, (_, buffers) in zip(placement.offsets, slots, strict=True)
+            for buffer in buffers
+        }
+        assert max(stop for _, stop in ranges.values()) <= placement.size
+        for a, b in itertools.combinations(spans, 2):
+            if spans[a][0] <= spans[b][1] and spans[b][0] <= spans[a][1]:
+                assert ranges[a][1] <= ranges[b][0] or ranges[b][1] <= ranges[a][0]
 
 
 def test_small_halos_cost_a_call_nothing():
-    items, layouts = kernels_of(convolutions(8, 16).bind(B=1, H=28, W=28).lower())
-    assert any(layout.halo for layout in layouts.values())
-    assert halos.zero_halos(items, layouts) == (list(items), set())
+    program = convolutions(8, 16).bind(B=1, H=28, W=28).lower()
+    kernels = to_kernels(program, Options(TARGETS["avx2"], Numerics.FAST, threads=2))
+    assert any(layout.halo for layout in kernels.layouts.values())
+    assert halos.zero_halos(kernels.items, kernels.layouts) == (list(kernels.items), set())
 
 
 @pytest.mark.parametrize("is_bound", [True, False])

@@ -13,6 +13,7 @@ from support.backends import assert_close, random_inputs, random_state
 from support.c_programs import SANITIZERS, needs_gcc
 
 import shapewright as sw
+from shapewright.compiler import arena, halos
 from shapewright.ir.interpreter import interpret
 from shapewright.weights import widen
 
@@ -98,6 +99,21 @@ def test_one_build_serves_sizes_that_grow_and_shrink_with_the_same_bits_on_any_t
         results.append([images.check(model, B=b, H=h, W=w)[0][0].tobytes() for b, h, w in sizes])
         images.c.net_close(model)
     assert results[0] == results[1]
+
+
+def test_stacked_buffers_and_halos_that_a_step_zeroes(tmp_path, monkeypatch):
+    monkeypatch.setattr(arena, "_MIN_SAVED_BYTES", -(2**40))
+    monkeypatch.setattr(halos, "_MIN_BYTES", 0)
+    plan = sw.resolve(
+        "input([B, 2, T])\nh = conv1d(4, kernel_size=3, padding=1)\n"
+        "conv1d(8, kernel_size=3, padding=1)\nh + conv1d(4, kernel_size=5, padding=2)"
+    )
+    library = Library(plan, random_state(plan), tmp_path)
+    assert "below[] = {0}" not in (tmp_path / "net.c").read_text()
+    _, model = library.open()
+    for batch, length in (1, 3), (2, 40), (3, 7), (3, 7):
+        library.check(model, B=batch, T=length)
+    library.c.net_close(model)
 
 
 @pytest.mark.parametrize("sizes", [(1, 5, 4), (0, 4, 4), (1, -4, 4), (2**40, 4, 4), (2**30,) * 3])

@@ -67,6 +67,7 @@ class Interface:
             for port in image.outputs
         }
         read_in_calls = {place for step in image.run for place in step.arrays}
+        below = [n - back for n, slot in enumerate(image.slots) for back in slot.above or ()]
         return {
             "prefix": prefix,
             "PREFIX": prefix.upper(),
@@ -83,7 +84,11 @@ class Interface:
             "checks": len(image.checks),
             "regions": ", ".join(region.name for region in Region),
             "least_sizes": ", ".join([*(str(symbol.low) for symbol in image.sizes), "0"]),
-            "slot_table": _table((s.region.name, s.per_thread, s.has_halo) for s in image.slots),
+            "slot_table": _table(
+                (s.region.name, s.per_thread, s.has_halo, -1 if s.above is None else len(s.above))
+                for s in image.slots
+            ),
+            "below": ", ".join([*map(str, below), "0"]),
             "weight_table": _table(
                 (_bytes(port), place in read_in_calls)
                 for place, port in enumerate(image.weights, len(image.slots))

@@ -7,9 +7,13 @@ enum { LINE_BYTES = 64, PAGE_BYTES = 4096, HUGE_PAGE_BYTES = 2 << 20 };
 static const struct {
   int region;
   bool per_thread, has_halo; /* A halo must be zeros whenever the sizes change. */
+  int above; /* How many entries it has in `below`; -1 if it starts after all in its region. */
 } slots[] = {
 ${slot_table}
 };
+
+/* For each slot in turn, the slots that it starts after. */
+static const int below[] = {${below}};
 
 static const struct {
   size_t bytes;
@@ -55,27 +59,34 @@ static char *allocate(int64_t bytes) {
 
 /* Lays out a region's slots, and grows it if they need more room. */
 static bool place(${prefix}_model *model, int region) {
-  int64_t bytes[SLOTS + 1] = {0}, starts[SLOTS + 1], end = 0;
+  int64_t bytes[SLOTS + 1] = {0}, starts[SLOTS + 1] = {0}, end = 0;
   measure_slots(model->sizes, bytes);
+  const int *lower = below;
   for (int k = 0; k < SLOTS; k++) {
+    const int *first = lower;
+    if (slots[k].above > 0) lower += slots[k].above;
     if (slots[k].region != region) continue;
+    int64_t start = slots[k].above < 0 ? end : 0;
+    for (const int *j = first; j < lower; j++)
+      if (start < starts[*j] + bytes[*j]) start = starts[*j] + bytes[*j];
     /* Threads keep to their own pages, which is as far as prefetchers reach. */
     int64_t unit = slots[k].per_thread ? PAGE_BYTES : LINE_BYTES;
     model->strides[k] = round_up(bytes[k], unit);
     bytes[k] = model->strides[k] * (slots[k].per_thread ? model->threads : 1);
-    starts[k] = round_up(end, unit);
-    end = starts[k] + bytes[k];
+    starts[k] = round_up(start, unit);
+    if (end < starts[k] + bytes[k]) end = starts[k] + bytes[k];
     if (end > INT64_MAX / 2) return false;
   }
   bool grows = !model->regions[region] || end > model->capacities[region];
   if (grows) {
     free(model->regions[region]);
     if (!(model->regions[region] = allocate(model->capacities[region] = end))) return false;
+    memset(model->regions[region], 0, (size_t)end);
   }
   for (int k = 0; k < SLOTS; k++) {
     if (slots[k].region != region) continue;
     model->bases[k] = model->regions[region] + starts[k];
-    if (grows || slots[k].has_halo) memset(model->bases[k], 0, (size_t)bytes[k]);
+    if (!grows && slots[k].has_halo) memset(model->bases[k], 0, (size_t)bytes[k]);
   }
   return true;
 }

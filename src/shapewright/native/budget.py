@@ -6,20 +6,13 @@ import math
 
 from shapewright.diagnostics.resources import require_memory
 from shapewright.native.dispatch import Call
-from shapewright.runtime.executable import measure_at
-from shapewright.runtime.image import Region
 from shapewright.runtime.memory import USE_SMALLER_SIZES
 
 
-def require_room(call: Call, threads: int) -> None:
+def require_room(call: Call) -> None:
     """The outputs and the values in between are allocated apart, but must fit together."""
     needed = sum(math.prod(shape) * dtype.itemsize for shape, dtype in call.outputs)
     if call.executable:
-        measure = measure_at(call.executable.image, call.sizes)
-        arena = sum(
-            max(map(measure, slot.sizes)) * (threads if slot.per_thread else 1)
-            for slot in call.executable.image.slots
-            if slot.region is Region.ARENA
-        )
+        arena = call.executable.arena_bytes_at(call.sizes)
         needed += max(0, arena - call.executable.arena_bytes)
     require_memory(needed, "this call", USE_SMALLER_SIZES)

@@ -40,7 +40,7 @@ class Decoder:
     ) -> None:
         self.model = model = LanguageModel.of(module)
         step = model.step
-        self.varying, self.threads = step_sizes(module, model, varying), settings.threads
+        self.varying = step_sizes(module, model, varying)
         stepping = module.derived(step.program, "step")
         self.dispatcher = Dispatcher(
             stepping, weights, settings, self.varying, in_place=step.states
@@ -85,7 +85,7 @@ class Sequences:
         shapes = {name: x.shape for name, x in inputs.items()}
         self._values = self._model.signature.match(shapes) | {self._model.step.past: 0}
         call = self._decoder.dispatcher.at(self._values)
-        require_room(call, self._decoder.threads)
+        require_room(call)
         assert call.executable
         self._executable, (self._logits, *states) = call.executable, call.outputs
         self._states = [np.zeros(shape, dtype) for shape, dtype in states]

@@ -217,7 +217,7 @@ class Model:
             return self._empty_call(values)
         self.module.check_limits(values)
         call = self._forward.at(values)
-        require_room(call, self._settings.threads)
+        require_room(call)
         # Remembering a specialisation would keep its packed weights after it was evicted.
         if self._forward.compile_generic():
             if len(self._calls) >= _REMEMBERED_SHAPES:

@@ -96,6 +96,10 @@ class Executable:
         """The memory for a call's values, which grows to fit the largest call so far."""
         return self._frames.largest_arena
 
+    def arena_bytes_at(self, sizes: Sizes) -> int:
+        """The memory that a call's values need at these sizes."""
+        return self._addresses.place(Region.ARENA, measure_at(self.image, sizes)).size
+
     def attach(self, outputs: Sequence[Array]) -> None:
         """Use these arrays for the last outputs in every later call, which then leaves them out.
 

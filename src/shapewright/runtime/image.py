@@ -29,6 +29,8 @@ class Slot(NamedTuple):
     sizes: tuple[Size, ...]
     per_thread: bool
     has_halo: bool  # If so it must start as zeros, and again whenever the sizes change.
+    above: tuple[int, ...] | None = None
+    """The slots that it starts after, by how far back they are; None for all in its region."""
 
 
 class Port(NamedTuple):

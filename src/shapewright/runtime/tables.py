@@ -47,17 +47,21 @@ class AddressTable:
         """Where each slot and port is in the table, and last its length."""
 
     def place(self, region: Region, measure: Measure) -> Placement:
-        offsets, halos, end = {}, [], 0
+        offsets, halos, ends, top = {}, [], [0] * len(self._slots), 0
         for number, slot in enumerate(self._slots):
             if slot.region is region:
                 # Threads keep to their own pages, which is as far as prefetchers reach.
                 unit = PAGE_BYTES if slot.per_thread else CACHE_LINE
                 size = -(-max(0, *map(measure, slot.sizes)) // unit) * unit
-                start = end = -(-end // unit) * unit
+                floor = top
+                if slot.above is not None:
+                    floor = max((ends[number - back] for back in slot.above), default=0)
+                start = end = -(-floor // unit) * unit
                 for copy in range(self._copies[number]):
                     offsets[self.places[number] + copy], end = end, end + size
                 halos += [slice(start, end)] * slot.has_halo
-        return Placement(end, np.array(list(offsets), np.int64), list(offsets.values()), halos)
+                ends[number], top = end, max(top, end)
+        return Placement(top, np.array(list(offsets), np.int64), list(offsets.values()), halos)
 
 
 class StepTable:

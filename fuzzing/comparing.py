@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +53,7 @@ class Options(NamedTuple):
     target: str = "avx2"
     numerics: str = "fast"
     threads: int = 1
+    cores: int = 2  # that the code is planned for
     gradients: bool = False
     data: Data = Data.NORMAL
     bfloat16: bool = False
@@ -97,7 +99,8 @@ def compare(
 
 
 def _runner(program: Program, weights: Arrays, varying: Varying, options: Options) -> Dispatcher:
-    settings = Settings.of(options.numerics, options.threads, TARGETS[options.target])
+    target = replace(TARGETS[options.target], cores=options.cores)
+    settings = Settings.of(options.numerics, options.threads, target)
     guarded = {key: guarded_copy(weights[key], options.guard_at_end) for key in program.weights}
     return Dispatcher(Module.of(program), guarded, settings, varying, transform=UNCACHED)
 

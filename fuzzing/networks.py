@@ -51,6 +51,7 @@ def generate(seed: int, *, compile_once: bool = False) -> Case:
         target=rng.choice(TARGETS),
         numerics=rng.choice(["fast"] * 4 + ["accurate", "exact"]),
         threads=rng.choice([1, 2, 3]),
+        cores=Random(f"cores {seed}").choice([2, 2, 16, 64]),
         gradients=rng.random() < 0.4 and data is not Data.NAN,
         data=data,
         bfloat16=rng.random() < 0.1,

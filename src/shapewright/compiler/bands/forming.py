@@ -6,12 +6,14 @@ slice at a time, in memory that belongs to the thread, and the chain needs one b
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from shapewright import dims
-from shapewright.compiler.bands.slicing import Chain, Slicer, Slicing, Thread
+from shapewright.compiler.bands.slicing import Chain, CommonAxis, Slicer, Slicing
 from shapewright.compiler.kernels.formulas import Buffer, Element, Role
 from shapewright.compiler.kernels.in_place import dependencies
 from shapewright.compiler.kernels.kernel import (
@@ -27,6 +29,7 @@ from shapewright.compiler.kernels.kernel import (
     position_on,
 )
 from shapewright.compiler.kernels.layouts import Layouts
+from shapewright.compiler.kernels.repeats import Rewrites
 from shapewright.compiler.layout.strides import arrange
 from shapewright.compiler.options import Options
 from shapewright.dims import Size, Symbol
@@ -38,26 +41,43 @@ def form_bands(program: KernelProgram, options: Options) -> KernelProgram:
     if options.is_plain:
         return program
     items, layouts = program.items, dict(program.layouts)
-    slicer = Slicer(list(kernels_in(items)), layouts, options)
-    graph = _Graph(items, options)
-    offers = [
-        (slicing, numbers, chain)
-        for start in range(len(items))
-        for numbers, chain in graph.chains_from(start)
-        if (slicing := slicer.best(chain))
-    ]
+    finder = _Finder(items, program.layouts, options)
+    offers = [offer for start in range(len(items)) for offer in finder.offers_from(start)]
     placed: dict[int, Item | None] = {}
-    for slicing, numbers, chain in sorted(offers, key=lambda offer: -offer[0].gain):
+    bands = Rewrites[Band](layouts)
+    for slicing, numbers, chain in sorted(offers, key=lambda offer: -offer.slicing.gain):
         if placed.keys().isdisjoint(numbers):
-            placed |= {**dict.fromkeys(numbers), numbers[-1]: _band(chain, slicing, layouts)}
+            make = functools.partial(_band, chain, slicing, layouts)
+            (band,) = bands.of(chain.kernels, make, id(slicing))
+            placed |= {**dict.fromkeys(numbers), numbers[-1]: band}
+            for buffer in chain.internal:
+                del layouts[buffer]
     kept = (placed.get(number, item) for number, item in enumerate(items))
     return replace(program, items=tuple(filter(None, kept)), layouts=layouts)
 
 
-class _Graph:
-    def __init__(self, items: Sequence[Item], options: Options) -> None:
+class _Offer(NamedTuple):
+    slicing: Slicing
+    numbers: Sequence[int]  # of the chain's items
+    chain: Chain
+
+
+@dataclass(slots=True)
+class _Prefix:
+    """What is known of all chains that begin with kernels of certain forms, layouts and wiring."""
+
+    common_axes: Sequence[CommonAxis]
+    longer: dict[Hashable, _Prefix] = field(default_factory=dict)
+    slicings: dict[Hashable, Slicing | None] = field(default_factory=dict)  # by what is internal
+
+
+class _Finder:
+    def __init__(self, items: Sequence[Item], layouts: Layouts, options: Options) -> None:
         self._most_weight_bytes = options.target.l2_bytes // 4
-        self._items = items
+        self._items, self._layouts = items, layouts
+        self._slicer = Slicer(list(kernels_in(items)), layouts, options)
+        self._kernels = [self._kernel(number) for number in range(len(items))]
+        self._root = _Prefix(())
         self._followers: dict[int, set[int]] = defaultdict(set)
         self._users: dict[Buffer, set[int]] = defaultdict(set)
         for number, earlier in enumerate(dependencies(items)):
@@ -66,27 +86,30 @@ class _Graph:
             for buffer in buffers_in(items[number]):
                 self._users[buffer].add(number)
 
-    def chains_from(self, start: int) -> Iterator[tuple[list[int], Chain]]:
+    def offers_from(self, start: int) -> Iterator[_Offer]:
         """A chain grows by the first kernel that waits for it, so it can all run in that place."""
-        first = self._kernel(start)
-        if first is None:
-            return
-        numbers, kernels = [start], [first]
-        threads: list[Thread] = [(each,) for each in first.axes if each not in first.unrolled]
-        while len(numbers) < _MAX_KERNELS:
-            waiting = set().union(*(self._followers[number] for number in numbers)) - {*numbers}
-            kernel = self._kernel(min(waiting)) if waiting else None
-            if kernel is None:
-                return
-            threads = [(*t, a) for t in threads if (a := _continuation(t, kernels, kernel))]
-            if not threads:
+        prefix, waiting = self._root, {start}
+        numbers: list[int] = []
+        kernels: list[Kernel] = []
+        wiring: dict[Buffer, int] = {}
+        while waiting and len(numbers) < _MAX_KERNELS and (kernel := self._kernels[min(waiting)]):
+            wires = [(wiring.setdefault(b, len(wiring)), self._layouts[b]) for b in kernel.buffers]
+            if (key := (kernel.form, *wires)) not in prefix.longer:
+                prefix.longer[key] = _Prefix(_continued(prefix.common_axes, kernels, kernel))
+            prefix = prefix.longer[key]
+            if not prefix.common_axes:
                 return
             numbers, kernels = [*numbers, min(waiting)], [*kernels, kernel]
-            targets = (each.target.buffer for each in kernels[:-1])
-            internal = {
-                b for b in targets if b.role is Role.SCRATCH and self._users[b] <= {*numbers}
-            }
-            yield numbers, Chain(kernels, threads, internal)
+            waiting = (waiting | self._followers[numbers[-1]]) - {numbers[-1]}
+            if len(kernels) == 1:
+                continue
+            targets, inside = (each.target.buffer for each in kernels[:-1]), {*numbers}
+            internal = {b for b in targets if b.role is Role.SCRATCH and self._users[b] <= inside}
+            chain = Chain(kernels, prefix.common_axes, internal)
+            if (which := frozenset(map(wiring.get, internal))) not in prefix.slicings:
+                prefix.slicings[which] = self._slicer.best(chain)
+            if slicing := prefix.slicings[which]:
+                yield _Offer(slicing, numbers, chain)
 
     def _kernel(self, number: int) -> Kernel | None:
         item = self._items[number]
@@ -102,10 +125,18 @@ def _bytes(buffer: Buffer) -> int:
     return dims.typical(dims.product(buffer.shape)) * buffer.dtype.itemsize
 
 
-def _continuation(thread: Thread, kernels: Sequence[Kernel], kernel: Kernel) -> Symbol | None:
-    """The axis on which `kernel` touches just what the same point of `thread` does."""
-    found = {a for a in kernel.axes if a not in kernel.unrolled and extent(a) == extent(thread[0])}
-    for along, earlier in zip(thread, kernels, strict=True):
+def _continued(
+    common_axes: Sequence[CommonAxis], kernels: Sequence[Kernel], kernel: Kernel
+) -> list[CommonAxis]:
+    if not kernels:
+        return [(each,) for each in kernel.axes if each not in kernel.unrolled]
+    return [(*t, a) for t in common_axes if (a := _continuation(t, kernels, kernel))]
+
+
+def _continuation(common: CommonAxis, kernels: Sequence[Kernel], kernel: Kernel) -> Symbol | None:
+    """The axis on which `kernel` touches just what the same point of `common` does."""
+    found = {a for a in kernel.axes if a not in kernel.unrolled and extent(a) == extent(common[0])}
+    for along, earlier in zip(common, kernels, strict=True):
         pairs = [(earlier.target, each) for each in (kernel.target, *kernel.reads)]
         pairs += [(each, kernel.target) for each in earlier.reads]
         for first, second in pairs:
@@ -119,28 +150,30 @@ def _dimension(element: Element, along: Symbol) -> int | None:
     return element.index.index(along.expr) if along.expr in element.index else None
 
 
-def _band(chain: Chain, slicing: Slicing, layouts: Layouts) -> Band:
+def _band(chain: Chain, slicing: Slicing, layouts: Layouts) -> list[Band]:
     """The last of the sliced axes is cut into blocks, and the others into single points."""
-    threads, block = slicing.threads, slicing.block
+    common_axes, block = slicing.common_axes, slicing.block
     slices: dict[Buffer, tuple[Buffer, list[int]]] = {}
     for number, kernel in enumerate(chain.kernels):
         # A scatter writes its buffer twice: the zeros, then the sums.
         if (buffer := kernel.target.buffer) in chain.internal and buffer not in slices:
-            cut = [kernel.target.index.index(thread[number].expr) for thread in threads]
+            cut = [kernel.target.index.index(common[number].expr) for common in common_axes]
             lengths = {**dict.fromkeys(cut, 1), cut[-1]: block}
             shape = tuple(lengths.get(at, length) for at, length in enumerate(buffer.shape))
             slices[buffer] = replace(buffer, role=Role.SLICE, shape=shape), cut
-            whole = layouts.pop(buffer)
+            whole = layouts[buffer]
             layouts[slices[buffer][0]] = arrange(slices[buffer][0], whole.order, whole.halo)
 
-    length = extent(threads[-1][0])
-    counters = [axis(f"t{number}", extent(thread[0])) for number, thread in enumerate(threads[:-1])]
+    length = extent(common_axes[-1][0])
+    counters = [
+        axis(f"t{number}", extent(common[0])) for number, common in enumerate(common_axes[:-1])
+    ]
     blocks, full = axis("block", dims.ceil_div(length, block)), length // block
 
     def body(start: Size, count: Size) -> tuple[Kernel, ...]:
         spans = [*((counter.expr, 1) for counter in counters), (start, count)]
         return tuple(
-            _sliced(kernel, [thread[number] for thread in threads], spans, slices)
+            _sliced(kernel, [common[number] for common in common_axes], spans, slices)
             for number, kernel in enumerate(chain.kernels)
         )
 
@@ -152,7 +185,7 @@ def _band(chain: Chain, slicing: Slicing, layouts: Layouts) -> Band:
         cases.append(
             Case(axis("rest", 1), blocks.expr - full, body(full * block, length - full * block))
         )
-    return Band((*counters, blocks), tuple(cases))
+    return [Band((*counters, blocks), tuple(cases))]
 
 
 def _sliced(

@@ -19,7 +19,7 @@ from shapewright.compiler.options import Options
 from shapewright.compiler.sizes import in_large_call
 from shapewright.dims import Size, Symbol
 
-Thread: TypeAlias = Axes
+CommonAxis: TypeAlias = Axes
 """One axis of each kernel in a chain, such that no point of it depends on another."""
 
 _BLOCKS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 384)
@@ -40,13 +40,13 @@ _MIN_RUN_BYTES = 256  # Shorter runs defeat the prefetchers, and share lines bet
 
 class Chain(NamedTuple):
     kernels: Sequence[Kernel]
-    threads: Sequence[Thread]
+    common_axes: Sequence[CommonAxis]
     internal: Set[Buffer]  # what no other kernel reads
 
 
 class Slicing(NamedTuple):
     gain: float
-    threads: Sequence[Thread]
+    common_axes: Sequence[CommonAxis]
     block: int
 
 
@@ -78,44 +78,46 @@ class Slicer:
         apart = [self._apart(chain, grown) for grown in growths]
         tiles = [size for b in chain.internal if (size := _tile_bytes(b)) > _MAX_TILE_BYTES]
         best: Slicing | None = None
-        for threads, block in self._slicings(chain):
-            toll = _MIN_GAIN + _RAGGED * (extent(threads[-1][0]) % block != 0)
-            bounded = self._bounded(chain, threads)
-            bounded += sum(_is_cut_small(size, threads, block) for size in tiles)
+        for common_axes, block in self._slicings(chain):
+            toll = _MIN_GAIN + _RAGGED * (extent(common_axes[-1][0]) % block != 0)
+            bounded = self._bounded(chain, common_axes)
+            bounded += sum(_is_cut_small(size, common_axes, block) for size in tiles)
             essential, gain = _ESSENTIAL * bounded, math.inf
             for grown, whole in zip(growths, apart, strict=True):
-                share = 1 - self._together(chain, threads, block, grown) / whole - toll
+                share = 1 - self._together(chain, common_axes, block, grown) / whole - toll
                 gain = min(gain, share * apart[0] + essential)
                 if gain <= (best.gain if best else 0):
                     break
             else:
-                best = Slicing(gain, threads, block)
+                best = Slicing(gain, common_axes, block)
         return best
 
-    def _slicings(self, chain: Chain) -> Iterator[tuple[list[Thread], int]]:
+    def _slicings(self, chain: Chain) -> Iterator[tuple[list[CommonAxis], int]]:
         sizes = [dims.typical(self._layouts[k.target.buffer].size) for k in chain.kernels]
         number = max(range(len(sizes)), key=sizes.__getitem__)
         target = chain.kernels[number].target
         offset = self._layouts[target.buffer].offset(target.index)
-        outer: list[Thread] = []
-        for thread in sorted(chain.threads, key=lambda t: -abs(stride_of(offset, t[number]) or 0)):
-            unit = math.lcm(*map(self._unit, chain.kernels, thread))
-            length = extent(thread[0])
-            limit = length if isinstance(length, int) else max(usual(thread[0]), _MIN_GROWN) + 1
-            yield from (([*outer, thread], n * unit) for n in _BLOCKS if n * unit < limit)
-            outer += [thread] * (unit == 1)
+        outer: list[CommonAxis] = []
+        for common in sorted(
+            chain.common_axes, key=lambda t: -abs(stride_of(offset, t[number]) or 0)
+        ):
+            unit = math.lcm(*map(self._unit, chain.kernels, common))
+            length = extent(common[0])
+            limit = length if isinstance(length, int) else max(usual(common[0]), _MIN_GROWN) + 1
+            yield from (([*outer, common], n * unit) for n in _BLOCKS if n * unit < limit)
+            outer += [common] * (unit == 1)
 
     def _unit(self, kernel: Kernel, along: Symbol) -> int:
         """A block must hold whole vectors, or whole strips."""
         vectors = kernel.strips.vectors if kernel.strips else 1
         return vectors * self._options.lanes(kernel.value_dtype) if along == kernel.lanes else 1
 
-    def _bounded(self, chain: Chain, threads: Sequence[Thread]) -> int:
+    def _bounded(self, chain: Chain, common_axes: Sequence[CommonAxis]) -> int:
         """How many buffers no longer grow with the square of a long axis."""
         return sum(
             kernel.target.buffer in chain.internal
             and kernel.target.buffer.shape in self._quadratic
-            and _long_axes(kernel, [thread[number] for thread in threads]) < 2
+            and _long_axes(kernel, [common[number] for common in common_axes]) < 2
             for number, kernel in enumerate(chain.kernels)
         )
 
@@ -128,15 +130,17 @@ class Slicer:
             total += self._shared(time, self._options.target.cores * 8)
         return total
 
-    def _together(self, chain: Chain, threads: Sequence[Thread], block: int, grown: bool) -> float:
+    def _together(
+        self, chain: Chain, common_axes: Sequence[CommonAxis], block: int, grown: bool
+    ) -> float:
         summaries = [self._summary(kernel, grown) for kernel in chain.kernels]
-        *outer, last = (summaries[0].lengths[thread[0]] for thread in threads)
+        *outer, last = (summaries[0].lengths[common[0]] for common in common_axes)
         block = min(block, last)
         count = math.prod(outer) * last / block
         footprint: dict[Buffer, float] = {}
         arithmetic = first_touch = cached = in_tiles = 0.0
         for number, (kernel, summary) in enumerate(zip(chain.kernels, summaries, strict=True)):
-            cut = {**{thread[number]: 1 for thread in threads}, threads[-1][number]: block}
+            cut = {**{common[number]: 1 for common in common_axes}, common_axes[-1][number]: block}
             arithmetic += self._arithmetic(kernel, summary, cut) * count
             for buffer, strides, size in summary.touched:
                 part, run = size, float(_MIN_RUN_BYTES)
@@ -156,11 +160,11 @@ class Slicer:
                 footprint[buffer] = max(footprint.get(buffer, 0), part)
         rate = self._rate(sum(footprint.values()))
         time = arithmetic + first_touch + cached * rate - in_tiles * min(rate, costs.L2_BYTE)
-        if self._is_triangular(chain, threads[-1]):
+        if self._is_triangular(chain, common_axes[-1]):
             time -= arithmetic * max(0, 1 - max(block, _DIAGONAL) / last) / 2
         return self._shared(time, count)
 
-    def _is_triangular(self, chain: Chain, rows: Thread) -> bool:
+    def _is_triangular(self, chain: Chain, rows: CommonAxis) -> bool:
         """Whether `skip_masked` will shorten the slices: it must see all uses of what is masked."""
         masked = {
             kernel.target.buffer.shape
@@ -225,8 +229,8 @@ def _tile_bytes(buffer: Buffer) -> int:
     return buffer.streams and in_large_call(dims.product(buffer.shape)) * buffer.dtype.itemsize
 
 
-def _is_cut_small(size: int, threads: Sequence[Thread], block: int) -> bool:
-    points = math.prod(in_large_call(extent(thread[0])) for thread in threads)
+def _is_cut_small(size: int, common_axes: Sequence[CommonAxis], block: int) -> bool:
+    points = math.prod(in_large_call(extent(common[0])) for common in common_axes)
     return size * block <= points * _MAX_TILE_SLICE_BYTES
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import TypeAlias, TypeGuard
@@ -15,6 +15,8 @@ from shapewright.ir.nodes import DType, Op
 
 class Role(Enum):
     """Who owns a buffer and how long it lives."""
+
+    __hash__ = object.__hash__  # as for `DType`
 
     INPUT = "input"
     OUTPUT = "output"
@@ -54,6 +56,11 @@ class Buffer:
     data: bytes | None = None
     streams: int = 0  # how many leading dimensions a kernel walks at every point of, side by side
     is_packed: bool = False  # a copy of an operand, in the order in which one kernel reads it
+
+    @property
+    def kind(self) -> Hashable:
+        """All but its name and identity."""
+        return self.role, self.dtype, self.shape, self.data, self.streams, self.is_packed
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -204,6 +211,49 @@ def parts(roots: Iterable[Formula]) -> list[Formula]:
             found[formula] = None
             pending += reversed(operands_of(formula))
     return list(found)
+
+
+def structure_of(formulas: Sequence[Formula], numbers: Mapping[Buffer, int]) -> Iterator[Hashable]:
+    """All that there is to `formulas`, as `parts` lists them, with numbers for their buffers."""
+    places = {formula: place for place, formula in enumerate(formulas)}
+    for formula in formulas:
+        if isinstance(formula, Element):
+            yield numbers[formula.buffer], formula.index
+            continue
+        own: Hashable = None
+        if isinstance(formula, Apply):
+            own = formula.op
+        elif isinstance(formula, Constant):
+            own = repr(formula.value)  # 0.0 == -0.0, and NaN equals nothing.
+        elif isinstance(formula, Choice):
+            own = formula.position, formula.limit
+        elif not isinstance(formula, Total):
+            own = formula.size if isinstance(formula, Index) else formula.symbol
+        yield type(formula), formula.dtype, own, *[places[each] for each in operands_of(formula)]
+
+
+def with_buffers(buffers: Mapping[Buffer, Buffer]) -> Callable[[Formula], Formula]:
+    """Copies formulas, with other buffers. It is much quicker than a `Rewriter`."""
+    done: dict[Formula, Formula] = {}
+
+    def copy(formula: Formula) -> Formula:
+        if (new := done.get(formula)) is None:
+            if isinstance(formula, Apply):
+                new = Apply(formula.op, tuple(map(copy, formula.operands)), formula.dtype)
+            elif isinstance(formula, Element):
+                new = Element(buffers[formula.buffer], formula.index, formula.is_flat)
+            elif isinstance(formula, Choice):
+                sides = copy(formula.below), copy(formula.above)
+                new = Choice(formula.position, formula.limit, *sides, formula.dtype)
+            elif isinstance(formula, Lookup):
+                operands = copy(formula.position), copy(formula.body)
+                new = Lookup(formula.symbol, *operands, formula.dtype)
+            else:
+                new = formula
+            done[formula] = new
+        return new
+
+    return copy
 
 
 class Rewriter:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from typing import TypeAlias, cast
+from weakref import WeakValueDictionary
 
 from shapewright import dims
 from shapewright.compiler.kernels.formulas import (
@@ -19,6 +20,8 @@ from shapewright.compiler.kernels.formulas import (
     Rewriter,
     Total,
     parts,
+    structure_of,
+    with_buffers,
 )
 from shapewright.compiler.kernels.layouts import Layouts
 from shapewright.dims import Size, Symbol
@@ -98,6 +101,15 @@ class Strips:
     packed: bool  # if so the panel is contiguous, in order of use, and padded to whole strips
 
 
+class Form:
+    """Stands for a kernel's structure, and is much quicker to compare."""
+
+    __slots__ = ("__weakref__",)
+
+
+_forms: WeakValueDictionary[Hashable, Form] = WeakValueDictionary()
+
+
 @dataclass(frozen=True, eq=False)
 class Kernel:
     """For each point of `axes`, in any order, `target = value`."""
@@ -126,6 +138,48 @@ class Kernel:
     @functools.cached_property
     def reads(self) -> list[Element]:
         return [formula for formula in self.formulas if isinstance(formula, Element)]
+
+    @functools.cached_property
+    def buffers(self) -> tuple[Buffer, ...]:
+        """In order of first mention."""
+        return tuple(dict.fromkeys(element.buffer for element in (self.target, *self.reads)))
+
+    @functools.cached_property
+    def form(self) -> Form:
+        """The same object for all kernels that differ only in which buffers they use."""
+        formulas, reduction = [self.target, *self.formulas], self.reduction
+        roots = [*(position for _, position in self.bindings), self.value]
+        structure = (
+            (self.axes, self.unrolled, self.lanes, self.strips, self.target.is_flat),
+            reduction and (reduction.op, reduction.axes, reduction.block),
+            tuple(symbol for symbol, _ in self.bindings),
+            tuple(map(formulas.index, roots + ([reduction.term] if reduction else []))),
+            tuple(buffer.kind for buffer in self.buffers),
+            tuple(structure_of(formulas, {b: n for n, b in enumerate(self.buffers)})),
+        )
+        return _forms.setdefault(structure, Form())
+
+    def with_buffers(self, buffers: Mapping[Buffer, Buffer], line: int | None) -> Kernel:
+        """Another kernel of this form. Each buffer gives way to a different one of its kind."""
+        copy, reduction = with_buffers(buffers), self.reduction
+        kernel = Kernel(
+            self.axes,
+            cast(Element, copy(self.target)),
+            copy(self.value),
+            reduction
+            and Reduction(reduction.op, reduction.axes, copy(reduction.term), reduction.block),
+            tuple((symbol, copy(position)) for symbol, position in self.bindings),
+            line,
+            self.unrolled,
+            self.lanes,
+            self.strips,
+        )
+        vars(kernel).update(
+            form=self.form,
+            reads=[copy(read) for read in self.reads],
+            buffers=tuple(buffers[buffer] for buffer in self.buffers),
+        )
+        return kernel
 
     @property
     def value_dtype(self) -> DType:
@@ -289,9 +343,8 @@ def over_repeats(item: Scan | Nest | Band | Case, cost: Size) -> Size:
 def buffers_in(item: Item) -> list[Buffer]:
     """The buffers that an item touches, in order of first mention."""
     if isinstance(item, Kernel):
-        found = [element.buffer for element in (item.target, *item.reads)]
-    else:
-        count = item.count if isinstance(item, Nest) else None
-        found = [count.buffer] if isinstance(count, Element) else []
-        found += [buffer for inner in item.body for buffer in buffers_in(inner)]
+        return list(item.buffers)
+    count = item.count if isinstance(item, Nest) else None
+    found = [count.buffer] if isinstance(count, Element) else []
+    found += [buffer for inner in item.body for buffer in buffers_in(inner)]
     return list(dict.fromkeys(found))

@@ -7,7 +7,7 @@ channels end up innermost after a convolution, without anyone asking for it.
 from __future__ import annotations
 
 import functools
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Hashable, Iterable, Iterator
 from dataclasses import replace
 
 from shapewright import dims
@@ -24,6 +24,7 @@ from shapewright.compiler.kernels.kernel import (
     usual,
 )
 from shapewright.compiler.kernels.layouts import Layout, Layouts
+from shapewright.compiler.kernels.repeats import Rewrites
 from shapewright.compiler.layout.hints import LayoutHints
 from shapewright.compiler.layout.packing import pack_along, pack_panels
 from shapewright.compiler.layout.partials import split_reduction
@@ -57,6 +58,7 @@ class _Chooser:
         self._halos = find_halos(kernels_in(program.items))
         self._parameters = _parameters(program)
         self._hints = LayoutHints(kernels_in(program.items), self.layouts)
+        self._rewrites = Rewrites[Kernel](self.layouts)
         self._offset = functools.cache(lambda e: self.layouts[e.buffer].offset(e.index))
 
     def block(self, items: Iterable[Item], as_written: bool) -> Iterator[Item]:
@@ -67,11 +69,26 @@ class _Chooser:
                 yield from _hoist(replace(self._scans.pop(), body=body))
             elif isinstance(item, Nest) or as_written or not isinstance(item, Kernel):
                 yield item
-            elif steps := self._split(item):
-                for step in steps:
-                    yield from self._kernel(step)
             else:
-                yield from self._kernel(item)
+                yield from self._rewrites.of(
+                    [item], functools.partial(self._steps, item), self._context(item)
+                )
+
+    def _context(self, kernel: Kernel) -> Hashable:
+        """What the rest of the program has to do with this kernel's choices."""
+        return (
+            self._hint(kernel.target.buffer),
+            *((self._halos.get(b), b in self._parameters) for b in kernel.buffers),
+            *(self._repeats(kernel, factor) for factor in kernel.factors or ()),
+        )
+
+    def _hint(self, target: Buffer) -> int | None:
+        is_free = target.role.has_free_layout and target not in self.layouts
+        return self._hints.innermost(target) if is_free else None
+
+    def _steps(self, kernel: Kernel) -> Iterator[Kernel]:
+        for step in self._split(kernel) or [kernel]:
+            yield from self._kernel(step)
 
     def place(self, element: Element, lanes: Symbol | None = None) -> None:
         if element.buffer not in self.layouts:
@@ -171,7 +188,8 @@ class _Chooser:
         target = kernel.target
         target_is_free = target.buffer.role.has_free_layout and target.buffer not in self.layouts
         runs_often = not target.buffer.role.is_constant
-        hinted = self._hints.innermost(target) if target_is_free else None
+        hint = self._hint(target.buffer)
+        hinted = None if hint is None else dims.symbols_of(target.index[hint])
 
         def stride(element: Element, axis: Symbol) -> int | None:
             if axis not in element.symbols:

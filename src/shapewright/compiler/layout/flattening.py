@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 
 from shapewright.compiler.kernels.axes import cut_into_pieces, merge_axes, split_axes
 from shapewright.compiler.kernels.formulas import Element
 from shapewright.compiler.kernels.kernel import Kernel, KernelProgram
+from shapewright.compiler.kernels.repeats import Rewrites
 from shapewright.compiler.layout.strides import flat_stride, outermost_first
 from shapewright.compiler.layout.tiling import exclusive_axes
 from shapewright.compiler.layout.vector_axis import choose_vector_axis
@@ -20,20 +21,23 @@ def flatten(program: KernelProgram, options: Options) -> KernelProgram:
             element.buffer, (program.layouts[element.buffer].offset(element.index),), is_flat=True
         )
 
-    def pieces(kernel: Kernel) -> Iterator[Kernel]:
+    def pieces(kernel: Kernel) -> Iterable[Kernel]:
         if kernel.strips:
-            yield kernel
-        else:
-            yield from map(split_axes, [kernel] if options.is_plain else cut_into_pieces(kernel))
+            return [kernel]
+        return map(split_axes, [kernel] if options.is_plain else cut_into_pieces(kernel))
 
-    def flat(kernel: Kernel) -> Iterator[Kernel]:
+    def flat(kernel: Kernel) -> Kernel:
         kernel = kernel.with_elements(offset)
         kernel = _tidy_contraction(kernel) if kernel.strips else _tidy_sweep(kernel, options)
         kernel = merge_axes(kernel, kernel.reduction_axes)
-        yield kernel if kernel.strips else _with_lanes(kernel, options)
+        return kernel if kernel.strips else _with_lanes(kernel, options)
 
+    def in_pieces(kernel: Kernel) -> Iterable[Kernel]:
+        return rewrites.of([kernel], lambda: map(flat, pieces(kernel)))
+
+    rewrites = Rewrites[Kernel](dict(program.layouts))
     # In a hand-written loop a kernel may read what it writes, so it stays in one piece.
-    return program.map(pieces, nests=False).map(flat)
+    return program.map(in_pieces, nests=False).map(lambda k: [k if k.target.is_flat else flat(k)])
 
 
 def _tidy_contraction(kernel: Kernel) -> Kernel:

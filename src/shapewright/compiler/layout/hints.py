@@ -9,7 +9,6 @@ from shapewright import dims
 from shapewright.compiler.kernels.formulas import Buffer, Element
 from shapewright.compiler.kernels.kernel import Kernel
 from shapewright.compiler.kernels.layouts import Layouts
-from shapewright.dims import Symbol
 
 _MAX_STEPS = 3
 
@@ -22,30 +21,23 @@ class LayoutHints:
             for buffer, read in {read.buffer: read for read in kernel.reads}.items():
                 self._readers[buffer].append((kernel, read))
 
-    def innermost(self, element: Element, steps: int = _MAX_STEPS) -> frozenset[Symbol]:
-        """The axes of the dimension that is innermost, or had best be; none if any will do."""
-        buffer = element.buffer
+    def innermost(self, buffer: Buffer, steps: int = _MAX_STEPS) -> int | None:
+        """The dimension that is innermost, or had best be; None if any will do."""
         if buffer in self._layouts or not buffer.role.has_free_layout:
             order = (
                 self._layouts[buffer].order if buffer in self._layouts else range(len(buffer.shape))
             )
-            return next(
-                (
-                    dims.symbols_of(element.index[d])
-                    for d in reversed(order)
-                    if buffer.shape[d] != 1
-                ),
-                frozenset(),
-            )
+            return next((d for d in reversed(order) if buffer.shape[d] != 1), None)
         for kernel, read in self._readers[buffer] if steps else ():
             for other in {each.buffer: each for each in (*kernel.reads, kernel.target)}.values():
                 is_peer = other.buffer is not buffer and 4 * _elements(other) >= _elements(read)
                 if is_peer and not other.buffer.role.is_constant:
-                    hinted = self.innermost(other, (steps - 1) * (other is kernel.target))
-                    for mine, theirs in zip(element.index, read.index, strict=True):
-                        if hinted & dims.symbols_of(theirs):
-                            return dims.symbols_of(mine)
-        return frozenset()
+                    theirs = self.innermost(other.buffer, (steps - 1) * (other is kernel.target))
+                    axes = frozenset() if theirs is None else dims.symbols_of(other.index[theirs])
+                    for dimension, index in enumerate(read.index):
+                        if axes & dims.symbols_of(index):
+                            return dimension
+        return None
 
 
 def _elements(element: Element) -> int:

@@ -37,6 +37,7 @@ from shapewright.compiler.kernels.kernel import (
     usual,
     volume,
 )
+from shapewright.compiler.kernels.repeats import Rewrites
 from shapewright.compiler.layout.tiling import exclusive_axes, is_constant
 from shapewright.compiler.options import Options
 from shapewright.compiler.rewrites import polynomials
@@ -102,12 +103,24 @@ def use_winograd(program: KernelProgram, options: Options) -> KernelProgram:
     if not options.numerics.mixes_neighbours or options.is_plain:
         return program
     causal = causal_windows(kernels_in(program.items))
-    return program.map(
-        lambda kernel: _rewrite(split_axes(kernel), causal, options) or [kernel], nests=False
-    )
+    rewrites = Rewrites[Kernel]()
+
+    def rewritten(kernel: Kernel) -> Sequence[Kernel]:
+        if not kernel.factors:
+            return [kernel]
+        is_causal = tuple(
+            (image.buffer, filters.buffer, dimension) in causal
+            for image, filters in itertools.permutations(kernel.factors)
+            for dimension in range(len(image.index))
+        )
+        rewrite = functools.partial(_rewrite, kernel, causal, options)
+        return rewrites.of([kernel], rewrite, is_causal) or [kernel]
+
+    return program.map(rewritten, nests=False)
 
 
 def _rewrite(kernel: Kernel, causal: Container[Window], options: Options) -> Sequence[Kernel]:
+    kernel = split_axes(kernel)
     if not kernel.factors or kernel.bindings or {f.dtype for f in kernel.factors} != {DType.F32}:
         return ()
     if kernel.target.buffer.role.is_constant:

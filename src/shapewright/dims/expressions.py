@@ -105,6 +105,8 @@ class Expr:
                 return self
             shifted = Expr(self.terms, self.constant + other)
             shifted._symbols = self._symbols
+            if self._bounds:
+                shifted._bounds = self._bounds[0] + other, self._bounds[1] + other
             return shifted
         if not isinstance(other, Expr):
             return NotImplemented
@@ -229,8 +231,31 @@ def symbols_of(size: Size) -> frozenset[Symbol]:
 
 def substitute(size: Size, values: Mapping[Symbol, Size]) -> Size:
     """Replace symbols, all at once, and simplify."""
-    if isinstance(size, int) or values.keys().isdisjoint(symbols_of(size)):
+    if isinstance(size, int):
         return size
+    used = {each: value for each in symbols_of(size) if (value := values.get(each)) is not None}
+    if not used:
+        return size
+    # The lanes and vectors of a tile differ only by constants, and so do their offsets.
+    shifts: dict[Symbol, int] = {}
+    for each, step in _steps(size):
+        if (value := used.get(each)) is not None:
+            constant = value if isinstance(value, int) else value.constant
+            used[each], shifts[each] = value - constant, constant * step
+    return _substituted(size, tuple(used.items())) + sum(shifts.values())
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _steps(size: Expr) -> tuple[tuple[Symbol, int], ...]:
+    """Each symbol that occurs only as a term of its own, with its coefficient."""
+    alone = {m[0]: c for m, c in size.terms.items() if len(m) == 1 and isinstance(m[0], Symbol)}
+    others = Expr({m: c for m, c in size.terms.items() if len(m) > 1 or m[0] not in alone}, 0)
+    return tuple((each, step) for each, step in alone.items() if each not in symbols_of(others))
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _substituted(size: Expr, pairs: tuple[tuple[Symbol, Size], ...]) -> Size:
+    values = dict(pairs)
     terms: list[tuple[Monomial, int]] = []
     constant = size.constant
     for monomial, factor in size.terms.items():
@@ -315,7 +340,7 @@ def _polynomial(terms: Iterable[tuple[Monomial, int]], constant: int) -> Size:
         total = {monomial: factor for monomial, factor in total.items() if factor}
     for monomial, factor in total.items():
         atom = monomial[0]
-        if isinstance(atom, Remainder) and len(monomial) == 1 and len(total) > 1:
+        if type(atom) is Remainder and len(monomial) == 1 and len(total) > 1:
             if any(atom in other for other in total if len(other) > 1):
                 continue  # Its coefficient is a polynomial, which is better kept whole.
             # A reshape that is undone leaves d*(x // d) + x % d, which is x.
@@ -380,6 +405,7 @@ def _floor_divide(size: Expr, divisor: int) -> Size:
     return whole + _atom(Quotient(rest, divisor))
 
 
+@functools.lru_cache(maxsize=1 << 14)
 def _remainder(size: Expr, divisor: int) -> Size:
     _, rest = _split(size, divisor)
     low, high = bounds(rest)

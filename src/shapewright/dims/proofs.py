@@ -54,9 +54,13 @@ def by_counters(size: Size) -> dict[Monomial, Size]:
     return groups
 
 
-@functools.lru_cache(maxsize=1 << 14)
 def least(size: Size) -> int:
     """A number that `size` never falls below."""
+    return size if isinstance(size, int) else _least(size - size.constant) + size.constant
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _least(size: Size) -> int:
     return _least_of_sizes(_lower_end(size))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Sequence
 
@@ -46,6 +47,7 @@ _FLOAT_OPS = {
 _INTRINSICS = {Code.FMA: "llvm.fmuladd", Code.SQRT: "llvm.sqrt", Code.ROUND: "llvm.rint"}
 
 
+@functools.cache
 def type_name(dtype: DType, lanes: int = 1) -> str:
     return _TYPES[dtype] if lanes == 1 else f"<{lanes} x {_TYPES[dtype]}>"
 
@@ -55,7 +57,8 @@ def stored_dtype(dtype: DType) -> DType:
 
 
 def constant(numbers: Sequence[float], dtype: DType) -> str:
-    texts = [_number(number, dtype) for number in numbers]
+    is_splat = numbers[0] != 0 and numbers.count(numbers[0]) == len(numbers)  # 0.0 == -0.0
+    texts = [_number(number, dtype) for number in numbers[: 2 if is_splat else None]]
     if len(texts) == 1:
         return texts[0]
     if len(set(texts)) == 1:
@@ -92,6 +95,8 @@ def _is_real(dtype: DType) -> bool:
 def _number(number: float, dtype: DType) -> str:
     if not _is_real(dtype):
         return str(int(number))
+    if number == 0:
+        return repr(float(number))
     with np.errstate(over="ignore"):
         rounded = float(np.float32(number)) if dtype is DType.F32 else number
     return "0x" + struct.pack(">d", rounded).hex()

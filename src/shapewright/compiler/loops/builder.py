@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias, cast
@@ -31,13 +32,17 @@ _LANE = "lane"
 _MAX_NARROW_STRIDE = 2**20
 
 
+@functools.cache
 def lane(count: int) -> Size:
     """The lane number, as part of an index: using it makes an access `count` lanes wide."""
     return dims.counter(_LANE, count - 1).expr if count > 1 else 0
 
 
 def lane_symbol(size: Size) -> Symbol | None:
-    return next((symbol for symbol in dims.symbols_of(size) if symbol.name == _LANE), None)
+    for symbol in dims.symbols_of(size):
+        if symbol.name == _LANE:
+            return symbol
+    return None
 
 
 class Builder:

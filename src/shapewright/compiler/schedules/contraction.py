@@ -21,7 +21,7 @@ from contextlib import ExitStack
 from shapewright import dims
 from shapewright.compiler import costs
 from shapewright.compiler.kernels.formulas import Apply
-from shapewright.compiler.kernels.kernel import Kernel, extent, volume
+from shapewright.compiler.kernels.kernel import Kernel, extent, usual, volume
 from shapewright.compiler.loops.builder import lane
 from shapewright.compiler.loops.statements import Array, Value
 from shapewright.compiler.schedules.blocking import Strip, Tile, block
@@ -47,6 +47,9 @@ from shapewright.compiler.schedules.prefetching import (
 from shapewright.compiler.schedules.summation import Blocks
 from shapewright.dims import Size
 from shapewright.ir.nodes import Op
+
+# Among this many rows, the last few take no time worth a tile of half the height, and its code.
+_MANY_ROWS = 512
 
 Sums = list[list[Value]]
 
@@ -130,6 +133,8 @@ class _Generator:
         builder, plan = self._builder, self._plan
         lengths = [extent(axis) for axis in plan.row_axes]
         sizes = [plan.height, max(1, plan.height // 2)]
+        if usual(*plan.row_axes) >= _MANY_ROWS:
+            del sizes[1]
         with builder.loop(plan.tiles, first, stop) as tile:
             for start, count in ragged(builder, tile, volume(plan.row_axes), sizes):
                 indices = consecutive(builder, start, count, lengths)

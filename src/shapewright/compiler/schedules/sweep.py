@@ -37,6 +37,8 @@ from shapewright.dims import Size, Symbol
 _CHAINS = 4
 # Operations that a fold's loop body may be unrolled to.
 _UNROLLED_OPERATIONS = 240
+# Packing weights waits for memory, and a square twice as wide takes LLVM three times as long.
+_SQUARE_AT_LOAD = 8
 # Where the order is free, a sum of this many blocks is not worth emptying: a layer norm's is one.
 _WHOLE_BLOCKS = 3
 
@@ -65,6 +67,8 @@ def sweep(context: Context, kernel: Kernel, parallel: bool) -> None:
             transposing_axis(kernel, read, along, flat_stride, lanes) for read in kernel.reads
         )
         if across := next(filter(None, turned), None):
+            if kernel.target.buffer.role.is_constant:
+                lanes = min(lanes, _SQUARE_AT_LOAD)
             sizes[along] = sizes[across] = [lanes]
         elif pair := pairing_axis(kernel, along, flat_stride):
             sizes[pair] = [2]

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from shapewright.compiler.arena import lifetimes, plan_slots
 from shapewright.compiler.halos import zero_halos
 from shapewright.compiler.kernels.formulas import Buffer, Role
 from shapewright.compiler.kernels.kernel import (
     Axes,
+    Band,
+    Case,
     Item,
     Kernel,
     KernelProgram,
@@ -21,6 +24,7 @@ from shapewright.compiler.kernels.kernel import (
     volume,
 )
 from shapewright.compiler.kernels.layouts import Layouts
+from shapewright.compiler.kernels.repeats import pattern_of
 from shapewright.compiler.kernels.text import format_item, summarise
 from shapewright.compiler.loops.proof import prove_in_bounds
 from shapewright.compiler.loops.statements import Routine
@@ -39,12 +43,35 @@ class Linked:
     routines: Mapping[str, Routine]
 
 
-def link(
-    program: KernelProgram,
-    options: Options,
-    scheduled: Callable[[str, Routine], None] = lambda name, routine: None,
-) -> Linked:
-    """`scheduled` is told of each routine as soon as it is ready."""
+class Callee(NamedTuple):
+    """What a step must know of its routine."""
+
+    name: str
+    tasks: Size
+    work: Size
+
+    @staticmethod
+    def of(name: str, routine: Routine) -> Callee:
+        return Callee(name, extent(routine.task), routine.work)
+
+
+Define = Callable[[str, Callable[[], Routine]], Callee]
+"""Provides a routine, given a text that describes it in full, and a way to schedule it."""
+
+
+def link(program: KernelProgram, options: Options) -> Linked:
+    routines: dict[str, Routine] = {}
+
+    def define(_: str, scheduled: Callable[[], Routine]) -> Callee:
+        name = f"kernel{len(routines)}"
+        routines[name] = scheduled()
+        return Callee.of(name, routines[name])
+
+    return Linked(link_steps(program, options, define), routines)
+
+
+def link_steps(program: KernelProgram, options: Options, define: Define) -> Image:
+    """An image that lacks its code. `define` is called once for each distinct routine."""
     layouts = program.layouts
     prepare = [item for item in program.items if _fills_constant(item)]
     run, zeroed = zero_halos([item for item in program.items if not _fills_constant(item)], layouts)
@@ -66,11 +93,11 @@ def link(
     places = {buffer: number for number, (_, buffers) in enumerate(slots) for buffer in buffers}
     places |= {buffer: number for number, buffer in enumerate(sum(ports, ()), len(slots))}
 
-    linker = _Linker(layouts, places, program.sizes, options, scheduled)
+    linker = _Linker(layouts, places, program.sizes, options, define)
     weights, inputs, outputs = (
         tuple(Port(str(b.name), b.dtype.value, b.shape) for b in buffers) for buffers in ports
     )
-    image = Image(
+    return Image(
         (),
         program.sizes,
         tuple(slot for slot, _ in slots),
@@ -81,7 +108,12 @@ def link(
         tuple(linker.steps(run)),
         program.checks,
     )
-    return Linked(image, dict(linker.routines.values()))
+
+
+class _Summary(NamedTuple):
+    callee: Callee
+    label: str
+    flops: Size
 
 
 class _Linker:
@@ -91,10 +123,11 @@ class _Linker:
         places: Mapping[Buffer, int],
         sizes: Axes,
         options: Options,
-        scheduled: Callable[[str, Routine], None],
+        define: Define,
     ) -> None:
-        self._scheduled = scheduled
-        self.routines: dict[object, tuple[str, Routine]] = {}
+        self._define = define
+        self._by_text: dict[str, Callee] = {}
+        self._by_pattern: dict[Hashable, _Summary] = {}
         self._layouts, self._places, self._sizes, self._options = layouts, places, sizes, options
 
     def steps(
@@ -106,25 +139,45 @@ class _Linker:
                 scan = ImageScan(number, extent(item.counter))
                 yield from self.steps(item.body, (*counters, item.counter), (*scans, scan))
                 continue
-            name, routine = self._routine(item, counters)
+            callee, label, flops = self._summary(item, counters)
             arrays = tuple(self._places[buffer] for buffer in arguments(item, self._layouts))
             line = next((kernel.line for kernel in kernels_in([item]) if kernel.line), None)
-            tasks, label = extent(routine.task), summarise(item)
-            yield Step(name, tasks, routine.work, arrays, label, _flops(item), line, scans)
+            yield Step(*callee, arrays, label, flops, line, scans)
 
-    def _routine(self, item: Item, counters: Axes) -> tuple[str, Routine]:
+    def _summary(self, item: Item, counters: Axes) -> _Summary:
+        """Patterns are quick to compare. Texts find more that is alike, and can be stored."""
+        pattern, buffers = pattern_of(list(kernels_in([item])))
+        key = pattern, _outline(item), counters, *(self._layouts[b].size for b in buffers)
+        if key not in self._by_pattern:
+            callee = self._callee(item, counters)
+            self._by_pattern[key] = _Summary(callee, summarise(item), _flops(item))
+        return self._by_pattern[key]
+
+    def _callee(self, item: Item, counters: Axes) -> Callee:
+        def scheduled() -> Routine:
+            routine = schedule(item, self._layouts, counters, self._sizes, self._options)
+            prove_in_bounds(routine)
+            return routine
+
         numbers = {buffer: number for number, buffer in enumerate(buffers_in(item))}
         kinds = [
             (b.dtype, self._layouts[b].size, b.data, b.role.is_per_thread and b.role)
             for b in numbers
         ]
-        key = (format_item(item, lambda buffer: f"b{numbers[buffer]}"), counters, *kinds)
-        if key not in self.routines:
-            routine = schedule(item, self._layouts, counters, self._sizes, self._options)
-            prove_in_bounds(routine)
-            self.routines[key] = f"kernel{len(self.routines)}", routine
-            self._scheduled(*self.routines[key])
-        return self.routines[key]
+        facts = kinds, _fills_constant(item), counters, self._sizes, self._options
+        text = f"{format_item(item, lambda buffer: f'b{numbers[buffer]}')}\n{facts}"
+        if text not in self._by_text:
+            self._by_text[text] = self._define(text, scheduled)
+        return self._by_text[text]
+
+
+def _outline(item: Item) -> Hashable:
+    """The loops around an item's kernels. A hand-written loop is like no other."""
+    if isinstance(item, Band):
+        return item.counters, *map(_outline, item.body)
+    if isinstance(item, Case):
+        return item.counter, item.position, *map(_outline, item.body)
+    return None if isinstance(item, Kernel) else item
 
 
 def _fills_constant(item: Item) -> bool:

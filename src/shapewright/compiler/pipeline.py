@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from shapewright.compiler.bands import form_bands, skip_masked
@@ -12,8 +12,9 @@ from shapewright.compiler.kernels.kernel import KernelProgram
 from shapewright.compiler.kernels.ordering import form_kernels
 from shapewright.compiler.layout import choose_layouts, flatten
 from shapewright.compiler.layout.packing import pack_as_computed
-from shapewright.compiler.linking import Linked, link
+from shapewright.compiler.linking import Callee, Linked, link, link_steps
 from shapewright.compiler.llvm import Assembler, emit_function
+from shapewright.compiler.loops.statements import Routine
 from shapewright.compiler.options import Options
 from shapewright.compiler.passes import run_pass
 from shapewright.compiler.rewrites.broadcasts import sink_broadcasts
@@ -23,6 +24,7 @@ from shapewright.compiler.rewrites.regions import narrow_to_what_is_used
 from shapewright.compiler.rewrites.winograd import use_winograd
 from shapewright.ir.collector import collector_paused
 from shapewright.ir.program import Program
+from shapewright.runtime.cache import CachedRoutines, routine_name
 from shapewright.runtime.image import Image
 
 
@@ -58,8 +60,24 @@ def to_llvm(linked: Linked) -> str:
 
 
 @collector_paused()
-def compile_program(program: Program, options: Options, in_place: Mapping[str, str] = {}) -> Image:
-    """Machine code for this host."""
+def compile_program(
+    program: Program,
+    options: Options,
+    in_place: Mapping[str, str] = {},
+    cached: CachedRoutines | None = None,
+) -> Image:
+    """Machine code for this host. Routines that `cached` has are not compiled again."""
+    kernels = to_kernels(program, options, in_place)
+    reused: dict[bytes, None] = {}
+
+    def define(text: str, scheduled: Callable[[], Routine]) -> Callee:
+        name = routine_name(text)
+        if cached and (found := cached.find(name)):
+            reused[found.code] = None
+            return Callee(name, found.step.tasks, found.step.work)
+        assembler.add(name, routine := scheduled())
+        return Callee.of(name, routine)
+
     with Assembler() as assembler:
-        linked = run_pass(link, to_kernels(program, options, in_place), options, assembler.add)
-        return replace(linked.image, code=assembler.objects())
+        image = run_pass(link_steps, kernels, options, define)
+        return replace(image, code=(*assembler.objects(), *reused))

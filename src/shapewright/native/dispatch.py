@@ -170,6 +170,7 @@ class Dispatcher:
     def _load(self, fixed: Values, varying: Varying) -> _Code:
         module, transform, in_place = self.module, self._transform, self._in_place
         bfloat16 = narrowed_keys(module.state, self._weights)
+        is_cached = transform.digest is not None and module.digest is not None
 
         def build() -> Image:
             from shapewright.ir.collector import collector_paused
@@ -179,9 +180,9 @@ class Dispatcher:
             with collector_paused():
                 program = bind(transform.apply(bind(module.program, fixed)), varying.forms)
                 program = with_weights_as_stored(program, set(bfloat16))
-                return build_image(program, self._settings, in_place)
+                return build_image(program, self._settings, in_place, reuse=is_cached)
 
-        if transform.digest is None or module.digest is None:
+        if not is_cached:
             image = build()
         else:
             options = self._settings, bfloat16, dict(in_place), sorted(fixed.items()), varying

@@ -12,14 +12,19 @@ from shapewright.ir.passes import symbols_in
 from shapewright.ir.program import Program
 from shapewright.native.settings import Settings
 from shapewright.runtime import Image
+from shapewright.runtime.cache import CachedRoutines
 
 
-def build_image(program: Program, settings: Settings, in_place: Mapping[str, str] = {}) -> Image:
+def build_image(
+    program: Program, settings: Settings, in_place: Mapping[str, str] = {}, *, reuse: bool = False
+) -> Image:
+    """With `reuse`, routines are taken from the disk cache where it has them."""
     from shapewright import compiler
 
     _require_sizes(program)
     with long_work("Compiling for this CPU"):
-        return compiler.compile_program(program, compiler.Options(*settings), in_place)
+        cached = CachedRoutines() if reuse else None
+        return compiler.compile_program(program, compiler.Options(*settings), in_place, cached)
 
 
 def listing(

@@ -7,17 +7,22 @@ import functools
 import hashlib
 import os
 import pickle
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from shapewright.diagnostics.writing import partial_file
+from shapewright.runtime.elf import ObjectFile
+from shapewright.runtime.image import Image, Step
 from shapewright.runtime.machine import host_identity
 
 Entry = TypeVar("Entry")
 
 MAX_CACHE_BYTES = 256 * 2**20
 _SUFFIX = ".image"
+_SEARCHED_IMAGES = 16
+_ROUTINE_NAME = re.compile(rb"kernel_[0-9a-f]{32}")
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
@@ -29,8 +34,7 @@ def cached_image(key: str, build: Callable[[], Entry]) -> Entry:
     folder = _private_folder()
     if folder is None:
         return build()
-    name = hashlib.sha256(f"{_source_digest()} {host_identity()} {key}".encode()).hexdigest()
-    path = folder / f"{name}{_SUFFIX}"
+    path = folder / f"{_digest(key)}{_SUFFIX}"
     image: Entry | None = _read(path)
     if image is None:
         image = build()
@@ -38,6 +42,45 @@ def cached_image(key: str, build: Callable[[], Entry]) -> Entry:
             _write(path, image)
             _evict(folder)
     return image
+
+
+class CachedRoutine(NamedTuple):
+    step: Step  # any that calls it
+    code: bytes  # the object file that defines it
+
+
+class CachedRoutines:
+    """Finds routines in the images that were used last, so that an edited network reuses the rest.
+
+    Images are the only entries, so a kernel takes no file and no room of its own.
+    """
+
+    def __init__(self) -> None:
+        self._found: dict[str, CachedRoutine] = {}
+        self._homes: dict[str, Path] = {}
+        folder = _private_folder()
+        with contextlib.suppress(OSError):  # Another process may be evicting.
+            for path, _ in _latest_first(folder)[:_SEARCHED_IMAGES] if folder else ():
+                names = _ROUTINE_NAME.findall(path.read_bytes())
+                self._homes = dict.fromkeys(map(bytes.decode, names), path) | self._homes
+
+    def find(self, name: str) -> CachedRoutine | None:
+        if name not in self._found and (path := self._homes.get(name)):
+            self._homes = {each: home for each, home in self._homes.items() if home != path}
+            if isinstance(image := _read(path), Image):
+                objects = {n: code for code in image.code for n, _ in ObjectFile(code).exports()}
+                for step in image.prepare + image.run:
+                    self._found[step.routine] = CachedRoutine(step, objects[step.routine])
+        return self._found.get(name)
+
+
+def routine_name(key: str) -> str:
+    """The name of the routine that `key` describes in full, for this machine and this compiler."""
+    return f"kernel_{_digest(key)[:32]}"
+
+
+def _digest(key: str) -> str:
+    return hashlib.sha256(f"{_source_digest()} {host_identity()} {key}".encode()).hexdigest()
 
 
 def _private_folder() -> Path | None:
@@ -102,10 +145,14 @@ def _write(path: Path, image: object) -> None:
         file.write(_checksum(path, payload) + payload)
 
 
+def _latest_first(folder: Path) -> list[tuple[Path, os.stat_result]]:
+    entries = [(path, path.stat()) for path in folder.glob(f"*{_SUFFIX}")]
+    return sorted(entries, key=lambda entry: -entry[1].st_mtime_ns)
+
+
 def _evict(folder: Path) -> None:
-    entries = [(path.stat(), path) for path in folder.glob(f"*{_SUFFIX}")]
     kept_bytes = 0
-    for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
+    for path, status in _latest_first(folder):
         kept_bytes += status.st_size
         if kept_bytes > MAX_CACHE_BYTES:
             path.unlink(missing_ok=True)

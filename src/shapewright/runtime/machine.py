@@ -35,6 +35,7 @@ def host_features() -> frozenset[str]:
     return frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
 
 
+@functools.cache
 def host_identity() -> str:
     """Everything about this process that decides whether object code may run in it."""
     cpu = (llvm.get_process_triple(), llvm.get_host_cpu_name(), *sorted(host_features()))

@@ -42,5 +42,5 @@ class Assembler:
                 self._text = ""
 
     def objects(self) -> tuple[bytes, ...]:
-        last = assemble(self._text)
-        return (*(future.result() for future in self._objects), last)
+        last = [assemble(self._text)] if self._text else []
+        return (*(future.result() for future in self._objects), *last)

@@ -25,7 +25,6 @@ pytestmark = pytest.mark.skipif(not PYTHON, reason="SHAPEWRIGHT_WINDOWS_PYTHON i
 
 
 def run(*words, cwd):
-    # Wine gives Python only pipes and terminals as its standard streams.
     done = subprocess.run(
         [*shlex.split(PYTHON), *words],
         cwd=cwd,

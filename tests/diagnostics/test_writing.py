@@ -5,6 +5,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from threading import Timer
 
 import pytest
 
@@ -84,6 +85,15 @@ def test_a_file_is_safe_as_soon_as_it_is_made(tmp_path, monkeypatch):
     monkeypatch.setattr(locking, "_create", create)
     save(tmp_path / "ours")
     assert names(tmp_path) == {"ours"}
+
+
+def test_a_file_is_replaced_although_it_is_being_read(tmp_path):
+    save(path := tmp_path / "ours", b"old")
+    with replacing(path) as file:
+        file.write(b"new")
+        (closing := Timer(0.2, path.open("rb").close)).start()
+    closing.join()
+    assert path.read_bytes() == b"new"
 
 
 def test_threads_save_into_one_folder(tmp_path):

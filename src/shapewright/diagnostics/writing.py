@@ -5,12 +5,15 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 from shapewright.diagnostics.errors import ShapewrightError
 from shapewright.diagnostics.locking import locked_new_file, remove_abandoned
+
+_SECONDS_FOR_READERS = 5
 
 
 @contextlib.contextmanager
@@ -50,6 +53,18 @@ def partial_file(target: Path, permissions: int = 0o666) -> Iterator[BinaryIO]:
         try:
             with file:
                 yield file
-            path.replace(target)
+            _rename(path, target)
         finally:
             path.unlink(missing_ok=True)
+
+
+def _rename(path: Path, target: Path) -> None:
+    if sys.platform == "win32":
+        # An open file cannot be replaced there, and loading a model must not end its training.
+        deadline = time.monotonic() + _SECONDS_FOR_READERS
+        while time.monotonic() < deadline:
+            with contextlib.suppress(PermissionError):
+                path.replace(target)
+                return
+            time.sleep(0.02)
+    path.replace(target)

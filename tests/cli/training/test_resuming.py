@@ -103,7 +103,7 @@ def test_a_run_is_neither_replaced_nor_continued_differently():
     assert "initial --weights" in refusal("--resume", "--weights", "runs/net/model.safetensors")
     assert "no column" in refusal("--overwrite", "--target", "none")
     with Folder(Path("runs/net")).held():
-        assert "another process" in refusal("--overwrite")
+        assert "another process" in run(*words, "--overwrite").err
     Path("net.hndl").write_text(PLAIN.replace("tanh", "relu"))
     assert "change in the network" in refusal("--resume")
     write_fruit(65)
@@ -138,7 +138,8 @@ def test_divergence_keeps_the_last_good_checkpoint():
     assert outcome.status == 1 and "E_DIVERGED" in outcome.err
     step = steps_saved()
     assert 0 < step < 10
-    assert f"at step {step + 1}; runs/net keeps the checkpoint of step {step}" in outcome.err
+    kept = f"{CHECKPOINT.parent} keeps the checkpoint of step {step}"
+    assert f"at step {step + 1}; {kept}" in outcome.err
     succeed(*words, "--lr", "1000", "--epochs", step, "-o", "shorter")
     assert contents("runs/net") == contents("shorter")
 

@@ -12,7 +12,7 @@ from support.training import labelled_batch, same_bits, trainer_of
 import shapewright as sw
 import shapewright.tensor as st
 from shapewright import dims
-from shapewright.compiler import Options, costs
+from shapewright.compiler import Options
 from shapewright.compiler.kernels.kernel import kernels_in, usual
 from shapewright.compiler.pipeline import to_loops
 from shapewright.compiler.scaling import model_scaling
@@ -119,7 +119,7 @@ def test_one_row_of_many_possible_has_no_empty_tasks():
 def test_the_model_of_even_work_loses_only_its_barrier():
     program, _ = tensors(lambda x: x * x, [(2**22,)])
     scaling = model_scaling(program, FAST, 16)
-    assert scaling.span == pytest.approx(scaling.serial_work / 16 + 4 * costs.BARRIER)
+    assert scaling.span == pytest.approx(scaling.serial_work / 16 + 4 * FAST.tuning.barrier)
 
 
 @pytest.mark.parametrize("cores", [1, 64])

@@ -7,14 +7,8 @@ from support.native import kernels_of
 
 import shapewright as sw
 from shapewright.compiler.kernels.kernel import kernels_in
-from shapewright.compiler.rewrites import winograd
 
-
-@pytest.fixture(autouse=True)
-def winograd_always_pays(monkeypatch):
-    for cost in ("_TRANSFORM", "_TRIPS"):
-        monkeypatch.setattr(winograd, cost, 0)
-    monkeypatch.setenv("SHAPEWRIGHT_CACHE", "off")
+pytestmark = pytest.mark.usefixtures("winograd_always_pays")
 
 
 def uses_winograd(plan):

@@ -6,7 +6,6 @@ from support.native import agree, kernels_of, tensors
 
 from shapewright import tensor as st
 from shapewright.compiler.kernels.kernel import Band, Nest, extent, kernels_in, usual
-from shapewright.compiler.rewrites import winograd
 from shapewright.dims import Expr
 from shapewright.ir.composites.scattering import scatter_add
 from shapewright.ir.gradient import gradients
@@ -45,9 +44,7 @@ WINOGRAD = {
 
 
 @pytest.mark.parametrize("name", WINOGRAD)
-def test_winograd(name, target, monkeypatch):
-    for cost in ("_TRANSFORM", "_TRIPS"):  # so that it pays even at these small sizes
-        monkeypatch.setattr(winograd, cost, 0)
+def test_winograd(name, target, winograd_always_pays):
     program, arrays = tensors(*WINOGRAD[name])
     assert any(kernel.unrolled for kernel in kernels_in(kernels_of(program, target)))
     agree(program, arrays, target)

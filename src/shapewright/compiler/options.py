@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from shapewright.compiler.tuning import TUNINGS, Tuning
 from shapewright.ir.nodes import DType
 from shapewright.ir.numerics import Numerics
 from shapewright.runtime.target import Target
+
+_UNTUNED = Tuning()
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +23,10 @@ class Options:
     @property
     def reassociates(self) -> bool:
         return self.numerics.reassociates
+
+    @property
+    def tuning(self) -> Tuning:
+        return TUNINGS.get(self.target.name, _UNTUNED)
 
     def lanes(self, dtype: DType) -> int:
         """Elements in a vector. Narrow types count as four bytes, like the values beside them."""

@@ -64,7 +64,7 @@ def _step_costs(
         tasks, work, runs = (dims.typical(each) for each in (step.tasks, step.work, step.runs))
         chunks = max(1, min(tasks, chunks_for(work, cores)))
         threads = min(chunks, cores)
-        span = work * _busiest(tasks, chunks, threads) + costs.barrier(threads)
+        span = work * _busiest(tasks, chunks, threads) + costs.barrier(threads, options)
         if earlier := found.get((step.routine, step.line)):
             runs += earlier.runs
         found[step.routine, step.line] = StepCost(

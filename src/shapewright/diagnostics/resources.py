@@ -15,6 +15,7 @@ from shapewright.diagnostics.errors import ShapewrightError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_THREAD_BYTES = 32 * 2**20  # A stack is usually 8 MiB.
 _ROOT = Path("/")
 # Asking reads several files, which would outweigh the work on anything smaller.
 _MIN_CHECKED_BYTES = 16 * 2**20
@@ -79,6 +80,11 @@ def require_memory(size: int, what: str, fix: str) -> None:
         available = available_memory()
         if available is not None and size > available:
             raise out_of_memory(size, what, fix, available)
+
+
+def require_room_for_a_thread() -> None:
+    """Python would wait for ever on a thread that gets its stack, and then no more memory."""
+    require_address_space(_THREAD_BYTES, "a thread")
 
 
 def require_address_space(size: int, what: str, *, is_file: bool = False) -> None:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shapewright.diagnostics import ShapewrightError
-from shapewright.diagnostics.resources import require_address_space
+from shapewright.diagnostics.resources import require_room_for_a_thread
 from shapewright.runtime.cache import cached_image
 from shapewright.runtime.library import Library
 from shapewright.runtime.locks import new_lock
@@ -26,7 +26,6 @@ from shapewright.runtime.system import YIELD_FUNCTION, system_function
 # Waking a thread takes half as long as a small model's call, so workers wait this long first.
 SPIN_SECONDS = 1e-3
 _CALIBRATION_SPINS = 1000
-_THREAD_BYTES = 32 * 2**20  # A stack is usually 8 MiB.
 _LINE_BYTES = 128
 _HEADER_LINES = 4
 _THREADS, _PATIENCE, _YIELD = range(3)
@@ -95,8 +94,7 @@ class Pool:
         ]
 
     def _start(self, number: int) -> None:
-        # Python would wait for ever on a thread that gets its stack, and then no more memory.
-        require_address_space(_THREAD_BYTES, "a worker")
+        require_room_for_a_thread()
         name = f"shapewright-{number}"
         threading.Thread(target=self._work, args=(number,), name=name, daemon=True).start()
 

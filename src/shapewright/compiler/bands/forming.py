@@ -34,8 +34,6 @@ from shapewright.compiler.layout.strides import arrange
 from shapewright.compiler.options import Options
 from shapewright.dims import Size, Symbol
 
-_MAX_KERNELS = 12
-
 
 def form_bands(program: KernelProgram, options: Options) -> KernelProgram:
     if options.is_plain:
@@ -45,7 +43,9 @@ def form_bands(program: KernelProgram, options: Options) -> KernelProgram:
     offers = [offer for start in range(len(items)) for offer in finder.offers_from(start)]
     placed: dict[int, Item | None] = {}
     bands = Rewrites[Band](layouts)
-    for slicing, numbers, chain in sorted(offers, key=lambda offer: -offer.slicing.gain):
+    for slicing, numbers, chain in sorted(
+        offers, key=lambda offer: offer.slicing.merit, reverse=True
+    ):
         if placed.keys().isdisjoint(numbers):
             make = functools.partial(_band, chain, slicing, layouts)
             (band,) = bands.of(chain.kernels, make, id(slicing))
@@ -74,7 +74,7 @@ class _Prefix:
 class _Finder:
     def __init__(self, items: Sequence[Item], layouts: Layouts, options: Options) -> None:
         self._most_weight_bytes = options.target.l2_bytes // 4
-        self._items, self._layouts = items, layouts
+        self._items, self._layouts, self._tuning = items, layouts, options.tuning
         self._slicer = Slicer(list(kernels_in(items)), layouts, options)
         self._kernels = [self._kernel(number) for number in range(len(items))]
         self._root = _Prefix(())
@@ -92,7 +92,11 @@ class _Finder:
         numbers: list[int] = []
         kernels: list[Kernel] = []
         wiring: dict[Buffer, int] = {}
-        while waiting and len(numbers) < _MAX_KERNELS and (kernel := self._kernels[min(waiting)]):
+        while (
+            waiting
+            and len(numbers) < self._tuning.max_band_kernels
+            and (kernel := self._kernels[min(waiting)])
+        ):
             wires = [(wiring.setdefault(b, len(wiring)), self._layouts[b]) for b in kernel.buffers]
             if (key := (kernel.form, *wires)) not in prefix.longer:
                 prefix.longer[key] = _Prefix(_continued(prefix.common_axes, kernels, kernel))

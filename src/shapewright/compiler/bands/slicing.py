@@ -22,20 +22,10 @@ from shapewright.dims import Size, Symbol
 CommonAxis: TypeAlias = Axes
 """One axis of each kernel in a chain, such that no point of it depends on another."""
 
-_BLOCKS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 384)
-_MIN_GAIN = 0.02
-_RAGGED = 0.01
-_ESSENTIAL = 1e12
-_ENTRY = 60  # slots to start a kernel's loops
-_HIDDEN = 0.7  # the share of a contraction's traffic that its arithmetic hides
-_L2_SHARE = 0.6
-_MIN_GROWN = 16
-_LONG = 512
+_LONG = 512  # No buffer may grow with the square of an axis that can be this long.
 # Winograd's tiles are larger than their tensor. Beyond this they are not held whole.
 _MAX_TILE_BYTES = 256 * 2**20
 _MAX_TILE_SLICE_BYTES = 8 * 2**20
-_DIAGONAL = 24  # Strips and vectors round each row of a triangle up by about this much.
-_MIN_RUN_BYTES = 256  # Shorter runs defeat the prefetchers, and share lines between threads.
 
 
 class Chain(NamedTuple):
@@ -44,8 +34,15 @@ class Chain(NamedTuple):
     internal: Set[Buffer]  # what no other kernel reads
 
 
+class Merit(NamedTuple):
+    """Bounds on memory are constraints: the time decides only among those that meet as many."""
+
+    bounds_met: int
+    slots_saved: float
+
+
 class Slicing(NamedTuple):
-    gain: float
+    merit: Merit
     common_axes: Sequence[CommonAxis]
     block: int
 
@@ -66,7 +63,7 @@ class _Summary(NamedTuple):
 
 class Slicer:
     def __init__(self, kernels: Sequence[Kernel], layouts: Layouts, options: Options) -> None:
-        self._layouts, self._options = layouts, options
+        self._layouts, self._options, self._tuning = layouts, options, options.tuning
         self._summary = functools.cache(self._summarise)
         self._masks_by = functools.cache(masks_by)
         self._quadratic = {k.target.buffer.shape for k in kernels if _is_outer_product(k)}
@@ -79,17 +76,19 @@ class Slicer:
         tiles = [size for b in chain.internal if (size := _tile_bytes(b)) > _MAX_TILE_BYTES]
         best: Slicing | None = None
         for common_axes, block in self._slicings(chain):
-            toll = _MIN_GAIN + _RAGGED * (extent(common_axes[-1][0]) % block != 0)
+            toll = self._tuning.min_band_gain + self._tuning.ragged_band * (
+                extent(common_axes[-1][0]) % block != 0
+            )
             bounded = self._bounded(chain, common_axes)
             bounded += sum(_is_cut_small(size, common_axes, block) for size in tiles)
-            essential, gain = _ESSENTIAL * bounded, math.inf
+            merit = Merit(bounded, math.inf)
             for grown, whole in zip(growths, apart, strict=True):
-                share = 1 - self._together(chain, common_axes, block, grown) / whole - toll
-                gain = min(gain, share * apart[0] + essential)
-                if gain <= (best.gain if best else 0):
+                saved = 1 - self._together(chain, common_axes, block, grown) / whole - toll
+                merit = min(merit, Merit(bounded, saved * apart[0]))
+                if merit <= (best.merit if best else Merit(0, 0)):
                     break
             else:
-                best = Slicing(gain, common_axes, block)
+                best = Slicing(merit, common_axes, block)
         return best
 
     def _slicings(self, chain: Chain) -> Iterator[tuple[list[CommonAxis], int]]:
@@ -103,8 +102,14 @@ class Slicer:
         ):
             unit = math.lcm(*map(self._unit, chain.kernels, common))
             length = extent(common[0])
-            limit = length if isinstance(length, int) else max(usual(common[0]), _MIN_GROWN) + 1
-            yield from (([*outer, common], n * unit) for n in _BLOCKS if n * unit < limit)
+            limit = (
+                length
+                if isinstance(length, int)
+                else max(usual(common[0]), self._tuning.min_grown_size) + 1
+            )
+            yield from (
+                ([*outer, common], n * unit) for n in self._tuning.band_blocks if n * unit < limit
+            )
             outer += [common] * (unit == 1)
 
     def _unit(self, kernel: Kernel, along: Symbol) -> int:
@@ -126,8 +131,8 @@ class Slicer:
         for kernel in chain.kernels:
             summary = self._summary(kernel, grown)
             traffic = sum(size * self._resting_rate(size) for *_, size in summary.touched)
-            time = self._arithmetic(kernel, summary, {}) + traffic * _exposure(kernel)
-            total += self._shared(time, self._options.target.cores * 8)
+            time = self._arithmetic(kernel, summary, {}) + traffic * self._exposure(kernel)
+            total += self._on_all_cores(time, self._options.target.cores * 8)
         return total
 
     def _together(
@@ -143,26 +148,26 @@ class Slicer:
             cut = {**{common[number]: 1 for common in common_axes}, common_axes[-1][number]: block}
             arithmetic += self._arithmetic(kernel, summary, cut) * count
             for buffer, strides, size in summary.touched:
-                part, run = size, float(_MIN_RUN_BYTES)
+                part, run = size, float(self._tuning.min_run_bytes)
                 for along in strides.keys() & cut.keys():
                     part *= cut[along] / summary.lengths[along]
                     run = min(run, strides[along] * cut[along])
                 waste = (
                     1
-                    if buffer in chain.internal or size <= _MIN_RUN_BYTES * count
-                    else _MIN_RUN_BYTES / run
+                    if buffer in chain.internal or size <= self._tuning.min_run_bytes * count
+                    else self._tuning.min_run_bytes / run
                 )
                 fetched = 0 if buffer in chain.internal or buffer in footprint else size
-                first_touch += waste * fetched * self._resting_rate(size) * _exposure(kernel)
-                cached += (part * count - fetched) * _exposure(kernel)
+                first_touch += waste * fetched * self._resting_rate(size) * self._exposure(kernel)
+                cached += (part * count - fetched) * self._exposure(kernel)
                 # A tile's cost already counts its operands as coming from L2.
-                in_tiles += (part * count - size) * _exposure(kernel) * bool(kernel.strips)
+                in_tiles += (part * count - size) * self._exposure(kernel) * bool(kernel.strips)
                 footprint[buffer] = max(footprint.get(buffer, 0), part)
         rate = self._rate(sum(footprint.values()))
-        time = arithmetic + first_touch + cached * rate - in_tiles * min(rate, costs.L2_BYTE)
+        time = arithmetic + first_touch + cached * rate - in_tiles * min(rate, self._tuning.l2_byte)
         if self._is_triangular(chain, common_axes[-1]):
-            time -= arithmetic * max(0, 1 - max(block, _DIAGONAL) / last) / 2
-        return self._shared(time, count)
+            time -= arithmetic * max(0, 1 - max(block, self._tuning.diagonal) / last) / 2
+        return self._on_all_cores(time, count)
 
     def _is_triangular(self, chain: Chain, rows: CommonAxis) -> bool:
         """Whether `skip_masked` will shorten the slices: it must see all uses of what is masked."""
@@ -174,12 +179,12 @@ class Slicer:
         targets = (kernel.target.buffer for kernel in chain.kernels)
         return bool(masked) and all(b in chain.internal for b in targets if b.shape in masked)
 
-    def _shared(self, time: float, tasks: float) -> float:
+    def _on_all_cores(self, time: float, tasks: float) -> float:
         """What all cores spend together, waiting included."""
         cores = self._options.target.cores
         idle = 0.1 if tasks % cores == 0 else 0.5
         busiest = time / tasks * max(1, tasks / cores + idle) if tasks >= 1 else time
-        return cores * min(time, busiest + costs.BARRIER)
+        return cores * min(time, busiest + self._tuning.barrier)
 
     def _arithmetic(self, kernel: Kernel, summary: _Summary, cut: Mapping[Symbol, int]) -> float:
         lengths = {**summary.lengths, **cut}
@@ -187,14 +192,23 @@ class Slicer:
         if kernel.strips and kernel.lanes:
             rows, columns = math.prod(lengths[a] for a in summary.rows), lengths[kernel.lanes]
             step = costs.best_step(rows, columns, self._options, kernel.strips.vectors)
-            return _ENTRY + step * points / (rows * columns)
-        return _ENTRY + points * kernel.operations / self._options.lanes(kernel.value_dtype)
+            return self._tuning.kernel_entry + step * points / (rows * columns)
+        return self._tuning.kernel_entry + points * kernel.operations / self._options.lanes(
+            kernel.value_dtype
+        )
+
+    def _exposure(self, kernel: Kernel) -> float:
+        return 1 - self._tuning.hidden_traffic if kernel.strips else 1
 
     def _rate(self, footprint: float) -> float:
         target = self._options.target
         if footprint <= target.l1_bytes:
-            return costs.L1_BYTE
-        return costs.L2_BYTE if footprint <= target.l2_bytes * _L2_SHARE else costs.L3_BYTE
+            return self._tuning.l1_byte
+        return (
+            self._tuning.l2_byte
+            if footprint <= target.l2_bytes * self._tuning.band_in_l2
+            else self._tuning.l3_byte
+        )
 
     def _resting_rate(self, size: float) -> float:
         """Between kernels a buffer is spread over the cores, beside others of its size."""
@@ -204,7 +218,11 @@ class Slicer:
         def value(size: Size) -> int:
             def of(symbol: Symbol) -> int:
                 typical = symbol.typical or 1
-                return min(max(2 * typical, _MIN_GROWN), symbol.high) if grown else typical
+                return (
+                    min(max(2 * typical, self._tuning.min_grown_size), symbol.high)
+                    if grown
+                    else typical
+                )
 
             return max(1, dims.value_of(size, of))
 
@@ -215,14 +233,12 @@ class Slicer:
             reach = math.prod(lengths[a] for a in {*axes, *(kernel.unrolled if axes else ())})
             elements = min(reach, math.prod(map(value, buffer.shape)))
             offset, itemsize = self._layouts[buffer].offset(element.index), buffer.dtype.itemsize
-            strides = {a: itemsize * abs(stride_of(offset, a) or _MIN_RUN_BYTES) for a in axes}
+            strides = {
+                a: itemsize * abs(stride_of(offset, a) or self._tuning.min_run_bytes) for a in axes
+            }
             touched.append(_Touch(buffer, strides, float(elements * itemsize)))
         rows = exclusive_axes(kernel, *kernel.factors) if kernel.strips and kernel.factors else ()
         return _Summary(lengths, touched, rows)
-
-
-def _exposure(kernel: Kernel) -> float:
-    return 1 - _HIDDEN if kernel.strips else 1
 
 
 def _tile_bytes(buffer: Buffer) -> int:

@@ -80,9 +80,11 @@ def cut_into_pieces(kernel: Kernel, most: int = _MAX_PIECES, always: bool = Fals
         if len(pieces) == 1 or len(pieces) * len(spans) <= most:
             pieces = [_part(piece, along, *span) for piece in pieces for span in spans]
     if len(pieces) > 1:  # A cut can leave another axis to decide.
-        share = most // len(pieces)
+        each_most = most // len(pieces)
         pieces = [
-            p for piece in pieces for p in ([piece] if share < 2 else cut_into_pieces(piece, share))
+            p
+            for piece in pieces
+            for p in ([piece] if each_most < 2 else cut_into_pieces(piece, each_most))
         ]
     return sorted(pieces, key=lambda piece: -usual(*piece.axes))
 

@@ -229,7 +229,8 @@ def structure_of(formulas: Sequence[Formula], numbers: Mapping[Buffer, int]) -> 
             own = formula.position, formula.limit
         elif not isinstance(formula, Total):
             own = formula.size if isinstance(formula, Index) else formula.symbol
-        yield type(formula), formula.dtype, own, *[places[each] for each in operands_of(formula)]
+        operands = tuple([places[each] for each in operands_of(formula)])
+        yield type(formula), formula.dtype, own, operands
 
 
 def with_buffers(buffers: Mapping[Buffer, Buffer]) -> Callable[[Formula], Formula]:

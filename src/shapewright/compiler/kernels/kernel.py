@@ -99,6 +99,7 @@ class Strips:
 
     vectors: int
     packed: bool  # if so the panel is contiguous, in order of use, and padded to whole strips
+    rows: int = 0  # of the microkernel's tile; `flatten` chooses it, once the loops are final
 
 
 class Form:

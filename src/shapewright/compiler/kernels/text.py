@@ -111,6 +111,7 @@ class _Printer:
         if strips := kernel.strips:
             panel = "packed" if strips.packed else "in place"
             note = f"  # strips of {strips.vectors} vectors along {kernel.lanes}, {panel}"
+            note += f", in tiles of {strips.rows} rows" if strips.rows else ""
         elif kernel.lanes or kernel.unrolled:
             notes = [f"vectors along {kernel.lanes}"] * bool(kernel.lanes)
             notes += [f"unrolled: {', '.join(map(str, kernel.unrolled))}"] * bool(kernel.unrolled)

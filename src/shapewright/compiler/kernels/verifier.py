@@ -81,6 +81,7 @@ class _Verifier:
             _require(kernel, kernel.factors and kernel.lanes in kernel.axes, "it has no columns")
         if self._is_flat:
             _require(kernel, kernel.lanes in (None, *every), "the vector axis is not its own")
+            _require(kernel, not kernel.strips or kernel.strips.rows, "its tile has no height")
 
         bound = {*outer, *kernel.axes}
         for symbol, position in kernel.bindings:

@@ -95,7 +95,7 @@ class _Chooser:
             self.layouts[element.buffer] = self._arranged(element, lanes)
 
     def _split(self, kernel: Kernel) -> tuple[Kernel, Kernel] | None:
-        """A factor that is packed once is shared out by its strips, as a constant is."""
+        """A factor that is packed once is divided among threads by its strips, as a constant is."""
         if any(self._repeats(kernel, factor) > 1 for factor in kernel.factors or ()):
             return None
         return split_reduction(kernel, self._stride, self._options)

@@ -1,16 +1,20 @@
-"""Makes every index an offset, and orders and merges each kernel's loops to follow its memory."""
+"""Makes every index an offset, and orders and merges each kernel's loops to follow its memory.
+
+The loops are then final, so each kernel's vector axis and tile are settled here.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
 
+from shapewright import dims
 from shapewright.compiler.kernels.axes import cut_into_pieces, merge_axes, split_axes
 from shapewright.compiler.kernels.formulas import Element
-from shapewright.compiler.kernels.kernel import Kernel, KernelProgram
+from shapewright.compiler.kernels.kernel import Kernel, KernelProgram, usual
 from shapewright.compiler.kernels.repeats import Rewrites
 from shapewright.compiler.layout.strides import flat_stride, outermost_first
-from shapewright.compiler.layout.tiling import exclusive_axes
+from shapewright.compiler.layout.tiling import best_height, exclusive_axes
 from shapewright.compiler.layout.vector_axis import choose_vector_axis
 from shapewright.compiler.options import Options
 
@@ -30,7 +34,7 @@ def flatten(program: KernelProgram, options: Options) -> KernelProgram:
         kernel = kernel.with_elements(offset)
         kernel = _tidy_contraction(kernel) if kernel.strips else _tidy_sweep(kernel, options)
         kernel = merge_axes(kernel, kernel.reduction_axes)
-        return kernel if kernel.strips else _with_lanes(kernel, options)
+        return (_with_tile if kernel.strips else _with_lanes)(kernel, options)
 
     def in_pieces(kernel: Kernel) -> Iterable[Kernel]:
         return rewrites.of([kernel], lambda: map(flat, pieces(kernel)))
@@ -46,6 +50,15 @@ def _tidy_contraction(kernel: Kernel) -> Kernel:
     return merge_axes(
         kernel, outermost_first(exclusive_axes(kernel, rows, panel), rows, flat_stride)
     )
+
+
+def _with_tile(kernel: Kernel, options: Options) -> Kernel:
+    assert kernel.factors and kernel.strips and kernel.lanes
+    axes = exclusive_axes(kernel, *kernel.factors)
+    vectors = dims.ceil_div(usual(kernel.lanes), options.lanes(kernel.value_dtype))
+    rows, width = kernel.factors[0], kernel.strips.vectors
+    _, height = best_height(rows, axes, vectors, width, flat_stride, options)
+    return replace(kernel, strips=replace(kernel.strips, rows=height))
 
 
 def _with_lanes(kernel: Kernel, options: Options) -> Kernel:

@@ -14,24 +14,11 @@ from shapewright.compiler import costs
 from shapewright.compiler.kernels.formulas import Buffer, Element, Role, Total, parts
 from shapewright.compiler.kernels.kernel import Axes, Kernel, extent, split, usual, volume
 from shapewright.compiler.layout.strides import Stride, outermost_first
-from shapewright.compiler.layout.tiling import MANY_ROWS, PAGE_BYTES, exclusive_axes, is_constant
+from shapewright.compiler.layout.tiling import exclusive_axes, is_constant
 from shapewright.compiler.options import Options
 from shapewright.dims import Symbol
 from shapewright.runtime.chunks import MIN_CHUNK_INSTRUCTIONS
-
-_MIN_TERMS = 48 * 1024
-_PARTS_PER_CORE = 4
-_FEW_PARTS = 8  # More are made only if each has a chunk's worth of work.
-# How many times larger than the partial results the operands must be.
-_MIN_SHRINKAGE = 8
-# A product that meets a new page with each term outruns the TLB beyond this depth. Parts that fit
-# are half as fast again, which repays larger partial results.
-_TLB_PAGES = 2048
-_MIN_SHRINKAGE_FOR_TLB = 2
-# A product with weights is split only for this many cores, and if a tenth of its time is saved.
-_MANY_CORES = 4
-_MIN_GAIN = 0.9
-_MIN_PART_DEPTH = 128  # It bounds what the partial results cost a call with many more rows.
+from shapewright.runtime.memory import PAGE_BYTES
 
 
 def split_reduction(
@@ -45,7 +32,7 @@ def split_reduction(
     if (
         not (options.reassociates and kernel.reduction)
         or kernel.bindings
-        or usual(*every) < _MIN_TERMS
+        or usual(*every) < options.tuning.min_split_terms
     ):
         return None
     if kernel.target.buffer.role.is_constant:
@@ -57,8 +44,10 @@ def split_reduction(
     if guide is None:
         return None
     worth = usual(*every) // options.lanes(kernel.value_dtype) // MIN_CHUNK_INSTRUCTIONS
-    wanted = min(_PARTS_PER_CORE * options.target.cores, max(_FEW_PARTS, worth))
-    most = _most_parts(kernel, stride)
+    wanted = min(
+        options.tuning.parts_per_core * options.target.cores, max(options.tuning.few_parts, worth)
+    )
+    most = _most_parts(kernel, stride, options)
     moved: Axes = ()
     units = 1
     for axis in outermost_first((a for a in every if a in guide.symbols), guide, stride):
@@ -86,25 +75,34 @@ def _split_weights(kernel: Kernel, options: Options) -> tuple[Kernel, Kernel] | 
     cores, lanes = options.target.cores, options.lanes(kernel.value_dtype)
     other, weights = sorted(kernel.factors, key=lambda each: is_constant(kernel, each))
     depth = usual(*kernel.reduction_axes)
-    most = min(depth // _MIN_PART_DEPTH, cores)
-    if cores < _MANY_CORES or most < 2 or not is_constant(kernel, weights):
+    most = min(depth // options.tuning.min_part_depth, cores)
+    if cores < options.tuning.split_weights_cores or most < 2 or not is_constant(kernel, weights):
         return None
     along = max(kernel.reduction_axes, key=usual)
     tiles = _tile_count(kernel, other, weights, options)
     vectors = usual(*kernel.axes) / lanes
     work = (
-        depth * vectors * (1 + costs.PANEL_FETCH / usual(*exclusive_axes(kernel, other, weights)))
+        depth
+        * vectors
+        * (1 + options.tuning.panel_fetch / usual(*exclusive_axes(kernel, other, weights)))
     )
 
     def time(count: int) -> float:
         tasks = tiles * count
-        product = work / tasks * math.ceil(tasks / cores) + costs.barrier(min(tasks, cores))
+        product = work / tasks * math.ceil(tasks / cores) + costs.barrier(
+            min(tasks, cores), options
+        )
         # Partial results are written on one core and read on another.
-        total = (count > 1) * count * vectors * (1 + options.target.vector_bytes * costs.L3_BYTE)
-        return product + min(total, total / cores + costs.barrier(cores))
+        total = (
+            (count > 1)
+            * count
+            * vectors
+            * (1 + options.target.vector_bytes * options.tuning.l3_byte)
+        )
+        return product + min(total, total / cores + costs.barrier(cores, options))
 
     count = min((n for n in range(2, most + 1) if extent(along) % n == 0), key=time, default=1)
-    if count == 1 or time(count) > _MIN_GAIN * time(1):
+    if count == 1 or time(count) > options.tuning.split_weights_time * time(1):
         return None
     kernel, outer = _cut(kernel, along, count)
     return _in_two(kernel, (outer,))
@@ -114,10 +112,10 @@ def _tile_count(kernel: Kernel, other: Element, weights: Element, options: Optio
     """About how many register tiles the result will have. They are chosen after this."""
     row_axes = exclusive_axes(kernel, other, weights)
     rows, columns = usual(*row_axes), usual(*exclusive_axes(kernel, weights, other))
-    tuned_for = rows if isinstance(volume(row_axes), int) else max(rows, MANY_ROWS)
+    tuned_for = rows if isinstance(volume(row_axes), int) else max(rows, options.tuning.free_rows)
     vectors = dims.ceil_div(columns, options.lanes(kernel.value_dtype))
     width = min(
-        range(1, min(vectors, costs.MAX_VECTORS) + 1),
+        range(1, min(vectors, options.tuning.max_tile_vectors) + 1),
         key=lambda width: costs.best_step(tuned_for, columns, options, width),
     )
     batch = usual(*kernel.axes) // (rows * columns)
@@ -132,16 +130,17 @@ def _cut(kernel: Kernel, axis: Symbol, count: int) -> tuple[Kernel, Symbol]:
     return kernel.rewritten({axis: outer.expr * extent(inner) + inner.expr}), outer
 
 
-def _most_parts(kernel: Kernel, stride: Stride) -> int:
+def _most_parts(kernel: Kernel, stride: Stride, options: Options) -> int:
     operands = 1.0  # elements read for each term of each result
-    depth, shrinkage = usual(*kernel.reduction_axes), _MIN_SHRINKAGE
+    depth, shrinkage = usual(*kernel.reduction_axes), options.tuning.min_shrinkage
     if kernel.factors:
         sides = (kernel.factors, kernel.factors[::-1])
         operands = sum(1 / usual(*exclusive_axes(kernel, *side)) for side in sides)
         if any(
-            _pages(factor, kernel.reduction_axes, stride) > _TLB_PAGES for factor in kernel.factors
+            _pages(factor, kernel.reduction_axes, stride) > options.tuning.tlb_pages
+            for factor in kernel.factors
         ):
-            shrinkage = _MIN_SHRINKAGE_FOR_TLB
+            shrinkage = options.tuning.min_shrinkage_for_tlb
     return int(depth * operands / shrinkage)
 
 

@@ -13,17 +13,7 @@ from shapewright.compiler.kernels.kernel import Axes, Kernel, Strips, extent, us
 from shapewright.compiler.layout.strides import Stride, outermost_first
 from shapewright.compiler.options import Options
 from shapewright.dims import Symbol
-
-_MIN_MULTIPLY_ADDS = 256  # A smaller product does not repay its packing.
-# Rows a multiple of a page apart share one set of L1, which has at least eight ways.
-PAGE_BYTES = 4096
-_MAX_ALIASED_ROWS = 6
-# A panel that is used this few times, or spans only part of L2, is read where it lies.
-_FEW_TILES = 3
-_APART = 1.15
-_DOT_STEP, _DOT_END = 3, 20
-_RAGGED = 1.04  # A narrower last strip doubles the code, and shares the work out unevenly.
-MANY_ROWS = 96  # A tile is chosen for at least this many, if their number comes at run time.
+from shapewright.runtime.memory import PAGE_BYTES
 
 
 class Candidate(NamedTuple):
@@ -59,7 +49,7 @@ def choose_operands(
     if (
         kernel.factors is None
         or not kernel.reduction_axes
-        or dims.at_most(work, _MIN_MULTIPLY_ADDS)
+        or dims.at_most(work, options.tuning.min_packed_multiply_adds)
     ):
         return None
     candidates = [
@@ -72,7 +62,11 @@ def choose_operands(
     def cost(candidate: Candidate) -> float:
         # Columns from the weights leave the result's channels together, as later kernels want them.
         weights = candidate.panel.buffer
-        return candidate.cost * (1 if weights.role.is_constant or weights in parameters else _APART)
+        return candidate.cost * (
+            1
+            if weights.role.is_constant or weights in parameters
+            else options.tuning.channels_apart
+        )
 
     best = min(candidates, key=cost, default=None)
     if best and options.reassociates and not best.panel.buffer.role.is_constant:
@@ -87,7 +81,7 @@ def _dot_products(kernel: Kernel, stride: Stride, options: Options) -> float:
         if all(stride(factor, along) == 1 for factor in kernel.factors):
             vectors = dims.ceil_div(usual(along), options.lanes(kernel.value_dtype))
             steps = vectors * usual(*kernel.reduction_axes) / usual(along)
-            return usual(*kernel.axes) * (steps * _DOT_STEP + _DOT_END)
+            return usual(*kernel.axes) * (steps * options.tuning.dot_step + options.tuning.dot_end)
     return float("inf")
 
 
@@ -100,15 +94,15 @@ def best_height(
     inner = outermost_first(axes, rows, stride)[-1]
     step, most = stride(rows, inner), costs.most_rows(width, options)
     if (step or 1) * rows.dtype.itemsize % PAGE_BYTES == 0:
-        most = min(most, _MAX_ALIASED_ROWS)
+        most = min(most, options.tuning.max_aliased_rows)
     is_fixed, limit = isinstance(volume(axes), int), dims.bounds(volume(axes))[1]
-    count = max(usual(*axes), min(limit, MANY_ROWS))
+    count = max(usual(*axes), min(limit, options.tuning.free_rows))
 
     def cost(height: int) -> float:
         total = costs.tiled_step(count, vectors, height, width, options) * usual(*axes) / count
         if is_fixed and (len(axes) == 1 or extent(inner) % height == 0):
             return total
-        return total * 1.02 if height <= costs.MAX_POINTERS else float("inf")
+        return total * 1.02 if height <= options.tuning.max_row_pointers else float("inf")
 
     return min((cost(height), height) for height in range(1, min(most, limit) + 1))
 
@@ -127,14 +121,14 @@ def _candidate(
     vectors = dims.ceil_div(usual(columns), lanes)
 
     def with_code_size(cost: float, height: int, width: int) -> tuple[float, int]:
-        return cost * (_RAGGED if vectors % width else 1), height
+        return cost * (options.tuning.ragged_strip if vectors % width else 1), height
 
     (step, height), width = min(
         (
             with_code_size(*best_height(rows, row_axes, vectors, width, stride, options), width),
             width,
         )
-        for width in range(1, min(vectors, costs.MAX_VECTORS) + 1)
+        for width in range(1, min(vectors, options.tuning.max_tile_vectors) + 1)
     )
     cost = step * depth * usual(*kernel.axes) / usual(columns, *row_axes)
 
@@ -145,14 +139,20 @@ def _candidate(
             usual(k) * abs(s or 0) for k, s in zip(kernel.reduction_axes, steps, strict=True)
         )
         uses = usual(*row_axes) * repeats
-        is_near = uses <= _FEW_TILES * height or (
+        is_near = uses <= options.tuning.unpacked_tiles * height or (
             span * panel.dtype.itemsize <= options.target.l2_bytes // 2
         )
         adjacent = stride(panel, columns) == 1
         packed = not (adjacent and is_near and isinstance(extent(columns), int))
-        each = 12 / lanes if adjacent else 24 / lanes if 1 in steps else 2 * costs.LANE_BY_LANE
+        each = (
+            12 / lanes
+            if adjacent
+            else 24 / lanes
+            if 1 in steps
+            else 2 * options.tuning.scattered_element
+        )
         cost += packed * each * depth * usual(*kernel.axes) / uses
     in_epilogue = [read for read in kernel.reads if read is not rows and read is not panel]
     scattered = sum(stride(e, columns) not in (0, 1) for e in (kernel.target, *in_epilogue))
-    cost += scattered * usual(*kernel.axes) * costs.LANE_BY_LANE
+    cost += scattered * usual(*kernel.axes) * options.tuning.scattered_element
     return Candidate(cost, rows, panel, columns, Strips(width, packed))

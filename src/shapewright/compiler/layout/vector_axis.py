@@ -12,10 +12,6 @@ from shapewright.compiler.options import Options
 from shapewright.dims import Symbol
 from shapewright.ir.nodes import Op
 
-_LANE_BY_LANE = 1.5  # instructions to move one element in or out of a vector
-_HORIZONTAL_FOLD = 8.0
-_TRANSPOSED_LOAD = 5.0
-
 
 def choose_vector_axis(kernel: Kernel, stride: Stride, options: Options) -> Symbol | None:
     """The axis that needs the fewest instructions for each element of the result."""
@@ -29,29 +25,29 @@ def choose_vector_axis(kernel: Kernel, stride: Stride, options: Options) -> Symb
     term = parts([reduction.term] if reduction else [])
 
     def instructions(formulas: Iterable[Formula], axis: Symbol) -> float:
-        share = dims.ceil_div(usual(axis), lanes) / usual(axis)
+        per_element = dims.ceil_div(usual(axis), lanes) / usual(axis)
         total = 0.0
         for formula in formulas:
             if isinstance(formula, Element):
                 step, is_read = stride(formula, axis), formula is not kernel.target
                 if step == 1 or (is_read and step is not None and abs(step) <= 2):
-                    total += share * (1 if step in (0, 1) else 3)
+                    total += per_element * (1 if step in (0, 1) else 3)
                 elif not is_read and pairing_axis(kernel, axis, stride):
-                    total += share * 3
+                    total += per_element * 3
                 elif is_read and transposing_axis(kernel, formula, axis, stride, lanes):
-                    total += share * _TRANSPOSED_LOAD
+                    total += per_element * options.tuning.transposed_load
                 else:
-                    total += _LANE_BY_LANE * (1 if is_read else usual(*kernel.unrolled))
+                    total += options.tuning.lane_move * (1 if is_read else usual(*kernel.unrolled))
             elif isinstance(formula, Lookup) and _varies(formula.position, axis):
-                total += 4 * _LANE_BY_LANE
+                total += 4 * options.tuning.lane_move
             else:
-                total += share
+                total += per_element
         return total
 
     def cost(axis: Symbol) -> float:
         folding = usual(*kernel.reduction_axes) * instructions(term, axis)
         if axis in kernel.reduction_axes:
-            return folding + _HORIZONTAL_FOLD + len(result)
+            return folding + options.tuning.horizontal_fold + len(result)
         return folding + instructions(result, axis)
 
     return min(reversed(candidates), key=cost, default=None) if lanes > 1 else None

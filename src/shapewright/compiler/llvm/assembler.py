@@ -9,6 +9,8 @@ from typing import Self
 
 from shapewright.compiler.llvm.functions import emit_function
 from shapewright.compiler.loops.statements import Routine
+from shapewright.diagnostics import ShapewrightError
+from shapewright.diagnostics.resources import require_room_for_a_thread
 from shapewright.runtime.machine import assemble
 
 # Each object costs LLVM some milliseconds to set up, and its thread a few turns at Python's lock.
@@ -37,7 +39,9 @@ class Assembler:
     def add(self, name: str, routine: Routine) -> None:
         self._text += emit_function(name, routine)
         if len(self._text) > _BATCH_CHARACTERS:
-            with suppress(RuntimeError):  # With no thread to be had, the text waits for `objects`.
+            # With no thread to be had, the text waits for `objects`.
+            with suppress(RuntimeError, ShapewrightError):
+                require_room_for_a_thread()
                 self._objects.append(self._worker.submit(assemble, self._text))
                 self._text = ""
 

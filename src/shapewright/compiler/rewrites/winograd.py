@@ -47,10 +47,6 @@ from shapewright.ir.nodes import DType, Op
 
 # Rounding errors grow quickly with the number of points, and multiply across axes.
 _MAX_POINTS = {1: 8, 2: 6}
-_TRANSFORM = 5.0  # slots for each vector and axis of a transformed operand, beside its traffic
-_TRIPS = 3  # through L3, for each transformed element: fetched to be written, evicted, read
-_MIN_GAIN = 0.85
-_GROWTH = 4  # Run-time sizes may well bring this many times the typical rows.
 
 _Pair = tuple[Symbol, Symbol, int]  # an output, a tap and their dilation
 
@@ -133,8 +129,10 @@ def _rewrite(kernel: Kernel, causal: Container[Window], options: Options) -> Seq
         if pairs and exclusive_axes(kernel, filters, image):
             cost = functools.partial(_cost, kernel, image, filters, options)
             is_fixed = isinstance(volume(kernel.axes), int)
-            slides = _least_regret(list(_tilings(pairs)), cost, [1] if is_fixed else [1, _GROWTH])
-            if slides and cost(slides, 1) < _MIN_GAIN * cost((), 1):
+            slides = _least_regret(
+                list(_tilings(pairs)), cost, [1] if is_fixed else [1, options.tuning.row_growth]
+            )
+            if slides and cost(slides, 1) < options.tuning.winograd_time * cost((), 1):
                 return _transformed(kernel, image, filters, slides)
     return ()
 
@@ -203,7 +201,9 @@ def _cost(
     filter_bytes = batch * depth * columns * DType.F32.itemsize
     is_prepared = is_constant(kernel, filters)
     fetching = (
-        filter_bytes * costs.DRAM_BYTE * (is_prepared and filter_bytes > options.target.l2_bytes)
+        filter_bytes
+        * options.tuning.dram_byte
+        * (is_prepared and filter_bytes > options.target.l2_bytes)
     )
     total = max(arithmetic, fetching) + 0.2 * min(arithmetic, fetching)
     if not slides:
@@ -213,9 +213,11 @@ def _cost(
     vectors = batch * rows * depth / channels * dims.ceil_div(channels, lanes)
     vectors += batch * (rows + depth * (not is_prepared)) * dims.ceil_div(columns, lanes)
     # Two large operands cannot both stay in a band's cache.
-    trips = _TRIPS * (2 if any(slide.taps.last != 0 for slide in slides) else 1)
-    traffic = trips * options.target.vector_bytes * costs.L3_BYTE
-    return total + vectors * (_TRANSFORM * len(slides) + traffic)
+    trips = options.tuning.transform_trips * (
+        2 if any(slide.taps.last != 0 for slide in slides) else 1
+    )
+    traffic = trips * options.target.vector_bytes * options.tuning.l3_byte
+    return total + vectors * (options.tuning.transform_vector * len(slides) + traffic)
 
 
 def _tiled(axes: Axes, slides: Sequence[_Slide]) -> Axes:

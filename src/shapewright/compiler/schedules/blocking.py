@@ -8,23 +8,15 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from shapewright import dims
-from shapewright.compiler import costs
 from shapewright.compiler.kernels.kernel import Axes, Kernel, extent, usual, volume
 from shapewright.compiler.layout.strides import flat_stride, outermost_first
-from shapewright.compiler.layout.tiling import best_height, exclusive_axes
+from shapewright.compiler.layout.tiling import exclusive_axes
 from shapewright.compiler.options import Options
 from shapewright.compiler.schedules.context import Point
 from shapewright.compiler.schedules.nests import tile_counts, unrolling, wanted_tasks
 from shapewright.compiler.schedules.summation import period_for
 from shapewright.dims import Size, Symbol
 from shapewright.ir.nodes import PRODUCT_BLOCK
-
-# Of L2, for a chunk's rows and for a block of the panel. The next block needs room too.
-_ROWS_FRACTION = 0.35
-_PANEL_FRACTION = 0.25
-_MAX_PARTIAL_BYTES = 96 * 1024  # on the stack
-_UNROLLED_MULTIPLY_ADDS = 24
-_WHOLE_BLOCKS = 10  # A sum of this many is not emptied: 3 by 3 taps of 512 channels make one.
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +54,7 @@ def contraction_work(kernel: Kernel, options: Options) -> Size:
     assert kernel.factors
     rows = exclusive_axes(kernel, *kernel.factors)
     steps = volume(a for a in kernel.axes + kernel.reduction_axes if a not in rows)
-    return steps * (volume(rows) + costs.PANEL_FETCH) // options.lanes(kernel.value_dtype)
+    return steps * (volume(rows) + options.tuning.panel_fetch) // options.lanes(kernel.value_dtype)
 
 
 def block(kernel: Kernel, row_elements: int, parallel: bool, options: Options) -> Blocking:
@@ -72,30 +64,30 @@ def block(kernel: Kernel, row_elements: int, parallel: bool, options: Options) -
     lanes, vectors = options.lanes(kernel.value_dtype), kernel.strips.vectors
     row_axes = outermost_first(exclusive_axes(kernel, rows, panel), rows, flat_stride)
     batch = tuple(a for a in kernel.axes if a not in (*row_axes, columns))
-    all_vectors = dims.ceil_div(usual(columns), lanes)
-    _, height = best_height(rows, row_axes, all_vectors, vectors, flat_stride, options)
-    width = vectors * lanes
+    height, width = kernel.strips.rows, vectors * lanes
     tiles, strips = dims.ceil_div(volume(row_axes), height), dims.ceil_div(extent(columns), width)
     usual_tiles, usual_strips = (max(1, dims.typical(each)) for each in (tiles, strips))
 
     # An exact sum's blocks may end after any term, and have nothing to do with the caches.
     is_exact = not options.reassociates
     exact_period = period_for(kernel.reduction.block, volume(depth)) if is_exact else 0
-    at_once = 1 if exact_period else _steps_at_once(kernel, row_axes, height * vectors)
+    at_once = 1 if exact_period else _steps_at_once(kernel, row_axes, height * vectors, options)
     unrolled = unrolling(depth, at_once)
     l2_bytes, itemsize = options.target.l2_bytes, kernel.value_dtype.itemsize
     strip_bytes = usual(*depth) * width * panel.dtype.itemsize
-    block_bytes = l2_bytes * _PANEL_FRACTION
+    block_bytes = l2_bytes * options.tuning.panel_in_l2
     wanted = math.ceil(strip_bytes / block_bytes) if tiles != 1 and not exact_period else 1
     blocks = _cut([max(1, dims.typical(n)) for n in tile_counts(depth, unrolled)], wanted)
-    period = exact_period if is_exact else _period(kernel, unrolled, math.prod(blocks))
+    period = exact_period if is_exact else _period(kernel, unrolled, math.prod(blocks), options)
 
     one_batch = row_elements / usual(*(set(batch) & rows.symbols))
     row_bytes = min(usual(*depth, *row_axes), one_batch) * rows.dtype.itemsize
     tile_bytes = row_bytes / usual(*row_axes) * height
-    chunk_tiles = int(l2_bytes * _ROWS_FRACTION / tile_bytes) if strips != 1 else 1 << 30
+    chunk_tiles = int(l2_bytes * options.tuning.rows_in_l2 / tile_bytes) if strips != 1 else 1 << 30
     if math.prod(blocks) > 1:
-        chunk_tiles = min(chunk_tiles, _MAX_PARTIAL_BYTES // (height * width * itemsize))
+        chunk_tiles = min(
+            chunk_tiles, options.tuning.max_partial_bytes // (height * width * itemsize)
+        )
     # A chunk must be tall enough to repay fetching the panel again.
     chunk_tiles = max(chunk_tiles, 4)
     # Strips go outermost if the rows all stay in cache: each thread then has its own weights.
@@ -130,21 +122,29 @@ def block(kernel: Kernel, row_elements: int, parallel: bool, options: Options) -
     )
 
 
-def _steps_at_once(kernel: Kernel, row_axes: Axes, sums: int) -> int:
+def _steps_at_once(kernel: Kernel, row_axes: Axes, sums: int, options: Options) -> int:
     assert kernel.factors
     rows, inner = kernel.factors[0], kernel.reduction_axes[-1]
     # A window's rows meet the same elements again. LLVM would keep those, and spill the sums.
     tap, steps = flat_stride(rows, inner), (flat_stride(rows, each) for each in row_axes)
     most = min((abs(step // tap) for step in steps if tap and step and step % tap == 0), default=8)
-    return min(most if sums >= costs.LATENCY else 8, max(2, _UNROLLED_MULTIPLY_ADDS // sums), 8)
+    return min(
+        most if sums >= options.tuning.latency else 8,
+        max(2, options.tuning.unrolled_multiply_adds // sums),
+        8,
+    )
 
 
-def _period(kernel: Kernel, unrolled: Mapping[Symbol, Sequence[int]], blocks: int) -> int:
+def _period(
+    kernel: Kernel, unrolled: Mapping[Symbol, Sequence[int]], blocks: int, options: Options
+) -> int:
     """Where the order is free, the blocks for the cache serve most sums as they are."""
     assert kernel.reduction
     block = kernel.reduction.block and max(kernel.reduction.block, PRODUCT_BLOCK)
     at_once = math.prod(size for (size,) in unrolled.values())
-    return period_for(block, volume(kernel.reduction_axes) // blocks, at_once, _WHOLE_BLOCKS)
+    return period_for(
+        block, volume(kernel.reduction_axes) // blocks, at_once, options.tuning.whole_product_blocks
+    )
 
 
 def _cut(counts: Sequence[int], blocks: int) -> list[int]:

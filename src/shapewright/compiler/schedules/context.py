@@ -33,8 +33,6 @@ Point = Mapping[Symbol, Size]
 """A value for each axis. One of them may involve the lane number."""
 _Known = dict[Hashable, Value]
 
-_FINISHED_TOGETHER = 4  # vectors; more would spill the sums that are still waiting
-
 
 @dataclass(frozen=True, slots=True)
 class Context:
@@ -63,7 +61,7 @@ class Context:
     def finish(self, kernel: Kernel, results: Sequence[tuple[Point, Value | None]]) -> None:
         """Compute and store the kernel's value at each point, given its reduction's total there."""
         is_long = kernel.strips or (kernel.reduction and kernel.long_chains)
-        step = _FINISHED_TOGETHER if is_long else max(1, len(results))
+        step = self.options.tuning.finished_vectors if is_long else max(1, len(results))
         for first in range(0, len(results), step):
             self._finish_together(kernel, results[first : first + step])
 

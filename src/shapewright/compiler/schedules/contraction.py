@@ -19,7 +19,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 
 from shapewright import dims
-from shapewright.compiler import costs
 from shapewright.compiler.kernels.formulas import Apply
 from shapewright.compiler.kernels.kernel import Kernel, extent, usual, volume
 from shapewright.compiler.loops.builder import lane
@@ -48,9 +47,6 @@ from shapewright.compiler.schedules.summation import Blocks
 from shapewright.dims import Size
 from shapewright.ir.nodes import Op
 
-# Among this many rows, the last few take no time worth a tile of half the height, and its code.
-_MANY_ROWS = 512
-
 Sums = list[list[Value]]
 
 
@@ -63,6 +59,7 @@ class _Generator:
         assert kernel.factors and kernel.strips and kernel.lanes and kernel.reduction
         assert isinstance(kernel.reduction.term, Apply)
         self._context, self._builder, self._kernel = context, context.builder, kernel
+        self._tuning = context.options.tuning
         self._rows, self._panel = kernel.reduction.term.operands
         rows = kernel.factors[0]
         self._columns, self._packed = kernel.lanes, kernel.strips.packed
@@ -133,7 +130,7 @@ class _Generator:
         builder, plan = self._builder, self._plan
         lengths = [extent(axis) for axis in plan.row_axes]
         sizes = [plan.height, max(1, plan.height // 2)]
-        if usual(*plan.row_axes) >= _MANY_ROWS:
+        if usual(*plan.row_axes) >= self._tuning.many_rows:
             del sizes[1]
         with builder.loop(plan.tiles, first, stop) as tile:
             for start, count in ragged(builder, tile, volume(plan.row_axes), sizes):
@@ -169,7 +166,7 @@ class _Generator:
                 for row in range(len(tile.rows))
             ]
             for turn in range(
-                min(steps, dims.ceil_div(costs.LATENCY, len(tile.rows) * len(widths)))
+                min(steps, dims.ceil_div(self._tuning.latency, len(tile.rows) * len(widths)))
             )
         ]
         every = [total for rows in sets for row in rows for total in row]

@@ -16,10 +16,6 @@ from shapewright.compiler.schedules.nests import tile_counts
 from shapewright.dims import Size
 from shapewright.runtime.target import CACHE_LINE
 
-_LEAD_BYTES = 2048  # What a core streams from memory while it waits for one line, and some more.
-_FAR_BYTES = 2048  # A core does not foresee strides from this length on.
-_LEAD_STEPS = 8
-
 
 def prefetch_panel(
     context: Context,
@@ -53,7 +49,13 @@ def prefetch_panel(
     start = {a: i * plan.unrolled.get(a, [1])[0] for a, (i, _) in zip(depth, steps, strict=True)}
     here = context.offset(panel, {**start, kernel.lanes: strip.start}) + done * pace
     if plan.tiles == 1 or len(tile.rows) == dims.typical(plan.tiles) == 1:
-        _fetch(context, array, here + _LEAD_BYTES // array.dtype.itemsize, pace, level=1)
+        _fetch(
+            context,
+            array,
+            here + context.options.tuning.lead_bytes // array.dtype.itemsize,
+            pace,
+            level=1,
+        )
     else:
         _fetch(context, array, here + plan.block_elements + tile.number * iterations * pace, pace)
 
@@ -64,11 +66,16 @@ def prefetch_rows(context: Context, kernel: Kernel, tile: Tile, step: Point) -> 
     rows, (*outer, inner) = kernel.factors[0], kernel.reduction_axes
     array = context.arrays[rows.buffer]
     step_bytes = abs(flat_stride(rows, inner) or 0) * array.dtype.itemsize
-    if step_bytes < _FAR_BYTES or _bytes(array) < context.options.target.l2_bytes:
+    if (
+        step_bytes < context.options.tuning.far_bytes
+        or _bytes(array) < context.options.target.l2_bytes
+    ):
         return
-    along, count = inner, _LEAD_STEPS
-    if outer and usual(inner) <= 2 * _LEAD_STEPS:  # It would mostly look past its own end.
-        along, count = outer[-1], max(1, _LEAD_STEPS // usual(inner))
+    along, count = inner, context.options.tuning.lead_steps
+    if (
+        outer and usual(inner) <= 2 * context.options.tuning.lead_steps
+    ):  # It would mostly look past its own end.
+        along, count = outer[-1], max(1, context.options.tuning.lead_steps // usual(inner))
     if slope := dims.slope(rows.index[0], along):
         # Adjacent rows lie in two lines at most.
         ends = (context.offset(rows, {**step, **tile.rows[end]}) for end in (0, -1))

@@ -6,7 +6,6 @@ import math
 from collections.abc import Mapping, Sequence
 
 from shapewright import dims
-from shapewright.compiler import costs
 from shapewright.compiler.kernels.formulas import Element, is_product, parts
 from shapewright.compiler.kernels.kernel import Kernel, Reduction, extent, usual, volume
 from shapewright.compiler.layout.strides import flat_stride
@@ -33,15 +32,6 @@ from shapewright.compiler.schedules.nests import (
 from shapewright.compiler.schedules.summation import Blocks, period_for
 from shapewright.dims import Size, Symbol
 
-# Independent folds in flight, to hide the latency of each.
-_CHAINS = 4
-# Operations that a fold's loop body may be unrolled to.
-_UNROLLED_OPERATIONS = 240
-# Packing weights waits for memory, and a square twice as wide takes LLVM three times as long.
-_SQUARE_AT_LOAD = 8
-# Where the order is free, a sum of this many blocks is not worth emptying: a layer norm's is one.
-_WHOLE_BLOCKS = 3
-
 
 def sweep_work(kernel: Kernel, options: Options) -> Size:
     points = volume(kernel.axes + kernel.reduction_axes)
@@ -57,18 +47,20 @@ def sweep(context: Context, kernel: Kernel, parallel: bool) -> None:
     across = None
     if along and along in kernel.axes:
         sizes[along] = [lanes]
-        if 0 < kernel.long_chains <= _CHAINS // 2 and not reduction:
-            sizes[along] = [lanes * (_CHAINS // kernel.long_chains), lanes]
+        if 0 < kernel.long_chains <= options.tuning.chains // 2 and not reduction:
+            sizes[along] = [lanes * (options.tuning.chains // kernel.long_chains), lanes]
         if reduction:
             chained = _axis_to_interleave(kernel, reduction, along, lanes)
-            chains = _CHAINS if chained == along else _chains(reduction, chained)
+            chains = (
+                options.tuning.chains if chained == along else _chains(reduction, chained, options)
+            )
             sizes[chained] = [sizes.get(chained, [1])[0] * chains, *sizes.get(chained, ())]
         turned = (
             transposing_axis(kernel, read, along, flat_stride, lanes) for read in kernel.reads
         )
         if across := next(filter(None, turned), None):
             if kernel.target.buffer.role.is_constant:
-                lanes = min(lanes, _SQUARE_AT_LOAD)
+                lanes = min(lanes, options.tuning.square_at_load)
             sizes[along] = sizes[across] = [lanes]
         elif pair := pairing_axis(kernel, along, flat_stride):
             sizes[pair] = [2]
@@ -119,11 +111,11 @@ def _axis_to_interleave(kernel: Kernel, reduction: Reduction, along: Symbol, lan
     return others[-1] if sliding or usual(along) <= lanes else along
 
 
-def _chains(reduction: Reduction, axis: Symbol) -> int:
+def _chains(reduction: Reduction, axis: Symbol, options: Options) -> int:
     """How many neighbours to fold at once. Multiply-adds need most, in tiles of even size."""
     if not is_product(reduction.term) or not isinstance(length := extent(axis), int):
-        return _CHAINS
-    return dims.ceil_div(length, dims.ceil_div(length, costs.LATENCY))
+        return options.tuning.chains
+    return dims.ceil_div(length, dims.ceil_div(length, options.tuning.latency))
 
 
 def _fold_in_order(context: Context, reduction: Reduction, here: Sequence[Point]) -> list[Value]:
@@ -131,11 +123,14 @@ def _fold_in_order(context: Context, reduction: Reduction, here: Sequence[Point]
     builder, (op, axes, term) = context.builder, (reduction.op, reduction.axes, reduction.term)
     start = identity(op, term.dtype)
     totals = [builder.variable(builder.const(start, term.dtype, _width(point))) for point in here]
-    budget = 0 if context.options.is_plain else _UNROLLED_OPERATIONS
+    options = context.options
+    budget = 0 if options.is_plain else options.tuning.unrolled_operations
     sizes = unrolling(axes, budget // (len(here) * len(parts([term]))))
     sizes = {axis: size for axis, size in sizes.items() if size == [extent(axis)]}
-    if context.options.reassociates:
-        period = period_for(reduction.block, volume(axes), usual(*sizes), _WHOLE_BLOCKS)
+    if options.reassociates:
+        period = period_for(
+            reduction.block, volume(axes), usual(*sizes), options.tuning.whole_sum_blocks
+        )
     elif period := period_for(reduction.block, volume(axes)):
         sizes = {}  # A block may end after any term.
     blocks = Blocks(builder, totals, period)
@@ -155,7 +150,8 @@ def _fold_along_lanes(
 ) -> Value:
     """Several vectors of partial results, which are folded together at the end."""
     builder, op, term, length = context.builder, reduction.op, reduction.term, extent(along)
-    stretch = min(_CHAINS, max(1, usual(along) // lanes)) * lanes
+    tuning = context.options.tuning
+    stretch = min(tuning.chains, max(1, usual(along) // lanes)) * lanes
     whole, odd = length // stretch, length % lanes
     widths = [lanes] * (stretch // lanes if length // lanes != 0 else 0)
     # A remainder that only a call can tell ends in single elements, even if their count is known.
@@ -167,7 +163,9 @@ def _fold_along_lanes(
     others = tuple(axis for axis in reduction.axes if axis != along)
     # A remainder counts as one step, though at free sizes its terms may go in one by one.
     steps = volume(others) * dims.ceil_div(length, stretch)
-    blocks = Blocks(builder, totals, period_for(reduction.block, steps, slack=_WHOLE_BLOCKS))
+    blocks = Blocks(
+        builder, totals, period_for(reduction.block, steps, slack=tuning.whole_sum_blocks)
+    )
 
     def add(taps: Point, first: Size, count: int) -> None:
         for number, index in enumerate(vectors(first, count, lanes)):

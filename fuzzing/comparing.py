@@ -37,7 +37,7 @@ class _Room(NamedTuple):
     """How far a result may lie from float64's."""
 
     tolerance: float  # of the array's largest value, beyond what its noise explains
-    jitter: float  # by which inputs and weights are disturbed to measure that noise
+    jitter: float  # by which weights and layers' inputs are disturbed to measure that noise
 
 
 _PLAIN = _Room(1e-5, 1.2e-7)
@@ -154,12 +154,7 @@ def _difference(
         actual = {k: a for k, a in actual.items() if np.isfinite(narrow.get(k, 0)).all()}
     if not _first_excess(actual, expected, [narrow], room):
         return None
-    rng = np.random.default_rng(0)
-
-    def jittered(array: Array) -> Array:
-        return array * rng.normal(1, room.jitter, array.shape) if array.dtype == _FLOAT else array
-
-    nearby = [reference.in_float64({k: jittered(a) for k, a in given.items()}) for _ in range(2)]
+    nearby = [reference.disturbed(given, room.jitter, seed) for seed in range(2)]
     return _first_excess(actual, expected, [narrow, *nearby], room)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from typing import Any
 
 import torch
@@ -34,6 +34,25 @@ class Reference:
 
     def in_float64(self, given: Arrays) -> Arrays:
         return self._results(given, wide=True)
+
+    def disturbed(self, given: Arrays, jitter: float, seed: int) -> Arrays:
+        """In float64, with that relative noise in the weights and in what each layer is given."""
+        generator = torch.Generator().manual_seed(seed)
+
+        def noisy(value: Any) -> Any:
+            if not (isinstance(value, torch.Tensor) and value.dtype is torch.float64):
+                return value
+            noise = torch.randn(value.shape, generator=generator, dtype=value.dtype)
+            return value * (1 + jitter * noise)
+
+        with ExitStack() as hooks:
+            for layer in self._wide.nodes.values():
+                hook = layer.register_forward_pre_hook(lambda _, inputs: tuple(map(noisy, inputs)))
+                hooks.callback(hook.remove)
+            floats = {
+                k: torch.from_numpy(a).double() for k, a in given.items() if a.dtype.kind == "f"
+            }
+            return self.in_float64(given | {k: noisy(t).numpy() for k, t in floats.items()})
 
     def in_float32(self, given: Arrays) -> Arrays:
         """As users would run it. Its error is what rounding alone explains."""

@@ -19,7 +19,7 @@ from support.uir_cases import VALID_CASES
 import shapewright as sw
 from fuzzing.documents import damaged_bytes, damaged_json, damaged_text
 from shapewright import uir
-from shapewright.plan.saving import artifact_digest_of, semantic_digest_of
+from shapewright.plan.serialization.saving import artifact_digest_of, semantic_digest_of
 from shapewright.weights import load_state, read_checkpoint
 from shapewright.weights.files import PLAN_KEY
 from shapewright.weights.saved import save_model

@@ -21,7 +21,7 @@ FIXED = {
     "Items in a string or tuple": "language.evaluation.arithmetic:MAX_ITEMS",
     "Terms in a size": "language.evaluation.arithmetic:MAX_SIZE_TERMS",
     "Characters in the formula": "dims.text:MAX_TEXT_LENGTH",
-    "Inputs, and outputs": "plan.contracts:MAX_PORTS",
+    "Inputs, and outputs": "plan.solving.contracts:MAX_PORTS",
     "Entries in `init`": "plan.overrides:MAX_OVERRIDES",
     "Items in a list argument": "operators.arguments:MAX_LIST_ITEMS",
     "Bytes in a string argument": "operators.arguments:MAX_STRING_BYTES",

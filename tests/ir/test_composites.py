@@ -15,7 +15,7 @@ from shapewright.diagnostics import ShapewrightError
 from shapewright.dims import symbol
 from shapewright.ir.composites import COMPOSITES, apply
 from shapewright.ir.nodes import Op, post_order
-from shapewright.tensor.torch_source.spellings import SPELLINGS
+from shapewright.plan.torch_source.spellings import SPELLINGS
 
 B, T = symbol("B"), symbol("T")
 SPECIAL = np.array([[math.nan, math.inf, -math.inf, 0, -0.0, 1e30, -1e30, 90, -90]], np.float32)

@@ -10,12 +10,12 @@ from support.random_programs import AWKWARD, BINARY_OPS, BOOL, F32, I32, random_
 from shapewright import uir
 from shapewright.ir import build
 from shapewright.ir.arrays import NUMPY_DTYPES
+from shapewright.ir.format import format_nodes
 from shapewright.ir.interpreter import evaluate, interpret
 from shapewright.ir.intervals import WHOLE_RANGE, interval
 from shapewright.ir.nodes import Op, post_order
 from shapewright.ir.program import Program
 from shapewright.ir.simplifier import count_ops, simplify
-from shapewright.ir.text import format_nodes
 from shapewright.native import run_program
 
 SAMPLES = 64

@@ -87,7 +87,7 @@ def test_a_warm_start_neither_parses_nor_imports_the_compiler(saved, tmp_path):
     environment = os.environ | {"SHAPEWRIGHT_CACHE": str(tmp_path / "cache")}
     command = [sys.executable, "-c", code, saved]
     cold, warm = (subprocess.check_output(command, env=environment, text=True) for _ in range(2))
-    slow = {f"shapewright.{name}" for name in ("compiler", "ir.build", "ir.text", "solver")}
+    slow = {f"shapewright.{name}" for name in ("compiler", "ir.build", "ir.format", "solver")}
     assert slow <= set(cold.split())
     assert slow.isdisjoint(warm.split())
     assert "shapewright.plan" not in cold.split()

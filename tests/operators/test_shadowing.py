@@ -11,7 +11,7 @@ from torch import nn
 import shapewright as sw
 from shapewright.operators import registry as registries
 from shapewright.operators.names import FIRST_OPERATORS, HNDL_OPERATORS
-from shapewright.plan.saving import artifact_digest_of
+from shapewright.plan.serialization.saving import artifact_digest_of
 
 BUILTINS = sw.Registry.builtins()
 X = np.arange(6, dtype=np.float32).reshape(2, 3)

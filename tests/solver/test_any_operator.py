@@ -9,7 +9,7 @@ import pytest
 
 import shapewright as sw
 from shapewright.plan import solving
-from shapewright.plan.network import Network
+from shapewright.plan.solving.network import Network
 
 EXAMPLES = [
     example

@@ -10,7 +10,7 @@ from support.random_networks import random_network, shapes_of, source_of, with_v
 
 import shapewright as sw
 from shapewright.plan import solving
-from shapewright.plan.network import Network
+from shapewright.plan.solving.network import Network
 
 SEEDS = range(int(os.environ.get("SOLVER_SEEDS", "120")))
 

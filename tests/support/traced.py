@@ -6,8 +6,8 @@ import torch
 from shapewright.ir.composites.arithmetic import DTYPES
 from shapewright.ir.interpreter import interpret
 from shapewright.ir.program import Program
+from shapewright.plan.torch_source.classes import RootOptions, module_source
 from shapewright.tensor import placeholder, trace
-from shapewright.tensor.torch_source import RootOptions, module_source
 from shapewright.tensor.tracing import trace_module
 
 

@@ -59,7 +59,7 @@ def lower(
     if after and stage != "uir":
         raise typer.BadParameter("give a stage or a pass, not both", param_hint="--after")
     if stage == "uir" and not after:
-        from shapewright.ir.text import format_program
+        from shapewright.ir.format import format_program
 
         networks.write_text(format_program(plan.lower()), out)
         return

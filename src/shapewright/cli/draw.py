@@ -39,7 +39,7 @@ def draw(
     sizes: Sizes = None,
 ) -> None:
     """Draw a network with its shapes, parameters and FLOPs."""
-    from shapewright.plan.drawing import to_html, to_svg
+    from shapewright.plan.drawing.documents import to_html, to_svg
 
     suffix = ".svg" if out is None else out.suffix.lower()
     render = {".svg": to_svg, ".html": to_html, ".htm": to_html}.get(suffix)

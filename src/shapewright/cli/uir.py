@@ -157,6 +157,6 @@ def _complain(prefix: str, error: ShapewrightError) -> None:
 
 
 def _literals(array: Array, dtype: DType) -> str:
-    from shapewright.ir.text.literals import format_elements
+    from shapewright.ir.format.literals import format_elements
 
     return " ".join(format_elements(array, dtype))

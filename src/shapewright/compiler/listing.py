@@ -12,8 +12,8 @@ from shapewright.compiler.options import Options
 from shapewright.compiler.passes import PassRecord, observing
 from shapewright.compiler.pipeline import to_kernels, to_llvm, to_loops
 from shapewright.diagnostics import ShapewrightError, listed
+from shapewright.ir.format import format_program
 from shapewright.ir.program import Program
-from shapewright.ir.text import format_program
 from shapewright.runtime.machine import assemble, assembly
 
 

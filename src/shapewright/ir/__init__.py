@@ -1,1 +1,1 @@
-"""The tensor IR: nodes, verifier, intervals, text, interpreter, simplifier and gradients."""
+"""The tensor IR: nodes, intervals, interpreter, simplifier, gradients and the `.uir` format."""

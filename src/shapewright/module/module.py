@@ -141,7 +141,7 @@ class Module:
             self.plan.bind(**values)
 
     def __str__(self) -> str:
-        from shapewright.ir.text import format_program
+        from shapewright.ir.format import format_program
 
         return str(self.plan) if self.has_plan else format_program(self.program)
 

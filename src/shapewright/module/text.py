@@ -10,10 +10,10 @@ from typing import Any
 
 from shapewright.diagnostics import ShapewrightError
 from shapewright.dims import Symbol, evaluate
+from shapewright.ir.format import format_program, parse
+from shapewright.ir.format.extended import is_symbol_name
 from shapewright.ir.nodes import DType
 from shapewright.ir.passes import expand_composites
-from shapewright.ir.text import format_program, parse
-from shapewright.ir.text.extended import is_symbol_name
 from shapewright.module.digests import builtin_composites, has_user_composites
 from shapewright.module.guards import Guard
 from shapewright.module.module import Module

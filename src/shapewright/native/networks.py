@@ -17,7 +17,7 @@ def native_module(network: Any, user: str) -> Module:
             raise ShapewrightError("E_UNSUPPORTED", message, fix="run it with shapewright.uir")
         return network
     from shapewright.plan import Plan
-    from shapewright.plan.foreign import require_forward
+    from shapewright.plan.tracing.foreign import require_forward
 
     plan = network.plan if isinstance(network, Module) else network
     if not isinstance(plan, Plan):

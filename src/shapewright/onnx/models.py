@@ -23,7 +23,7 @@ from shapewright.onnx.primitives import translate
 from shapewright.onnx.translation import Translator
 from shapewright.onnx.values import ELEMENT_TYPES, Body, Value, needed_by
 from shapewright.plan import Plan
-from shapewright.plan.foreign import require_forward
+from shapewright.plan.tracing.foreign import require_forward
 from shapewright.weights import widen
 from shapewright.weights.files import BFLOAT16
 from shapewright.weights.modules import state_for

@@ -1,15 +1,19 @@
-"""The solved network: its table, JSON, costs, differences and diagrams."""
+"""The solved network.
+
+The files here define the values that users hold, and pickles name them. The folders make a plan
+from a graph, or something else from a plan.
+"""
 
 from importlib import import_module
 from typing import Any
 
-from shapewright.plan.contracts import check_port_name, read_inputs, read_shape, read_shapes
-from shapewright.plan.forecast import Forecast
 from shapewright.plan.graph import Annotation, Graph, Input, Measure, Node, Output, Ref, Stated
 from shapewright.plan.limits import Limits
 from shapewright.plan.nodes import PlanNode, PlanPort, format_shape
 from shapewright.plan.plan import Plan
 from shapewright.plan.solving import solve
+from shapewright.plan.solving.contracts import check_port_name, read_inputs, read_shape, read_shapes
+from shapewright.plan.solving.forecast import Forecast
 
 __all__ = [
     "Annotation",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from shapewright.diagnostics import Span
 from shapewright.dims import Expr, Size, evaluate
@@ -14,9 +14,6 @@ from shapewright.operators.binding import DEFAULT, INFERRED
 from shapewright.operators.registry import is_builtin, is_presumed_builtin
 from shapewright.plan.graph import Ref
 from shapewright.plan.overrides import Overrides
-
-if TYPE_CHECKING:
-    from shapewright.tensor import Tensor
 
 Sizes: TypeAlias = tuple[Size, ...]
 Shape: TypeAlias = tuple[int | str, ...]
@@ -192,12 +189,6 @@ class PlanNode:
             input_sizes={port: evaluated(s, values) for port, s in self.input_sizes.items()},
             output_sizes={port: evaluated(s, values) for port, s in self.output_sizes.items()},
         )
-
-    def apply(self, tensors: Mapping[str, Tensor]) -> tuple[Tensor, ...]:
-        """Within a trace, run `forward` on a tensor for each input port."""
-        from shapewright.plan.tracing import apply
-
-        return apply(self, tensors)
 
 
 def _shown(values: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from shapewright.plan.diff import PlanDiff
     from shapewright.plan.profile import PlanProfile
     from shapewright.plan.state import StateEntry
-    from shapewright.plan.tracing import Tracer
+    from shapewright.plan.tracing.forward import Tracer
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -128,7 +128,7 @@ class Plan:
 
     def bind(self, /, **values: int) -> Plan:
         """A new plan in which these symbols are fixed."""
-        fixed = symbols.read_values(self, values)
+        fixed = symbols.read_values(self.symbols, self.conditions, values)
 
         def bound(ports: Mapping[str, PlanPort]) -> dict[str, PlanPort]:
             return {name: replace(p, sizes=evaluated(p.sizes, fixed)) for name, p in ports.items()}
@@ -144,7 +144,7 @@ class Plan:
     @cached_property
     def signature(self) -> Signature:
         """The ports and the requirements, in the form that back ends take."""
-        from shapewright.plan.lowering import signature_of
+        from shapewright.plan.tracing.lowering import signature_of
 
         return signature_of(self)
 
@@ -171,7 +171,7 @@ class Plan:
     @cached_property
     def tracer(self) -> Tracer:
         """Traces nodes on their own, once for all that are alike."""
-        from shapewright.plan.tracing import Tracer
+        from shapewright.plan.tracing.forward import Tracer
 
         return Tracer(self.conditions, self.dtype)
 
@@ -193,26 +193,26 @@ class Plan:
 
     def lower(self) -> Program:
         """The network in eval mode as tensor IR. Weights are named by their state keys."""
-        from shapewright.plan.lowering import lower
+        from shapewright.plan.tracing.lowering import lower
 
         return lower(self)
 
     def to_module(self) -> Module:
         """The network in the form that back ends take. It is lowered only when that is needed."""
-        from shapewright.plan.lowering import module_of
+        from shapewright.plan.tracing.lowering import module_of
 
         return module_of(self)
 
     @cached_property
     def semantic_digest(self) -> str:
         """A SHA-256 of what the network computes, whichever way it was written."""
-        from shapewright.plan.saving import semantic_digest
+        from shapewright.plan.serialization.saving import semantic_digest
 
         return semantic_digest(self)
 
     def to_json(self) -> str:
         """The plan as canonical JSON."""
-        from shapewright.plan.saving import to_json
+        from shapewright.plan.serialization.saving import to_json
 
         return to_json(self)
 
@@ -221,7 +221,7 @@ class Plan:
         text: str | bytes, *, registry: Registry | None = None, limits: Any = None
     ) -> Plan:
         """Read what `to_json`, or HNDL, wrote. Digests are verified and shapes solved again."""
-        from shapewright.plan.loading import from_json
+        from shapewright.plan.serialization.loading import from_json
 
         return from_json(text, registry, limits)
 
@@ -245,7 +245,7 @@ class Plan:
 
     def to_mermaid(self) -> str:
         """A Mermaid flowchart."""
-        from shapewright.plan.mermaid import to_mermaid
+        from shapewright.plan.drawing.mermaid import to_mermaid
 
         return to_mermaid(self)
 
@@ -257,7 +257,7 @@ class Plan:
         sizes: Mapping[str, int] | None = None,
     ) -> str:
         """A diagram with shapes and costs. Macro calls below `depth` are drawn as one box."""
-        from shapewright.plan.drawing import to_svg
+        from shapewright.plan.drawing.documents import to_svg
 
         return to_svg(self, title=title, depth=depth, sizes=sizes)
 
@@ -269,12 +269,12 @@ class Plan:
         sizes: Mapping[str, int] | None = None,
     ) -> str:
         """The diagram as one self-contained page, in which macro calls fold."""
-        from shapewright.plan.drawing import to_html
+        from shapewright.plan.drawing.documents import to_html
 
         return to_html(self, title=title, depth=depth, sizes=sizes)
 
     def _repr_html_(self) -> str | None:
-        from shapewright.plan.drawing import to_notebook
+        from shapewright.plan.drawing.documents import to_notebook
 
         return to_notebook(self)
 
@@ -286,7 +286,7 @@ class Plan:
 
     def to_python_source(self, class_name: str = "Model") -> str:
         """The source of a plain PyTorch class with the same state keys."""
-        from shapewright.plan.torch_source import python_source
+        from shapewright.plan.torch_source.network import python_source
 
         return python_source(self, class_name)
 

@@ -178,7 +178,7 @@ def _values(plan: Plan, batch_size: int, given: Mapping[str, int]) -> dict[str, 
                 typical.setdefault(symbol.name, side if axis else batch_size)
                 if axis == 0 and batch_size != 1:
                     given = {symbol.name: batch_size, **given}
-    values = symbols.read_values(plan, given)
+    values = symbols.read_values(plan.symbols, plan.conditions, given)
     for name in plan.symbols:
         if name not in values:
             rest, wanted = plan.conditions.given(values), typical[name]
@@ -186,7 +186,7 @@ def _values(plan: Plan, batch_size: int, given: Mapping[str, int]) -> dict[str, 
             if not rest.broken({name: wanted}):
                 near.append(wanted)
             chosen = min(near, key=lambda value: abs(value - wanted), default=wanted)
-            values = symbols.read_values(plan, values | {name: chosen})
+            values = symbols.read_values(plan.symbols, plan.conditions, values | {name: chosen})
     return {name: values[name] for name in plan.symbols}
 
 

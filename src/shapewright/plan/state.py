@@ -5,17 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from shapewright.diagnostics import Note, ShapewrightError, closest, combine, listed
 from shapewright.ir.nodes import DType
-from shapewright.plan.foreign import Owners, module_state
 from shapewright.plan.nodes import PlanNode, format_shape
 from shapewright.plan.overrides import NO_OVERRIDES, Target
+from shapewright.plan.plan import Plan
+from shapewright.plan.tracing.foreign import Owners, module_state
 from shapewright.tensor import DTYPES, Init, State, init
-
-if TYPE_CHECKING:
-    from shapewright.plan.plan import Plan
 
 
 @dataclass(frozen=True, slots=True)

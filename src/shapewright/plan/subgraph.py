@@ -13,6 +13,7 @@ from shapewright.plan.graph import Ref
 from shapewright.plan.nodes import PlanPort, evaluated, format_shape
 from shapewright.plan.plan import Plan
 from shapewright.plan.state import state_key
+from shapewright.plan.tracing.forward import apply
 from shapewright.solver import describe
 from shapewright.tensor import Tensor, scope
 
@@ -72,7 +73,7 @@ def _forward(plan: Plan, args: Args, *inputs: Tensor) -> list[Tensor]:
     tensors = {Ref(None, name): tensor for name, tensor in given.items()}
     for node in plan.nodes:
         with scope(_PREFIX + state_key(node.id, "").removesuffix(".")):
-            results = node.bind(values).apply({p: tensors[ref] for p, ref in node.refs.items()})
+            results = apply(node.bind(values), {p: tensors[ref] for p, ref in node.refs.items()})
         tensors.update(zip((Ref(node.id, port) for port in node.outputs), results, strict=True))
     return [tensors[port.ref] for port in plan.outputs.values()]
 

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from shapewright.diagnostics import ShapewrightError, Span, closest, listed
 from shapewright.diagnostics.numbers import checked_number
 from shapewright.dims import MAX_SIZE
 from shapewright.module.guards import Guard, refusal, require
 from shapewright.solver import Requirements, UnsatisfiableError
-
-if TYPE_CHECKING:
-    from shapewright.plan.plan import Plan
 
 
 class Origin(NamedTuple):
@@ -23,22 +20,24 @@ class Origin(NamedTuple):
     span: Span | None
 
 
-def read_values(plan: Plan, values: Mapping[str, Any]) -> dict[str, int]:
+def read_values(
+    symbols: Sequence[str], requirements: Requirements, values: Mapping[str, Any]
+) -> dict[str, int]:
     """The values of `bind`, checked, and with those that they force on other symbols."""
     for name, value in values.items():
-        if name not in plan.symbols:
-            near = closest(name, plan.symbols)
-            known = f"it has {listed(plan.symbols) or 'none'}"
+        if name not in symbols:
+            near = closest(name, symbols)
+            known = f"it has {listed(symbols) or 'none'}"
             fix = f"did you mean {near}?" if near else known
             raise ShapewrightError("E_ARGUMENT", f"the plan has no symbol {name}", fix=fix)
         if not 1 <= checked_number(name, value, int) <= MAX_SIZE:
             raise ShapewrightError("E_CONSTRAINT", f"{name} must be a positive 63-bit size")
     fixed = {name: int(value) for name, value in values.items()}
-    check_values(plan.conditions, fixed, "E_CONSTRAINT")
+    check_values(requirements, fixed, "E_CONSTRAINT")
     try:
-        forced = plan.conditions.given(fixed).forced
+        forced = requirements.given(fixed).forced
     except UnsatisfiableError:
-        guards = guards_of(plan.conditions)
+        guards = guards_of(requirements)
         raise refusal(guards, guards, fixed, "E_CONSTRAINT") from None
     return fixed | {symbol.name: value for symbol, value in forced.items()}
 

@@ -17,7 +17,7 @@ from shapewright.diagnostics.numbers import checked_number
 from shapewright.language import resolve, resolve_callable, resolve_file
 from shapewright.operators import Args, Registry
 from shapewright.plan import Limits, Plan
-from shapewright.plan.torch_source import module_path, network_source
+from shapewright.plan.torch_source.network import module_path, network_source
 from shapewright.torch.generated import generated_class
 from shapewright.torch.layers import show_arguments
 from shapewright.torch.modules import GraphModule, Network

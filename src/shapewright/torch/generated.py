@@ -13,7 +13,7 @@ from typing import Any
 
 from torch import nn
 
-from shapewright.tensor.torch_source.classes import FX_LEAF
+from shapewright.plan.torch_source.classes import FX_LEAF
 from shapewright.torch import modules
 
 _classes: weakref.WeakValueDictionary[tuple[str, str], type[nn.Module]] = (

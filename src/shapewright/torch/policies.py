@@ -15,7 +15,7 @@ from shapewright.plan import Plan
 from shapewright.plan.graph import Ref
 from shapewright.plan.nodes import PlanNode
 from shapewright.plan.state import state_key
-from shapewright.plan.torch_source import module_path
+from shapewright.plan.torch_source.network import module_path
 
 
 def recomputed_nodes(plan: Plan, checkpoint: object) -> list[str]:

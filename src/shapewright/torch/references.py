@@ -18,7 +18,7 @@ from shapewright.ir.gradient import pull_back
 from shapewright.ir.interpreter import evaluate
 from shapewright.ir.nodes import DType, Node, Op, post_order
 from shapewright.plan.nodes import PlanNode
-from shapewright.plan.tracing import run_forward, traced_dtype
+from shapewright.plan.tracing.forward import run_forward, traced_dtype
 from shapewright.tensor import placeholder, trace
 from shapewright.tensor.training import Training, in_training
 from shapewright.torch.layers import origin_of

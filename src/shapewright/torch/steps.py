@@ -15,9 +15,9 @@ from shapewright import dims
 from shapewright.dims import Size
 from shapewright.generation import Step
 from shapewright.ir.nodes import DType, Node
-from shapewright.tensor.torch_source.context import DTYPE_MARKER
-from shapewright.tensor.torch_source.literals import TORCH_DTYPES
-from shapewright.tensor.torch_source.statements import function_body
+from shapewright.plan.torch_source.context import DTYPE_MARKER
+from shapewright.plan.torch_source.literals import TORCH_DTYPES
+from shapewright.plan.torch_source.statements import function_body
 
 if TYPE_CHECKING:
     from shapewright.torch.modules import GraphModule

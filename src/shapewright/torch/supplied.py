@@ -11,8 +11,8 @@ from torch import nn
 from shapewright.diagnostics import ShapewrightError, listed
 from shapewright.dims import Size
 from shapewright.plan import Plan
-from shapewright.plan.foreign import make_module
 from shapewright.plan.nodes import PlanNode, format_shape
+from shapewright.plan.tracing.foreign import make_module
 
 
 def supplied_module(plan: Plan, node: PlanNode) -> nn.Module:

@@ -1,8 +1,8 @@
 """`.uir` programs from Python: parse, run, simplify, print and render them."""
 
+from shapewright.ir.format import format_program, parse, parse_file
 from shapewright.ir.limits import Limits
 from shapewright.ir.program import Program
-from shapewright.ir.text import format_program, parse, parse_file
 from shapewright.uir.running import AssertFailedError, Result, Runner, run
 from shapewright.uir.transforms import render, simplify
 from shapewright.uir.verdicts import Verdict, check_claim

@@ -7,10 +7,10 @@ from collections.abc import Hashable
 
 from shapewright.diagnostics import ShapewrightError, Source
 from shapewright.ir.calls import caller_operands
+from shapewright.ir.format.literals import read_literal
+from shapewright.ir.format.syntax import Atom, Brackets, Token, bindings
 from shapewright.ir.nodes import DType, Node, Op, post_order
 from shapewright.ir.program import Program
-from shapewright.ir.text.literals import read_literal
-from shapewright.ir.text.syntax import Atom, Brackets, Token, bindings
 
 MAX_BYTES = 4096
 MAX_NODES = 99

@@ -15,12 +15,12 @@ from shapewright.diagnostics.resources import coding_memory_errors
 from shapewright.ir import build
 from shapewright.ir.accesses import length_of
 from shapewright.ir.arrays import Array, checked_arguments, checked_array, first_contents
+from shapewright.ir.format.literals import format_literal
 from shapewright.ir.interpreter import interpret
 from shapewright.ir.limits import DEFAULT_LIMITS, Limits
 from shapewright.ir.nodes import DType, Node, Op, format_shape
 from shapewright.ir.numerics import Numerics
 from shapewright.ir.program import Program, statements
-from shapewright.ir.text.literals import format_literal
 
 if TYPE_CHECKING:
     from shapewright.native.dispatch import Dispatcher

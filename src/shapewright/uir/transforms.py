@@ -5,10 +5,10 @@ from __future__ import annotations
 from shapewright.diagnostics import ShapewrightError
 from shapewright.ir import simplifier
 from shapewright.ir.collector import collector_paused
+from shapewright.ir.format import format_nodes
 from shapewright.ir.limits import DEFAULT_LIMITS, Limits
 from shapewright.ir.nodes import MEMORY, DType, Op
 from shapewright.ir.program import Loop, Program
-from shapewright.ir.text import format_nodes
 
 
 @collector_paused()

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from shapewright.diagnostics import ShapewrightError
+from shapewright.ir.format.files import read_program
+from shapewright.ir.format.parser import parse_source
+from shapewright.ir.format.syntax import Binding, bindings, names_in
 from shapewright.ir.limits import DEFAULT_LIMITS, Limits
 from shapewright.ir.nodes import Op, post_order
 from shapewright.ir.program import Program
-from shapewright.ir.text.files import read_program
-from shapewright.ir.text.parser import parse_source
-from shapewright.ir.text.syntax import Binding, bindings, names_in
 from shapewright.uir import first_week
 from shapewright.uir.running import AssertFailedError, run
 

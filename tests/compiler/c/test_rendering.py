@@ -11,8 +11,8 @@ from support.uir_cases import VALID_CASES, fault, write_case
 from shapewright import uir
 from shapewright.diagnostics import ShapewrightError
 from shapewright.ir.arrays import first_contents
+from shapewright.ir.format.literals import format_elements
 from shapewright.ir.interpreter import interpret
-from shapewright.ir.text.literals import format_elements
 
 
 def job(program):

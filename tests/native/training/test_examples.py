@@ -12,7 +12,7 @@ from shapewright.ir.nodes import DType
 from shapewright.ir.passes import bind
 from shapewright.ir.program import Program
 from shapewright.native import run_program
-from shapewright.plan.lowering import lower
+from shapewright.plan.tracing.lowering import lower
 from shapewright.tensor import Tensor, placeholder
 from shapewright.tensor.training import Training
 

@@ -4,7 +4,3 @@ Tensors run down lanes at the left, oldest first, and each box stands to the rig
 that pass it. So a residual stream is a straight line, and a U-Net is a U. The lanes between two
 rows do not depend on what is folded, so a page can fold blocks without laying anything out again.
 """
-
-from shapewright.plan.drawing.documents import to_html, to_notebook, to_svg
-
-__all__ = ["to_html", "to_notebook", "to_svg"]

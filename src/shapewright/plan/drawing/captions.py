@@ -6,16 +6,14 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from shapewright.diagnostics import Span, counted, listed
 from shapewright.dims import symbols_of
 from shapewright.operators.binding import DEFAULT
 from shapewright.plan.graph import Ref
 from shapewright.plan.nodes import PlanNode, evaluated, format_shape, spelled
-
-if TYPE_CHECKING:
-    from shapewright.plan.plan import Plan
+from shapewright.plan.plan import Plan
 
 # `H // 16` still reads well in a column of shapes; `(H - 1) // 2 + 1` does not.
 MAX_SYMBOLIC_CHARACTERS = 8

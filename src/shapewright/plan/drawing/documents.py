@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.resources import files
-from typing import TYPE_CHECKING
 
 from shapewright.diagnostics import ShapewrightError
 from shapewright.diagnostics.numbers import checked_number
@@ -18,9 +17,7 @@ from shapewright.plan.drawing.painting import (
     escaped,
 )
 from shapewright.plan.drawing.rows import Block, Entry, Row, entries_of, rows_of
-
-if TYPE_CHECKING:
-    from shapewright.plan.plan import Plan
+from shapewright.plan.plan import Plan
 
 # A notebook stores what it shows, at about a kilobyte for each node.
 MAX_NOTEBOOK_NODES = 1000

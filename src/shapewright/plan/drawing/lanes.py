@@ -5,12 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
-from typing import TYPE_CHECKING
 
 from shapewright.plan.graph import Ref
-
-if TYPE_CHECKING:
-    from shapewright.plan.plan import Plan
+from shapewright.plan.plan import Plan
 
 Live = tuple[Ref, ...]
 

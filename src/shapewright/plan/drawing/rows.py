@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from shapewright.diagnostics import counted
 from shapewright.plan.drawing.captions import Captions, Cost, source_line
 from shapewright.plan.drawing.lanes import Lanes, Live, Wiring
 from shapewright.plan.drawing.outline import Part, outline
 from shapewright.plan.graph import Ref
-
-if TYPE_CHECKING:
-    from shapewright.plan.plan import Plan
+from shapewright.plan.plan import Plan
 
 # Unless a depth is asked for, inner blocks fold until the picture is about two screens tall.
 COMFORTABLE_ROWS = 48

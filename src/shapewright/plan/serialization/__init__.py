@@ -1,0 +1,1 @@
+"""Plan JSON, and the digests of a plan."""

@@ -16,6 +16,7 @@ from shapewright.compiler.kernels.kernel import (
 )
 from shapewright.compiler.kernels.verifier import MalformedKernelError, verify
 from shapewright.compiler.layout.strides import arrange
+from shapewright.dims import Symbol
 from shapewright.ir.nodes import DType
 
 N, M = axis("n", 4), axis("m", 4)
@@ -24,7 +25,8 @@ X, Y, SCRATCH, CONSTANT = (
     for role in (Role.INPUT, Role.OUTPUT, Role.SCRATCH, Role.CONSTANT)
 )
 COPY = Kernel((N,), Y, X)
-PROGRAM = KernelProgram((COPY,), (), (), (X.buffer,), (Y.buffer,), ())
+B = Symbol("B", typical=1)
+PROGRAM = KernelProgram((COPY,), (B,), (), (X.buffer,), (Y.buffer,), ())
 
 FAULTS = {
     "nothing binds m": replace(COPY, value=replace(X, index=(M.expr,))),
@@ -36,6 +38,9 @@ FAULTS = {
     "a total": replace(COPY, value=Total(DType.F32)),
     "nothing has written": replace(COPY, value=SCRATCH),
     "runs at load": replace(COPY, target=CONSTANT),
+    "it has no size": Kernel(
+        (axis("b", B.expr),), replace(CONSTANT, index=(0,)), Constant(0, DType.F32)
+    ),
     "only some indices": replace(COPY, value=replace(X, is_flat=True)),
     "wrong rank": replace(COPY, value=replace(X, index=(N.expr, 0))),
     "not the program's": replace(COPY, value=replace(X, buffer=replace(X.buffer))),

@@ -35,3 +35,8 @@ def test_a_sum_whose_length_is_known_only_modulo_the_lanes(target):
     source = "input([2, 16 * W + 3])\nsum(dim=1, keepdim=True)"
     plan, calls = sw.resolve(source), [{"W": 1}, {"W": 6}, {"W": 9}]
     assert compare(plan, calls, {"W": 20}, Options(target)) is None
+
+
+def test_a_constant_that_a_free_batch_repeats_is_packed_once():
+    source = "input([B, 16])\nconv(coordinate_grid(height=6, width=15), 1, kernel_size=1)"
+    assert compare(sw.resolve(source), [{"B": 1}, {"B": 5}], {}, Options(gradients=True)) is None

@@ -24,6 +24,7 @@ from shapewright.compiler.kernels.kernel import (
     Kernel,
     KernelProgram,
     Scan,
+    extent,
     kernels_in,
 )
 from shapewright.compiler.kernels.text import format_item
@@ -102,6 +103,8 @@ class _Verifier:
             _require(kernel, is_ready, "it reads a buffer that nothing has written")
             is_known = buffer.role.is_constant or not target.buffer.role.is_constant
             _require(kernel, is_known, "it runs at load, and reads what only a call has")
+        is_sized = all(isinstance(extent(each), int) for each in every)
+        _require(kernel, is_sized or not target.buffer.role.is_constant, "at load it has no size")
         self._written.add(target.buffer)
 
     def _element(self, kernel: Kernel, element: Element) -> None:

@@ -45,7 +45,9 @@ def pack_panels(
         lambda: Rewriter({columns: dims.clamp(column, 0, length - 1)})(panel),
         lambda: Constant(0, panel.dtype),
     )
-    axes = (*batch, strip, *kernel.reduction_axes, place)
+    # A constant is packed at load, when an axis that only repeats it may have no extent yet.
+    depth = [a for a in kernel.reduction_axes if a in panel.symbols]
+    axes = (*batch, strip, *depth, place)
     read = {strip: columns.expr // width, place: columns.expr % width}
     return _copy(kernel, panel, value, axes, [read.get(a, a.expr) for a in axes])
 

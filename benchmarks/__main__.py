@@ -11,6 +11,7 @@ from pathlib import Path
 
 from benchmarks import report
 from benchmarks.cases import prepared
+from benchmarks.commits import resolved
 from benchmarks.contestants import CONTESTANTS, ON_REQUEST, OURS
 from benchmarks.race import race
 from benchmarks.workloads import SUITES, Workload, all_workloads
@@ -54,6 +55,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--quick", action="store_true", help="fewer bursts, and no PyTorch for inference")
     add("--alone", action="store_true", help="no peers")
     add("--with", dest="extra", action="append", default=[], choices=names, help="one more")
+    add("--against", type=resolved, metavar="COMMIT", help="race that commit's Shapewright too")
     add("--threads", type=int, default=2)
     add("--prepare", action="store_true", help="only make the weights and graphs")
     add("--json", type=Path, metavar="FILE", help="save every figure, with the peers' settings")
@@ -73,11 +75,12 @@ def _chosen(patterns: list[str], parser: argparse.ArgumentParser) -> list[Worklo
 
 def _contestants(workload: Workload, options: argparse.Namespace) -> list[str]:
     left_out = {*ON_REQUEST, *(["torch"] if options.quick and workload.mode == "infer" else [])}
+    earlier = [f"{OURS}@{options.against}"] if options.against and workload.source else []
     return [
         name
         for name in CONTESTANTS[workload.mode]
         if name in (OURS, *options.extra) or not (options.alone or name in left_out)
-    ]
+    ] + earlier
 
 
 def _publish(results: list[report.Result], options: argparse.Namespace) -> None:

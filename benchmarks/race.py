@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from benchmarks.cases import Case
+from benchmarks.commits import source_at
 from benchmarks.contestants import is_peer
 from benchmarks.worker import TOLERANCE
 from benchmarks.workloads import HERE
@@ -51,13 +52,15 @@ class _Runner:
             "OMP_NUM_THREADS": str(threads if is_peer(name) else 1),
             "OPENBLAS_NUM_THREADS": str(threads if name == "numpy" else 1),
         }
+        commit = name.partition("@")[2]
+        source = {"PYTHONPATH": str(source_at(commit))} if commit else {}
         # In a group of its own, a stopped worker is hung up on if this process dies.
         self._process = subprocess.Popen(
             [sys.executable, "-m", "benchmarks.worker", *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             cwd=HERE.parent,
-            env=os.environ | _ENVIRONMENT | pools,
+            env=os.environ | _ENVIRONMENT | pools | source,
             text=True,
             process_group=0,
         )

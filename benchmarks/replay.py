@@ -12,11 +12,11 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
 from benchmarks.cases import CACHE
+from benchmarks.commits import resolved, source_at
 from benchmarks.workloads import HERE, all_workloads
 from shapewright import zoo
 
@@ -42,10 +42,7 @@ def record_at(commit: str, name: str, job: dict[str, Any]) -> Record:
     """A commit's records are kept, since they cannot change."""
     path = RECORDS / commit / f"{name.replace(':', '_')}.json"
     if not path.exists() or json.loads(path.read_text("utf-8"))["job"] != job:
-        with tempfile.TemporaryDirectory() as folder:
-            _git("archive", "-o", f"{folder}/src.tar", commit, "src")
-            subprocess.run(["tar", "-xf", "src.tar"], cwd=folder, check=True)
-            text = json.dumps({"job": job, **record(Path(folder, "src"), job)})
+        text = json.dumps({"job": job, **record(source_at(commit), job)})
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, "utf-8")
     found: Record = json.loads(path.read_text("utf-8"))
@@ -60,16 +57,12 @@ def differences(old: Record, new: Record) -> list[str]:
     ]
 
 
-def _git(*arguments: str) -> str:
-    return subprocess.check_output(["git", *arguments], cwd=HERE.parent, text=True).strip()
-
-
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks.replay", description=__doc__)
     parser.add_argument("commit")
     parser.add_argument("patterns", nargs="*", default=["*"], help="such as 'zoo:*' or resnet18")
     options = parser.parse_args()
-    commit, changed = _git("rev-parse", options.commit), 0
+    commit, changed = resolved(options.commit), 0
     for name, job in jobs().items():
         if any(fnmatch.fnmatch(name, pattern) for pattern in options.patterns):
             old, new = record_at(commit, name, job), record(HERE.parent / "src", job)

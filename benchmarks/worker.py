@@ -44,7 +44,7 @@ def burst(call: Callable[[], object], seconds: float) -> list[float]:
 
 def best_setting(name: str, case: Case, threads: int) -> tuple[str, Entry]:
     """The fastest setting that is right. Each is tried alone, since an idle pool may spin."""
-    contestant = CONTESTANTS[case.workload.mode][name]
+    contestant = CONTESTANTS[case.workload.mode][name.partition("@")[0]]
     if not is_peer(name):
         label, build = next(contestant(case, threads))
         return label, build()

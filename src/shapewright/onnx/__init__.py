@@ -1,10 +1,25 @@
-"""Plans as ONNX models, translated from the tensor IR without PyTorch."""
+"""Runs ONNX models, and writes plans as ONNX models without PyTorch."""
 
-from shapewright.onnx.models import OPSET, to_model
-from shapewright.onnx.models import write_model as write_model
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["OPSET", "to_model"]
+if TYPE_CHECKING:
+    from shapewright.onnx.models import OPSET, to_model
+    from shapewright.onnx.models import write_model as write_model
+    from shapewright.onnx.session import InferenceSession
+
+__all__ = ["OPSET", "InferenceSession", "to_model"]
+
+# Running a model needs none of what writing one imports.
+_HOMES = {"OPSET": "models", "to_model": "models", "write_model": "models"}
+_HOMES |= {"InferenceSession": "session"}
 
 
 def __dir__() -> list[str]:
     return __all__
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

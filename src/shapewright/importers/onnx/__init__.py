@@ -1,0 +1,1 @@
+"""Reads ONNX files. `operators` says how to add an operator."""

@@ -1,0 +1,99 @@
+"""ONNX's tensors and element types as NumPy's."""
+
+from __future__ import annotations
+
+import math
+import mmap
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import SparseTensorProto, TensorProto
+
+from shapewright.diagnostics import ShapewrightError
+from shapewright.diagnostics.resources import require_memory
+from shapewright.importers.dtypes import Dtype
+from shapewright.ir.arrays import Array
+from shapewright.ir.limits import MAX_RANK
+
+
+def damaged(reason: str) -> ShapewrightError:
+    return ShapewrightError("E_SCHEMA", f"the ONNX model is malformed: {reason}")
+
+
+def dtype_of(element_type: int) -> Dtype:
+    """The dtype for a value of `TensorProto.DataType`, such as `Cast`'s attribute `to`."""
+    try:
+        return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(element_type))
+    except KeyError:
+        raise damaged(f"there is no element type {element_type}") from None
+
+
+class Tensors:
+    """Reads a model's tensors. External data is mapped, and only from below `folder`."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self._folder = folder
+        self.mapped: dict[Path, mmap.mmap] = {}
+
+    def dense(self, tensor: TensorProto) -> Array:
+        dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)
+        if len(shape) > MAX_RANK or any(size < 0 for size in shape):
+            raise damaged(f"the tensor {tensor.name!r:.80} has the shape {list(shape)!s:.80}")
+        try:
+            if tensor.data_location != TensorProto.EXTERNAL:
+                return onnx.numpy_helper.to_array(tensor)
+            data = self._external(tensor)
+            if len(data) == math.prod(shape) * dtype.itemsize and dtype.kind in "biuf":
+                return np.frombuffer(data, dtype).reshape(shape)
+            packed = TensorProto(dims=shape, data_type=tensor.data_type, raw_data=bytes(data))
+            return onnx.numpy_helper.to_array(packed)
+        except ShapewrightError:
+            raise
+        except (ValueError, TypeError, OverflowError) as error:
+            raise damaged(f"the tensor {tensor.name!r:.80} cannot be read: {error}") from None
+
+    def sparse(self, tensor: SparseTensorProto) -> Array:
+        values, indices = self.dense(tensor.values), self.dense(tensor.indices)
+        size = math.prod(tensor.dims) * values.itemsize
+        require_memory(size, f"the sparse tensor {tensor.values.name!r:.80}", "store it densely")
+        try:
+            array = np.zeros(tuple(tensor.dims), values.dtype)
+            array.put(
+                indices
+                if indices.ndim == 1
+                else np.ravel_multi_index(tuple(indices.T), array.shape),
+                values,
+            )
+        except (ValueError, TypeError, IndexError) as error:
+            raise damaged(f"a sparse tensor cannot be read: {error}") from None
+        return array
+
+    def _external(self, tensor: TensorProto) -> memoryview:
+        fields = {each.key: each.value for each in tensor.external_data}
+        data = memoryview(self._map(fields.get("location", "")))
+        start = int(fields.get("offset", 0))
+        length = int(fields.get("length", len(data) - start))
+        if start < 0 or length < 0 or start + length > len(data):
+            raise damaged(f"the data of {tensor.name!r:.80} lies beyond the end of its file")
+        return data[start : start + length]
+
+    def _map(self, location: str) -> mmap.mmap:
+        if self._folder is None:
+            message = f"the model keeps data in {location!r:.80}, but was given as bytes"
+            raise ShapewrightError("E_FILE", message, fix="give the model's path")
+        path = (self._folder / location).resolve()
+        if Path(location).is_absolute() or not path.is_relative_to(self._folder.resolve()):
+            message = f"the model's data in {location!r:.80} lies outside its folder"
+            raise ShapewrightError("E_FILE", message, fix="put the data beside the model")
+        if path not in self.mapped:
+            if not path.is_file():
+                raise ShapewrightError(
+                    "E_FILE", f"the model's data file {location!r:.80} is missing"
+                )
+            try:
+                with path.open("rb") as file:
+                    self.mapped[path] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            except OSError as error:
+                raise ShapewrightError("E_FILE", f"cannot read {path}: {error.strerror}") from None
+        return self.mapped[path]

@@ -1,0 +1,73 @@
+"""Cuts a traced graph into modules."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from shapewright import dims
+from shapewright.diagnostics import Span
+from shapewright.importers.sizes import Sizes
+from shapewright.ir import build
+from shapewright.ir.nodes import DType, Node, Op, post_order
+from shapewright.ir.passes import bind, symbols_in
+from shapewright.ir.program import Program
+from shapewright.module import Guard, Module
+
+REWRITES: list[Callable[[Program], Program]] = []
+"""Passes over each segment, such as raising what a file spells out to composites."""
+
+_VIEWS = frozenset({Op.RESHAPE, Op.PERMUTE, Op.EXPAND, Op.SHRINK, Op.WINDOW, Op.FLIP})
+
+
+def cone(roots: Iterable[Node], stored: Collection[Node]) -> list[Node]:
+    """What computing `roots` takes, down to and with the nodes that are `stored`."""
+    return post_order(roots, lambda node: () if node in stored else node.operands)
+
+
+def worth_storing(
+    wanted: Sequence[Node], live: Iterable[Node], stored: Collection[Node]
+) -> list[Node]:
+    """What is computed on the way to `wanted`, and would be computed again for `live`."""
+    computed: set[Node] = set()
+    for node in cone(wanted, stored):
+        if node in stored or not computed.isdisjoint(node.operands):
+            computed.add(node)
+
+    def is_kept(node: Node) -> bool:
+        source = node.operands[0] if node.op is Op.RESULT else node
+        is_value = node.dtype is not DType.VOID and not node.free
+        return source in computed and is_value and node.op not in _VIEWS
+
+    reached = post_order(live, lambda n: () if n in stored or is_kept(n) else n.operands)
+    return [node for node in reached if node not in stored and is_kept(node)]
+
+
+def cut(
+    inputs: Mapping[str, Node],
+    outputs: Mapping[str, Node],
+    sizes: Sizes,
+    origins: Mapping[Node, Span],
+) -> tuple[Module, list[str]]:
+    """The module from `inputs` to `outputs`, and the symbols that it takes witnesses of."""
+    ports = {name: build.input(name, node.dtype, node.shape) for name, node in inputs.items()}
+    replaced = {inputs[name]: port for name, port in ports.items()}
+    results = {name: build.substitute(node, replaced) for name, node in outputs.items()}
+    spans = {new: origins[old] for old, new in replaced.items() if old in origins}
+    program = bind(Program(ports, results, origins=spans), sizes.replaced)
+    for rewrite in REWRITES:
+        program = rewrite(program)
+    symbols = symbols_in(post_order(program.roots))
+    axes = {size for node in program.inputs.values() for size in node.shape}
+    unseen = [each for each in symbols if each.expr not in axes]
+    witnesses = {
+        f"size {s.name}": build.input(f"size {s.name}", DType.BOOL, [s.expr]) for s in unseen
+    }
+    program = replace(program, inputs={**program.inputs, **witnesses})
+    module = Module.of(program, _guards_about(symbols, sizes))
+    return module, [each.name for each in unseen]
+
+
+def _guards_about(symbols: Collection[dims.Symbol], sizes: Sizes) -> list[Guard]:
+    guards = (each._replace(size=sizes.simplified(each.size)) for each in sizes.guards)
+    return [g for g in guards if (own := dims.symbols_of(g.size)) and own.issubset(symbols)]

@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+from onnx.helper import make_node
+from support.onnx_nodes import (
+    Constant,
+    assert_model_agrees,
+    assert_node_agrees,
+    model_of,
+    port,
+    run_node,
+)
+
+
+def ramp(*shape, dtype=np.float32):
+    return np.arange(np.prod(shape, dtype=int)).reshape(shape).astype(dtype)
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "step", "wanted"),
+    [(-1, -(2**63), -2, [15, 13, 11]), (4, 1, -1, [14, 13, 12]), (0, 3, -1, [])],
+)
+@pytest.mark.parametrize("free", [False, True])
+def test_slices_backwards(start, end, step, wanted, free):
+    bounds = (Constant([each]) for each in (start, end, 0, step))
+    assert run_node("Slice", np.arange(10, 16), *bounds, free=free).tolist() == wanted
+
+
+def test_a_slice_is_clamped_at_every_size():
+    calls = [[ramp(size)] for size in (3, 1, 2, 0, 20)]
+    assert_node_agrees("Slice", ramp(9), Constant([2]), Constant([7]), also=calls)
+
+
+def test_free_axes_broadcast_either_way():
+    shapes = [((4, 3), (4, 3)), ((1, 3), (4, 1)), ((4, 1), (1, 1)), ((0, 3), (1, 3))]
+    calls = [[ramp(*a), ramp(*b)] for a, b in shapes]
+    assert_node_agrees("Add", ramp(1, 1), ramp(1, 1), also=calls)
+
+
+def test_a_shape_is_computed_from_another():
+    nodes = [
+        make_node("Shape", ["x"], ["shape"]),
+        make_node("Gather", ["shape", "one"], ["length"]),
+        make_node("Add", ["length", "length"], ["double"]),
+        make_node("Unsqueeze", ["double", "axes"], ["last"]),
+        make_node("Concat", ["rest", "last"], ["wanted"], axis=0),
+        make_node("Reshape", ["x", "wanted"], ["y"]),
+    ]
+    constants = {"one": 1, "axes": [0], "rest": [-1]}
+    model = model_of(nodes, [port("x", np.float32, ["B", "T", 4])], ["y", "wanted"], constants)
+    assert_model_agrees(model, *({"x": ramp(b, t, 4)} for b, t in [(1, 5), (3, 2)]))

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from types import EllipsisType
 from typing import Any, Literal, TypeAlias, overload
 
-from shapewright.language.authoring import Ops
 from shapewright.language.capture import Symbol
+from shapewright.operators.authoring import Ops
 
 Integer: TypeAlias = int | EllipsisType
 

@@ -5,19 +5,23 @@ from __future__ import annotations
 import linecache
 import sys
 from collections.abc import Callable, Mapping
-from contextvars import ContextVar
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from itertools import islice
 from types import CodeType, FrameType
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from shapewright.diagnostics import ShapewrightError, Source, Span, listed
-from shapewright.language.building.builder import GraphBuilder
+from shapewright.language.building.builder import GraphBuilder, numbered
 from shapewright.language.building.contract import Contract
 from shapewright.language.building.values import Tensor
 from shapewright.language.resolving import Dtypes, Overrides, Shapes
 from shapewright.operators import Operator, Registry
+from shapewright.operators.authoring import ACTIVE, OperatorTable, Ops
 from shapewright.plan import Limits, Output, Plan, check_port_name, solve
+
+if TYPE_CHECKING:
+    from shapewright.language.builtin_ops import BuiltinOps
 
 
 class Symbol:
@@ -25,7 +29,7 @@ class Symbol:
 
     __slots__ = ("_capture", "_tensor")
 
-    def __init__(self, capture: Capture, tensor: Tensor) -> None:
+    def __init__(self, capture: FunctionCapture, tensor: Tensor) -> None:
         self._capture = capture
         self._tensor = tensor
 
@@ -58,7 +62,7 @@ class Symbol:
 
 
 @dataclass(eq=False)
-class Capture:
+class FunctionCapture:
     """One run of a function that describes a network."""
 
     registry: Registry
@@ -83,6 +87,9 @@ class Capture:
         if isinstance(result, Tensor):
             return Symbol(self, result)
         return tuple(Symbol(self, tensor) for tensor in result)
+
+    def scope(self, name: str) -> AbstractContextManager[None]:
+        return self.builder.scope(numbered(name))
 
     def unwrap(self, value: Any) -> Any:
         """The tensor that a symbol stands for; any other value as it is."""
@@ -113,18 +120,12 @@ class Capture:
         return Span(source, line, start + 1, last, end + 1)
 
 
-ACTIVE: ContextVar[Capture | None] = ContextVar("capture", default=None)
+def _current_registry() -> OperatorTable:
+    capture = ACTIVE.get()
+    return Registry.builtins() if capture is None else capture.registry
 
 
-def active_capture() -> Capture:
-    """The capture that is running in this thread or task."""
-    if (capture := ACTIVE.get()) is None:
-        raise ShapewrightError(
-            "E_CAPTURE",
-            "ops works only inside a function that is being captured",
-            fix="put the calls in a function and pass that to resolve_callable",
-        )
-    return capture
+ops = cast("BuiltinOps", Ops(_current_registry))
 
 
 def resolve_callable(
@@ -147,7 +148,7 @@ def resolve_callable(
         raise ShapewrightError("E_CAPTURE", message, fix="pass a config's text to resolve")
     contract = Contract(input_shape, output_shape, input_dtype)
     builder = GraphBuilder(Limits.of(limits))
-    capture = Capture(Registry.of(registry), builder)
+    capture = FunctionCapture(Registry.of(registry), builder)
     inputs = builder.declare(contract.inputs())
     shapes = contract.output_shapes()
     symbols = {name: Symbol(capture, tensor) for name, tensor in inputs.items()}

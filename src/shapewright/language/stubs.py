@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from inspect import Parameter, Signature
 from pathlib import Path
 
-from shapewright.language.signatures import signature_of
 from shapewright.operators import Operator, Registry
+from shapewright.operators.signatures import signature_of
 
 PATH = Path(__file__).with_name("builtin_ops.pyi")
 
@@ -20,8 +20,8 @@ from collections.abc import Mapping, Sequence
 from types import EllipsisType
 from typing import Any, Literal, TypeAlias, overload
 
-from shapewright.language.authoring import Ops
 from shapewright.language.capture import Symbol
+from shapewright.operators.authoring import Ops
 
 Integer: TypeAlias = int | EllipsisType
 

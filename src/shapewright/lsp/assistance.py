@@ -8,12 +8,12 @@ from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from shapewright.diagnostics import Span
-from shapewright.language.signatures import signature_of
 from shapewright.lsp.cursor import Cursor, OpenCall
 from shapewright.lsp.definitions import Definition, find, visible
 from shapewright.lsp.shapes import call_shapes, shape_text, solved_arguments
 from shapewright.lsp.snapshot import Snapshot
 from shapewright.operators import NODE_KEYWORDS, REQUIRED, Arg, Operator
+from shapewright.operators.signatures import signature_of
 from shapewright.plan import Ref
 from shapewright.tensor.init import SCHEMES
 

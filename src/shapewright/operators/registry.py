@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from shapewright.diagnostics import ShapewrightError, closest
 from shapewright.operators import classes
+from shapewright.operators.authoring import Ops
 from shapewright.operators.declaration import DECLARATION, Operator
 from shapewright.operators.names import FIRST_OPERATORS, HNDL_OPERATORS
 from shapewright.operators.providers import Provider
@@ -94,8 +95,7 @@ class Registry:
     @property
     def ops(self) -> Any:
         """These operators as Python functions."""
-        # The language lies above this package, so it is reached only when asked for.
-        return importlib.import_module("shapewright.language.authoring").Ops(self)
+        return Ops(lambda: self)
 
     def add(self, declared: Operator | type) -> Operator:
         """Add what `declare` returned, or a class that `operator` decorated."""

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from shapewright.diagnostics import ShapewrightError
 from shapewright.dims import Expr, Size, Symbol, bounds, substitute
 from shapewright.operators.arguments import Formula
 from shapewright.operators.binding import Call
 from shapewright.operators.ports import RANKS
+from shapewright.operators.providers import Provider
 from shapewright.solver import (
     BlockedError,
     Claim,
@@ -22,9 +23,6 @@ from shapewright.solver import (
     claims_of,
     traceable,
 )
-
-if TYPE_CHECKING:
-    from shapewright.operators.registry import Registry
 
 CONSTRAINT = "E_CONSTRAINT"
 
@@ -38,7 +36,7 @@ class Problem:
     """
 
     system: System
-    registry: Registry
+    providers: Mapping[str, Provider]
     named: dict[Symbol, Size] = field(default_factory=dict)
     constants: list[Claim] = field(default_factory=list)
     last_resorts: deque[tuple[Shapes, Callable[[Shapes], None]]] = field(default_factory=deque)

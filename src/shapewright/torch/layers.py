@@ -4,26 +4,23 @@ from __future__ import annotations
 
 import traceback
 from functools import partial
-from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from torch import nn
 
 from shapewright.diagnostics import ShapewrightError
 from shapewright.plan.nodes import PlanNode, format_shape
-
-if TYPE_CHECKING:
-    from shapewright.torch.modules import GraphModule
+from shapewright.plan.plan import Plan
 
 # Not an attribute, which would tie the pickle of a plain `nn.Linear` to its operator.
 _origins: WeakKeyDictionary[nn.Module, tuple[PlanNode, str]] = WeakKeyDictionary()
 
 
-def remember_origins(network: GraphModule) -> None:
+def remember_origins(plan: Plan, layers: nn.ModuleDict) -> None:
     """Let `origin_of` know the layers of a network."""
-    for layer, node in _layers(network):
+    for layer, node in _with_nodes(plan, layers):
         if node.operator.forward is not None:
-            _origins[layer] = node, network.plan.dtype
+            _origins[layer] = node, plan.dtype
 
 
 def origin_of(layer: nn.Module) -> tuple[PlanNode, str]:
@@ -41,11 +38,11 @@ def show_arguments(layer: nn.Module, node: PlanNode) -> None:
         vars(layer)["extra_repr"] = partial(str, text)
 
 
-def note_failed_node(network: GraphModule, error: Exception) -> None:
+def note_failed_node(plan: Plan, layers: nn.ModuleDict, error: Exception) -> None:
     """Add a note to an error that was raised inside one of the layers."""
-    layers = {id(layer): node for layer, node in _layers(network)}
+    nodes = {id(layer): node for layer, node in _with_nodes(plan, layers)}
     callers = (frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__))
-    node = next((layers[id(each)] for each in callers if id(each) in layers), None)
+    node = next((nodes[id(each)] for each in callers if id(each) in nodes), None)
     if node is None or (isinstance(error, ShapewrightError) and error.node == node.id):
         return
     source = node.source
@@ -55,7 +52,7 @@ def note_failed_node(network: GraphModule, error: Exception) -> None:
     error.add_note(f"raised inside node {node.id!r} ({alias}{place}), which takes {shapes}")
 
 
-def _layers(network: GraphModule) -> list[tuple[nn.Module, PlanNode]]:
-    """A user may have taken some away."""
-    nodes = {f"n_{node.id}": node for node in network.plan.nodes}
-    return [(layer, nodes[name]) for name, layer in network.nodes.items() if name in nodes]
+def _with_nodes(plan: Plan, layers: nn.ModuleDict) -> list[tuple[nn.Module, PlanNode]]:
+    """Each layer with its node. A user may have taken some layers away."""
+    nodes = {f"n_{node.id}": node for node in plan.nodes}
+    return [(layer, nodes[name]) for name, layer in layers.items() if name in nodes]

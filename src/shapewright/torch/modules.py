@@ -46,11 +46,11 @@ class GraphModule(nn.Module):
         self._compute_dtype: torch.dtype = getattr(torch, plan.dtype)
         self._last_checked: list[Any] | None = None
         self._built_structure = structure_of(self)
-        remember_origins(self)
+        remember_origins(self.plan, self.nodes)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
-        remember_origins(self)
+        remember_origins(self.plan, self.nodes)
 
     @property
     def build_receipt(self) -> Mapping[str, Any]:
@@ -98,7 +98,7 @@ class GraphModule(nn.Module):
         try:
             return super().__call__(*inputs)
         except Exception as error:
-            note_failed_node(self, error)
+            note_failed_node(self.plan, self.nodes, error)
             raise
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:

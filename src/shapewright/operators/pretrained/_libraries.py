@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, cast
 
 import torch
 from torch import nn
 
 from shapewright.diagnostics import closest, counted, listed
-from shapewright.operators import Args, Registry
+from shapewright.operators import Args
 from shapewright.operators.pretrained._modules import Field, Layers, Pretrained, Readout
 from shapewright.operators.pretrained._sources import Source, extra, failure
+from shapewright.operators.providers import Provider
 
 
 class Library(ABC):
@@ -40,9 +41,9 @@ class Library(ABC):
         """The module that gives the node's outputs."""
 
 
-def library_for(args: Args, source: Source, registry: Registry) -> Library:
+def library_for(args: Args, source: Source, providers: Mapping[str, Provider]) -> Library:
     if source.config is None:
-        return _Provider(args, source, registry)
+        return _Provider(args, source, providers)
     settings = source.settings()
     if "model_type" in settings:
         return _Transformers(args, source, settings)
@@ -179,9 +180,9 @@ class _Timm(Library):
 
 
 class _Provider(Library):
-    def __init__(self, args: Args, source: Source, registry: Registry) -> None:
+    def __init__(self, args: Args, source: Source, providers: Mapping[str, Provider]) -> None:
         self._args, self._source = args, source
-        self._provider = _named("provider", args.provider, registry.providers)
+        self._provider = _named("provider", args.provider, providers)
         self.contract, self.shape_fn = self._provider.contract, self._provider.shape_fn
         self._read = args.readout and _named("readout", args.readout, self._provider.readouts)
 

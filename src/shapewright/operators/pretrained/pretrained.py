@@ -12,6 +12,7 @@ from shapewright.diagnostics import counted
 from shapewright.dims import Expr, Size
 from shapewright.operators import Arg, Args, Example, Operator, Registry, Shapes
 from shapewright.operators.pretrained._sources import Source, extra, failure, locate, reported
+from shapewright.operators.providers import Provider
 from shapewright.solver import BlockedError
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ def _relation(s: Shapes) -> None:
     if stated not in (..., source.revision):
         s.fail("E_CONSTRAINT", f"the checkpoint's revision is {source.revision}, not {stated}")
     s.record("revision", source.revision)
-    library = _library(args, source, s.problem.registry)
+    library = _library(args, source, s.problem.providers)
     _relate_input(s, library)
     shape = tuple(map(s.value, s.axes("x")))
     if library.shape_fn is None:
@@ -92,12 +93,12 @@ def _call_with_what_it_takes(
     return function(*leading, **rest)
 
 
-def _library(args: Args, source: Source, registry: Registry) -> Library:
+def _library(args: Args, source: Source, providers: Mapping[str, Provider]) -> Library:
     extra("torch", "torch")
     from shapewright.operators.pretrained._libraries import library_for
 
     with reported(f"cannot make sense of {args.source}"):
-        return library_for(args, source, registry)
+        return library_for(args, source, providers)
 
 
 def _module(node: Any, registry: Registry) -> Any:
@@ -105,7 +106,7 @@ def _module(node: Any, registry: Registry) -> Any:
     source = locate(args, args.revision)
     if source.revision != args.revision:
         raise failure(f"{args.source} has changed since the plan was resolved", "resolve it again")
-    library = _library(args, source, registry)
+    library = _library(args, source, registry.providers)
     torch = extra("torch", "torch")
     is_weightless = torch.get_default_device().type == "meta"
     # A provider declares its shapes because its model cannot do without values.

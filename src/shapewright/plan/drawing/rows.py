@@ -1,4 +1,4 @@
-"""Turns the outline of a plan into the rows of its picture."""
+"""Turns the hierarchy of a plan into the rows of its picture."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from typing import Literal
 
 from shapewright.diagnostics import counted
 from shapewright.plan.drawing.captions import Captions, Cost, source_line
+from shapewright.plan.drawing.hierarchy import Part, hierarchy
 from shapewright.plan.drawing.lanes import Lanes, Live, Wiring
-from shapewright.plan.drawing.outline import Part, outline
 from shapewright.plan.graph import Ref
 from shapewright.plan.plan import Plan
 
@@ -97,7 +97,7 @@ class _Builder:
         self.unread = dict(plan.inputs)
 
     def network(self) -> Iterator[Entry]:
-        for part in outline(self.plan.nodes):
+        for part in hierarchy(self.plan.nodes):
             yield from self.inputs(part.indices)
             yield self.entry(part)
         for step, (name, port) in enumerate(self.plan.outputs.items(), len(self.plan.nodes)):

@@ -63,7 +63,7 @@ def extract(network: Network, limits: Limits) -> Plan:
         graph.dtype,
         _detached(requirements),
         {name: ref for ref, name in reversed([*graph.variables.items()])},
-        network.problem.registry,
+        network.registry,
         limits,
         graph.frontend,
     ).within_limits()

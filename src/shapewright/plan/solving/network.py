@@ -13,7 +13,7 @@ from shapewright.operators.matching import constrain
 from shapewright.operators.shapes import Problem
 from shapewright.plan.graph import Graph, Measure, Node, Ref, Stated
 from shapewright.plan.overrides import Overrides
-from shapewright.plan.solving.ties import equate_tied_shapes
+from shapewright.plan.solving.ties import Ties
 from shapewright.solver import BlockedError, Claim, Slot, System, claims_of, deduce, traceable
 
 
@@ -44,14 +44,15 @@ class Network:
     ) -> None:
         self.graph = graph
         self.overrides = overrides
+        self.registry = registry
         self.system = System(explain=explain)
-        self.problem = Problem(self.system, registry)
+        self.problem = Problem(self.system, registry.providers)
         self.slots: dict[Ref, Slot] = {}
         self.dtypes: dict[Ref, str] = {}
         self.views: dict[str, Shapes] = {}
         self.twins: dict[str, Shapes] = {}  # The earlier node whose result each of these reuses.
         self._finished: dict[tuple[object, ...], Shapes] = {}
-        self.tied: set[str] = set()  # The nodes whose ties have nothing more to say.
+        self._ties = Ties(self.system, self.views, overrides, graph.dtype)
         self.faults: list[ShapewrightError] = []
         self.mistyped: list[tuple[str, str]] = []  # Nodes, with a port that gets a wrong dtype.
         self.statements = _statements(graph)
@@ -93,20 +94,10 @@ class Network:
         resolved = map(self.system.resolve, axes or ())
         return axes and tuple(None if self.system.unknowns_in(size) else size for size in resolved)
 
-    def is_complete(self, view: Shapes) -> bool:
-        """Whether all of a node's shapes and arguments are known."""
-        try:
-            sizes = [size for port in view.slots for size in view.axes(port)]
-            for name in view.call.open:
-                view.argument(name)
-        except (BlockedError, ShapewrightError):
-            return False
-        return all(view.peek(size) is not None for size in sizes)
-
     def settle(self) -> None:
         """Deduce all that follows. Ties, then documented defaults, fill in what is left."""
         deduce(self.system)
-        while equate_tied_shapes(self):
+        while self._ties.equate_shapes():
             deduce(self.system)
         while defaults := self.problem.last_resorts or self.problem.usual_ranks:
             view, rule = defaults.popleft()

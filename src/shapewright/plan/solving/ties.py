@@ -4,57 +4,77 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from shapewright.diagnostics import ShapewrightError
 from shapewright.dims import Expr, Size, Symbol, substitute
 from shapewright.operators import Shapes
 from shapewright.plan.overrides import Overrides
-from shapewright.solver import BlockedError, Unknown
-
-if TYPE_CHECKING:
-    from shapewright.plan.solving.network import Network
+from shapewright.solver import BlockedError, System, Unknown
 
 # Divisible by any likely number of heads or groups.
 _PROBE = 2**8 * 3**2 * 5 * 7
 
 
-def equate_tied_shapes(network: Network) -> bool:
-    """State that tied tensors have one shape, where that may help. True if something was learnt."""
-    before = network.system.bindings
-    for node_id, overrides in network.overrides.items():
-        if node_id not in network.tied and _equate(network, network.views[node_id], overrides):
-            network.tied.add(node_id)
-            network.system.propagate()
-    return network.system.bindings > before
+class Ties:
+    """States that tied tensors have one shape, where that may help the solver."""
+
+    def __init__(
+        self,
+        system: System,
+        views: Mapping[str, Shapes],
+        overrides: Mapping[str, Overrides],
+        dtype: str,
+    ) -> None:
+        self._system, self._views, self._dtype = system, views, dtype
+        self._pending = dict(overrides)
+
+    def equate_shapes(self) -> bool:
+        """True if something was learnt."""
+        before = self._system.bindings
+        for node_id, overrides in list(self._pending.items()):
+            if self._equate(self._views[node_id], overrides):
+                del self._pending[node_id]
+                self._system.propagate()
+        return self._system.bindings > before
+
+    def _equate(self, view: Shapes, overrides: Overrides) -> bool:
+        """False if it is too early to tell."""
+        ids = [overrides.shares, *(target.node for target in overrides.ties.values())]
+        others = {each: self._views[each] for each in ids if each}
+        if not others or all(map(_is_complete, (view, *others.values()))):
+            return True
+        own = _state_shapes(view, self._dtype)
+        if own == {}:
+            return True
+        theirs = {name: _state_shapes(other, self._dtype) for name, other in others.items()}
+        if own is None or None in theirs.values():
+            return False
+        for path, target in overrides.targets(own).items():
+            left, right = own.get(path, ()), (theirs[target.node] or {}).get(target.path, ())
+            for axis, pair in enumerate(zip(left, right, strict=False)):
+                view.equal(*pair, f"axis {axis} of {path}, which is tied to {target},", "E_SCHEMA")
+        return True
 
 
-def _equate(network: Network, view: Shapes, overrides: Overrides) -> bool:
-    """False if it is too early to tell."""
-    ids = [overrides.shares, *(target.node for target in overrides.ties.values())]
-    others = {each: network.views[each] for each in ids if each}
-    if not others or all(map(network.is_complete, (view, *others.values()))):
-        return True
-    own = _state_shapes(network, view)
-    if own == {}:
-        return True
-    theirs = {name: _state_shapes(network, other) for name, other in others.items()}
-    if own is None or None in theirs.values():
+def _is_complete(view: Shapes) -> bool:
+    """Whether all of a node's shapes and arguments are known."""
+    try:
+        sizes = [size for port in view.slots for size in view.axes(port)]
+        for name in view.call.open:
+            view.argument(name)
+    except (BlockedError, ShapewrightError):
         return False
-    for path, target in overrides.targets(own).items():
-        left, right = own.get(path, ()), (theirs[target.node] or {}).get(target.path, ())
-        for axis, pair in enumerate(zip(left, right, strict=False)):
-            view.equal(*pair, f"axis {axis} of {path}, which is tied to {target},", "E_SCHEMA")
-    return True
+    return all(view.peek(size) is not None for size in sizes)
 
 
-def _state_shapes(network: Network, view: Shapes) -> Mapping[str, tuple[Size, ...]] | None:
+def _state_shapes(view: Shapes, dtype: str) -> Mapping[str, tuple[Size, ...]] | None:
     """The shapes of a node's state in terms of unknowns, if they are linear in them.
 
     A `forward` needs numbers for the extents of its state. So it is traced at a point, one step
     from there along each unknown, and at a last point which shows whether the line is straight.
     """
-    system = network.system
+    system = view.problem.system
     try:
         arguments = {name: view.recorded.get(name, view[name]) for name in view.call.args}
         inputs = {port: view.axes(port) for port in view.inputs}
@@ -66,7 +86,7 @@ def _state_shapes(network: Network, view: Shapes) -> Mapping[str, tuple[Size, ..
 
     def probe(steps: Mapping[int, int]) -> dict[str, tuple[int, ...]]:
         point = {each.symbol: _PROBE * (1 + steps.get(each.index, 0)) for each in unknowns}
-        return _trace(network, view, arguments, inputs, point)
+        return _trace(view, dtype, arguments, inputs, point)
 
     try:
         base = probe({})
@@ -91,8 +111,8 @@ def _state_shapes(network: Network, view: Shapes) -> Mapping[str, tuple[Size, ..
 
 
 def _trace(
-    network: Network,
     view: Shapes,
+    dtype: str,
     arguments: Mapping[str, Any],
     inputs: Mapping[str, tuple[Size, ...]],
     point: Mapping[Symbol, int],
@@ -104,12 +124,14 @@ def _trace(
         if isinstance(value, tuple):
             return tuple(map(at, value))
         return (
-            substitute(network.system.resolve(value), point) if isinstance(value, Expr) else value
+            substitute(view.problem.system.resolve(value), point)
+            if isinstance(value, Expr)
+            else value
         )
 
     values = {name: at(value) for name, value in arguments.items()}
     tensors = {
-        port: placeholder(port, at(axes), traced_dtype(view.dtypes[port], network.graph.dtype))
+        port: placeholder(port, at(axes), traced_dtype(view.dtypes[port], dtype))
         for port, axes in inputs.items()
     }
     result = trace(lambda: run_forward(view.call.operator, values, tensors))

@@ -37,7 +37,7 @@ def other_rank(network: Network, view: Shapes) -> Iterator[Change]:
     """The operator's sibling for the rank that it is given: `conv1d` for `conv`."""
     alias, shape = view.call.operator.alias, _shapes(network, view)[0]
     sibling = re.sub(r"[13]d$", "", alias) + _SUFFIXES.get(len(shape), "?")
-    if sibling != alias and sibling in network.problem.registry:
+    if sibling != alias and sibling in network.registry:
         advice = f"at rank {len(shape)}, write {sibling} in place of {alias}{{where}}"
         yield Change(view.node, advice, alias=sibling)
 

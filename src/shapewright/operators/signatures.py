@@ -5,7 +5,8 @@ from __future__ import annotations
 from inspect import Parameter, Signature
 from typing import Any
 
-from shapewright.operators import REQUIRED, Arg, Operator
+from shapewright.operators.arguments import REQUIRED, Arg
+from shapewright.operators.declaration import Operator
 
 _TYPES = {
     "int": "Integer",

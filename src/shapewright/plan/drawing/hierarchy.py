@@ -39,7 +39,7 @@ class _Level(NamedTuple):
     span: Span | None = None
 
 
-def outline(nodes: Sequence[PlanNode]) -> tuple[Part, ...]:
+def hierarchy(nodes: Sequence[PlanNode]) -> tuple[Part, ...]:
     """The outermost parts, in execution order."""
     paths = [tuple(_levels(node)) for node in nodes]
 

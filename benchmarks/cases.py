@@ -43,7 +43,7 @@ class Case:
         return aligned(np.zeros(self.expected().shape, np.float32))
 
     def error_of(self, output: np.ndarray) -> float:
-        """The largest error as a share of the largest output."""
+        """The largest error as a fraction of the largest output."""
         expected = self.expected()
         return float(np.abs(output.reshape(expected.shape) - expected).max() / abs(expected).max())
 

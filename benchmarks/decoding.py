@@ -182,7 +182,7 @@ def race(names: list[str], options: argparse.Namespace) -> tuple[dict[str, list[
 
 
 def agreements(runs: dict[str, list[Run]], lengths: list[int]) -> dict[str, float]:
-    """The share of tokens that are the likeliest after those before them, in each's worst run.
+    """The fraction of tokens that are the likeliest after those before them, in each's worst run.
 
     The judge is our whole network in one call, with float32 sums and no cache.
     """

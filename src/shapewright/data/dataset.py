@@ -79,13 +79,13 @@ def prepare(
     seed: int,
     known: Preparation,
 ) -> Dataset:
-    """Fit `source` to the network. `held_out` is a share of it, or other data."""
+    """Fit `source` to the network. `held_out` is a fraction of it, or other data."""
     if isinstance(held_out, Source) and type(held_out) is not type(source):
         problem = f"it is another kind of data than {source.path}, so it cannot be prepared alike"
         raise held_out.fault(problem, "give two tables, two .npz files or two folders")
     order = shuffled(source.count, seed, 0)
-    share = 0 if isinstance(held_out, Source) else held_out
-    held = max(1, round(share * source.count)) if share else 0
+    fraction = 0 if isinstance(held_out, Source) else held_out
+    held = max(1, round(fraction * source.count)) if fraction else 0
     if held >= source.count:
         problem = f"{counted(source.count, 'example')} would leave none to train on"
         raise source.fault(problem, "give more data, or a smaller --validation")

@@ -238,7 +238,7 @@ def _with_size(recipe: Recipe, name: str, settings: Config) -> Recipe | None:
         size = {"shortest_edge": size, "longest_edge": settings.get("max_size")}
     if not isinstance(size, dict):
         size = dict(zip(("height", "width"), _pair(size), strict=True))
-    size, share = (
+    size, crop_fraction = (
         {key: int(value) for key, value in size.items() if value},
         settings.get("crop_pct"),
     )
@@ -250,16 +250,16 @@ def _with_size(recipe: Recipe, name: str, settings: Config) -> Recipe | None:
     box, keeps_aspect = _pair(size), "shortest_edge" in size
     if name == "Levit" and keeps_aspect:
         return replace(recipe, size=_pair(int(256 / 224 * box[0])), keeps_aspect=True)
-    if not share:
+    if not crop_fraction:
         longest = size.get("longest_edge")
         return replace(recipe, size=box, keeps_aspect=keeps_aspect, longest_edge=longest)
     if name == "PoolFormer":
-        return replace(recipe, size=_enlarged(box, share), keeps_aspect=box[0] == box[1])
+        return replace(recipe, size=_enlarged(box, crop_fraction), keeps_aspect=box[0] == box[1])
     if name == "ConvNext" and box[0] >= _CONVNEXT_STRETCHES_FROM:
         return replace(recipe, size=box)
     if recipe.crop not in (None, box):  # It would be cropped twice.
         return None
-    return replace(recipe, size=_enlarged(box, share), keeps_aspect=keeps_aspect, crop=box)
+    return replace(recipe, size=_enlarged(box, crop_fraction), keeps_aspect=keeps_aspect, crop=box)
 
 
 def _unsupported(what: str) -> ShapewrightError:
@@ -267,8 +267,8 @@ def _unsupported(what: str) -> ShapewrightError:
     return ShapewrightError("E_UNSUPPORTED", f"{what}, which is not supported", fix=fix)
 
 
-def _enlarged(size: tuple[int, int], share: float) -> tuple[int, int]:
-    return _pair([extent / share for extent in size])
+def _enlarged(size: tuple[int, int], crop_fraction: float) -> tuple[int, int]:
+    return _pair([extent / crop_fraction for extent in size])
 
 
 def _pair(size: Any) -> tuple[int, int]:

@@ -80,13 +80,13 @@ def encoded_target(source: Source, loss: str, output: Sizes, prepared: Preparati
             return np.asarray(target.argmax(1), np.int64)
         indices = _class_indices(source, prepared.classes, count)
         return _reshaped(source, indices, output[:axis] + output[axis + 1 :], output)
-    if loss == BINARY and prepared.classes and not _is_share(target, prepared.classes):
+    if loss == BINARY and prepared.classes and not _is_probability(target, prepared.classes):
         target = _class_indices(source, prepared.classes, 2)
     if _is_names(target):
         problem = f"{source.target_name!r} holds names, and the loss {loss} takes numbers"
         raise source.fault(problem, f"use --loss {CLASSES}")
     values = converted(target, "float32", f"{source.path}: {source.target_name}")
-    if loss == BINARY and not _is_share(values, ()):
+    if loss == BINARY and not _is_probability(values, ()):
         raise source.fault(f"the loss {loss} takes targets from 0 to 1", f"use --loss {SQUARED}")
     values = prepared.target.scaled(target) if prepared.target else values
     return _reshaped(source, values, output, output)
@@ -122,7 +122,7 @@ def _class_names(source: Source, loss: str, count: int, known: tuple[str, ...]) 
     labels = _labels(np.unique(target))
     if len(known) == count and (indices_of(labels, known) >= 0).all():
         return known
-    if _are_indices(target, count) or (loss == BINARY and _is_share(target, ())):
+    if _are_indices(target, count) or (loss == BINARY and _is_probability(target, ())):
         return tuple(map(str, range(count)))
     if len(labels) == 1:
         problem = f"{source.target_name!r} is {shown(labels)} in every example"
@@ -191,7 +191,7 @@ def _is_one_hot(target: Array) -> bool:
     return bool(np.isin(target, (0, 1)).all() and (target.sum(1) == 1).all())
 
 
-def _is_share(target: Array, names: tuple[str, ...]) -> bool:
+def _is_probability(target: Array, names: tuple[str, ...]) -> bool:
     """Whether the target is already a probability of the second class."""
     if _is_names(target) or names not in ((), ("0", "1")):
         return False

@@ -73,8 +73,8 @@ class Span:
 
     def overlaps(self, other: Span) -> bool:
         """Whether edits of the two would clash: they share a character, or start together."""
-        share = self.start < other.end and other.start < self.end
-        return self.source == other.source and (share or self.start == other.start)
+        overlap = self.start < other.end and other.start < self.end
+        return self.source == other.source and (overlap or self.start == other.start)
 
 
 @dataclass(frozen=True, slots=True)

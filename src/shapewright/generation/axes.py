@@ -65,7 +65,7 @@ def with_operands(node: Node, operands: Sequence[Node]) -> Node:
     return build.rebuild(node, [producer]) if node.op is Op.RESULT else producer
 
 
-class Follower:
+class AxisTracker:
     """Finds tracks for the positions that the symbol `length` counts."""
 
     def __init__(self, length: Symbol) -> None:

@@ -18,7 +18,7 @@ from shapewright.generation.axes import (
     LATEST,
     LOOKS_AHEAD,
     MIXES,
-    Follower,
+    AxisTracker,
     NotStepwiseError,
     Track,
     operands_of,
@@ -47,7 +47,7 @@ class Stepper:
     """Holds the stepped form of each node of `program` that has been visited."""
 
     def __init__(self, program: Program, length: Symbol, past: Symbol) -> None:
-        self.follower = Follower(length)
+        self.follower = AxisTracker(length)
         self.tracks: dict[Node, Track | None] = {}
         """By stepped node."""
         self.unchanged: set[Node] = set()

@@ -125,14 +125,14 @@ def profile(plan: Plan, batch_size: int, lengths: Any, sizes: Mapping[str, int])
             trace = plan.tracer.trace(node)  # Nodes that are alike have the very same one.
             if (key := id(trace)) not in flops:
                 flops[key] = count_flops(trace.outputs)
-        share = operator.active_share or (lambda args, path: 1)
+        fraction = operator.active_share or (lambda args, path: 1)
         shapes = {p: tuple(_at(size, values) for size in s) for p, s in node.input_sizes.items()}
         cached = operator.cache_elements(args, shapes) if operator.cache_elements else 0
         return NodeProfile(
             node.id,
             operator.alias,
             sum(entry.size for entry in owned[node.id]),
-            round(sum(entry.size * share(args, entry.path) for entry in owned[node.id])),
+            round(sum(entry.size * fraction(args, entry.path) for entry in owned[node.id])),
             _at(flops.get(key, 0), values),
             sum(tensor_bytes[Ref(node.id, port)] for port in node.outputs),
             cached * DTYPES[plan.dtype].itemsize,

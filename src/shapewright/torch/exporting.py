@@ -46,8 +46,8 @@ def _attention(
     **options: Any,
 ) -> torch.Tensor:
     if enable_gqa:
-        share = query.shape[1] // key.shape[1]
-        key, value = (x.unsqueeze(2).repeat(1, 1, share, 1, 1).flatten(1, 2) for x in (key, value))
+        group = query.shape[1] // key.shape[1]
+        key, value = (x.unsqueeze(2).repeat(1, 1, group, 1, 1).flatten(1, 2) for x in (key, value))
     return functional.scaled_dot_product_attention(query, key, value, *rest, **options)
 
 

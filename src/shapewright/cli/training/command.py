@@ -48,7 +48,7 @@ def train(
     decimal: Decimal = None,
     header: Header = None,
     validation: Annotated[
-        float | None, _option("Data", f"The share to hold out. Default: {DEFAULT_VALIDATION}.")
+        float | None, _option("Data", f"The fraction to hold out. Default: {DEFAULT_VALIDATION}.")
     ] = None,
     validation_data: Annotated[Path | None, _option("Data", "Validate on this instead.")] = None,
     epochs: Annotated[int, _option("Learning", "Passes over the data.", min=1)] = 10,
@@ -80,7 +80,7 @@ def train(
     numerics: NumericsOption = Numerics.FAST,
     as_json: Json = False,
 ) -> None:
-    """Train a network as native code. Under torchrun, the ranks share each batch."""
+    """Train a network as native code. Under torchrun, each batch is split among the ranks."""
     from shapewright.cli.training import console, fitting, ranks, reports
     from shapewright.cli.training.folders import Folder
     from shapewright.cli.training.learning import Learner
@@ -90,8 +90,8 @@ def train(
 
     _refuse(resume and overwrite, "--resume", "it cannot go with --overwrite")
     _refuse(momentum is not None and optimizer != Optimizer.SGD, "--momentum", "only sgd has it")
-    _refuse(not 0 <= (validation or 0) < 1, "--validation", "a share is at least 0 and below 1")
-    _refuse(None not in (validation, validation_data), "--validation", "give a share or data")
+    _refuse(not 0 <= (validation or 0) < 1, "--validation", "a fraction is at least 0 and below 1")
+    _refuse(None not in (validation, validation_data), "--validation", "give a fraction or data")
     _refuse(not math.isfinite(lr), "--lr", "it must be finite")
     if validation is None and validation_data is None:
         validation = DEFAULT_VALIDATION

@@ -33,7 +33,7 @@ class Learner:
     ) -> None:
         self._dataset, self._settings, self._ranks = dataset, settings, ranks
         self._batch_size = settings.batch_size * ranks.count
-        self._share = 1.0
+        self._batch_fraction = 1.0
         self._order = (-1, np.empty(0, np.int64))
         whole, rest = divmod(len(dataset.training), self._batch_size)
         # Batch statistics need two examples on every rank, which a last batch may not have.
@@ -71,9 +71,9 @@ class Learner:
         if not terms.any():
             return 0.0, 0
         own = slice(self._ranks.rank, None, self._ranks.count)
-        self._share = float(terms[own].sum() / terms.sum())
+        self._batch_fraction = float(terms[own].sum() / terms.sum())
         # A rank with nothing to learn from still takes the step, to keep up with the others.
-        inputs, target = examples.batch(positions[own] if self._share else positions)
+        inputs, target = examples.batch(positions[own] if self._batch_fraction else positions)
         self.trainer.lr = self._settings.rate(epoch * self.batches + batch, self.steps)
         return self.trainer.step(tuple(inputs), target), int(terms.sum())
 
@@ -113,5 +113,5 @@ class Learner:
         return counts
 
     def _average(self, values: Array) -> None:
-        values *= self._share
+        values *= self._batch_fraction
         self._ranks.add(values)

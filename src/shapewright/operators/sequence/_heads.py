@@ -14,7 +14,7 @@ from shapewright.tensor import Linear, RMSNorm, Tensor
 
 _ARGS = {
     "heads": Arg(int, min=1, help="Number of heads."),
-    "head_dim": Arg(int, 0, min=0, help="Width of a head; 0 shares the input's width out."),
+    "head_dim": Arg(int, 0, min=0, help="Width of a head; 0 divides the width among the heads."),
     "kv_heads": Arg(
         int, 0, min=0, help="Key and value heads, each shared by adjacent queries; 0 is `heads`."
     ),
@@ -49,7 +49,7 @@ def shared_args(*names: str, since: str | None = None) -> dict[str, Arg]:
 
 
 def constrain_heads(s: Shapes, width: Size, head_dim: str = "head_dim") -> Size:
-    """The width of a head: the argument `head_dim`, or else a share of `width`."""
+    """The width of a head: the argument `head_dim`, or else `width` divided among the heads."""
     s.fixed(width, "the width")
     given: int = s.argument(head_dim)
     return given or s.divides(s["heads"], width, "the width, which the heads share,")

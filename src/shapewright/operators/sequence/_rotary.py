@@ -91,6 +91,6 @@ class Rotation:
             return kept * plain + (1 - kept) * slowed
         if self.scaling == "llama3":
             ramp = clamp((wavelengths - 2048) / 6144, low=0, high=1)
-            share = ramp * ramp * (3 - 2 * ramp)
-            return (1 - share) * plain + share * slowed
+            blend = ramp * ramp * (3 - 2 * ramp)
+            return (1 - blend) * plain + blend * slowed
         return slowed if self.scaling == "linear" else plain

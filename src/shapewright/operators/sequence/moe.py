@@ -35,7 +35,7 @@ def _relation(s: Shapes) -> None:
     _tokenwise.relation(s)
 
 
-def _active_share(args: Args, path: str) -> Fraction:
+def _active_fraction(args: Args, path: str) -> Fraction:
     return Fraction(args.top_k, args.experts) if path.startswith("experts.") else Fraction(1)
 
 
@@ -78,7 +78,7 @@ def _weights(scoring: str, logits: Tensor) -> Tensor:
     positional=_positional,
     check=_check,
     relation=_relation,
-    active_share=_active_share,
+    active_share=_active_fraction,
     examples=[
         Example("moe(4, 6)", ("B", "T", 8), note="Each token uses two of four experts."),
         Example(

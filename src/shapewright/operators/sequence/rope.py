@@ -58,9 +58,10 @@ def rope(args: Args, x: Tensor) -> Tensor:
 
     - `linear` uses `ω/s`.
     - `ntk` multiplies `theta` by `s ** (h / max(h - 2, 1))`.
-    - `yarn` keeps the share `clip((T - λ) / (T - T/32), 0, 1)` of `ω` and takes the rest from
+    - `yarn` keeps the fraction `clip((T - λ) / (T - T/32), 0, 1)` of `ω` and takes the rest from
       `ω/s`, so the result depends on the length T.
-    - `llama3` takes the share `g² (3 - 2g)` from `ω/s`, where `g = clip((λ - 2048) / 6144, 0, 1)`.
+    - `llama3` takes the fraction `g² (3 - 2g)` from `ω/s`, where
+      `g = clip((λ - 2048) / 6144, 0, 1)`.
 
     These `yarn` and `llama3` are HNDL's, and differ from the published schemes of those names.
 

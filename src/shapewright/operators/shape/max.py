@@ -26,6 +26,6 @@ def max_(args: Args, x: Tensor) -> Tensor:
     """Takes the greatest value along one axis.
 
     A NaN among the values gives NaN. The gradient goes to the greatest value; if several are equal
-    they share it evenly, as in `torch.amax`. Training and eval are alike.
+    it is split evenly, as in `torch.amax`. Training and eval are alike.
     """
     return x.max(args.dim, args.keepdim)

@@ -26,6 +26,6 @@ def adaptive_avg_pool(args: Args, x: Tensor) -> Tensor:
     On an axis with `n` inputs and `m` outputs, output `i` is the mean of the inputs from
     `floor(i*n/m)` up to `ceil((i + 1)*n/m)`, which is left out. `m` may exceed `n`.
 
-    Each output's gradient is shared equally among its inputs. Training and eval are alike.
+    Each output's gradient is split equally among its inputs. Training and eval are alike.
     """
     return tensor.adaptive_avg_pool(x, size=args.output_size)

@@ -21,6 +21,6 @@ from shapewright.tensor import Tensor
 def global_avg_pool(args: Args, x: Tensor) -> Tensor:
     """Averages each channel over the whole image.
 
-    Every pixel receives an equal share of its channel's gradient. Training and eval are alike.
+    Every pixel receives an equal part of its channel's gradient. Training and eval are alike.
     """
     return x.mean((2, 3))

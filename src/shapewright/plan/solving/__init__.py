@@ -46,10 +46,10 @@ def solve_shapes(graph: Graph, registry: Registry | None, limits: Any) -> Plan:
         return plan
 
     # Reasons cost time, so they are kept only when solving again to explain a failure.
-    from shapewright.plan.solving.explanation import Laboratory, explain
+    from shapewright.plan.solving.explanation import Variants, explain
 
-    laboratory = Laboratory(graph, overrides, registry, limits)
-    raise combine([*faults, *explain(laboratory, only_conflicts=bool(faults))])
+    variants = Variants(graph, overrides, registry, limits)
+    raise combine([*faults, *explain(variants, only_conflicts=bool(faults))])
 
 
 def try_solving(

@@ -14,7 +14,7 @@ from shapewright.plan.graph import Annotation, Graph, Ref, Stated
 from shapewright.plan.nodes import format_shape
 from shapewright.plan.solving.explanation.attempts import (
     Attempt,
-    Laboratory,
+    Variants,
     with_arguments,
     with_shape,
 )
@@ -42,23 +42,23 @@ class Question(NamedTuple):
     code: str = "E_AMBIGUOUS"
 
 
-def ambiguities(laboratory: Laboratory) -> Iterator[ShapewrightError]:
+def ambiguities(variants: Variants) -> Iterator[ShapewrightError]:
     """An error for each choice that is left. The next is sought with this one made."""
-    attempt = laboratory.original
+    attempt = variants.original
     for _ in range(MOST_REPORTED):
         question = next(_questions(attempt.network), None)
         if question is None:
             return
         examples: Examples = []
         for value in question.candidates:
-            trial = laboratory.attempt(question.answered(value))
-            if trial and not trial.troubles:
+            trial = variants.attempt(question.answered(value))
+            if trial and not trial.failures:
                 examples.append((value, trial))
             if len(examples) == EXAMPLES:
                 break
         more_is_open = bool(examples) and examples[0][1].is_ambiguous
         # With one answer it only looked open, being written in terms of something that is.
-        if len(examples) != 1 or not more_is_open or laboratory.is_spent:
+        if len(examples) != 1 or not more_is_open or variants.is_spent:
             yield _error(attempt.network, question, examples)
         if not more_is_open:
             return

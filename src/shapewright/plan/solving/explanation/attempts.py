@@ -30,7 +30,7 @@ LEAST_EXPERIMENTS, MOST_EXPERIMENTS = 6, 150
 
 
 @dataclass
-class Trouble:
+class Failure:
     """What is wrong at one site: conflicts, or else a finished `error` that rests on `facts`."""
 
     site: Site
@@ -46,10 +46,10 @@ class Trouble:
 
 @dataclass
 class Attempt:
-    """A graph as far as it could be solved. `troubles` is keyed by `place_of` their sites."""
+    """A graph as far as it could be solved. `failures` is keyed by `place_of` their sites."""
 
     network: Network
-    troubles: dict[Hashable, Trouble]
+    failures: dict[Hashable, Failure]
     is_ambiguous: bool = False
 
     @property
@@ -57,12 +57,12 @@ class Attempt:
         return self.network.graph
 
     def mends(self, place: Hashable, earlier: Attempt) -> bool:
-        """Whether the trouble at `place` is gone, and none has come in its stead."""
+        """Whether the failure at `place` is gone, and none has come in its stead."""
         is_well_typed = set(self.network.mistyped) <= set(earlier.network.mistyped)
-        return is_well_typed and self.troubles.keys() <= earlier.troubles.keys() - {place}
+        return is_well_typed and self.failures.keys() <= earlier.failures.keys() - {place}
 
 
-class Laboratory:
+class Variants:
     """Solves variants of one graph, within a budget."""
 
     def __init__(
@@ -90,22 +90,22 @@ class Laboratory:
 
     def _solve(self, graph: Graph, unknowns: Sequence[Symbol]) -> Attempt:
         network = Network(graph, self._overrides, self.registry, explain=True, unknowns=unknowns)
-        troubles: dict[Hashable, Trouble] = {}
+        failures: dict[Hashable, Failure] = {}
         for view, error in network.problem.failures:
             ranks = tuple(filter(None, (view.slots[port].fact for port in view.inputs)))
-            troubles.setdefault(place_of(view), Trouble(view, error=error, facts=ranks))
+            failures.setdefault(place_of(view), Failure(view, error=error, facts=ranks))
         for conflict in network.system.conflicts:
             site = conflict.claim.site
-            troubles.setdefault(place_of(site), Trouble(site)).conflicts.append(conflict)
-        if troubles:
-            return Attempt(network, troubles)
+            failures.setdefault(place_of(site), Failure(site)).conflicts.append(conflict)
+        if failures:
+            return Attempt(network, failures)
         try:
             extract(network, self._limits)
         except UndeterminedError:
             return Attempt(network, {}, is_ambiguous=True)
         except (UnsatisfiableError, ForcedError, VaryingError, ShapewrightError) as error:
-            trouble = _late_trouble(network, error)
-            return Attempt(network, {place_of(trouble.site): trouble})
+            failure = _late_failure(network, error)
+            return Attempt(network, {place_of(failure.site): failure})
         return Attempt(network, {})
 
 
@@ -171,7 +171,7 @@ def _needs(network: Network, claims: Sequence[Claim]) -> list[Note]:
     return list(dict.fromkeys(notes))
 
 
-def _late_trouble(network: Network, error: Exception) -> Trouble:
+def _late_failure(network: Network, error: Exception) -> Failure:
     """A fault that shows only when the plan is read off."""
     claims: Sequence[Claim]
     if isinstance(error, VaryingError):
@@ -191,10 +191,10 @@ def _late_trouble(network: Network, error: Exception) -> Trouble:
         message, fix = f"no value of {listed(sorted(varying))} suits the whole network", None
     else:
         assert isinstance(error, ShapewrightError)
-        return Trouble(network.views.get(error.node or ""), error=error)
+        return Failure(network.views.get(error.node or ""), error=error)
     notes = () if isinstance(error, VaryingError) else _needs(network, claims)
     fault = ShapewrightError("E_CONSTRAINT", message, notes=notes, fix=fix)
     facts = (network.system.fact(claims),) if claims else ()
-    return Trouble(
+    return Failure(
         claims[0].site if claims else None, error=fault, facts=facts, concerns_symbols=True
     )

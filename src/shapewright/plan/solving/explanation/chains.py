@@ -1,4 +1,4 @@
-"""Traces a trouble back to the lines that caused it."""
+"""Traces a failure back to the lines that caused it."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from shapewright.diagnostics import Note, counted, listed
 from shapewright.operators import Shapes
 from shapewright.plan.graph import Ref
 from shapewright.plan.nodes import format_shape
-from shapewright.plan.solving.explanation.attempts import Trouble, place_of
+from shapewright.plan.solving.explanation.attempts import Failure, place_of
 from shapewright.plan.solving.network import Network, Statement
 from shapewright.plan.solving.sites import Site, origin_of
 from shapewright.solver import Claim, Fact, history
@@ -30,20 +30,20 @@ def chain(network: Network, facts: Iterable[Fact]) -> list[Claim]:
     ]
 
 
-def chains_of(network: Network, trouble: Trouble) -> list[list[Claim]]:
+def chains_of(network: Network, failure: Failure) -> list[list[Claim]]:
     """A chain for each side of the first conflict, then those of whatever else is involved."""
-    if trouble.error:
-        return [chain(network, trouble.facts)]
-    groups = ((each.left.facts, each.right.facts, each.others) for each in trouble.conflicts)
+    if failure.error:
+        return [chain(network, failure.facts)]
+    groups = ((each.left.facts, each.right.facts, each.others) for each in failure.conflicts)
     return [chain(network, facts) for group in groups for facts in group]
 
 
-def suspects(network: Network, trouble: Trouble) -> tuple[list[Claim], set[Hashable]]:
-    """The claims behind a trouble, and the places that both its sides rest on.
+def suspects(network: Network, failure: Failure) -> tuple[list[Claim], set[Hashable]]:
+    """The claims behind a failure, and the places that both its sides rest on.
 
     Those places are the least likely to be to blame, so their claims come last.
     """
-    chains = chains_of(network, trouble)
+    chains = chains_of(network, failure)
     places = [{place_of(claim.site) for claim in each} for each in chains[:2]]
     shared = places[0] & places[1] if len(places) > 1 else set()
     claims = [claim for each in chains for claim in each]

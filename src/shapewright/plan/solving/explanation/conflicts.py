@@ -1,4 +1,4 @@
-"""Puts a trouble into words."""
+"""Puts a failure into words."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from shapewright.diagnostics import Note, ShapewrightError, listed, ordinal
 from shapewright.dims import Size, Symbol, as_symbol, bounds, congruence, substitute, symbols_of
 from shapewright.operators import Shapes
 from shapewright.plan.graph import Ref
-from shapewright.plan.solving.explanation.attempts import Trouble
+from shapewright.plan.solving.explanation.attempts import Failure
 from shapewright.plan.solving.explanation.chains import (
     chains_of,
     effect,
@@ -22,18 +22,18 @@ from shapewright.plan.solving.sites import origin_of
 from shapewright.solver import Claim, Conflict
 
 
-def worded(network: Network, trouble: Trouble) -> ShapewrightError:
+def worded(network: Network, failure: Failure) -> ShapewrightError:
     """The error, with a note on each line that had a part in it."""
-    site, chains = trouble.site, chains_of(network, trouble)[:3]
+    site, chains = failure.site, chains_of(network, failure)[:3]
     label = operands(network, site) if isinstance(site, Shapes) else None
-    if trouble.error:
-        error = trouble.error
+    if failure.error:
+        error = failure.error
         notes = [*error.notes]
         if error.code == "E_CONSTRAINT":
             noted = {note.span for note in notes if note.span}
             notes += [note for note in notes_on(network, chains, site) if note.span not in noted]
     else:
-        conflict = trouble.conflicts[0]
+        conflict = failure.conflicts[0]
         message, notes = _message(network, conflict, chains)
         error = ShapewrightError(conflict.claim.code, message)
         if blamed := _blamed(conflict, chains):

@@ -8,13 +8,13 @@ from dataclasses import replace
 
 from shapewright.diagnostics import Edit, Note, ShapewrightError
 from shapewright.plan.graph import Graph, Ref
-from shapewright.plan.solving.explanation.attempts import Laboratory
+from shapewright.plan.solving.explanation.attempts import Variants
 from shapewright.plan.solving.network import Network
 
 
-def wrong_dtypes(laboratory: Laboratory) -> Iterator[ShapewrightError]:
+def wrong_dtypes(variants: Variants) -> Iterator[ShapewrightError]:
     """An error for each such port."""
-    network = laboratory.original.network
+    network = variants.original.network
     graph, redeclared = network.graph, set[str]()
     for node_id, port in network.mistyped:
         node = network.views[node_id].node
@@ -23,7 +23,7 @@ def wrong_dtypes(laboratory: Laboratory) -> Iterator[ShapewrightError]:
         origin = network.views[ref.node].node.span if ref.node else graph.inputs[ref.port].span
         fix, edits = f'convert it with cast("{wanted}")', list[Edit]()
         name = _input_behind(network, ref)
-        if name and _suits_all(laboratory, name, needed):
+        if name and _suits_all(variants, name, needed):
             declaration, edits = _declaration(graph, name, needed)
             fix = f"declare the input as {declaration}; or {fix}"
             edits = [] if name in redeclared else edits
@@ -51,11 +51,11 @@ def _input_behind(network: Network, ref: Ref) -> str | None:
     return ref.port
 
 
-def _suits_all(laboratory: Laboratory, name: str, dtype: str) -> bool:
+def _suits_all(variants: Variants, name: str, dtype: str) -> bool:
     """Whether no other layer needs the input to keep the dtype that it has."""
-    network = laboratory.original.network
+    network = variants.original.network
     inputs = {**network.graph.inputs, name: network.graph.inputs[name]._replace(dtype=dtype)}
-    trial = laboratory.attempt(replace(network.graph, inputs=inputs))
+    trial = variants.attempt(replace(network.graph, inputs=inputs))
     return trial is not None and set(trial.network.mistyped) < set(network.mistyped)
 
 

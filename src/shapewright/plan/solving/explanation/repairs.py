@@ -1,4 +1,4 @@
-"""Looks for a small change that removes a trouble. Each is proved by solving again."""
+"""Looks for a small change that removes a failure. Each is proved by solving again."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from shapewright.plan.nodes import format_shape
 from shapewright.plan.solving.explanation import proposals
 from shapewright.plan.solving.explanation.attempts import (
     Attempt,
-    Laboratory,
+    Variants,
     place_of,
     refusals_ignored,
     with_arguments,
@@ -51,7 +51,7 @@ class Repair(NamedTuple):
 
 
 def batch_left_out(
-    laboratory: Laboratory, before: Attempt, place: Hashable, line: int | None
+    variants: Variants, before: Attempt, place: Hashable, line: int | None
 ) -> Repair | None:
     """Shapes without the batch that they begin with: all such, or else those of one line."""
     graph = before.graph
@@ -59,12 +59,12 @@ def batch_left_out(
     alone = (_written_alike(graph, node) for node in suspected[:NODES_TRIED])
     for nodes in [suspected, *(each for each in alone if each != suspected)] if suspected else ():
         closed: list[Node] = []
-        after = laboratory.attempt(without_batch(graph, nodes, closed))
+        after = variants.attempt(without_batch(graph, nodes, closed))
         if after is None or not after.mends(place, before):
             continue
         if after.is_ambiguous:
             short = [node for node in nodes if leaves_rank_open(after.network, node)]
-            better = laboratory.attempt(without_batch(graph, nodes, short))
+            better = variants.attempt(without_batch(graph, nodes, short))
             if better and better.mends(place, before):
                 after, closed = better, short
         edits = {_text_of(node): batch_edit(node, closes=node in closed) for node in nodes}
@@ -77,30 +77,30 @@ def batch_left_out(
 
 
 class Repairer:
-    """The changes that would remove the trouble at one place, which is reported on `line`."""
+    """The changes that would remove the failure at one place, which is reported on `line`."""
 
     def __init__(
-        self, laboratory: Laboratory, attempt: Attempt, place: Hashable, line: int | None
+        self, variants: Variants, attempt: Attempt, place: Hashable, line: int | None
     ) -> None:
         self._line = line
-        self._laboratory = laboratory
+        self._variants = variants
         self._before = attempt
         self._place = place
         self._graph = attempt.graph
-        self._trouble = attempt.troubles[place]
-        self._claims, self._shared = suspects(attempt.network, self._trouble)
-        sites = [self._trouble.site, *(claim.site for claim in self._claims)]
+        self._failure = attempt.failures[place]
+        self._claims, self._shared = suspects(attempt.network, self._failure)
+        sites = [self._failure.site, *(claim.site for claim in self._claims)]
         self._nodes = list({s.node.id: s.node for s in sites if isinstance(s, Shapes)}.values())
         self._statements = list({id(s): s for s in sites if isinstance(s, Statement)}.values())
-        conflicts = self._trouble.conflicts
-        site = self._trouble.site
+        conflicts = self._failure.conflicts
+        site = self._failure.site
         self._site = site if isinstance(site, Shapes) else None
         self._concerns_rank = not conflicts or conflicts[0].claim.concerns_rank
 
     def best(self) -> Repair | None:
         """The likeliest repair. A mistake in the order or number of axes explains most."""
         repair = (
-            batch_left_out(self._laboratory, self._before, self._place, self._line)
+            batch_left_out(self._variants, self._before, self._place, self._line)
             or self._moved_channels()
             or self._changed_rank()
             or self._transposition()
@@ -136,25 +136,25 @@ class Repairer:
     def _changed_rank(self) -> Repair | None:
         """An operator for another rank, or a missing layer that leaves a vector."""
         network, site = self._before.network, self._site
-        if site is None or not self._concerns_rank or self._trouble.concerns_symbols:
+        if site is None or not self._concerns_rank or self._failure.concerns_symbols:
             return None
         changes = *proposals.other_rank(network, site), *proposals.reductions(network, site)
         return self._first_to_fit(changes)
 
     def _transposition(self, further: int = FURTHER_TRANSPOSITIONS) -> Repair | None:
         """Channels at the other end. That it fits is no accident if an exact size was needed."""
-        conflicts = self._trouble.conflicts
+        conflicts = self._failure.conflicts
         if self._site is None or (conflicts and self._concerns_rank):
             return None
         is_exact = bool(conflicts) and conflicts[0].claim.relation == "=="
-        is_likely = self._trouble.concerns_symbols or is_exact
+        is_likely = self._failure.concerns_symbols or is_exact
         changes = proposals.transpositions(self._before.network, self._site, is_likely=is_likely)
         return self._first_to_fit(changes, further)
 
     def _first_to_fit(
         self, changes: Iterable[Change], further: int = FURTHER_TRANSPOSITIONS
     ) -> Repair | None:
-        """The first change that leaves nothing open, or else the first that mends the trouble.
+        """The first change that leaves nothing open, or else the first that mends the failure.
 
         Failing that, one that does so together with up to `further` transpositions elsewhere.
         """
@@ -167,10 +167,10 @@ class Repairer:
             if trial.after.mends(self._place, self._before):
                 return trial
         for trial in trials if further else ():
-            place, trouble = next(iter(trial.after.troubles.items()), (self._place, None))
-            if trouble is None or not trouble.concerns_symbols or place == self._place:
+            place, failure = next(iter(trial.after.failures.items()), (self._place, None))
+            if failure is None or not failure.concerns_symbols or place == self._place:
                 continue
-            repairer = Repairer(self._laboratory, trial.after, place, self._line)
+            repairer = Repairer(self._variants, trial.after, place, self._line)
             if rest := repairer._transposition(further - 1):
                 clash = any(a.span.overlaps(b.span) for a in trial.edits for b in rest.edits)
                 is_editable = trial.edits and rest.edits and not clash
@@ -183,16 +183,16 @@ class Repairer:
         fix = change.advice.replace("{where}", _where([change.node], self._line))
         alike = _written_alike(self._graph, change.node)
         for nodes in [alike, [change.node]][: len(alike)]:
-            graph = change.applied(self._graph, nodes, self._laboratory.registry)
-            if after := self._laboratory.attempt(graph):
+            graph = change.applied(self._graph, nodes, self._variants.registry)
+            if after := self._variants.attempt(graph):
                 yield Repair(fix, after, change.edits(self._graph) if nodes is alike else ())
 
     def _changed_argument(self) -> Repair | None:
         """Another value for one integer argument."""
-        if self._concerns_rank and self._trouble.conflicts:
+        if self._concerns_rank and self._failure.conflicts:
             return None
         for nodes, name in self._arguments():
-            if self._laboratory.is_spent:
+            if self._variants.is_spent:
                 break
             if repair := self._with_other_value(nodes, name):
                 return repair
@@ -298,8 +298,8 @@ class Repairer:
         self, graph: Graph | None, targets: dict[Symbol, Any], directions: Sequence[int]
     ) -> dict[Any, Size] | None:
         """Values for some unknowns, each as near to its target as it can be in these directions."""
-        trial = self._laboratory.attempt(graph, list(targets))
-        if trial is None or self._place in trial.troubles:
+        trial = self._variants.attempt(graph, list(targets))
+        if trial is None or self._place in trial.failures:
             return None
         system, values = trial.network.system, {}
         for symbol, target in targets.items():
@@ -315,7 +315,7 @@ class Repairer:
         return dict(values)
 
     def _mended(self, graph: Graph | None) -> Attempt | None:
-        after = self._laboratory.attempt(graph)
+        after = self._variants.attempt(graph)
         return after if after and after.mends(self._place, self._before) else None
 
 

@@ -1,4 +1,4 @@
-"""Chooses the troubles to report, so that each mistake is told once, with its fix."""
+"""Chooses the failures to report, so that each mistake is told once, with its fix."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator
 
 from shapewright.diagnostics import Note, ShapewrightError
 from shapewright.plan.solving.explanation.ambiguity import ambiguities
-from shapewright.plan.solving.explanation.attempts import Attempt, Laboratory, place_of
+from shapewright.plan.solving.explanation.attempts import Attempt, Variants, place_of
 from shapewright.plan.solving.explanation.chains import suspects
 from shapewright.plan.solving.explanation.conflicts import worded
 from shapewright.plan.solving.explanation.dtypes import wrong_dtypes
@@ -16,20 +16,20 @@ MOST_REPORTED = 50
 _SHAPE_CODES = ("E_CONSTRAINT", "E_RESHAPE")
 
 
-def explain(laboratory: Laboratory, *, only_conflicts: bool) -> list[ShapewrightError]:
+def explain(variants: Variants, *, only_conflicts: bool) -> list[ShapewrightError]:
     """The faults of arguments, then of dtypes, then of shapes.
 
     A size that is left open may be due to any other fault, so it is reported only on its own.
     """
-    original = laboratory.original
-    troubles = list(_troubles(laboratory))
-    errors = [error for error in troubles if error.code not in _SHAPE_CODES]
-    errors += [*original.network.faults, *wrong_dtypes(laboratory)]
-    errors += [error for error in troubles if error.code in _SHAPE_CODES]
+    original = variants.original
+    failures = list(_failures(variants))
+    errors = [error for error in failures if error.code not in _SHAPE_CODES]
+    errors += [*original.network.faults, *wrong_dtypes(variants)]
+    errors += [error for error in failures if error.code in _SHAPE_CODES]
     if errors or only_conflicts:
         return errors
-    errors = list(ambiguities(laboratory))
-    repair = batch_left_out(laboratory, original, None, errors[0].line) if errors else None
+    errors = list(ambiguities(variants))
+    repair = batch_left_out(variants, original, None, errors[0].line) if errors else None
     if repair and not repair.after.is_ambiguous:
         return [errors[0].replace(fix=repair.fix, edits=tuple(repair.edits))]
     return errors or [
@@ -37,23 +37,23 @@ def explain(laboratory: Laboratory, *, only_conflicts: bool) -> list[Shapewright
     ]
 
 
-def _troubles(laboratory: Laboratory) -> Iterator[ShapewrightError]:
-    """Each repair is kept for the next trouble, so what follows from one mistake goes with it."""
-    original = current = laboratory.original
+def _failures(variants: Variants) -> Iterator[ShapewrightError]:
+    """Each repair is kept for the next failure, so what follows from one mistake goes with it."""
+    original = current = variants.original
     unrepaired: set[Hashable] = set()
     reported = 0
-    for place, trouble in original.troubles.items():
-        if place not in current.troubles or reported == MOST_REPORTED:
+    for place, failure in original.failures.items():
+        if place not in current.failures or reported == MOST_REPORTED:
             continue
-        if trouble.code not in _SHAPE_CODES:
+        if failure.code not in _SHAPE_CODES:
             reported += 1
-            yield worded(original.network, trouble)
+            yield worded(original.network, failure)
             continue
-        claims, shared = suspects(original.network, trouble)
+        claims, shared = suspects(original.network, failure)
         causes = {place_of(claim.site) for claim in claims if place_of(claim.site) not in shared}
         causes = {each for each in causes if each in original.network.views} | {place}
         if causes.isdisjoint(unrepaired):
-            error, after = _repaired(worded(original.network, trouble), laboratory, current, place)
+            error, after = _repaired(worded(original.network, failure), variants, current, place)
             current = after or current
             unrepaired |= set() if after else causes
             reported += 1
@@ -61,13 +61,13 @@ def _troubles(laboratory: Laboratory) -> Iterator[ShapewrightError]:
 
 
 def _repaired(
-    error: ShapewrightError, laboratory: Laboratory, attempt: Attempt, place: Hashable
+    error: ShapewrightError, variants: Variants, attempt: Attempt, place: Hashable
 ) -> tuple[ShapewrightError, Attempt | None]:
-    repair = Repairer(laboratory, attempt, place, error.line).best()
+    repair = Repairer(variants, attempt, place, error.line).best()
     if repair is None:
         return error, None
     notes = error.notes
-    trouble = attempt.troubles[place]
-    if error.fix and not (trouble.conflicts or trouble.concerns_symbols or repair.edits):
+    failure = attempt.failures[place]
+    if error.fix and not (failure.conflicts or failure.concerns_symbols or repair.edits):
         notes = (*notes, Note(error.fix))
     return error.replace(fix=repair.fix, edits=tuple(repair.edits), notes=notes), repair.after

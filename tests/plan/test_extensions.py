@@ -1,6 +1,7 @@
 """Registries, plugins, subgraphs and HNDL's way of writing relations."""
 
 import pickle
+import pkgutil
 import textwrap
 
 import numpy as np
@@ -61,6 +62,21 @@ def test_a_plan_pickles_whatever_else_its_registry_holds():
     registry.pretrained_provider("local", lambda: None)
     plan = sw.resolve("plain()", input_shape=("B", 2), registry=registry)
     assert pickle.loads(pickle.dumps(plan)).nodes[0].operator is registry.get("plain")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "diff:PlanDiff",
+        "profile:NodeProfile",
+        "profile:PlanProfile",
+        "state:StateEntry",
+        "subgraph:_forward",
+        "subgraph:_relate",
+    ],
+)
+def test_what_released_pickles_name_stays_in_its_place(name):
+    assert callable(pkgutil.resolve_name(f"shapewright.plan.{name}"))
 
 
 def test_plugins(tmp_path, monkeypatch):

@@ -19,7 +19,9 @@ def builds(monkeypatch, tmp_path):
     """The programs that were compiled, with an empty cache."""
     monkeypatch.setenv("SHAPEWRIGHT_CACHE", str(tmp_path))
     built, build = [], images.build_image
-    monkeypatch.setattr(images, "build_image", lambda p, *rest: built.append(p) or build(p, *rest))
+    monkeypatch.setattr(
+        images, "build_image", lambda p, *rest, **named: built.append(p) or build(p, *rest, **named)
+    )
     return built
 
 

@@ -1,0 +1,220 @@
+"""RNN, GRU and LSTM. Each direction is one scan, as in the composites, which take no state."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from shapewright import tensor
+from shapewright.importers.onnx.table import operator
+from shapewright.importers.values import Value, conform, fixed, invalid
+from shapewright.tensor import Tensor, arange, full, linear, scan_with_carries, stack, where
+
+Activation = Callable[[Tensor], Tensor]
+
+_ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
+    "relu": tensor.relu,
+    "tanh": Tensor.tanh,
+    "sigmoid": tensor.sigmoid,
+    "affine": lambda x, alpha=1.0, beta=0.0: x * alpha + beta,
+    "leakyrelu": lambda x, alpha=0.01: tensor.leaky_relu(x, slope=alpha),
+    "thresholdedrelu": lambda x, alpha=1.0: where(x > alpha, x, 0),
+    "scaledtanh": lambda x, alpha=1.0, beta=1.0: (x * beta).tanh() * alpha,
+    "hardsigmoid": lambda x, alpha=0.2, beta=0.5: tensor.clamp(x * alpha + beta, low=0, high=1),
+    "elu": lambda x, alpha=1.0: tensor.elu(x, alpha=alpha),
+    "softsign": lambda x: x / (abs(x) + 1),
+    "softplus": lambda x: tensor.softplus(x),
+}
+_IS_REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
+
+
+@dataclass(frozen=True)
+class _Direction:
+    """What the cell of one direction computes with."""
+
+    number: int
+    weight: Tensor
+    bias: Tensor | None
+    activations: Sequence[Activation]
+    clip: float | None
+
+    def recalled(self, hidden: Tensor) -> Tensor:
+        return linear(hidden, self.weight, self.bias)
+
+    def activated(self, which: int, x: Tensor) -> Tensor:
+        clipped = x if self.clip is None else tensor.clamp(x, low=-self.clip, high=self.clip)
+        return self.activations[which](clipped)
+
+
+Cell = Callable[[_Direction, Tensor, list[Tensor]], list[Tensor]]
+"""From the input's share of the gates and the states, to the next states. The hidden is first."""
+
+
+def _activations(
+    names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]
+) -> list[Activation]:
+    """Each function takes the next alpha and beta, if it has a use for them."""
+    remaining = {"alpha": list(alphas), "beta": list(betas)}
+    functions: list[Activation] = []
+    for name in names:
+        if not (function := _ACTIVATIONS.get(name.lower())):
+            raise invalid(f"there is no activation {name!r:.40}")
+        taken = [key for key in inspect.signature(function).parameters if remaining.get(key)]
+        functions.append(partial(function, **{key: remaining[key].pop(0) for key in taken}))
+    return functions
+
+
+def _recurrence(
+    cell: Cell,
+    gates: int,
+    usual_activations: tuple[str, ...],
+    operands: tuple[Value, Value, Value, Value | None, Value | None],
+    initial: Sequence[Value | None],
+    *,
+    direction: str,
+    hidden_size: int | None = None,
+    layout: int = 0,
+    clip: float | None = None,
+    activations: tuple[str, ...] = (),
+    activation_alpha: tuple[float, ...] = (),
+    activation_beta: tuple[float, ...] = (),
+) -> list[Tensor]:
+    """The hidden state after each token, and then each state after the last."""
+    x, w, r, b, lengths = operands
+    if direction not in _IS_REVERSED:
+        raise invalid(f"there is no direction {direction!r:.40}")
+    count, per_direction = len(_IS_REVERSED[direction]), len(usual_activations)
+    names = activations or usual_activations * count
+    if len(names) < count * per_direction:
+        raise invalid(f"it needs {count * per_direction} activations, not {len(names)}")
+    functions = _activations(names, activation_alpha, activation_beta)
+    width = hidden_size or fixed(r.shape[-1])
+    of_input = conform(w.tensor, [count, gates * width, None])
+    of_hidden = conform(r.tensor, [count, gates * width, width])
+    biases = conform(b.tensor, [count, 2 * gates * width]).chunk(2, 1) if b else None
+
+    def batch_second(each: Tensor) -> Tensor:
+        return each.transpose(0, 1) if layout else each
+
+    tokens = conform(batch_second(x.tensor), [None, None, of_input.shape[2]])
+    steps, batch, _ = tokens.shape
+    shape = count, batch, width
+    zeros = full(shape, 0, tokens.dtype)
+    starts = [conform(batch_second(each.tensor), shape) if each else zeros for each in initial]
+    is_real = []
+    if lengths:
+        ends = conform(lengths.tensor, [batch]).cast(tensor.DType.I64)
+        is_real.append((arange(steps)[:, None] < ends)[..., None])
+    results = []
+    for k, is_reversed in enumerate(_IS_REVERSED[direction]):
+        own = functions[k * per_direction :]
+        layer = _Direction(k, of_hidden[k], biases[1][k] if biases else None, own, clip)
+        given = linear(tokens, of_input[k], biases[0][k] if biases else None)
+        sequences = [each.flip(0) if is_reversed else each for each in (given, *is_real)]
+        body = partial(_step, partial(cell, layer))
+        lasts, hidden = scan_with_carries(body, [each[k] for each in starts], sequences)
+        if is_real:  # ONNX Runtime gives zeros for a sequence of no tokens.
+            lasts = [where(is_real[0][0], each, 0) for each in lasts]
+        results.append([hidden.flip(0) if is_reversed else hidden, *lasts])
+    hidden, *states = (stack(each, -3) for each in zip(*results, strict=True))
+    return [hidden.moveaxis(2, 0) if layout else hidden, *map(batch_second, states)]
+
+
+def _step(
+    cell: Callable[[Tensor, list[Tensor]], list[Tensor]],
+    states: list[Tensor],
+    items: list[Tensor],
+    _: Tensor,
+) -> tuple[list[Tensor], Tensor]:
+    following = cell(items[0], states)
+    if len(items) == 1:
+        return following, following[0]
+    kept = [where(items[1], new, old) for new, old in zip(following, states, strict=True)]
+    return kept, where(items[1], following[0], 0)
+
+
+@operator("RNN")
+def rnn(
+    x: Value,
+    w: Value,
+    r: Value,
+    b: Value | None = None,
+    lengths: Value | None = None,
+    initial_h: Value | None = None,
+    **attributes: Any,
+) -> list[Tensor]:
+    def cell(layer: _Direction, given: Tensor, states: list[Tensor]) -> list[Tensor]:
+        return [layer.activated(0, given + layer.recalled(states[0]))]
+
+    return _recurrence(cell, 1, ("tanh",), (x, w, r, b, lengths), [initial_h], **attributes)
+
+
+@operator("GRU")
+def gru(
+    x: Value,
+    w: Value,
+    r: Value,
+    b: Value | None = None,
+    lengths: Value | None = None,
+    initial_h: Value | None = None,
+    *,
+    linear_before_reset: int,
+    **attributes: Any,
+) -> list[Tensor]:
+    def cell(layer: _Direction, given: Tensor, states: list[Tensor]) -> list[Tensor]:
+        (hidden,), inputs, width = states, given.chunk(3, 1), states[0].shape[1]
+
+        def recalled(state: Tensor, gates: slice) -> Tensor:
+            bias = None if layer.bias is None else layer.bias[gates]
+            return linear(state, layer.weight[gates], bias)
+
+        if linear_before_reset:
+            parts = layer.recalled(hidden).chunk(3, 1)
+        else:
+            parts = recalled(hidden, slice(2 * width)).chunk(2, 1)
+        keep, reset = (layer.activated(0, inputs[k] + parts[k]) for k in range(2))
+        if linear_before_reset:
+            memory = reset * parts[2]
+        else:
+            memory = recalled(reset * hidden, slice(2 * width, None))
+        new = layer.activated(1, inputs[2] + memory)
+        return [new + keep * (hidden - new)]
+
+    operands = x, w, r, b, lengths
+    return _recurrence(cell, 3, ("sigmoid", "tanh"), operands, [initial_h], **attributes)
+
+
+@operator("LSTM")
+def lstm(
+    x: Value,
+    w: Value,
+    r: Value,
+    b: Value | None = None,
+    lengths: Value | None = None,
+    initial_h: Value | None = None,
+    initial_c: Value | None = None,
+    peepholes: Value | None = None,
+    *,
+    input_forget: int,
+    **attributes: Any,
+) -> list[Tensor]:
+    def cell(layer: _Direction, given: Tensor, states: list[Tensor]) -> list[Tensor]:
+        hidden, memory = states
+        parts = (given + layer.recalled(hidden)).chunk(4, 1)
+
+        def gate(number: int, seen: Tensor) -> Tensor:
+            if not peepholes:
+                return layer.activated(0, parts[number])
+            weights = conform(peepholes.tensor[layer.number], [3 * hidden.shape[1]]).chunk(3, 0)
+            return layer.activated(0, parts[number] + weights[number] * seen)
+
+        write = gate(0, memory)
+        keep = 1 - write if input_forget else gate(2, memory)
+        memory = keep * memory + write * layer.activated(1, parts[3])
+        return [gate(1, memory) * layer.activations[2](memory), memory]
+
+    operands, initial = (x, w, r, b, lengths), [initial_h, initial_c]
+    return _recurrence(cell, 4, ("sigmoid", "tanh", "tanh"), operands, initial, **attributes)

@@ -52,6 +52,7 @@ def test_the_other_axis_of_a_causal_layer_keeps_winograd():
     [
         "conv1d(64, 3, padding=1)",
         "conv1d(64, 5)",
+        "conv1d(64, 3, padding=50)\nconv1d(64, 3, padding=1)",
         "conv1d(64, 5, padding=2, padding_mode='reflect')",
         "deconv1d(64, kernel_size=3, stride=1, padding=0)",
     ],

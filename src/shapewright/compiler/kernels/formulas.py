@@ -230,7 +230,7 @@ def structure_of(formulas: Sequence[Formula], numbers: Mapping[Buffer, int]) -> 
         elif not isinstance(formula, Total):
             own = formula.size if isinstance(formula, Index) else formula.symbol
         operands = tuple([places[each] for each in operands_of(formula)])
-        yield type(formula), formula.dtype, own, operands
+        yield type(formula).__name__, formula.dtype, own, operands
 
 
 def with_buffers(buffers: Mapping[Buffer, Buffer]) -> Callable[[Formula], Formula]:

@@ -32,7 +32,8 @@ def causal_windows(kernels: Iterable[Kernel]) -> set[Window]:
     for kernel in (each for each in kernels if not each.target.buffer.role.is_constant):
         for read, dimension, output, lead in _leads(kernel):
             lead -= delays[read.buffer, dimension]
-            if output.expr in kernel.target.index:
+            # Padding on both sides is a margin, and delays nothing.
+            if output.expr in kernel.target.index and not _overruns(read, dimension):
                 place = kernel.target.buffer, kernel.target.index.index(output.expr)
                 delays[place] = max(delays[place], -lead)
             if read in (kernel.factors or ()):
@@ -63,9 +64,11 @@ def _is_transposed(image: Element, dimension: int, filters: Element) -> bool:
     """Whether flipped filters slide off the end, as in the gradient of an unpadded convolution."""
     index = image.index[dimension]
     steps = (dims.coefficient(at, tap) for at in filters.index for tap in dims.symbols_of(index))
-    return any((step or 0) < 0 for step in steps) and (
-        _at_end(index - image.buffer.shape[dimension]) >= 0
-    )
+    return any((step or 0) < 0 for step in steps) and _overruns(image, dimension)
+
+
+def _overruns(read: Element, dimension: int) -> bool:
+    return _at_end(read.index[dimension] - read.buffer.shape[dimension]) >= 0
 
 
 def _is_read_to_the_end(result: Element, output: Symbol, reads: Iterable[Element]) -> bool:

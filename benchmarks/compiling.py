@@ -89,8 +89,10 @@ def markdown(seconds: dict[str, float]) -> str:
     rows += [[LABELS[name], f"{s:.2f}", f"{s / seconds[UNIT]:.2f}"] for name, s in seconds.items()]
     if EDITED not in seconds:
         return report.table(rows)
-    share = seconds[EDITED] / seconds[ORIGINAL]
-    return f"{report.table(rows)}\n\nAfter the edit, ResNet-50 takes {share:.2f} of its first time."
+    fraction = seconds[EDITED] / seconds[ORIGINAL]
+    return (
+        f"{report.table(rows)}\n\nAfter the edit, ResNet-50 takes {fraction:.2f} of its first time."
+    )
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -191,12 +191,12 @@ def agreements(runs: dict[str, list[Run]], lengths: list[int]) -> dict[str, floa
     model = sw.compile(sw.zoo(NAME), checkpoint())
 
     @cache
-    def share(length: int, *tokens: int) -> float:
+    def fraction(length: int, *tokens: int) -> float:
         logits = model(np.hstack([prompt(length, 0), [tokens[:-1]]]))
         return float(np.mean(logits[0, length - 1 :].argmax(1) == tokens))
 
     def of_run(run: Run) -> float:
-        return np.mean([share(n, *new) for n, new in zip(lengths, run["tokens"], strict=True)])
+        return np.mean([fraction(n, *new) for n, new in zip(lengths, run["tokens"], strict=True)])
 
     return {name: min(map(of_run, each)) for name, each in runs.items()}
 
@@ -229,9 +229,11 @@ def results(options: argparse.Namespace) -> str:
     if any(run["tokens"] != runs.get(REFERENCE, runs[OURS])[0]["tokens"] for run in runs[OURS]):
         raise SystemExit("wrong: our tokens are not those of transformers in float32")
     agreed = agreements(runs, options.prompts)
-    for name, share in agreed.items():
-        if share < MIN_AGREEMENT:
-            raise SystemExit(f"wrong: only {share:.0%} of the tokens of {name} are the likeliest")
+    for name, fraction in agreed.items():
+        if fraction < MIN_AGREEMENT:
+            raise SystemExit(
+                f"wrong: only {fraction:.0%} of the tokens of {name} are the likeliest"
+            )
     size = checkpoint_bytes()
     facts = (
         f"On {options.threads} threads, reading the {size / MIB:.0f} MiB of 16-bit weights at the "

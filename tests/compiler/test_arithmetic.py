@@ -47,6 +47,22 @@ def test_within_a_few_ulp_for_every_argument(name, numerics):
     assert (np.abs(actual[finite] - precise[finite]) / ulp).max() <= 6
 
 
+@pytest.mark.parametrize("name", sorted(set(FUNCTIONS) - {"exp + 1"}))
+def test_doubles_are_within_a_few_ulp_for_every_argument(name):
+    rng = np.random.default_rng(0)
+    anything = rng.integers(-(2**63), 2**63, 20_000).view(np.float64)
+    near_zeros_of_sine = [6381956970095103 * 2.0**797, *(np.arange(1, 500) * (np.pi / 2))]
+    usual = [*rng.uniform(-7, 7, 5000), *rng.uniform(-750, 750, 5000), 5e-324, 709.78]
+    x = np.concatenate([SPECIAL, anything[~np.isnan(anything)], near_zeros_of_sine, usual])
+    program, _ = tensors(methodcaller(name), [x.shape], dtype=DType.F64)
+    actual = run_program(program, {"x0": x})["y"]
+    with np.errstate(all="ignore"):
+        precise = FUNCTIONS[name](x)
+    finite = np.isfinite(precise)
+    np.testing.assert_array_equal(actual[~finite], precise[~finite])
+    np.testing.assert_array_max_ulp(actual[finite], precise[finite], 8)
+
+
 @pytest.mark.parametrize("numerics", ["fast", "exact"])
 def test_a_maximum_keeps_nan_from_either_side(numerics):
     a, b = (each.ravel() for each in np.meshgrid(np.float32(SPECIAL), np.float32(SPECIAL)))

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from shapewright.compiler.arithmetic import functions
+from shapewright.compiler.arithmetic import doubles, functions
 from shapewright.compiler.arithmetic.casts import bitcast, cast
 from shapewright.compiler.arithmetic.terms import Term
 from shapewright.compiler.loops.statements import Code
-from shapewright.diagnostics import ShapewrightError
 from shapewright.ir.nodes import DType, Op
 
 
@@ -22,13 +21,10 @@ def compute(op: Op, operands: Sequence[Term], dtype: DType, fast: bool) -> Term:
         return _ON_BOOLS[op](*operands)
     if op is Op.MAX and dtype.is_float:
         return _float_max(first, operands[1], exact=not fast)
-    if op in _APPROXIMATED and dtype is not DType.F32:
-        raise ShapewrightError(
-            "E_UNSUPPORTED",
-            f"native code has {op.value} for f32 only, not {dtype.value}",
-            fix="cast to f32 first, or use the interpreter",
-        )
-    return (_APPROXIMATED.get(op) or _ON_NUMBERS[op])(*operands)
+    if op in _APPROXIMATED:
+        in_f32, in_f64 = _APPROXIMATED[op]
+        return in_f32(first) if dtype is DType.F32 else in_f64(first)
+    return _ON_NUMBERS[op](*operands)
 
 
 def _float_max(a: Term, b: Term, exact: bool) -> Term:
@@ -72,13 +68,13 @@ _ON_NUMBERS: dict[Op, Callable[..., Term]] = {
     Op.SQRTF: lambda a: a.apply(Code.SQRT, a),
     Op.WHERE: Term.select,
 }
-_APPROXIMATED: dict[Op, Callable[..., Term]] = {
-    Op.EXPF: functions.exp,
-    Op.EXPM1F: functions.expm1,
-    Op.LOGF: functions.log,
-    Op.LOG1PF: functions.log1p,
-    Op.SINF: functions.sin,
-    Op.COSF: functions.cos,
-    Op.TANHF: functions.tanh,
-    Op.ERFF: functions.erf,
+_APPROXIMATED: dict[Op, tuple[Callable[[Term], Term], ...]] = {
+    Op.EXPF: (functions.exp, doubles.exp),
+    Op.EXPM1F: (functions.expm1, doubles.expm1),
+    Op.LOGF: (functions.log, doubles.log),
+    Op.LOG1PF: (functions.log1p, doubles.log1p),
+    Op.SINF: (functions.sin, doubles.sin),
+    Op.COSF: (functions.cos, doubles.cos),
+    Op.TANHF: (functions.tanh, doubles.tanh),
+    Op.ERFF: (functions.erf, doubles.erf),
 }

@@ -1,0 +1,153 @@
+"""Operators that fold axes away, or accumulate or normalise along one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from shapewright import tensor
+from shapewright.importers import floats, integers
+from shapewright.importers.dtypes import integer_range
+from shapewright.importers.onnx.operators.casts import converted
+from shapewright.importers.onnx.operators.elementwise import absolute, real
+from shapewright.importers.onnx.operators.logic import ordered
+from shapewright.importers.onnx.table import Site, operator
+from shapewright.importers.values import Value
+from shapewright.ir import build
+from shapewright.ir.nodes import Op
+from shapewright.tensor import Tensor, full, scalar, scan, where
+
+Axes = Sequence[int]
+
+
+def _sum(x: Value, axes: Axes) -> Tensor:
+    return x.tensor.sum(axes, keepdim=True)
+
+
+def _mean(x: Value, axes: Axes) -> Tensor:
+    if x.tensor.dtype.is_float:
+        return x.tensor.mean(axes, keepdim=True)
+    total = x.tensor.cast(tensor.DType.I64).sum(axes, keepdim=True)
+    count = scalar(math.prod(x.shape[axis] for axis in axes), total.dtype)
+    return integers.divide(total, count, unsigned=x.dtype == np.uint64)
+
+
+def _product(x: Value, axes: Axes) -> Tensor:
+    if not axes:
+        return x.tensor
+    leading = x.tensor.permute(*axes, *(axis for axis in range(x.rank) if axis not in axes))
+    kept = [1 if axis in axes else size for axis, size in enumerate(x.tensor.shape)]
+    return Tensor(build.reduce(leading.node, Op.MUL, len(axes))).reshape(kept)
+
+
+def reversed_order(x: Tensor) -> Tensor:
+    """The least integer has no negative, but it has a complement."""
+    return -x if x.dtype.is_float else -1 - x
+
+
+def _max(x: Value, axes: Axes) -> Tensor:
+    return ordered(Value(ordered(x).max(axes, keepdim=True), x.dtype))
+
+
+def _min(x: Value, axes: Axes) -> Tensor:
+    least = reversed_order(reversed_order(ordered(x)).max(axes, keepdim=True))
+    return ordered(Value(least, x.dtype))
+
+
+def _sum_of_squares(x: Tensor, axes: Axes) -> Tensor:
+    return (x * x).sum(axes, keepdim=True)
+
+
+def _log_sum_exp(x: Value, axes: Axes) -> Tensor:
+    greatest = real(x).max(axes, keepdim=True)
+    shift = where(floats.is_finite(greatest), greatest, 0)
+    return (real(x) - shift).exp().sum(axes, keepdim=True).log() + shift
+
+
+class _Reduction(NamedTuple):
+    fold: Callable[[Value, Axes], Tensor]
+    """It keeps the axes."""
+    of_nothing: float
+
+
+_REDUCTIONS = {
+    "ReduceL1": _Reduction(lambda x, axes: absolute(x).sum(axes, keepdim=True), 0),
+    "ReduceL2": _Reduction(lambda x, axes: _sum_of_squares(real(x), axes).sqrt(), 0),
+    "ReduceLogSum": _Reduction(lambda x, axes: real(x).sum(axes, keepdim=True).log(), -math.inf),
+    "ReduceLogSumExp": _Reduction(_log_sum_exp, -math.inf),
+    "ReduceMax": _Reduction(_max, -math.inf),
+    "ReduceMean": _Reduction(_mean, math.nan),
+    "ReduceMin": _Reduction(_min, math.inf),
+    "ReduceProd": _Reduction(_product, 1),
+    "ReduceSum": _Reduction(_sum, 0),
+    "ReduceSumSquare": _Reduction(lambda x, axes: _sum_of_squares(x.tensor, axes), 0),
+}
+
+
+@operator(*_REDUCTIONS, uint64=True)
+def reduce(
+    x: Value,
+    axes: Value | None = None,
+    *,
+    keepdims: int,
+    noop_with_empty_axes: int = 0,
+    node: Site,
+) -> Value:
+    reduction = _REDUCTIONS[node.op_type]
+    folded = sorted({x.axis(axis) for axis in ([] if axes is None else axes.ints())})
+    if not (folded or noop_with_empty_axes):
+        folded = list(range(x.rank))
+    shape = [1 if a in folded else n for a, n in enumerate(x.shape) if keepdims or a not in folded]
+    if x.is_empty:
+        return Value.full(shape, _nearest(reduction.of_nothing, x))
+    result = reduction.fold(x, folded).reshape(shape)
+    if result.dtype.is_float and not x.tensor.dtype.is_float:
+        return converted(Value(result), x.dtype)
+    return Value.rounded(result, x.dtype)
+
+
+def _nearest(number: float, like: Value) -> Value:
+    values = range(2) if like.dtype == np.bool_ else integer_range(like.dtype)
+    if values:
+        number = 0 if math.isnan(number) else min(max(number, values[0]), values[-1])
+    return Value.of(number, like.dtype)
+
+
+@operator("CumSum", "CumProd", uint64=True)
+def accumulate(x: Value, axis: Value, *, exclusive: int, reverse: int, node: Site) -> Tensor:
+    along, is_sum = x.axis(axis.item()), node.op_type == "CumSum"
+    rows = x.tensor.moveaxis(along, 0)
+
+    def step(totals: list[Tensor], items: list[Tensor], _: Tensor) -> tuple[list[Tensor], Tensor]:
+        total = totals[0] + items[0] if is_sum else totals[0] * items[0]
+        return [total], totals[0] if exclusive else total
+
+    start = full(rows.shape[1:], 0 if is_sum else 1, rows.dtype)
+    totals = scan(step, [start], [rows.flip(0) if reverse else rows])
+    return (totals.flip(0) if reverse else totals).moveaxis(0, along)
+
+
+def _hardmax(x: Tensor, *, axis: int) -> Tensor:
+    first = tensor.argmax(x, axis=axis).unsqueeze(-1)
+    return tensor.equal(first, tensor.arange(x.shape[axis])).moveaxis(-1, axis).cast(x.dtype)
+
+
+_NORMALISERS: dict[str, Callable[..., Tensor]] = {
+    "Hardmax": _hardmax,
+    "LogSoftmax": tensor.log_softmax,
+    "Softmax": tensor.softmax,
+}
+
+
+@operator(*_NORMALISERS)
+def normalise_trailing_axes(x: Value, *, axis: int, node: Site) -> Tensor:
+    first = x.axis(axis)
+    return _NORMALISERS[node.op_type](x.tensor.flatten(first), axis=first).reshape(x.tensor.shape)
+
+
+@operator(*_NORMALISERS, since=13)
+def normalise(x: Value, *, axis: int, node: Site) -> Tensor:
+    return _NORMALISERS[node.op_type](x.tensor, axis=x.axis(axis))

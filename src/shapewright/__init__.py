@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from shapewright.diagnostics import ShapewrightError as ShapewrightError
     from shapewright.exporting import export as export
+    from shapewright.importers.loading import load as load
     from shapewright.language import Symbol as Symbol
     from shapewright.language import ops as ops
     from shapewright.language import resolve as resolve
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
     from shapewright.language import resolve_file as resolve_file
     from shapewright.native import Model as Model
     from shapewright.native import compile as compile
-    from shapewright.native import load as load
     from shapewright.native.training import SGD as SGD
     from shapewright.native.training import Adam as Adam
     from shapewright.native.training import AdamW as AdamW
@@ -50,8 +50,9 @@ __version__ = "0.1.0"
 _EXPORTS = {
     "diagnostics": "ShapewrightError",
     "exporting": "export",
+    "importers.loading": "load",
     "language": "Symbol ops resolve resolve_callable resolve_file",
-    "native": "Model compile load",
+    "native": "Model compile",
     "native.training": "Adam AdamW SGD Trainer",
     "operators": "Arg Example NodeView Operator Policy Registry declare operator",
     "plan": "Limits Plan PlanDiff PlanProfile",

@@ -86,7 +86,7 @@ def test_an_input_in_any_form(model, disguise):
         torch.tensor(X, dtype=torch.complex64).conj(),
         list(lazily_negated(X)),
         [[1.0], [1.0, 2.0]],
-        {"x": X},
+        {"x": {"x": X}},
         "x",
         None,
     ],

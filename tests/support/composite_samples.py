@@ -7,7 +7,7 @@ from support.sequence_samples import SEQUENCE_SAMPLES
 import shapewright.tensor as st
 from shapewright.ir.composites.normalization import spectral_normalize
 from shapewright.ir.composites.randomness import random_bits
-from shapewright.ir.composites.scattering import scatter_add
+from shapewright.ir.composites.scattering import scatter_add, scatter_max
 
 IMAGE = (2, 4, 5, 6)
 WINDOWS = {"size": (3, 2), "stride": (2, 1), "padding": (1, 1, 0, 0)}
@@ -146,6 +146,11 @@ SAMPLES = {
     "scatter_add": (
         lambda x: scatter_add(x, st.argmax(x, axis=1), rows=3),
         lambda x: torch.zeros(3, 3).index_add(0, x.argmax(1), x),
+        (7, 3),
+    ),
+    "scatter_max": (
+        lambda x: scatter_max(x, st.argmax(x, axis=1), rows=3),
+        lambda x: torch.zeros(3, 3).scatter_reduce(0, x.argmax(1, True).expand(7, 3), x, "amax"),
         (7, 3),
     ),
     "take_along": (

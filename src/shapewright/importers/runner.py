@@ -4,18 +4,24 @@ from __future__ import annotations
 
 import itertools
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
-from weakref import WeakValueDictionary
 
 import numpy as np
 
-from shapewright.importers.stages import CALLS, ENTROPY, Aspect, Probe, Slots, Stage, Values
+from shapewright.importers.code import Compiler
+from shapewright.importers.stages import (
+    CALLS,
+    ENTROPY,
+    Aspect,
+    Probe,
+    Segment,
+    Slots,
+    Stage,
+    Values,
+)
 from shapewright.ir.arrays import Array
-from shapewright.module import Module
-from shapewright.native.model import Model
-from shapewright.native.settings import Settings
-from shapewright.native.varying import Varying
+from shapewright.native.profiling import KernelTiming
 from shapewright.runtime.locks import new_lock
 
 if TYPE_CHECKING:
@@ -44,15 +50,14 @@ class Runner:
         self,
         inputs: Sequence[str],
         translate: Translate,
-        settings: Settings,
-        hints: Mapping[str, int] = {},
+        compiler: Compiler,
+        on_trace: Callable[[Sequence[Trace]], None] = lambda traces: None,
     ) -> None:
         self.traces: list[Trace] = []
         """The latest, oldest first."""
         self._probes = tuple(Probe(name, Aspect.SHAPE) for name in inputs)
-        self._translate, self._settings, self._hints = translate, settings, hints
+        self._translate, self._compiler, self._on_trace = translate, compiler, on_trace
         self._root, self._is_random, self._calls = _Fork(), False, itertools.count()
-        self._models: WeakValueDictionary[object, Model] = WeakValueDictionary()
         self._tracing = new_lock()
 
     def __call__(self, inputs: Slots) -> list[Array]:
@@ -62,7 +67,18 @@ class Runner:
                 results = self._trace(inputs)
         return results
 
-    def _follow(self, inputs: Slots) -> list[Array] | None:
+    def profile(self, inputs: Slots, repeats: int) -> list[KernelTiming]:
+        """The kernels of each segment that a call runs."""
+        timings: list[KernelTiming] = []
+        self(inputs)
+        self._follow(
+            inputs, lambda each, slots, values: timings.extend(each.profile(slots, values, repeats))
+        )
+        return timings
+
+    def _follow(
+        self, inputs: Slots, visit: Callable[[Segment, Slots, Values], None] | None = None
+    ) -> list[Array] | None:
         slots = self._random_slots() | inputs if self._is_random else dict(inputs)
         fork, probes = self._root, self._probes
         values: Values = {}
@@ -74,6 +90,8 @@ class Runner:
             stage, fork, values = found
             for step in stage.steps:
                 step(slots, values)
+                if visit and isinstance(step, Segment):
+                    visit(step, slots, values)
             if stage.outputs is not None:
                 return [each.read(slots, values) for each in stage.outputs]
             probes = stage.probes
@@ -87,11 +105,12 @@ class Runner:
         from shapewright.importers.values import as_outputs
         from shapewright.ir.collector import collector_paused
 
-        tracer = Tracer(self._random_slots() | inputs, self._compile)
+        tracer = Tracer(self._random_slots() | inputs, self._compiler)
         with tracer.active(), collector_paused():
             outputs = as_outputs(self._translate(), keep_live=False)
             tracer.end_stage((), outputs)
         self.adopt([*self.traces, tuple(tracer.stages)])
+        self._on_trace(self.traces)
         return [each.read(tracer.slots, tracer.sizes.examples) for each in outputs]
 
     def adopt(self, traces: Sequence[Trace]) -> None:
@@ -101,17 +120,10 @@ class Runner:
             fork = root
             for stage in trace:
                 fork = fork.branches.setdefault(stage, _Fork())
-                read = {name for step in stage.steps for name in step.inputs}
+                read = {probe.slot for probe in stage.probes}
+                read.update(n for s in stage.steps if isinstance(s, Segment) for n in s.inputs)
                 self._is_random |= not read.isdisjoint((ENTROPY, CALLS))
         self._root = root
-
-    def _compile(self, module: Module, weights: Mapping[str, Array], sizes: Values) -> Model:
-        key = module.digest, module.signature.guards
-        if (model := self._models.get(key)) is None:
-            hints = {name: self._hints.get(name, size) for name, size in sizes.items()}
-            model = Model(module, weights, self._settings, Varying.of(module, hints))
-            self._models[key] = model
-        return model
 
 
 def _choose(

@@ -13,18 +13,19 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from shapewright import dims
+from shapewright.importers.code import Code
 from shapewright.importers.dtypes import Dtype
 from shapewright.ir.arrays import Array
 from shapewright.ir.nodes import Shape
 from shapewright.module import Guard
-from shapewright.native.model import Model
+from shapewright.native.profiling import KernelTiming
 
 Slots: TypeAlias = dict[str, Array]
 Values: TypeAlias = Mapping[str, int]
 Pattern: TypeAlias = tuple[int | str, ...] | bytes
 """Exact bytes, or else numbers, of which a name stands for any positive one: a new symbol."""
 
-ENTROPY, CALLS = "random entropy", "random calls"
+ENTROPY, CALLS = "\0entropy", "\0calls"
 """The slots from which random keys are made. One is drawn for each call, and one counts calls."""
 
 _SMALL_BYTES = 64
@@ -59,11 +60,10 @@ class Segment:
     input has as an axis, it takes one more input of that length, which it never reads.
     """
 
-    digest: str
+    code: Code
     inputs: tuple[str, ...]
     witnesses: tuple[str, ...]
     outputs: tuple[str, ...]
-    model: Model = field(compare=False)
     is_small: bool = field(compare=False)
     """Whether it takes and gives so few bytes, as a condition does, that looking up is quicker."""
     _results: dict[object, Sequence[Array]] = field(default_factory=dict, compare=False)
@@ -84,11 +84,18 @@ class Segment:
                 results = self._results[key] = self._run(arrays, values)
         slots.update(zip(self.outputs, results, strict=True))
 
+    def profile(self, slots: Slots, values: Values, repeats: int) -> list[KernelTiming]:
+        arrays = [slots[name] for name in self.inputs] + self._witnesses(values)
+        return self.code.model.profile(*arrays, repeats=repeats)
+
     def _run(self, arrays: list[Array], values: Values) -> Sequence[Array]:
-        for name in self.witnesses:
-            arrays.append(np.empty(values[name], np.bool_))
-        results = self.model(*arrays)
+        if self.witnesses:
+            arrays += self._witnesses(values)
+        results = self.code.model(*arrays)
         return (results,) if len(self.outputs) == 1 else list(results.values())
+
+    def _witnesses(self, values: Values) -> list[Array]:
+        return [np.empty(values[name], np.bool_) for name in self.witnesses]
 
 
 @dataclass(frozen=True)
@@ -101,7 +108,9 @@ class HostCall:
     function: Callable[..., Sequence[Array]] = field(compare=False)
 
     def __call__(self, slots: Slots, values: Values) -> None:
-        results = self.function(*(each.read(slots, values) for each in self.inputs))
+        self.keep(self.function(*(each.read(slots, values) for each in self.inputs)), slots)
+
+    def keep(self, results: Sequence[Array], slots: Slots) -> None:
         for (name, dtype), array in zip(self.outputs, results, strict=True):
             slots[name] = np.asarray(array, dtype, order="C")
 

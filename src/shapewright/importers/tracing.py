@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 import numpy as np
 
 from shapewright.diagnostics import ShapewrightError, Span
 from shapewright.dims import Size
 from shapewright.importers import segments
+from shapewright.importers.code import Compiler
 from shapewright.importers.folding import MAX_SYMBOLIC_ELEMENTS, Folder
 from shapewright.importers.sizes import Sizes
 from shapewright.importers.stages import Aspect, HostCall, Pattern, Probe, Segment, Slots, Stage
@@ -21,11 +23,6 @@ from shapewright.ir import build
 from shapewright.ir.arrays import NUMPY_DTYPES, Array
 from shapewright.ir.nodes import DType, Node, Op, Shape, post_order
 from shapewright.ir.tensor import Tensor, scalar, stack
-from shapewright.module import Module
-from shapewright.native.model import Model
-
-Compile = Callable[[Module, Mapping[str, Array], Mapping[str, int]], Model]
-"""From a module, its weights and the sizes to tune for."""
 
 MAX_SPECIALISED_ELEMENTS = 2**16
 
@@ -48,10 +45,10 @@ def tracer() -> Tracer:
 
 
 class Tracer:
-    """Without `compile`, the slots have only their shapes, and no segment can be run."""
+    """Without a `compiler`, the slots have only their shapes, and no segment can be run."""
 
-    def __init__(self, slots: Slots, compile: Compile | None) -> None:
-        self.slots, self._compile = slots, compile
+    def __init__(self, slots: Slots, compiler: Compiler | None) -> None:
+        self.slots, self._compiler = slots, compiler
         self.sizes = Sizes()
         self.weights: dict[str, Array] = {}
         self.folder = Folder(self.sizes, self.weights)
@@ -62,9 +59,20 @@ class Tracer:
         self.stored: dict[Node, str] = {}
         """The slot of each node that has one."""
         self.draws = 0
+        """How many random keys have been made."""
+        self.nodes = 0
+        """How many of the graph's nodes have been translated."""
+        self.host_results: dict[object, Any] = {}
+        self.steps: list[Segment | HostCall] = []
+        """Those of the stage that is under way."""
         self._patterns: list[Pattern] = []
-        self._steps: list[Segment | HostCall] = []
         self._guards_stated = 0
+
+    @property
+    def compiler(self) -> Compiler:
+        if self._compiler is None:
+            raise NeedsDataError(self.sizes.asker)
+        return self._compiler
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -132,15 +140,16 @@ class Tracer:
 
     def store(self, wanted: Sequence[Node], *, keep_live: bool) -> list[str]:
         """The slot of each node. Those that have none yet are computed by a new segment."""
-        if self._compile is None:
-            raise NeedsDataError
+        compiler = self.compiler
         if any(node.free for node in wanted):
             raise NeedsStepError
         if missing := [node for node in wanted if node not in self.stored]:
             if keep_live:
                 live = (node for nodes in self.live for node in nodes())
                 missing += segments.worth_storing(missing, live, self.stored)
-            self.run(self._segment(list(dict.fromkeys(missing)), self._compile, keep_live))
+            segment = self._segment(list(dict.fromkeys(missing)), compiler, keep_live)
+            segment(self.slots, self.sizes.examples)
+            self.steps.append(segment)
         return [self.stored[node] for node in wanted]
 
     def new_slot(self) -> str:
@@ -150,17 +159,19 @@ class Tracer:
         self.slots[name] = np.empty(0)
         return name
 
-    def run(self, step: Segment | HostCall) -> None:
-        step(self.slots, self.sizes.examples)
-        self._steps.append(step)
+    def note_origin(self, roots: Iterable[Node], span: Span) -> None:
+        """Whatever under `roots` has no origin yet comes from `span`."""
+        origins = self.origins
+        for node in post_order(roots, lambda each: () if each in origins else each.operands):
+            origins.setdefault(node, span)
 
     def end_stage(self, probes: Sequence[Probe], outputs: Sequence[Output] | None = None) -> None:
         guards = tuple(self.sizes.guards[self._guards_stated :])
         last = None if outputs is None else tuple(outputs)
         self.stages.append(
-            Stage(tuple(self._patterns), guards, tuple(self._steps), tuple(probes), last)
+            Stage(tuple(self._patterns), guards, tuple(self.steps), tuple(probes), last)
         )
-        self._patterns, self._steps, self._guards_stated = [], [], len(self.sizes.guards)
+        self._patterns, self.steps, self._guards_stated = [], [], len(self.sizes.guards)
 
     def _unknown_parts(self, root: Node) -> list[Node]:
         """Of a shape that is joined from several sizes, only some may depend on data."""
@@ -173,7 +184,7 @@ class Tracer:
 
         return [node for node in post_order([root], parts) if not parts(node)]
 
-    def _segment(self, wanted: Sequence[Node], compile: Compile, is_inner: bool) -> Segment:
+    def _segment(self, wanted: Sequence[Node], compiler: Compiler, is_inner: bool) -> Segment:
         read = [node for node in segments.cone(wanted, self.stored) if node in self.stored]
         module, witnesses = segments.cut(
             {f"input{number}": node for number, node in enumerate(read)},
@@ -182,12 +193,12 @@ class Tracer:
             self.origins,
         )
         hints = {name: self.sizes.examples[name] for name in module.signature.symbols}
-        model = compile(module, {key: self.weights[key] for key in module.state}, hints)
+        code = compiler.code_for(module, {key: self.weights[key] for key in module.state}, hints)
         inputs = tuple(self.stored[node] for node in read)
         self.stored |= {node: self.new_slot() for node in wanted}
         outputs = tuple(self.stored[node] for node in wanted)
         is_small = is_inner and Segment.counts_as_small(list(map(_bytes, (*read, *wanted))))
-        return Segment(str(module.digest), inputs, tuple(witnesses), outputs, model, is_small)
+        return Segment(code, inputs, tuple(witnesses), outputs, is_small)
 
 
 def _bytes(node: Node) -> Size:

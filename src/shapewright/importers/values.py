@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -20,7 +20,7 @@ from shapewright.ir.composites.randomness import random_bits
 from shapewright.ir.nodes import DType, Shape, format_shape
 from shapewright.ir.tensor import Tensor, full, placeholder, scalar, stack
 
-NO_ELEMENTS = "empty tensor"
+NO_ELEMENTS = "\0empty"
 """The name of the input that stands for any empty tensor. No result may depend on it."""
 
 _HALVES = {"float16": DType.F16, "bfloat16": DType.BF16}
@@ -160,6 +160,10 @@ class Value:
         return self.tensor.cast(port_dtype(self.dtype))
 
 
+Operand: TypeAlias = Value | list[Value] | None
+"""A tensor, a sequence, or an optional that has no element."""
+
+
 def unsupported(what: str) -> ShapewrightError:
     """The error for what is valid, but cannot be done. `what` is a noun phrase."""
     return ShapewrightError("E_UNSUPPORTED", f"{what} is not supported")
@@ -238,8 +242,8 @@ def broadcast(*operands: Value | Tensor, but_last: int = 0) -> list[Tensor]:
 def random_key(seed: int | None = None) -> Tensor:
     """An i64 scalar for `random_bits`, new in each call. With a `seed` the sequence repeats."""
     trace = tracer()
+    trace.draws += 1
     if seed is None:
-        trace.draws += 1
         return random_bits(trace.slot(ENTROPY, ()) + trace.draws, shape=())
     return random_bits(
         random_bits(scalar(seed, DType.I64), shape=()) + trace.slot(CALLS, ()), shape=()
@@ -273,18 +277,27 @@ def on_host(
     name: str,
     function: Callable[..., Sequence[Array]],
     operands: Sequence[Value],
-    dtypes: Sequence[DTypeLike],
+    dtypes: Sequence[DTypeLike] = (),
 ) -> list[Value]:
-    """Call Python between two segments. Every axis of every result is a new symbol.
+    """Call Python on arrays, between two segments. Every axis of every result is a new symbol.
 
-    `name` must tell `function` from any other that the same place of a graph might call.
+    Calls of one `name` on the same operands are one call. Unless `function` can be pickled, the
+    model has no warm start. Without `dtypes`, results have those that they have in this call.
     """
-    trace, kinds = tracer(), [np.dtype(each) for each in dtypes]
-    inputs = tuple(as_outputs(operands, keep_live=True))
-    slots = tuple((trace.new_slot(), NUMPY_DTYPES[port_dtype(each)]) for each in kinds)
-    trace.run(HostCall(name, inputs, slots, function))
-    trace.end_stage([Probe(slot, Aspect.SHAPE) for slot, _ in slots])
-    return [
-        from_slot(slot, dtype, ["N"] * trace.slots[slot].ndim)
-        for (slot, _), dtype in zip(slots, kinds, strict=True)
-    ]
+    trace = tracer()
+    key = name, *((each.tensor.node, each.dtype) for each in operands)
+    if key not in trace.host_results:
+        inputs = tuple(as_outputs(operands, keep_live=True))
+        arrays = function(*(each.read(trace.slots, trace.sizes.examples) for each in inputs))
+        if dtypes:
+            arrays = [np.asarray(*pair) for pair in zip(arrays, dtypes, strict=True)]
+        slots = tuple((trace.new_slot(), NUMPY_DTYPES[port_dtype(a.dtype)]) for a in arrays)
+        call = HostCall(name, inputs, slots, function)
+        call.keep(arrays, trace.slots)
+        trace.steps.append(call)
+        trace.end_stage([Probe(slot, Aspect.SHAPE) for slot, _ in slots])
+        trace.host_results[key] = [
+            from_slot(slot, array.dtype, ["N"] * array.ndim)
+            for (slot, _), array in zip(slots, arrays, strict=True)
+        ]
+    return [each.settled() for each in trace.host_results[key]]

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from shapewright.diagnostics import ShapewrightError
+from shapewright.diagnostics import ShapewrightError, listed
 from shapewright.diagnostics.resources import require_memory
 from shapewright.ir.arrays import NUMPY_DTYPES, Array, checked_array, materialised
 from shapewright.ir.nodes import DType
@@ -17,6 +17,23 @@ from shapewright.runtime.memory import USE_SMALLER_SIZES
 
 def dtype_of(port: Port) -> np.dtype[Any]:
     return NUMPY_DTYPES[DType(port.dtype)]
+
+
+def unpacked(
+    inputs: Sequence[Any], named: Mapping[str, Any]
+) -> tuple[Sequence[Any], Mapping[str, Any]]:
+    """A lone mapping holds inputs by name, which serves names such as "input.1" and "out"."""
+    if len(inputs) == 1 and not named and isinstance(inputs[0], Mapping):
+        return (), inputs[0]
+    return inputs, named
+
+
+def in_order(names: Sequence[str], inputs: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
+    """What a call gave for each of `names`, by position or by name."""
+    if len(inputs) > len(names) or named.keys() != set(names[len(inputs) :]):
+        given = f"{len(inputs)} by position" + (f" and {listed(list(named))}" if named else "")
+        raise ShapewrightError("E_BINDING", f"this model takes {listed(names)}, not {given}")
+    return [*inputs, *(named[name] for name in names[len(inputs) :])]
 
 
 def from_dlpack(given: Any, name: str) -> Any:

@@ -18,7 +18,7 @@ from shapewright.diagnostics import ShapewrightError, listed
 from shapewright.diagnostics.resources import coding_memory_errors, ran_out_of_memory
 from shapewright.ir.arrays import NUMPY_DTYPES, Array
 from shapewright.module import Module, Outline, as_module
-from shapewright.native.arrays import as_input, can_write_directly, check_output
+from shapewright.native.arrays import as_input, can_write_directly, check_output, in_order, unpacked
 from shapewright.native.budget import require_room
 from shapewright.native.dispatch import Call, Dispatcher, Values
 from shapewright.native.networks import native_module
@@ -108,7 +108,8 @@ class Model:
     def __call__(self, *inputs: Any, out: Any = None, **named: Any) -> Any:
         """Run on NumPy or DLPack arrays. One output comes back as an array and several as a dict.
 
-        `out` is an array, or a dict of them, to fill and return.
+        One mapping may hold all the inputs by name. `out` is an array, or a dict of them, to fill
+        and return.
         """
         try:  # A decorator would slow a small model.
             if (
@@ -246,8 +247,9 @@ class Model:
             return self._made_decoder
 
     def _arrays(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> list[Array]:
+        inputs, named = unpacked(inputs, named)
         if named or len(inputs) != len(self._dtypes):
-            inputs = self._in_order(inputs, named)
+            inputs = in_order(list(self._dtypes), inputs, named)
         return [
             given
             if type(given) is np.ndarray and given.dtype is wanted and given.flags.c_contiguous
@@ -256,13 +258,6 @@ class Model:
                 inputs, self._numpy_dtypes, self._dtypes.items(), strict=False
             )
         ]
-
-    def _in_order(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
-        names = list(self._dtypes)
-        if len(inputs) > len(names) or named.keys() != set(names[len(inputs) :]):
-            given = f"{len(inputs)} by position" + (f" and {listed(list(named))}" if named else "")
-            raise ShapewrightError("E_BINDING", f"this model takes {listed(names)}, not {given}")
-        return [*inputs, *(named[name] for name in names[len(inputs) :])]
 
     def _fill(self, call: Call, arrays: list[Array], out: Any) -> Any:
         names = self._signature.outputs

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from shapewright.onnx.models import OPSET, to_model
     from shapewright.onnx.models import write_model as write_model
-    from shapewright.onnx.session import InferenceSession
+    from shapewright.onnx.session import InferenceSession, SessionOptions
 
-__all__ = ["OPSET", "InferenceSession", "to_model"]
+__all__ = ["OPSET", "InferenceSession", "SessionOptions", "to_model"]
 
 # Running a model needs none of what writing one imports.
 _HOMES = {"OPSET": "models", "to_model": "models", "write_model": "models"}
-_HOMES |= {"InferenceSession": "session"}
+_HOMES |= {"InferenceSession": "session", "SessionOptions": "session"}
 
 
 def __dir__() -> list[str]:
@@ -20,6 +20,8 @@ def __dir__() -> list[str]:
 
 
 def __getattr__(name: str) -> Any:
+    if name == "backend":
+        return import_module(f"{__name__}.backend")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

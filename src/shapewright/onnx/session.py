@@ -2,17 +2,98 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import functools
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from shapewright.importers.onnx.network import Network, Source
+from shapewright.diagnostics import ShapewrightError
+from shapewright.diagnostics.resources import coding_memory_errors
+from shapewright.importers.onnx.files import Source
+from shapewright.importers.onnx.interface import Metadata, Port
+from shapewright.importers.onnx.network import Network
 from shapewright.ir.arrays import Array
 from shapewright.native.settings import Settings
 
+PROVIDER = "CPUExecutionProvider"
+
+_TYPE_NAMES = {"float32": "float", "float64": "double"}
+
+
+@dataclass
+class SessionOptions:
+    """0 threads means every core. ONNX Runtime's other options may be set, and change nothing."""
+
+    intra_op_num_threads: int = 0
+    numerics: str = "fast"
+    hints: Mapping[str, int] | None = None
+
+
+class NodeArg(NamedTuple):
+    """An input or output, as the file declares it."""
+
+    name: str
+    type: str
+    shape: list[int | str | None]
+
 
 class InferenceSession:
-    def __init__(self, path_or_bytes: Source) -> None:
-        self._network = Network(path_or_bytes, Settings.of("fast", None))
+    """A model that is compiled when it is first run. Calls from several threads are safe."""
 
-    def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Array]:
-        return self._network.run(output_names or list(self._network.interface.outputs), input_feed)
+    @coding_memory_errors("loading")
+    def __init__(
+        self,
+        path_or_bytes: Source,
+        sess_options: Any = None,
+        providers: Sequence[str | tuple[str, Any]] | None = None,
+        provider_options: Any = None,
+        **ignored: Any,
+    ) -> None:
+        threads = getattr(sess_options, "intra_op_num_threads", 0) or None
+        settings = Settings.of(getattr(sess_options, "numerics", "fast"), threads)
+        self._network = Network(path_or_bytes, settings, getattr(sess_options, "hints", None))
+        names = (each if isinstance(each, str) else each[0] for each in providers or ())
+        if any(name != PROVIDER for name in names):
+            _warn_of_providers()
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: Any = None,
+    ) -> list[Array]:
+        """The outputs that are named, or all of them. Only what those need is computed."""
+        if not (type(input_feed) is dict or isinstance(input_feed, Mapping)):
+            message = f"the inputs are a mapping of arrays, not a {type(input_feed).__name__}"
+            raise ShapewrightError("E_ARGUMENT", message)
+        return self._network.run(output_names or self._network.outputs, input_feed)
+
+    def get_inputs(self) -> list[NodeArg]:
+        return _node_args(self._network.interface.inputs.values())
+
+    def get_outputs(self) -> list[NodeArg]:
+        return _node_args(self._network.interface.outputs.values())
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return _node_args(self._network.interface.overridable.values())
+
+    def get_modelmeta(self) -> Metadata:
+        return self._network.interface.metadata
+
+    def get_providers(self) -> list[str]:
+        return [PROVIDER]
+
+
+def _node_args(ports: Iterable[Port]) -> list[NodeArg]:
+    return [
+        NodeArg(name, f"tensor({_TYPE_NAMES.get(dtype.name, dtype.name)})", list(shape or ()))
+        for name, dtype, shape in ports
+    ]
+
+
+@functools.cache
+def _warn_of_providers() -> None:
+    warnings.warn(
+        "Shapewright runs models on the CPU, whichever providers are asked for", stacklevel=4
+    )

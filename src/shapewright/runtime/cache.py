@@ -31,17 +31,24 @@ def cached_image(key: str, build: Callable[[], Entry]) -> Entry:
 
     It is an `Image`, or other plain data that a warm start needs.
     """
-    folder = _private_folder()
-    if folder is None:
-        return build()
-    path = folder / f"{_digest(key)}{_SUFFIX}"
-    image: Entry | None = _read(path)
+    image: Entry | None = read_entry(key)
     if image is None:
         image = build()
-        with contextlib.suppress(OSError):
-            _write(path, image)
-            _evict(folder)
+        write_entry(key, image)
     return image
+
+
+def read_entry(key: str) -> Any:
+    """What is stored under `key`, or None."""
+    folder = _private_folder()
+    return folder and _read(folder / f"{_digest(key)}{_SUFFIX}")
+
+
+def write_entry(key: str, entry: object) -> None:
+    if folder := _private_folder():
+        with contextlib.suppress(OSError):
+            _write(folder / f"{_digest(key)}{_SUFFIX}", entry)
+            _evict(folder)
 
 
 class CachedRoutine(NamedTuple):

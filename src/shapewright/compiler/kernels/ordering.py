@@ -53,7 +53,7 @@ _PARALLEL_AXES = ("thread", "global", "device")
 def form_kernels(program: Program, in_place: Container[str] = ()) -> KernelProgram:
     """The outputs of the result are the program's outputs, followed by its buffers.
 
-    The only composite left may be `scatter_add`, and each step has one scan. Kernels that use an
+    The only composites left may be scatters, and each step has one scan. Kernels that use an
     output named in `in_place` read it where it ends up.
     """
     return _Sequencer(program, in_place).result
@@ -229,13 +229,14 @@ class _Sequencer:
         self._blocks[Time.CALL if scope is Time.LOAD else scope].append(kernel)
 
     def _scatter(self, node: Node) -> None:
-        """Add the rows one after another, since any two may name the same place."""
+        """Combine the rows one after another, since any two may name the same place."""
         (values, indices), indexer, table = node.operands, self._indexer(), self._home(node)
         self._zero(node, Time.CALL)
         (picks, pick), (axes, within) = new_axes("n", indices.shape), new_axes("a", node.shape[1:])
         row = axis("row", node.shape[0])
         target = Element(table, (row.expr, *within))
-        total = apply(Op.ADD, target, indexer.element(values, (*pick, *within)))
+        op = Op.MAX if node.attrs["name"] == "scatter_max" else Op.ADD
+        total = apply(op, target, indexer.element(values, (*pick, *within)))
         position = indexer.element(indices, pick)
         kernel = indexer.kernel(axes, target, total, origin=node)
         item: Item = replace(kernel, bindings=(*kernel.bindings, (row, position)))

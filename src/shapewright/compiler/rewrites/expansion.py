@@ -1,4 +1,4 @@
-"""Leaves primitives only, but for the one composite that has no efficient decomposition."""
+"""Leaves primitives only, but for the composites that have no efficient decomposition."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from shapewright.ir.program import Program
 
 
 def expand_for_kernels(program: Program, options: Options) -> Program:
-    """`scatter_add` stays, to become a loop, unless one lies inside a loop or a scan already."""
-    program = expand_composites(inline_calls(program), keep=("scatter_add",))
+    """A scatter stays, to become a loop, unless one lies inside a loop or a scan already."""
+    program = expand_composites(inline_calls(program), keep=("scatter_add", "scatter_max"))
     scatters = [node for node in post_order(program.roots) if node.op is Op.COMPOSITE]
     if scatters and (options.is_plain or program.body or any(node.free for node in scatters)):
         program = expand_composites(program)

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from inspect import Parameter
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from onnx.defs import OpSchema
 
 from shapewright.importers.dtypes import Dtype
 from shapewright.importers.onnx.table import Entry, Site
-from shapewright.importers.values import NO_ELEMENTS, Value, invalid, unsupported
+from shapewright.importers.values import NO_ELEMENTS, Operand, Value, invalid, unsupported
 from shapewright.ir.nodes import Op, post_order
 from shapewright.ir.tensor import Tensor
-
-Operand: TypeAlias = Value | list[Value] | None
-"""A tensor, a sequence, or an optional that has no element."""
 
 _TYPE_NAMES = {"float32": "float", "float64": "double"}
 _PLAIN_TYPES = {f"tensor({name})": np.dtype(name) for name in ("bool", "int32", "int64", "uint8")}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import ChainMap, Counter
-from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,11 +14,11 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 from onnx.defs import OpSchema
 
 from shapewright.diagnostics import ShapewrightError
-from shapewright.importers.onnx.calling import Operand, call
+from shapewright.importers.onnx.calling import call
 from shapewright.importers.onnx.table import NEWEST_OPSET, Entry, Site, entry_for
 from shapewright.importers.onnx.tensors import Tensors, damaged
 from shapewright.importers.tracing import tracer
-from shapewright.importers.values import Value, unsupported
+from shapewright.importers.values import Operand, Value, unsupported
 from shapewright.ir.errors import InvalidProgramError
 from shapewright.ir.nodes import Node
 
@@ -89,7 +89,8 @@ def schema_for(domain: str, op_type: str, opset: int) -> OpSchema | None:
 
 def label(node: NodeProto) -> str:
     """Names a node in a message. Many exporters name only its outputs."""
-    return f"{node.op_type!s:.60} {node.name or next(iter(node.output), '')!r:.120}"
+    kind, name = str(node.op_type)[:60], node.name or next(iter(node.output), "")
+    return f"{kind if kind.isprintable() else repr(kind)} {name!r:.120}"
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,8 @@ class Context:
     arguments: Mapping[str, Any] = field(default_factory=dict)
     """The attributes of the function whose body this is."""
     depth: int = 0
-    translated: list[int] = field(default_factory=lambda: [0])
+    visit: Callable[[NodeProto, Sequence[Operand]], None] = lambda node, results: None
+    """Is told of each node's results, but for those in functions."""
 
     @staticmethod
     def of(model: ModelProto, tensors: Tensors) -> Context:
@@ -134,10 +136,11 @@ class Context:
         """The values of `outputs`. A name leaves the innermost scope after its last use."""
         order, own, trace = needed_nodes(nodes, outputs), scope.maps[0], tracer()
         uses = Counter([*outputs, *(name for _, names in order for name in names)])
-        trace.live.append(lambda: _nodes_of(own))
+        trace.live.append(lambda: nodes_of(own.values()))
         try:
             for node, names in order:
                 results = self._translate(node, scope)
+                self.visit(node, results)
                 own.update((n, x) for n, x in zip(node.output, results, strict=False) if uses[n])
                 for name in names:
                     uses[name] -= 1
@@ -148,8 +151,8 @@ class Context:
             trace.live.pop()
 
     def _translate(self, node: NodeProto, scope: ChainMap[str, Operand]) -> list[Operand]:
-        self.translated[0] += 1
-        if self.translated[0] > MAX_NODES:
+        tracer().nodes += 1
+        if tracer().nodes > MAX_NODES:
             message = f"with its functions inlined, the model has over {MAX_NODES:,} nodes"
             raise ShapewrightError("E_RESOURCE", message)
         tracer().sizes.asker = label(node)
@@ -196,6 +199,7 @@ class Context:
         scope = dict.fromkeys(function.input) | dict(zip(function.input, operands, strict=False))
         wanted = [own for own, name in zip(function.output, node.output, strict=False) if name]
         inner = self.inner(opsets={**self.opsets, **opsets_of(function)}, arguments=arguments)
+        inner = replace(inner, visit=Context.visit)
         try:
             results = iter(inner.run(function.node, wanted, ChainMap(scope)))
         except ShapewrightError as error:
@@ -255,8 +259,8 @@ def _look_up(scope: Scope, name: str) -> Operand:
     return value.settled() if isinstance(value, Value) else value
 
 
-def _nodes_of(scope: Scope) -> Iterator[Node]:
-    for operand in scope.values():
+def nodes_of(operands: Iterable[Operand]) -> Iterator[Node]:
+    for operand in operands:
         for value in operand if isinstance(operand, list) else [operand]:
             if value is not None and not value.is_empty:
                 yield value.tensor.node

@@ -1,55 +1,156 @@
-"""An ONNX model that can be called."""
+"""An ONNX model that can be called. Once its traces are cached, it is not even parsed."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from functools import partial
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from shapewright.diagnostics import ShapewrightError, listed
 from shapewright.diagnostics.extras import import_extra
+from shapewright.diagnostics.numbers import checked_number
+from shapewright.diagnostics.resources import ran_out_of_memory
+from shapewright.importers.code import Compiler
 from shapewright.importers.dtypes import port_dtype
-from shapewright.importers.onnx.interface import Port
-from shapewright.importers.runner import Runner
+from shapewright.importers.onnx.files import Files, Source
+from shapewright.importers.onnx.interface import Interface, Port
+from shapewright.importers.runner import Runner, Trace
+from shapewright.importers.storing import dump_traces, load_traces
 from shapewright.ir.arrays import NUMPY_DTYPES, Array
-from shapewright.native.arrays import as_input
+from shapewright.module import Module
+from shapewright.native.arrays import as_input, from_dlpack
+from shapewright.native.profiling import KernelTiming
 from shapewright.native.settings import Settings
+from shapewright.runtime.cache import cached_image, read_entry, write_entry
 
-Source = str | os.PathLike[str] | bytes
+if TYPE_CHECKING:
+    from shapewright.importers.onnx.reading import Parsed
+    from shapewright.importers.values import Value
+
+Names = tuple[str, ...]
 
 
 class Network:
-    def __init__(self, source: Source, settings: Settings) -> None:
-        import_extra("onnx", "onnx", "reading ONNX")
-        from shapewright.importers.onnx.reading import Parsed
+    def __init__(
+        self, source: Source, settings: Settings, hints: Mapping[str, int] | None = None
+    ) -> None:
+        self._files = Files(source)
+        self._parsed: Parsed | None = None
+        self.interface: Interface = cached_image(
+            f"onnx {self._files.digest}", lambda: self.parsed().interface
+        )
+        self.inputs: Sequence[str] = tuple(self.interface.inputs)
+        self.outputs: Sequence[str] = tuple(self.interface.outputs)
+        self.compiler = Compiler(settings, _checked_hints(hints or {}, self.interface))
+        self.latest_shapes: Mapping[str, tuple[int, ...]] = {}
+        """Those of the inputs in the last call that was traced."""
+        self._ports = self.interface.inputs | self.interface.overridable
+        # An array of such a dtype needs no converting.
+        self._plain = {
+            name: port.dtype
+            for name, port in self._ports.items()
+            if port.dtype == NUMPY_DTYPES[port_dtype(port.dtype)]
+        }
+        self._runners: dict[tuple[Names, Names], Runner] = {}
 
-        if isinstance(source, bytes):
-            self._parsed = Parsed(source, None)
-        else:
-            self._parsed = Parsed(Path(source).read_bytes(), Path(source).parent)
-        self.interface, self._settings = self._parsed.interface, settings
-        self._ports = {**self.interface.inputs, **self.interface.overridable}
-        self._runners: dict[object, Runner] = {}
+    def parsed(self) -> Parsed:
+        if (parsed := self._parsed) is None:
+            import_extra("onnx", "onnx", "reading ONNX")
+            from shapewright.importers.onnx.reading import Parsed
+
+            parsed = self._parsed = Parsed(self._files)
+        return parsed
 
     def run(self, outputs: Sequence[str], feeds: Mapping[str, Any]) -> list[Array]:
+        try:
+            return self._runner(feeds, outputs)(self._arrays(feeds))
+        except MemoryError as error:
+            raise ran_out_of_memory("this call", error) from None
+
+    def profile(self, feeds: Mapping[str, Any], repeats: int) -> list[KernelTiming]:
+        return self._runner(feeds, self.outputs).profile(self._arrays(feeds), repeats)
+
+    def whole(self) -> tuple[Module, Mapping[str, Array]]:
+        from shapewright.importers.onnx.whole import as_module
+
+        return as_module(self)
+
+    def describe(self) -> str:
+        from shapewright.importers.onnx.whole import describe
+
+        return describe(self)
+
+    def _arrays(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
+        plain = self._plain
+        return {
+            name: given
+            if type(given) is np.ndarray
+            and given.dtype is plain.get(name)
+            and given.flags.c_contiguous
+            else _converted(given, self._ports[name])
+            for name, given in feeds.items()
+        }
+
+    def _runner(self, feeds: Mapping[str, Any], outputs: Sequence[str]) -> Runner:
+        key = tuple(feeds), tuple(outputs)
+        if (runner := self._runners.get(key)) is not None:
+            return runner
         if not self.interface.inputs.keys() <= feeds.keys() <= self._ports.keys():
-            message = f"this model takes {listed(self.interface.inputs)}, not {listed(feeds)}"
+            message = f"this model takes {listed(self.inputs)}, not {listed(feeds) or 'nothing'}"
             raise ShapewrightError("E_BINDING", message)
-        arrays = {n: _checked(feeds[n], port) for n, port in self._ports.items() if n in feeds}
-        key = tuple(arrays), tuple(outputs)
-        if key not in self._runners:
-            self._runners[key] = Runner(
-                key[0], partial(self._parsed.translate, *key), self._settings
-            )
-        return self._runners[key](arrays)
+        if unknown := [name for name in outputs if name not in self.outputs]:
+            message = f"this model gives {listed(self.outputs)}, not {listed(unknown)}"
+            raise ShapewrightError("E_BINDING", message)
+        ordered = tuple(name for name in self._ports if name in feeds), key[1]
+        runner = self._runners.get(ordered) or self._new_runner(*ordered)
+        self._runners[key] = self._runners.setdefault(ordered, runner)
+        return self._runners[key]
+
+    def _new_runner(self, inputs: Names, outputs: Names) -> Runner:
+        files, compiler = self._files, self.compiler
+        key = f"onnx {files.digest} {inputs} {outputs} {compiler.settings} {compiler.hints}"
+
+        def store(traces: Sequence[Trace]) -> None:
+            self._parsed = None  # It holds a second copy of every weight.
+            if data := dump_traces(traces, files):
+                write_entry(key, (dict(files.stamps), data))
+
+        runner = Runner(inputs, partial(self._translate, inputs, outputs), compiler, store)
+        if entry := read_entry(key):
+            stamps, data = entry
+            for location in stamps:
+                files.mapped(location)
+            if stamps.items() <= files.stamps.items():
+                runner.adopt(load_traces(data, files, compiler))
+        return runner
+
+    def _translate(self, inputs: Names, outputs: Names) -> list[Value]:
+        from shapewright.importers.tracing import tracer
+
+        results = self.parsed().translate(inputs, outputs)
+        self.latest_shapes = {name: tracer().slots[name].shape for name in inputs}
+        return results
 
 
-def _checked(given: Any, port: Port) -> Array:
-    dtype = port_dtype(port.dtype)
-    if getattr(given, "dtype", None) == port.dtype:
-        given = np.asarray(given).astype(NUMPY_DTYPES[dtype], copy=False)
-    return as_input(given, dtype, port.name)
+def _converted(given: Any, port: Port) -> Array:
+    dtype, given = port_dtype(port.dtype), from_dlpack(given, port.name)
+    if port.dtype == NUMPY_DTYPES[dtype]:
+        return as_input(given, dtype, port.name)
+    if getattr(given, "dtype", None) != port.dtype:
+        found = getattr(given, "dtype", f"a {type(given).__name__}")
+        message = f"input {port.name} must be an array of {port.dtype.name}, not {found}"
+        raise ShapewrightError("E_RUNTIME", message)
+    return np.asarray(given).astype(NUMPY_DTYPES[dtype], order="C")
+
+
+def _checked_hints(hints: Mapping[str, int], interface: Interface) -> dict[str, int]:
+    if not isinstance(hints, Mapping):
+        message = f"hints must map symbols to sizes, not be a {type(hints).__name__}"
+        raise ShapewrightError("E_ARGUMENT", message)
+    symbols = {name: None for port in interface.inputs.values() for name in port.symbols}
+    for name in hints.keys() - symbols.keys():
+        known = f"it has {listed(symbols) or 'none'}"
+        raise ShapewrightError("E_ARGUMENT", f"the network has no symbol {name}", fix=known)
+    return {n: checked_number(f"the hint for {n}", x, int, least=1) for n, x in hints.items()}

@@ -2,63 +2,93 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
-from onnx import FunctionProto, ModelProto, NodeProto, ValueInfoProto
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
 
-from shapewright.diagnostics import ShapewrightError, counted
+from shapewright.diagnostics import ShapewrightError, Source, Span, counted
 from shapewright.importers.dtypes import carrier
 from shapewright.importers.onnx import operators as operators
-from shapewright.importers.onnx.graphs import Context, Graph, domain_of, opsets_of, subgraphs
+from shapewright.importers.onnx.files import Files
+from shapewright.importers.onnx.graphs import (
+    Context,
+    Graph,
+    domain_of,
+    label,
+    nodes_of,
+    opsets_of,
+    subgraphs,
+)
 from shapewright.importers.onnx.interface import Interface, Metadata, Port
 from shapewright.importers.onnx.table import OLDEST_OPSET
 from shapewright.importers.onnx.tensors import Tensors, damaged, dtype_of
 from shapewright.importers.tracing import tracer
-from shapewright.importers.values import Value, equal, from_slot, unsupported
-from shapewright.ir.format.extended import is_symbol_name
+from shapewright.importers.values import Operand, Value, equal, from_slot, unsupported
+from shapewright.module.signature import format_sizes
 
 
 class Parsed:
-    def __init__(self, data: bytes, folder: Path | None) -> None:
+    def __init__(self, files: Files) -> None:
         try:
-            self.proto = ModelProto.FromString(data)
-        except DecodeError as error:
+            self.proto = ModelProto.FromString(files.data)
+        except (DecodeError, UnicodeDecodeError) as error:
             raise damaged(f"it is cut short, or is no ONNX file ({error})") from None
         if not self.proto.graph.output:
             raise damaged("it has no graph with outputs")
-        self.tensors = Tensors(folder)
-        _require_supported(self.proto, Context.of(self.proto, self.tensors))
+        self._context = Context.of(self.proto, Tensors(files))
+        _require_supported(self.proto, self._context)
         self.interface = _interface(self.proto)
+        nodes = list(_all_nodes(self.proto.graph))
+        self.listing = Source(files.name, "\n".join(map(label, nodes)))
+        """A line for each node. Kernels name these as their source lines."""
+        self._lines = {tuple(node.output): line for line, node in enumerate(nodes, 1)}
 
-    def translate(self, inputs: Sequence[str], outputs: Sequence[str]) -> list[Value]:
-        """The outputs of the trace that is under way, whose slots hold these inputs."""
-        ports = {**self.interface.inputs, **self.interface.overridable}
+    def translate(
+        self,
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        seen: dict[int, Sequence[Operand]] | None = None,
+    ) -> list[Value]:
+        """The outputs of the trace that is under way, whose slots hold these inputs.
+
+        `seen` gains the results of each node, by its line.
+        """
+
+        def visit(node: NodeProto, results: Sequence[Operand]) -> None:
+            line = self._lines[tuple(node.output)]
+            tracer().note_origin(nodes_of(results), Span(self.listing, line, 1, line, 1))
+            if seen is not None:
+                seen[line] = results
+
+        ports = self.interface.inputs | self.interface.overridable
         values = {name: _take(ports[name]) for name in inputs}
         _share_named_axes([(ports[name], value) for name, value in values.items()])
-        graph = Graph(self.proto.graph, Context.of(self.proto, self.tensors), {})
-        results = graph(values, outputs)
+        results = Graph(self.proto.graph, replace(self._context, visit=visit), {})(values, outputs)
         if not all(isinstance(each, Value) for each in results):
             raise unsupported("an output that is no tensor")
         return [each for each in results if isinstance(each, Value)]
 
 
-def symbol_name(port: Port, axis: int) -> str:
-    """The file's name for a free axis if that is a plain word, or else one after its input."""
-    name = port.shape[axis] if port.shape else None
-    if isinstance(name, str) and is_symbol_name(name):
-        return name
-    name = f"{re.sub(r'[^A-Za-z0-9]+', '_', port.name)[:40]}_{axis}"
-    return name if is_symbol_name(name) else f"axis_{axis}"
+def _all_nodes(graph: GraphProto) -> Iterator[NodeProto]:
+    for node in graph.node:
+        yield node
+        for inner in subgraphs(node):
+            yield from _all_nodes(inner)
 
 
 def _take(port: Port) -> Value:
-    declared = port.shape or [None] * tracer().slots[port.name].ndim
-    names = [None if isinstance(n, int) else symbol_name(port, k) for k, n in enumerate(declared)]
+    shape = tracer().slots[port.name].shape
+    declared = [None] * len(shape) if port.shape is None else port.shape
+    pairs = zip(declared, shape, strict=False)
+    if len(declared) != len(shape) or any(a != b for a, b in pairs if isinstance(a, int)):
+        wanted = format_sizes(each or "?" for each in declared)  # type: ignore[misc]
+        message = f"the input {port.name} must be {wanted}, not {format_sizes(shape)}"
+        raise ShapewrightError("E_RUNTIME", message)
+    names = [None if isinstance(n, int) else port.symbol(axis) for axis, n in enumerate(declared)]
     return from_slot(port.name, port.dtype, names)
 
 
@@ -70,7 +100,7 @@ def _share_named_axes(inputs: Sequence[tuple[Port, Value]]) -> None:
     sizes, first = tracer().sizes, dict[object, tuple[str, Value, int]]()
     for port, value in inputs:
         for axis, name in enumerate(port.shape or ()):
-            if isinstance(name, str) and is_symbol_name(name):
+            if name == port.symbol(axis):
                 owner, other, place = first.setdefault(name, (port.name, value, axis))
                 if owner != port.name and not sizes.example(other.shape[place] - value.shape[axis]):
                     equal(other.shape[place], value.shape[axis])
@@ -107,6 +137,8 @@ def _port(info: ValueInfoProto) -> Port:
     tensor = info.type.tensor_type
     dtype = dtype_of(tensor.elem_type or onnx.TensorProto.FLOAT)
     carrier(dtype)
+    if not all(isinstance(each.dim_param, str) for each in tensor.shape.dim):
+        raise damaged(f"an axis of {info.name!r:.80} has a name that is not UTF-8")
     shape = tuple(n.dim_value if n.dim_value > 0 else n.dim_param or None for n in tensor.shape.dim)
     return Port(info.name, dtype, shape if tensor.HasField("shape") else None)
 

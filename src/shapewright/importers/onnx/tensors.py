@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-import mmap
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -13,6 +11,7 @@ from onnx import SparseTensorProto, TensorProto
 from shapewright.diagnostics import ShapewrightError
 from shapewright.diagnostics.resources import require_memory
 from shapewright.importers.dtypes import Dtype
+from shapewright.importers.onnx.files import Files
 from shapewright.ir.arrays import Array
 from shapewright.ir.limits import MAX_RANK
 
@@ -30,11 +29,10 @@ def dtype_of(element_type: int) -> Dtype:
 
 
 class Tensors:
-    """Reads a model's tensors. External data is mapped, and only from below `folder`."""
+    """Reads a model's tensors, as views of its files where they are stored plainly."""
 
-    def __init__(self, folder: Path | None) -> None:
-        self._folder = folder
-        self.mapped: dict[Path, mmap.mmap] = {}
+    def __init__(self, files: Files) -> None:
+        self._files = files
 
     def dense(self, tensor: TensorProto) -> Array:
         dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)
@@ -42,7 +40,7 @@ class Tensors:
             raise damaged(f"the tensor {tensor.name!r:.80} has the shape {list(shape)!s:.80}")
         try:
             if tensor.data_location != TensorProto.EXTERNAL:
-                return onnx.numpy_helper.to_array(tensor)
+                return self._files.view_of(onnx.numpy_helper.to_array(tensor))
             data = self._external(tensor)
             if len(data) == math.prod(shape) * dtype.itemsize and dtype.kind in "biuf":
                 return np.frombuffer(data, dtype).reshape(shape)
@@ -71,29 +69,9 @@ class Tensors:
 
     def _external(self, tensor: TensorProto) -> memoryview:
         fields = {each.key: each.value for each in tensor.external_data}
-        data = memoryview(self._map(fields.get("location", "")))
+        data = memoryview(self._files.mapped(fields.get("location", "")))
         start = int(fields.get("offset", 0))
         length = int(fields.get("length", len(data) - start))
         if start < 0 or length < 0 or start + length > len(data):
             raise damaged(f"the data of {tensor.name!r:.80} lies beyond the end of its file")
         return data[start : start + length]
-
-    def _map(self, location: str) -> mmap.mmap:
-        if self._folder is None:
-            message = f"the model keeps data in {location!r:.80}, but was given as bytes"
-            raise ShapewrightError("E_FILE", message, fix="give the model's path")
-        path = (self._folder / location).resolve()
-        if Path(location).is_absolute() or not path.is_relative_to(self._folder.resolve()):
-            message = f"the model's data in {location!r:.80} lies outside its folder"
-            raise ShapewrightError("E_FILE", message, fix="put the data beside the model")
-        if path not in self.mapped:
-            if not path.is_file():
-                raise ShapewrightError(
-                    "E_FILE", f"the model's data file {location!r:.80} is missing"
-                )
-            try:
-                with path.open("rb") as file:
-                    self.mapped[path] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            except OSError as error:
-                raise ShapewrightError("E_FILE", f"cannot read {path}: {error.strerror}") from None
-        return self.mapped[path]

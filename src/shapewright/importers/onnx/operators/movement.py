@@ -17,7 +17,6 @@ from shapewright.importers.values import (
     equal,
     invalid,
     is_empty,
-    unsupported,
 )
 from shapewright.tensor import Tensor, arange, where
 
@@ -148,8 +147,8 @@ def pad(
         before, after = (0 if at_most(0, each) else -each for each in pair)
         added[axis] = pair[0] + before, pair[1] + after
         if (before, after) != (0, 0):
-            if not at_most(before + after, x.shape[axis]):
-                raise unsupported("removing more than an axis has")
+            if not at_most(before + after, x.shape[axis]):  # Then it removes padding too.
+                added[axis] = x.shape[axis] + sum(pair), 0
             x = sliced(x, axis, before, x.shape[axis] - before - after)
     if mode == "constant":
         filler = Value.of(0, x.dtype) if value is None or value.is_empty else value

@@ -90,6 +90,7 @@ SPELLINGS = {
     "take_along": Spelling("{x}.gather({axis}, {indices})"),
     "random_bits": Spelling(None),
     "scatter_add": Spelling(None),
+    "scatter_max": Spelling(None),
     "routed_linear": Spelling(None),
     "running_counts": Spelling(None),
 }

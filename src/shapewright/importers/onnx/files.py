@@ -1,0 +1,129 @@
+"""The bytes of a model and of its external data, which its weights are views of."""
+
+from __future__ import annotations
+
+import hashlib
+import mmap
+import os
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from shapewright.diagnostics import ShapewrightError
+from shapewright.diagnostics.files import is_file
+from shapewright.ir.arrays import Array
+from shapewright.weights.locations import Folder, Location, Repository, locate
+
+Source: TypeAlias = Location | bytes
+
+MAX_BYTES = 2**31 - 1
+"""Protobuf's own limit. A larger model keeps its weights in external data."""
+
+_LEAST_VIEWED_BYTES = 1024
+_SEARCHED_BYTES = 256
+
+
+class Files:
+    """The model is read, not mapped, since exporters overwrite it under a live session."""
+
+    def __init__(self, source: Source) -> None:
+        self._home: tuple[Folder | Repository, Path] | None = None
+        self._mapped: dict[str, mmap.mmap] = {}
+        self.stamps: dict[str, tuple[int, ...]] = {}
+        """For each file of external data that has been mapped, what changes when it does."""
+        self._searched = 0
+        if isinstance(source, bytes | bytearray | memoryview):
+            self.name, self.data = "<bytes>", bytes(source)
+        elif isinstance(source, str | os.PathLike):
+            self.name, self.data = os.fspath(source), self._read(source)
+        else:
+            message = f"an ONNX model is a path or bytes, not a {type(source).__name__}"
+            raise ShapewrightError("E_ARGUMENT", message, fix="use its SerializeToString()")
+        self.digest = hashlib.sha256(self.data).hexdigest()
+
+    def mapped(self, location: str) -> mmap.mmap:
+        """A file of external data."""
+        if location not in self._mapped:
+            path = self._find(location)
+            try:
+                with path.open("rb") as file:
+                    status = os.fstat(file.fileno())
+                    self._mapped[location] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            except (OSError, ValueError) as error:
+                raise ShapewrightError("E_FILE", f"cannot read {path}: {error}") from None
+            self.stamps[location] = status.st_ino, status.st_size, status.st_mtime_ns
+        return self._mapped[location]
+
+    def view_of(self, array: Array) -> Array:
+        """A view of the model's bytes that equals `array`, or else `array`.
+
+        The parser does not tell where it found a tensor, but any equal bytes will do.
+        """
+        if array.nbytes < _LEAST_VIEWED_BYTES or array.dtype.kind not in "biuf":
+            return array
+        content = array.tobytes()
+        start = self.data.find(content[:_SEARCHED_BYTES], self._searched)
+        if start < 0 or not self.data.startswith(content, start):
+            start = self.data.find(content)
+        if start < 0:
+            return array
+        self._searched = start + array.nbytes  # Tensors are mostly read in the file's order.
+        return self.array_at((None, start, array.dtype, array.shape))
+
+    def place_of(self, array: Array) -> object | None:
+        """What `array_at` takes, if `array` is a dense view of one of the files."""
+        if array.flags.c_contiguous:
+            for location, content in [(None, self.data), *self._mapped.items()]:
+                start = array.ctypes.data - np.frombuffer(content, np.uint8).ctypes.data
+                if 0 <= start <= len(content) - array.nbytes:
+                    return location, start, array.dtype, array.shape
+        return None
+
+    def array_at(self, place: Any) -> Array:
+        location, start, dtype, shape = place
+        return np.ndarray(
+            shape, dtype, self.data if location is None else self.mapped(location), start
+        )
+
+    def _read(self, source: Location) -> bytes:
+        folder, name = locate(source)
+        path = folder.find(name) if name else None
+        if path is None:
+            problem = "there is no such file" if name else "it names no file"
+            raise ShapewrightError("E_FILE", f"cannot read {source}: {problem}")
+        self._home = (
+            Folder(path.parent.absolute()) if isinstance(folder, Folder) else folder,
+            path.absolute(),
+        )
+        try:
+            if path.stat().st_size > MAX_BYTES:
+                message = f"{source} is over 2 GiB, which no ONNX file can be"
+                raise ShapewrightError("E_RESOURCE", message, fix="save it with external data")
+            return path.read_bytes()
+        except OSError as error:
+            raise ShapewrightError("E_FILE", f"cannot read {source}: {error.strerror}") from None
+
+    def _find(self, location: str) -> Path:
+        if self._home is None:
+            message = f"the model keeps data in {location!r:.80}, but was given as bytes"
+            raise ShapewrightError("E_FILE", message, fix="give the model's path")
+        (folder, model), spellings = (
+            self._home,
+            (PurePosixPath(location), PureWindowsPath(location)),
+        )
+        if not any(each.anchor or ".." in each.parts for each in spellings):
+            path = folder.find(location)
+            if path is None or not is_file(path):
+                raise ShapewrightError(
+                    "E_FILE", f"the model's data file {location!r:.80} is missing"
+                )
+            # In the Hub's cache both are links, into one folder of contents.
+            target = path.resolve()
+            if (
+                target.is_relative_to(model.parent.resolve())
+                or target.parent == model.resolve().parent
+            ):
+                return target
+        message = f"the model's data in {location!r:.80} lies outside its folder"
+        raise ShapewrightError("E_FILE", message, fix="put the data beside the model")

@@ -1,0 +1,167 @@
+import numpy as np
+import pytest
+from onnx.helper import make_function, make_node, make_opsetid
+from support.onnx_nodes import assert_model_agrees, graph_of, model_of, port
+
+import shapewright as sw
+from shapewright.importers import runner
+from shapewright.importers.stages import HostCall
+from shapewright.onnx import InferenceSession
+
+F32 = np.float32
+STEP = [port("i", np.int64, []), port("go", bool, [])]
+
+
+def ramp(*shape):
+    return np.arange(np.prod(shape), dtype=F32).reshape(shape)
+
+
+def traces(session):
+    (only,) = set(session._network._runners.values())
+    return only.traces
+
+
+def is_driven_by_python(session):
+    steps = (step for trace in traces(session) for stage in trace for step in stage.steps)
+    return any(isinstance(step, HostCall) for step in steps)
+
+
+def test_if_traces_each_branch_once():
+    def branch(op_type, inputs, weight):
+        node = make_node(op_type, inputs, ["z"], **({"axis": 0} if op_type == "Concat" else {}))
+        return graph_of([node], [], ["z"], {"w": F32(weight)})
+
+    branches = {
+        "then_branch": branch("Add", ["x", "w"], [1, 2]),
+        "else_branch": branch("Concat", ["x", "w"], [[3, 4]]),
+    }
+    ports = [port("c", bool, []), port("x", F32, ["B", 2])]
+    model = model_of([make_node("If", ["c"], ["y"], **branches)], ports, ["y"])
+    calls = [{"c": np.array(n % 2 == 0), "x": ramp(n, 2)} for n in range(1, 6)]
+    assert len(traces(assert_model_agrees(model, *calls))) == 2
+
+
+def test_a_computed_size_is_a_symbol_and_what_led_to_it_is_kept():
+    nodes = [
+        make_node("Relu", ["x"], ["h"]),
+        make_node("Gather", ["h", "zero"], ["first"]),
+        make_node("Cast", ["first"], ["n"], to=7),
+        make_node("Range", ["zero", "n", "one"], ["r"]),
+        make_node("Gather", ["h", "r"], ["y"]),
+    ]
+    model = model_of(nodes, [port("x", F32, ["T"])], ["y"], {"zero": 0, "one": 1})
+    session = assert_model_agrees(model, *({"x": F32([n, -1, 7, 8, 9])} for n in (3, 1, 5)))
+    (trace,) = traces(session)
+    first, second = (step for stage in trace for step in stage.steps)
+    assert first.inputs == ("x",) and set(second.inputs) < set(first.outputs)
+    assert session.run(None, {"x": F32([0, 1])})[0].shape == (0,)
+
+
+def test_only_the_latest_specialisations_are_kept(monkeypatch):
+    monkeypatch.setattr(runner, "MAX_TRACES", 2)
+    ports = [port("x", F32, [2, 3]), port("axes", np.int64, [1])]
+    model = model_of([make_node("Unsqueeze", ["x", "axes"], ["y"])], ports, ["y"])
+    calls = ({"x": ramp(2, 3), "axes": np.array([axis])} for axis in (0, 1, 2, 0))
+    assert len(traces(assert_model_agrees(model, *calls))) == 2
+
+
+def loop_model(body_nodes, count="n"):
+    outputs = [port("more", bool, []), port("next", F32, None), port("row", F32, [2])]
+    body = graph_of(body_nodes, [*STEP, port("state", F32, None)], outputs)
+    node = make_node("Loop", [count, "yes", "x"], ["last", "rows"], body=body)
+    ports = [port("n", np.int64, []), port("x", F32, ["B", 2]), port("table", F32, [6, 2])]
+    return model_of([node], ports, ["last", "rows"], {"yes": True, "zero": 0})
+
+
+def loop_calls(*counts):
+    return [{"n": np.array(n), "x": ramp(1, 2), "table": ramp(6, 2)[::-1].copy()} for n in counts]
+
+
+ROW = make_node("Gather", ["table", "i"], ["row"])
+ALWAYS = make_node("Identity", ["go"], ["more"])
+ADD = make_node("Add", ["state", "row"], ["next"])
+
+
+def test_a_counted_loop_is_one_scan_for_every_count():
+    session = assert_model_agrees(loop_model([ROW, ALWAYS, ADD]), *loop_calls(3, 1, 6))
+    assert len(traces(session)) == 1 and not is_driven_by_python(session)
+    last, rows = session.run(None, loop_calls(0)[0])
+    assert last.tolist() == [[0, 1]] and rows.shape == (0, 2)
+
+
+def test_a_loop_may_grow_what_it_carries():
+    grow = [
+        make_node("Add", ["row", "x"], ["wide"]),
+        make_node("Concat", ["state", "wide"], ["next"], axis=0),
+    ]
+    assert is_driven_by_python(
+        assert_model_agrees(loop_model([ROW, ALWAYS, *grow]), *loop_calls(3, 5))
+    )
+
+
+def test_a_loop_ends_on_its_condition():
+    until_zero = [
+        make_node("Gather", ["row", "zero"], ["first"]),
+        make_node("Cast", ["first"], ["more"], to=9),
+    ]
+    assert_model_agrees(loop_model([ROW, *until_zero, ADD], count=""), *loop_calls(0))
+    assert_model_agrees(loop_model([ROW, *until_zero, ADD]), *loop_calls(2, 100))
+
+
+def test_a_loop_builds_a_sequence():
+    from onnx.helper import make_tensor_sequence_value_info as sequence
+
+    nodes = [ROW, ALWAYS, make_node("SequenceInsert", ["list", "row"], ["longer"])]
+    body = graph_of(
+        nodes,
+        [*STEP, sequence("list", 1, None)],
+        [port("more", bool, []), sequence("longer", 1, None)],
+    )
+    nodes = [
+        make_node("SplitToSequence", ["x"], ["start"], keepdims=0),
+        make_node("Loop", ["n", "", "start"], ["all"], body=body),
+        make_node("ConcatFromSequence", ["all"], ["y"], axis=1, new_axis=1),
+    ]
+    ports = [port("n", np.int64, []), port("x", F32, ["B", 2]), port("table", F32, [6, 2])]
+    assert_model_agrees(model_of(nodes, ports, ["y"]), *loop_calls(2, 0, 3))
+
+
+def test_a_scan_takes_any_axis_in_either_direction():
+    nodes = [make_node("Add", ["state", "item"], ["next"]), make_node("Relu", ["next"], ["out"])]
+    vectors = [port(name, F32, [2]) for name in ("state", "item", "next", "out")]
+    ways = {
+        f"scan_{side}_{what}": [1]
+        for side in ("input", "output")
+        for what in ("axes", "directions")
+    }
+    body = graph_of(nodes, vectors[:2], vectors[2:])
+    node = make_node("Scan", ["h", "x"], ["last", "y"], body=body, num_scan_inputs=1, **ways)
+    model = model_of([node], [port("h", F32, [2]), port("x", F32, [2, "T"])], ["last", "y"])
+    session = assert_model_agrees(model, *({"h": F32([-9, 1]), "x": ramp(2, t)} for t in (4, 1, 7)))
+    assert len(traces(session)) == 1 and not is_driven_by_python(session)
+
+
+def function(name, nodes, **options):
+    opsets = [make_opsetid("", 21), make_opsetid("local", 1)]
+    return make_function("local", name, ["a"], ["b"], nodes, opsets, **options)
+
+
+def test_a_local_function_takes_attributes():
+    inner = make_node("Concat", ["a", "a"], ["b"])
+    inner.attribute.add(name="axis", ref_attr_name="along", type=2)
+    nodes = [
+        make_node("Twice", ["x"], ["h"], domain="local", along=0),
+        make_node("Twice", ["h"], ["y"], domain="local", along=1),
+    ]
+    twice = function("Twice", [inner], attributes=["along"])
+    assert_model_agrees(
+        model_of(nodes, [port("x", F32, [2, 3])], ["y"], functions=[twice]), {"x": ramp(2, 3)}
+    )
+
+
+def test_a_function_that_calls_itself_is_refused():
+    endless = function("Endless", [make_node("Endless", ["a"], ["b"], domain="local")])
+    node = make_node("Endless", ["x"], ["y"], domain="local")
+    model = model_of([node], [port("x", F32, [2])], ["y"], functions=[endless])
+    with pytest.raises(sw.ShapewrightError, match=r"E_RESOURCE.*nest over 32"):
+        InferenceSession(model.SerializeToString()).run(None, {"x": ramp(2)})

@@ -1,0 +1,211 @@
+import os
+import pickle
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnx
+import pytest
+from onnx.helper import make_node
+from support.onnx_nodes import assert_model_agrees, model_of, node_model, peer_session, port
+
+import shapewright as sw
+from shapewright.onnx import InferenceSession, SessionOptions, backend, session
+
+F32 = np.float32
+WEIGHT = np.random.default_rng(0).standard_normal((8, 64), F32)
+X = np.random.default_rng(1).standard_normal((3, 8), F32)
+WANTED = np.maximum(X @ WEIGHT, 0)
+
+
+def layer(name="input.1", weight=WEIGHT):
+    nodes = [make_node("MatMul", [name, "w"], ["h"], "dense"), make_node("Relu", ["h"], ["out"])]
+    ports = [port(name, F32, ["batch", 8])], [port("out", F32, ["batch", 64])]
+    return model_of(nodes, *ports, {"w": weight})
+
+
+def assert_close(found, wanted=WANTED):
+    np.testing.assert_allclose(found, wanted, atol=1e-5)
+
+
+def refused(code, text=""):
+    return pytest.raises(sw.ShapewrightError, match=f"{code}.*{text}")
+
+
+@pytest.fixture
+def path(tmp_path):
+    onnx.save(layer(), tmp_path / "net.onnx")
+    return tmp_path / "net.onnx"
+
+
+def save_external(path, weight=WEIGHT):
+    (path.parent / "w.bin").unlink(missing_ok=True)
+    onnx.save(layer(weight=weight), path, save_as_external_data=True, location="w.bin")
+
+
+def test_a_session_describes_itself_as_onnx_runtime_does():
+    model = layer()
+    onnx.helper.set_model_props(model, {"labels": "a,b"})
+    ours, theirs = InferenceSession(model.SerializeToString()), peer_session(model)
+    for method in "get_inputs", "get_outputs":
+        assert getattr(ours, method)() == [
+            (x.name, x.type, x.shape) for x in getattr(theirs, method)()
+        ]
+    for field, value in ours.get_modelmeta()._asdict().items():
+        assert field == "version" or value == getattr(theirs.get_modelmeta(), field)
+    assert ours.get_providers() == theirs.get_providers()
+
+
+def test_options_and_providers(path):
+    import onnxruntime
+
+    session._warn_of_providers.cache_clear()
+    with pytest.warns(UserWarning, match="CPU") as caught:
+        for options in onnxruntime.SessionOptions(), SessionOptions():
+            options.intra_op_num_threads = options.inter_op_num_threads = 3
+            made = InferenceSession(path, options, [("CUDAExecutionProvider", {})])
+            assert made._network.compiler.settings.threads == 3
+    assert len(caught) == 1
+
+
+def test_one_compilation_serves_every_size_and_thread(path):
+    model = sw.load(path, threads=1)
+    with ThreadPoolExecutor(3) as pool:
+        for rows, found in enumerate(pool.map(lambda n: model(X[:n]), range(4))):
+            assert_close(found, WANTED[:rows])
+    assert isinstance(model, sw.Model) and model.compilations == 1
+
+
+@pytest.mark.parametrize("unknown", [["?", "?"], [-1, -1], [0, 0], ["n", "n"], [None, None], None])
+def test_every_way_of_writing_an_unknown_size_is_free(unknown, tmp_path):
+    ports = [port(name, F32, unknown) for name in "ab"]
+    onnx.save(model_of([make_node("MatMul", ["a", "b"], ["y"])], ports, ["y"]), tmp_path / "m.onnx")
+    model = sw.load(tmp_path / "m.onnx")
+    for rows, depth, columns in (3, 8, 5), (2, 2, 2), (1, 4, 9):
+        a, b = X[:rows, :depth], WEIGHT[:depth, :columns]
+        assert_close(model(a, b), a @ b)
+    assert model.compilations == 1
+
+
+def test_wrong_calls(path):
+    run = InferenceSession(path).run
+    with refused("E_BINDING", "takes input.1, not x"):
+        run(None, {"x": X})
+    with refused("E_BINDING", "gives out, not h"):
+        run(["h"], {"input.1": X})
+    with refused("E_RUNTIME", r"must be \[batch, 8\], not \[8, 3\]"):
+        run(None, {"input.1": X.T})
+    with refused("E_RUNTIME", "float32, not float64"):
+        run(None, {"input.1": X.astype(float)})
+
+
+def test_an_initializer_may_be_overridden():
+    model = layer()
+    model.graph.input.append(port("w", F32, [8, 64]))
+    assert_model_agrees(model, {"input.1": X}, {"input.1": X, "w": -WEIGHT})
+
+
+def test_results_are_the_callers_own():
+    nodes = [make_node("Identity", [a], [b]) for a, b in ("xa", "xb", "kc")]
+    model = model_of(nodes, [port("x", F32, [3, 8])], ["a", "b", "c"], {"k": WEIGHT})
+    run, x = InferenceSession(model.SerializeToString()).run, X.copy()
+    for _ in range(2):
+        for found, wanted in zip(run(None, {"x": x}), (X, X, WEIGHT), strict=True):
+            assert_close(found, wanted)
+            found[...] = 0
+
+
+def test_one_error_lists_every_unsupported_operator():
+    nodes = [
+        make_node("Frob", ["x"], ["a"], "first", domain="acme"),
+        make_node("Frob", ["a"], ["b"], domain="acme"),
+        make_node("StringConcat", ["b", "b"], ["y"], "joined"),
+    ]
+    listing = r"acme.Frob \(2 nodes, such as 'first'\), StringConcat \(1 node, such as 'joined'\)"
+    with refused("E_UNSUPPORTED", listing):
+        InferenceSession(model_of(nodes, [port("x", F32, [2])], ["y"]).SerializeToString())
+
+
+def test_an_attribute_is_never_ignored():
+    model, feeds = node_model("Relu", X, slope=0.5)
+    with refused("E_UNSUPPORTED", "Relu 'y0'.*slope"):
+        InferenceSession(model.SerializeToString()).run(None, feeds)
+
+
+@pytest.mark.parametrize(
+    "data", [b"", b"version https://git-lfs", layer().SerializeToString()[:900]]
+)
+def test_a_damaged_file(data):
+    with refused("E_SCHEMA"):
+        InferenceSession(data)
+
+
+def test_a_cycle():
+    nodes = [make_node("Add", ["x", "y"], ["h"]), make_node("Relu", ["h"], ["y"])]
+    with refused("E_SCHEMA", "depends on itself"):
+        backend.run_model(model_of(nodes, [port("x", F32, [3, 8])], ["y"]), X)
+
+
+def test_external_data_is_read_again_when_it_changes(path):
+    for sign in 1, -1:
+        save_external(path, WEIGHT * sign)
+        assert_close(sw.load(path)(X * sign))
+    with refused("E_FILE", "given as bytes"):
+        InferenceSession(path.read_bytes()).run(None, {"input.1": X})
+
+
+@pytest.mark.parametrize("how", ["relative", "absolute", "link"])
+def test_external_data_outside_the_folder_is_refused(path, how):
+    save_external(path)
+    inner, data = path.parent / "inner", path.parent / "w.bin"
+    inner.mkdir()
+    if how == "link":
+        if sys.platform == "win32":
+            pytest.skip("links need a privilege")
+        (inner / "w.bin").symlink_to(data)
+    model = onnx.load(path, load_external_data=False)
+    location = {"relative": "../w.bin", "absolute": str(data), "link": "w.bin"}[how]
+    model.graph.initializer[0].external_data[0].value = location
+    (inner / "net.onnx").write_bytes(model.SerializeToString())
+    with refused("E_FILE", "outside its folder"):
+        sw.load(inner / "net.onnx")(X)
+
+
+def test_a_warm_start_neither_parses_nor_compiles(path):
+    np.save(path.parent / "x.npy", X)
+    sw.load(path)(X)
+    script = (
+        "import sys, numpy as np, shapewright as sw\n"
+        "np.save('y.npy', sw.load('net.onnx')(np.load('x.npy')[:2]))\n"
+        "assert not {'onnx', 'shapewright.compiler', 'shapewright.ir.build'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=path.parent, check=True, env=os.environ)
+    assert_close(np.load(path.parent / "y.npy"), WANTED[:2])
+
+
+@pytest.mark.parametrize("name", ["input.1", 'a"b */ #\n%c\\', "out", "размер"])
+def test_a_model_saves_pickles_and_exports_whatever_its_names(name, tmp_path):
+    proto = layer(name + "x" * (name == "out"))
+    proto.graph.node[0].name = proto.graph.initializer[0].name = proto.graph.node[0].input[1] = (
+        name + "w"
+    )
+    onnx.save(proto, tmp_path / "net.onnx")
+    model, feeds = sw.load(tmp_path / "net.onnx"), {proto.graph.input[0].name: X}
+    model.save(tmp_path / "net.safetensors")
+    for each in model, pickle.loads(pickle.dumps(model)), sw.load(tmp_path / "net.safetensors"):
+        assert_close(each(feeds))
+    assert all(each.exists() for each in sw.export(model, tmp_path / "net.c"))
+    assert [each.line for each in model.profile(feeds, repeats=1)] in ([1], [2])
+
+
+def test_a_model_that_needs_data_is_not_saved(tmp_path):
+    onnx.save(node_model("NonZero", X)[0], tmp_path / "net.onnx")
+    with refused("E_UNSUPPORTED", "NonZero 'y0' does depends on data"):
+        pickle.dumps(sw.load(tmp_path / "net.onnx"))
+
+
+def test_the_back_end():
+    assert backend.is_compatible(layer()) and not backend.supports_device("CUDA:0")
+    assert_close(backend.prepare(layer()).run([X])["out"])
+    assert_close(backend.run_node(make_node("Add", ["a", "b"], ["c"]), [X, X])[0], 2 * X)

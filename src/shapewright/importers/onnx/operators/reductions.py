@@ -116,18 +116,37 @@ def _nearest(number: float, like: Value) -> Value:
     return Value.of(number, like.dtype)
 
 
-@operator("CumSum", "CumProd", uint64=True)
-def accumulate(x: Value, axis: Value, *, exclusive: int, reverse: int, node: Site) -> Tensor:
-    along, is_sum = x.axis(axis.item()), node.op_type == "CumSum"
-    rows = x.tensor.moveaxis(along, 0)
-
+def _accumulated(
+    x: Tensor, axis: int, combine: Callable[[Tensor, Tensor], Tensor], start: float, exclusive: bool
+) -> Tensor:
     def step(totals: list[Tensor], items: list[Tensor], _: Tensor) -> tuple[list[Tensor], Tensor]:
-        total = totals[0] + items[0] if is_sum else totals[0] * items[0]
+        total = combine(totals[0], items[0])
         return [total], totals[0] if exclusive else total
 
-    start = full(rows.shape[1:], 0 if is_sum else 1, rows.dtype)
-    totals = scan(step, [start], [rows.flip(0) if reverse else rows])
-    return (totals.flip(0) if reverse else totals).moveaxis(0, along)
+    rows = x.moveaxis(axis, 0)
+    return scan(step, [full(rows.shape[1:], start, x.dtype)], [rows]).moveaxis(0, axis)
+
+
+@operator("CumSum", "CumProd", uint64=True)
+def accumulate(x: Value, axis: Value, *, exclusive: int, reverse: int, node: Site) -> Tensor:
+    along = x.axis(axis.item())
+    combine, start = (Tensor.__add__, 0) if node.op_type == "CumSum" else (Tensor.__mul__, 1)
+    if not reverse:
+        return _accumulated(x.tensor, along, combine, start, bool(exclusive))
+    return _accumulated(x.tensor.flip(along), along, combine, start, bool(exclusive)).flip(along)
+
+
+def _log_add_exp(a: Tensor, b: Tensor) -> Tensor:
+    greater = tensor.maximum(a, b)
+    added = greater + (-floats.magnitude(a - b)).exp().log1p()
+    return where(floats.is_finite(greater), added, greater)
+
+
+@operator("LogCumSumExp")
+def log_cum_sum_exp(x: Value, *, axis: int) -> Tensor:
+    """In f64, or a long axis would round away what each element adds."""
+    values = x.tensor.cast(tensor.DType.F64)
+    return _accumulated(values, x.axis(axis), _log_add_exp, -math.inf, exclusive=False)
 
 
 def _hardmax(x: Tensor, *, axis: int) -> Tensor:

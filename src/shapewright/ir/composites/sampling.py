@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import reduce
 from typing import NamedTuple
 
 from shapewright.dims import MAX_SIZE, Size, clamp
@@ -24,26 +25,33 @@ class _Taps(NamedTuple):
 def grid_sample(
     x: Tensor, grid: Tensor, *, mode: str, padding_mode: str, align_corners: bool = False
 ) -> Tensor:
-    """Interpolate `x` `[B, C, H, W]` at `grid` `[B, OH, OW, 2]`, which spans it from -1 to 1."""
+    """Interpolate `x` `[B, C, H, W]` at `grid` `[B, OH, OW, 2]`, which spans it from -1 to 1.
+
+    Any other number of spatial axes works alike. A point names the last of them first.
+    """
+    rank = x.rank - 2
     require(
-        x.rank == grid.rank == 4 and (grid.shape[0], grid.shape[3]) == (x.shape[0], 2),
+        x.rank == grid.rank > 2 and (grid.shape[0], grid.shape[-1]) == (x.shape[0], rank),
         f"the grid {grid} does not fit {x}",
     )
     require(mode in ("nearest", "bilinear", "bicubic"), f"there is no mode {mode}")
     require(padding_mode in ("zeros", "border", "reflection"), f"there is no mode {padding_mode}")
-    batch, _, height, width = x.shape
-    rows = _taps(grid[..., 1], height, mode, padding_mode, align_corners)
-    columns = _taps(grid[..., 0], width, mode, padding_mode, align_corners)
+    axes = []
+    for k, extent in enumerate(x.shape[2:]):
+        taps = _taps(grid[..., rank - 1 - k], extent, mode, padding_mode, align_corners)
+        spread = (*(1,) * k, taps.cells.shape[-1], *(1,) * (rank - 1 - k))
+        axes.append(_Taps(*(each.unflatten(-1, spread) for each in taps)))
 
     # One gather of whole pixels gives [B, OH, OW, row tap, column tap, C].
-    images = arange(batch).reshape(batch, 1, 1, 1, 1) * height
-    pixels = (images + rows.cells[..., None]) * width + columns.cells[..., None, :]
-    values = x.moveaxis(1, 3).flatten(0, 2).gather(pixels)
+    pixels = arange(x.shape[0]).reshape(x.shape[0], *(1,) * (2 * rank))
+    for extent, taps in zip(x.shape[2:], axes, strict=True):
+        pixels = pixels * extent + taps.cells
+    values = x.moveaxis(1, -1).flatten(0, rank).gather(pixels)
     if padding_mode == "zeros":
-        inside = rows.inside[..., None] & columns.inside[..., None, :]
+        inside = reduce(Tensor.__and__, (each.inside for each in axes))
         values = where(inside[..., None], values, 0)
-    weights = rows.weights[..., None] * columns.weights[..., None, :]
-    return contract(values, weights[..., None], [3, 4]).moveaxis(3, 1)
+    weights = reduce(Tensor.__mul__, (each.weights for each in axes))
+    return contract(values, weights[..., None], range(-1 - rank, -1)).moveaxis(-1, 1)
 
 
 def _taps(point: Tensor, extent: Size, mode: str, padding_mode: str, aligned: bool) -> _Taps:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,19 +14,20 @@ from shapewright.tensor import Tensor, arange, full, linear, scan_with_carries, 
 
 Activation = Callable[[Tensor], Tensor]
 
-_ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
-    "relu": tensor.relu,
-    "tanh": Tensor.tanh,
-    "sigmoid": tensor.sigmoid,
-    "affine": lambda x, alpha=1.0, beta=0.0: x * alpha + beta,
-    "leakyrelu": lambda x, alpha=0.01: tensor.leaky_relu(x, slope=alpha),
-    "thresholdedrelu": lambda x, alpha=1.0: where(x > alpha, x, 0),
-    "scaledtanh": lambda x, alpha=1.0, beta=1.0: (x * beta).tanh() * alpha,
-    "hardsigmoid": lambda x, alpha=0.2, beta=0.5: tensor.clamp(x * alpha + beta, low=0, high=1),
-    "elu": lambda x, alpha=1.0: tensor.elu(x, alpha=alpha),
-    "softsign": lambda x: x / (abs(x) + 1),
-    "softplus": lambda x: tensor.softplus(x),
+_ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
+    "relu": (tensor.relu, ()),
+    "tanh": (Tensor.tanh, ()),
+    "sigmoid": (tensor.sigmoid, ()),
+    "affine": (lambda a, b, x: x * a + b, (1, 0)),
+    "leakyrelu": (lambda a, x: tensor.leaky_relu(x, slope=a), (0.01,)),
+    "thresholdedrelu": (lambda a, x: where(x > a, x, 0), (1,)),
+    "scaledtanh": (lambda a, b, x: (x * b).tanh() * a, (1, 1)),
+    "hardsigmoid": (lambda a, b, x: tensor.clamp(x * a + b, low=0, high=1), (0.2, 0.5)),
+    "elu": (lambda a, x: tensor.elu(x, alpha=a), (1,)),
+    "softsign": (lambda x: x / (abs(x) + 1), ()),
+    "softplus": (tensor.softplus, ()),
 }
+"""Each with the defaults of its alpha and beta."""
 _IS_REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 
@@ -57,13 +57,13 @@ def _activations(
     names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]
 ) -> list[Activation]:
     """Each function takes the next alpha and beta, if it has a use for them."""
-    remaining = {"alpha": list(alphas), "beta": list(betas)}
+    remaining = iter(alphas), iter(betas)
     functions: list[Activation] = []
     for name in names:
-        if not (function := _ACTIVATIONS.get(name.lower())):
+        if name.lower() not in _ACTIVATIONS:
             raise invalid(f"there is no activation {name!r:.40}")
-        taken = [key for key in inspect.signature(function).parameters if remaining.get(key)]
-        functions.append(partial(function, **{key: remaining[key].pop(0) for key in taken}))
+        function, defaults = _ACTIVATIONS[name.lower()]
+        functions.append(partial(function, *map(next, remaining, defaults)))
     return functions
 
 

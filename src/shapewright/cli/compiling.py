@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from shapewright.cli import networks
+from shapewright.cli.imported import Imported, has_no_plan
 from shapewright.cli.networks import (
     InputShapes,
     Json,
@@ -55,20 +56,26 @@ def lower(
     ] = None,
 ) -> None:
     """Print a network as tensor IR, or as a later stage of the compiler."""
-    plan = networks.load_plan(net, inputs, outputs, sidecar, sizes)
     if after and stage != "uir":
         raise typer.BadParameter("give a stage or a pass, not both", param_hint="--after")
-    if stage == "uir" and not after:
+    is_text = stage == "uir" and not after
+    if has_no_plan(net, input=inputs, output=outputs, sidecar=sidecar):
+        imported = Imported(net, sizes)
+        module, _ = imported.whole(imported.sizes)
+        program = (module if is_text else module.bind(imported.typical_sizes(module))).program
+    else:
+        plan = networks.load_plan(net, inputs, outputs, sidecar, sizes)
+        program = (plan if is_text else _with_typical_sizes(plan)).lower()
+    if is_text:
         from shapewright.ir.format import format_program
 
-        networks.write_text(format_program(plan.lower()), out)
+        networks.write_text(format_program(program), out)
         return
     from shapewright import compiler, native
 
     if stage not in compiler.STAGES and not after:
         stages = listed(["uir", *compiler.STAGES], "or")
         raise typer.BadParameter(f"{stage!r} is not {stages}", param_hint="--stage")
-    program = _with_typical_sizes(plan).lower()
     text = native.listing(program, stage, after=after, numerics=numerics.value, threads=threads)
     networks.write_text(text, out)
 
@@ -95,19 +102,29 @@ def bench(
 
     if cores and threads:
         raise typer.BadParameter("the model has a thread for each core", param_hint="--threads")
-    plan = _with_typical_sizes(networks.load_plan(net, inputs, outputs, sidecar, sizes))
-    if cores:
-        scaling = _modelled_scaling(plan, numerics, cores)
-        print(json.dumps(scaling, indent=2) if as_json else _format_scaling(scaling))
-        return
-    weights, threads = networks.weights_of(net, weights), threads or available_cores()
-    model = native.compile(plan, weights, threads=threads, numerics=numerics.value, seed=0)
-    arrays = _random_inputs(plan)
+    threads = threads or available_cores()
+    if has_no_plan(
+        net, input=inputs, output=outputs, sidecar=sidecar, weights=weights, cores=cores
+    ):
+        imported = Imported(net, sizes, threads, numerics.value)
+        model, feeds, texts = imported.model(), imported.random_inputs(), imported.source_lines()
+    else:
+        plan = _with_typical_sizes(networks.load_plan(net, inputs, outputs, sidecar, sizes))
+        if cores:
+            scaling = _modelled_scaling(plan, numerics, cores)
+            print(json.dumps(scaling, indent=2) if as_json else _format_scaling(scaling))
+            return
+        weights = networks.weights_of(net, weights)
+        model = native.compile(plan, weights, threads=threads, numerics=numerics.value, seed=0)
+        feeds, texts = (
+            dict(zip(plan.inputs, _random_inputs(plan), strict=True)),
+            _source_lines(plan),
+        )
+    arrays = list(feeds.values())
     times = _time_calls(lambda: model(*arrays), seconds)
     kernels = model.profile(*arrays, repeats=min(len(times), MAX_PROFILED_CALLS))
-    texts = _source_lines(plan)
     report = {
-        "inputs": {name: port.shape for name, port in plan.inputs.items()},
+        "inputs": {name: array.shape for name, array in feeds.items()},
         "threads": threads,
         "calls": len(times),
         "least_seconds": min(times),

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from shapewright.cli import networks
+from shapewright.cli.imported import Imported, has_no_plan
 from shapewright.cli.networks import (
     InputShapes,
     Net,
@@ -18,6 +19,10 @@ from shapewright.cli.networks import (
     Weights,
 )
 from shapewright.ir.numerics import Numerics
+
+if TYPE_CHECKING:
+    from shapewright.module import Module
+    from shapewright.plan import Plan
 
 
 def export(
@@ -45,14 +50,20 @@ def export(
     from shapewright.weights.saved import SUFFIX, read_saved
 
     exporting.check_suffix(out)
-    plan = networks.load_plan(net, inputs, outputs, sidecar, sizes)
-    weights = networks.weights_of(net, weights)
-    if weights is None and plan.state:
-        networks.warn_of_random_weights(net)
+    network: Plan | Module
+    state: object
+    if has_no_plan(net, input=inputs, output=outputs, sidecar=sidecar, weights=weights):
+        imported = Imported(net, sizes)
+        network, state = imported.whole(imported.sizes)
+    else:
+        network = networks.load_plan(net, inputs, outputs, sidecar, sizes)
+        state = networks.weights_of(net, weights)
+        if state is None and network.state:
+            networks.warn_of_random_weights(net)
     for path in exporting.export(
-        plan,
+        network,
         out,
-        weights,
+        state,
         seed=seed,
         metadata=read_saved(net).metadata if Path(net).suffix == SUFFIX else None,
         target=target,

@@ -6,7 +6,7 @@ import itertools
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,7 +44,7 @@ def read_inputs(
     """The calls that the arguments ask for. The network's inputs say what kind they must be."""
     are_arrays = [Path(each).suffix.lower() in ARRAY_SUFFIXES for each in arguments]
     if all(are_arrays):
-        return _as_in_training(plan, _array_batches(plan, arguments), weights)
+        return _as_in_training(plan, array_batches(plan.inputs, arguments), weights)
     other = arguments[are_arrays.index(False)]
     if any(are_arrays):
         raise ShapewrightError("E_ARGUMENT", f"{other} cannot be given together with arrays")
@@ -79,33 +79,33 @@ def read_tokenizer(weights: str | None) -> Tokenizer:
     return Tokenizer(weights)
 
 
-def _array_batches(plan: Plan, arguments: Sequence[str]) -> Iterator[Batch]:
+def array_batches(inputs: Collection[str], arguments: Sequence[str]) -> Iterator[Batch]:
     named: dict[str, Array] = {}
     unnamed: list[Array] = []
     for argument in arguments:
         port, _, rest = argument.partition("=")
-        path = Path(rest if port in plan.inputs else argument)
+        path = Path(rest if port in inputs else argument)
         arrays = {"": _read_npy(path)} if path.suffix.lower() == ".npy" else read_arrays(path)
-        if port in plan.inputs and len(arrays) == 1:
+        if port in inputs and len(arrays) == 1:
             arrays = {port: next(iter(arrays.values()))}
-        if known := arrays.keys() & plan.inputs.keys():
+        if known := arrays.keys() & set(inputs):
             if repeated := known & named.keys():
                 raise ShapewrightError("E_BINDING", f"{listed(sorted(repeated))} is given twice")
             named |= {name: arrays[name] for name in known}
         elif len(arrays) == 1 or all(re.fullmatch(r"arr_\d+", name) for name in arrays):
             unnamed += arrays.values()
         else:
-            message = f"{path} holds {listed(arrays)}, but the inputs are {listed(plan.inputs)}"
+            message = f"{path} holds {listed(arrays)}, but the inputs are {listed(inputs)}"
             raise ShapewrightError("E_BINDING", message)
-    open_ports = [name for name in plan.inputs if name not in named]
-    if len(plan.inputs) == 1 and unnamed and not named:
+    open_ports = [name for name in inputs if name not in named]
+    if len(inputs) == 1 and unnamed and not named:
         yield from (Batch({open_ports[0]: array}) for array in unnamed)
     elif len(unnamed) == len(open_ports):
         yield Batch(named | dict(zip(open_ports, unnamed, strict=True)))
     else:
         raise ShapewrightError(
             "E_BINDING",
-            f"this network takes {listed(plan.inputs)}, and got {len(named) + len(unnamed)}",
+            f"this network takes {listed(inputs)}, and got {len(named) + len(unnamed)}",
             fix="give one array for each, in order or as NAME=FILE",
         )
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 Net = Annotated[
     str,
-    typer.Argument(metavar="NET", help="A .hndl file, zoo:NAME, a plan's .json or a saved model."),
+    typer.Argument(metavar="NET", help="A .hndl or .onnx file, zoo:NAME, a plan or a saved model."),
 ]
 InputShapes = Annotated[
     list[str] | None,
@@ -75,6 +75,12 @@ def load_plan(
     from shapewright.language import resolve_file
 
     stated, fixed = contract(inputs, outputs), read_sizes(sizes)
+    if Path(net).suffix.lower() == ".onnx":
+        raise ShapewrightError(
+            "E_UNSUPPORTED",
+            f"{net} is ONNX, and this command needs a network in the language",
+            fix="inspect, run, bench, lower and export take ONNX",
+        )
     if stated or sidecar:
         require_definition(net, "--size fixes one that varies")
     if Path(net).suffix in SAVED_SUFFIXES:

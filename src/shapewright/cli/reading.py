@@ -9,6 +9,7 @@ import typer
 
 from shapewright.cli import networks
 from shapewright.cli.definitions import check_all
+from shapewright.cli.imported import Imported, has_no_plan
 from shapewright.cli.networks import InputShapes, Json, Net, OutputShapes, Sidecar, Sizes
 
 
@@ -26,6 +27,11 @@ def inspect(
     as_json: Annotated[bool, typer.Option("--json", help="Print the plan's JSON.")] = False,
 ) -> None:
     """Print a network's solved shapes and its number of parameters."""
+    if has_no_plan(
+        net, input=inputs, output=outputs, sidecar=sidecar, profile=profile, json=as_json
+    ):
+        print(Imported(net, sizes).describe())
+        return
     plan = networks.load_plan(net, inputs, outputs, sidecar, sizes)
     if as_json:
         print(plan.to_json())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -106,12 +106,12 @@ def format_arrays(outputs: Outputs) -> str:
     )
 
 
-def check_destination(path: Path, plan: Plan) -> None:
+def check_destination(path: Path, outputs: Collection[str]) -> None:
     """Refuse, before any work is done, a file that the outputs cannot be saved to."""
     if path.suffix not in (".npy", ".npz"):
         raise ShapewrightError("E_ARGUMENT", f"-o takes a .npy or .npz file, not {path.name}")
-    if path.suffix == ".npy" and len(plan.outputs) > 1:
-        message = f"a .npy file holds one array, and the outputs are {listed(plan.outputs)}"
+    if path.suffix == ".npy" and len(outputs) > 1:
+        message = f"a .npy file holds one array, and the outputs are {listed(outputs)}"
         raise ShapewrightError("E_ARGUMENT", message, fix=f"write -o {path.with_suffix('.npz')}")
     if not path.parent.is_dir():
         raise ShapewrightError("E_FILE", f"cannot write {path}: there is no folder {path.parent}")
@@ -120,7 +120,10 @@ def check_destination(path: Path, plan: Plan) -> None:
 def save(path: Path, calls: Sequence[Outputs]) -> None:
     """Write the outputs of all calls, joined along the batch."""
     try:
-        joined = {name: np.concatenate([call[name] for call in calls]) for name in calls[0]}
+        joined = {
+            name: np.concatenate([call[name] for call in calls]) if calls[1:] else first
+            for name, first in calls[0].items()
+        }
     except ValueError:
         message = "the outputs of these inputs differ in shape, so they cannot share a file"
         raise ShapewrightError("E_RUNTIME", message, fix="run them one at a time") from None

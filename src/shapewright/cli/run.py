@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from shapewright.cli import networks
+from shapewright.cli.imported import Imported, has_no_plan
 from shapewright.cli.networks import (
     Decimal,
     Header,
@@ -65,10 +66,14 @@ def run(
     from shapewright.cli.inputs import read_inputs
     from shapewright.data import Preparation
 
+    shapes = {"input": inputs, "output": outputs, "sidecar": sidecar}
+    if has_no_plan(net, **shapes, weights=weights, top=top, labels=labels):
+        Imported(net, sizes, threads, numerics.value).run(arguments, out, as_json)
+        return
     plan = networks.load_plan(net, inputs, outputs, sidecar, sizes)
     weights = networks.weights_of(net, weights)
     if out is not None:
-        results.check_destination(out, plan)
+        results.check_destination(out, plan.outputs)
     # A faulty input is reported before the weights are fetched.
     batches = read_inputs(plan, arguments, weights, decimal, header)
     ahead = list(itertools.islice(batches, CALLS_READ_AHEAD))

@@ -40,6 +40,4 @@ def load(
 
     if registry is not None or limits is not None:
         raise ShapewrightError("E_ARGUMENT", "a registry and limits are for plans, not for ONNX")
-    network = Network(path, Settings.of(numerics, threads), hints)
-    texts = network.interface.metadata.custom_metadata_map
-    return ImportedModel(network, texts)
+    return ImportedModel(Network(path, Settings.of(numerics, threads), hints))

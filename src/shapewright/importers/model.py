@@ -26,6 +26,7 @@ class Graph(Protocol):
     compiler: Compiler
     inputs: Sequence[str]
     outputs: Sequence[str]
+    metadata: Mapping[str, str]
 
     def run(self, outputs: Sequence[str], feeds: Mapping[str, Any]) -> list[Array]: ...
 
@@ -40,8 +41,8 @@ class Graph(Protocol):
 class ImportedModel(Model):
     """Calls go through the graph's traces. All else takes the graph as one module, if it is one."""
 
-    def __init__(self, graph: Graph, metadata: Mapping[str, str]) -> None:
-        self.graph, self.metadata = graph, dict(metadata)
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.metadata = graph, dict(graph.metadata)
         self._settings = graph.compiler.settings
         self._made_decoder, self._making_decoder = None, new_lock()
 

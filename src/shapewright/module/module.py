@@ -8,9 +8,10 @@ from functools import cached_property
 from operator import methodcaller
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from shapewright.diagnostics import ShapewrightError
+from shapewright.diagnostics import ShapewrightError, listed
+from shapewright.dims import evaluate
 from shapewright.ir.nodes import DType, Shape
-from shapewright.module.guards import Guard
+from shapewright.module.guards import Guard, require
 from shapewright.module.signature import Signature
 
 if TYPE_CHECKING:
@@ -106,6 +107,18 @@ class Module:
         signature = replace(made.signature, guards=own.guards, ranges=ranges, aliases=own.aliases)
         digest = f"{self.digest} {name}" if name and self.digest else None
         return replace(made, signature=signature, known_digest=digest)
+
+    def bind(self, values: Mapping[str, int]) -> Module:
+        """The program in eval mode, with these symbols fixed."""
+        from shapewright.ir.passes import bind
+
+        for name in values.keys() - set(self.signature.symbols):
+            known = f"it has {listed(self.signature.symbols) or 'none'}"
+            raise ShapewrightError("E_ARGUMENT", f"the network has no symbol {name}", fix=known)
+        require(self.signature.guards, values, "E_CONSTRAINT")
+        guards = (each._replace(size=evaluate(each.size, values)) for each in self.signature.guards)
+        remaining = [each for each in guards if not isinstance(each.size, int)]
+        return replace(Module.of(bind(self.program, values), remaining), state=self.state)
 
     @cached_property
     def program(self) -> Program:

@@ -23,6 +23,11 @@ _TYPICAL_LENGTH = 128
 _TYPICAL_BATCH = 1
 
 
+def typical_length(rank: int) -> int:
+    """Of a free axis, other than the batch, of an input of this rank."""
+    return _TYPICAL_LENGTHS.get(rank, _TYPICAL_LENGTH)
+
+
 class Range(NamedTuple):
     """`low`, `low + step` and so on up to `high`."""
 
@@ -43,9 +48,7 @@ class Varying:
     def of(network: Plan | Module, hints: Mapping[str, int] | None = None) -> Varying:
         signature = network.signature
         typical = {
-            symbol.name: _TYPICAL_LENGTHS.get(len(port.sizes), _TYPICAL_LENGTH)
-            if axis
-            else _TYPICAL_BATCH
+            symbol.name: typical_length(len(port.sizes)) if axis else _TYPICAL_BATCH
             for port in signature.inputs.values()
             for axis, size in enumerate(port.sizes)
             for symbol in dims.symbols_of(size)

@@ -43,8 +43,12 @@ class SavedModel(NamedTuple):
     metadata: dict[str, str]
 
     @property
+    def has_plan(self) -> bool:
+        return self.version == _PLAN_FORMAT
+
+    @property
     def plan_json(self) -> str:
-        if self.version != _PLAN_FORMAT:
+        if not self.has_plan:
             raise no_plan(f"the network in {self.path}")
         return self.text
 

@@ -23,6 +23,7 @@ from shapewright.module import Module
 from shapewright.native.arrays import as_input, from_dlpack
 from shapewright.native.profiling import KernelTiming
 from shapewright.native.settings import Settings
+from shapewright.native.varying import typical_length
 from shapewright.runtime.cache import cached_image, read_entry, write_entry
 
 if TYPE_CHECKING:
@@ -43,8 +44,9 @@ class Network:
         )
         self.inputs: Sequence[str] = tuple(self.interface.inputs)
         self.outputs: Sequence[str] = tuple(self.interface.outputs)
+        self.metadata: Mapping[str, str] = self.interface.metadata.custom_metadata_map
         self.compiler = Compiler(settings, _checked_hints(hints or {}, self.interface))
-        self.latest_shapes: Mapping[str, tuple[int, ...]] = {}
+        self._latest_shapes: Mapping[str, tuple[int, ...]] = {}
         """Those of the inputs in the last call that was traced."""
         self._ports = self.interface.inputs | self.interface.overridable
         # An array of such a dtype needs no converting.
@@ -71,6 +73,25 @@ class Network:
 
     def profile(self, feeds: Mapping[str, Any], repeats: int) -> list[KernelTiming]:
         return self._runner(feeds, self.outputs).profile(self._arrays(feeds), repeats)
+
+    def typical_shapes(self, batch: int = 1) -> dict[str, tuple[int, ...]]:
+        """By the hints, or else by the last call that was traced, or else by a guess."""
+
+        def shape_of(port: Port) -> tuple[int, ...]:
+            latest, declared = self._latest_shapes.get(port.name), port.shape
+            if declared is None:
+                if latest is None:
+                    message = f"the model does not state the rank of its input {port.name}"
+                    raise ShapewrightError("E_UNSUPPORTED", message, fix="call it once first")
+                return latest
+            guess = latest or (batch, *[typical_length(len(declared))] * len(declared))
+            return tuple(
+                size if isinstance(size, int) else sizes.setdefault(port.symbol(axis), guess[axis])
+                for axis, size in enumerate(declared)
+            )
+
+        sizes = dict(self.compiler.hints)
+        return {name: shape_of(port) for name, port in self.interface.inputs.items()}
 
     def whole(self) -> tuple[Module, Mapping[str, Array]]:
         from shapewright.importers.onnx.whole import as_module
@@ -130,7 +151,7 @@ class Network:
         from shapewright.importers.tracing import tracer
 
         results = self.parsed().translate(inputs, outputs)
-        self.latest_shapes = {name: tracer().slots[name].shape for name in inputs}
+        self._latest_shapes = {name: tracer().slots[name].shape for name in inputs}
         return results
 
 

@@ -21,28 +21,6 @@ from shapewright.module.signature import format_sizes
 if TYPE_CHECKING:
     from shapewright.importers.onnx.network import Network
 
-_TYPICAL_LENGTHS = {4: 224, 5: 32}
-
-
-def typical_shapes(network: Network, batch: int = 1) -> dict[str, tuple[int, ...]]:
-    """By the hints, or else by the last call that was traced, or else by a guess."""
-
-    def shape_of(port: Port) -> tuple[int, ...]:
-        latest, declared = network.latest_shapes.get(port.name), port.shape
-        if declared is None:
-            if latest is None:
-                message = f"the model does not state the rank of its input {port.name}"
-                raise ShapewrightError("E_UNSUPPORTED", message, fix="call it once first")
-            return latest
-        guess = latest or (batch, *[_TYPICAL_LENGTHS.get(len(declared), 128)] * len(declared))
-        return tuple(
-            size if isinstance(size, int) else sizes.setdefault(port.symbol(axis), guess[axis])
-            for axis, size in enumerate(declared)
-        )
-
-    sizes = dict(network.compiler.hints)
-    return {name: shape_of(port) for name, port in network.interface.inputs.items()}
-
 
 def as_module(network: Network) -> tuple[Module, Mapping[str, Array]]:
     try:
@@ -103,7 +81,7 @@ def _traced(
 ) -> tuple[Tracer, list[Value]]:
     def at(batch: int) -> tuple[Tracer, list[Value]]:
         slots = dict.fromkeys((ENTROPY, CALLS), np.zeros((), np.int64))
-        for name, shape in typical_shapes(network, batch).items():
+        for name, shape in network.typical_shapes(batch).items():
             dtype = NUMPY_DTYPES[port_dtype(network.interface.inputs[name].dtype)]
             slots[name] = np.broadcast_to(np.zeros((), dtype), shape)
         tracer = Tracer(slots, None)

@@ -1,0 +1,58 @@
+import json
+
+import numpy as np
+import onnx
+import pytest
+from onnx.helper import make_node
+from support.cli import run
+from support.onnx_nodes import model_of, node_model, port
+
+WEIGHT = np.arange(-6, 6, dtype=np.float32).reshape(3, 4)
+X = np.ones((2, 3), np.float32)
+
+
+@pytest.fixture(params=["net.onnx", "net.safetensors"])
+def net(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    nodes = [make_node("MatMul", ["x.1", "w"], ["h"], "dense"), make_node("Relu", ["h"], ["y"])]
+    onnx.save(model_of(nodes, [port("x.1", "f4", ["B", 3])], ["y"], {"w": WEIGHT}), "net.onnx")
+    np.save("x.npy", X)
+    assert run("export", "net.onnx", "-o", "net.safetensors")[0] == 0
+    return request.param
+
+
+def printed(*arguments):
+    status, out, err = run(*arguments)
+    assert status == 0, err
+    return out
+
+
+def test_run(net):
+    printed("run", net, "x.1=x.npy", "-o", "y.npy")
+    np.testing.assert_array_equal(np.load("y.npy"), np.maximum(X @ WEIGHT, 0))
+    assert "y: float32[2, 4]" in printed("run", net, "x.npy")
+    assert run("run", net, "x.npy", "--weights", "w.npz")[0] == 2
+
+
+def test_bench(net):
+    report = json.loads(printed("bench", net, "--seconds", "0", "--size", "B=5", "--json"))
+    assert report["inputs"] == {"x.1": [5, 3]}
+    if net.endswith(".onnx"):
+        assert {each["source"] for each in report["kernels"]} <= {"MatMul 'dense'", "Relu 'y'"}
+
+
+def test_lower_and_export(net):
+    assert "matmul" in printed("lower", net)
+    assert printed("lower", net, "--stage", "kernels")
+    assert "net.c" in printed("export", net, "-o", "net.c", "--size", "B=2")
+    assert "E_ARGUMENT" in run("export", net, "-o", "net.c", "--size", "T=2")[2]
+
+
+def test_inspect(net):
+    text = printed("inspect", net)
+    assert "MatMul 'dense'  float32[B, 4]" in text if net.endswith(".onnx") else "matmul" in text
+
+
+def test_inspect_stops_where_sizes_depend_on_data(tmp_path):
+    onnx.save(node_model("NonZero", X)[0], tmp_path / "net.onnx")
+    assert "NonZero 'y0' does depends on data" in printed("inspect", str(tmp_path / "net.onnx"))

@@ -106,6 +106,10 @@ class Tracer:
         self._patterns.append(tuple(n if isinstance(n, int) else str(n) for n in sizes))
         return sizes
 
+    def symbol_names(self, count: int) -> list[str]:
+        """After the node, so that traces which differ elsewhere can still share their code."""
+        return [f"N{self.nodes}"] * count
+
     def observe(self, node: Node, *, as_sizes: bool) -> Array:
         """The node's value, whatever it takes. Its elements may be sizes.
 
@@ -129,7 +133,7 @@ class Tracer:
         for part, name in zip(parts, names, strict=True):
             array = self.slots[name]
             if as_sizes:
-                sizes = self.expect(array.ravel().tolist(), ["N"] * array.size)
+                sizes = self.expect(array.ravel().tolist(), self.symbol_names(array.size))
                 stated = stack([scalar(each, part.dtype) for each in sizes])
             else:
                 self._patterns.append(array.tobytes())

@@ -297,7 +297,7 @@ def on_host(
         trace.steps.append(call)
         trace.end_stage([Probe(slot, Aspect.SHAPE) for slot, _ in slots])
         trace.host_results[key] = [
-            from_slot(slot, array.dtype, ["N"] * array.ndim)
+            from_slot(slot, array.dtype, trace.symbol_names(array.ndim))
             for (slot, _), array in zip(slots, arrays, strict=True)
         ]
     return [each.settled() for each in trace.host_results[key]]

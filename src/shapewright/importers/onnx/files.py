@@ -74,7 +74,8 @@ class Files:
     def place_of(self, array: Array) -> object | None:
         """What `array_at` takes, if `array` is a dense view of one of the files."""
         if array.flags.c_contiguous:
-            for location, content in [(None, self.data), *self._mapped.items()]:
+            for location in None, *self._mapped:
+                content = self._content(location)
                 start = array.ctypes.data - np.frombuffer(content, np.uint8).ctypes.data
                 if 0 <= start <= len(content) - array.nbytes:
                     return location, start, array.dtype, array.shape
@@ -82,9 +83,10 @@ class Files:
 
     def array_at(self, place: Any) -> Array:
         location, start, dtype, shape = place
-        return np.ndarray(
-            shape, dtype, self.data if location is None else self.mapped(location), start
-        )
+        return np.ndarray(shape, dtype, self._content(location), start)
+
+    def _content(self, location: str | None) -> bytes | mmap.mmap:
+        return self.data if location is None else self.mapped(location)
 
     def _read(self, source: Location) -> bytes:
         folder, name = locate(source)

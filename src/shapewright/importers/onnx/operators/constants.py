@@ -11,7 +11,10 @@ from shapewright.importers.onnx.table import operator
 from shapewright.importers.onnx.tensors import dtype_of
 from shapewright.importers.values import Value, at_most, fixed, invalid
 from shapewright.ir.arrays import Array
-from shapewright.tensor import DType, arange, equal, floor, maximum
+from shapewright.ir.nodes import Op
+from shapewright.tensor import DType, Tensor, arange, equal, floor, maximum
+
+_EXACT_IN_FLOAT32 = 2**24
 
 
 @operator("Constant")
@@ -38,14 +41,30 @@ def eye_like(x: Value, *, k: int, dtype: int | None = None) -> Value:
 @operator("Range")
 def range_(start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
     first, last, step = (each.tensor.reshape() for each in (start, limit, delta))
-    if first.dtype.is_float:
+    whole = [found for each in (start, limit, delta) if (found := _as_integer(each))]
+    if len(whole) < 3:
         span = (last.cast(DType.F64) - first.cast(DType.F64)) / step.cast(DType.F64)
         (count,) = Value(maximum(-floor(-span), 0.0).cast(DType.I64)).sizes()
     else:
-        (begin,), (end,), stride = start.sizes(), limit.sizes(), fixed(delta.sizes()[0])
+        (begin,), (end,), stride = whole[0].sizes(), whole[1].sizes(), fixed(whole[2].sizes()[0])
         if not stride:
             raise invalid("its step is 0")
         count = dims.ceil_div(end - begin if stride > 0 else begin - end, abs(stride))
     if not at_most(1, count):
         return Value.empty([0], start.dtype)
     return Value.rounded(arange(count, first.dtype) * step + first, start.dtype)
+
+
+def _as_integer(x: Value) -> Value | None:
+    """Exporters count in floats, up to a size that they have cast to one."""
+    if x.tensor.dtype.is_integer:
+        return x
+    if (known := x.constant()) is not None:
+        is_whole = float(known.item()).is_integer() and abs(known.item()) <= _EXACT_IN_FLOAT32
+        return Value.of(known.item(), np.int64) if is_whole else None
+    node = x.tensor.reshape().node
+    if node.op is Op.CAST and node.operands[0].dtype.is_integer:
+        source = Value(Tensor(node.operands[0]))
+        (size,) = source.sizes()
+        return source if at_most(0, size) and at_most(size, _EXACT_IN_FLOAT32) else None
+    return None

@@ -57,6 +57,7 @@ def cut(
     program = bind(Program(ports, results, origins=spans), sizes.replaced)
     for rewrite in REWRITES:
         program = rewrite(program)
+    program = _with_merged_axes_staged(program)
     symbols = symbols_in(post_order(program.roots))
     axes = {size for node in program.inputs.values() for size in node.shape}
     unseen = [each for each in symbols if each.expr not in axes]
@@ -66,6 +67,24 @@ def cut(
     program = replace(program, inputs={**program.inputs, **witnesses})
     module = Module.of(program, _guards_about(symbols, sizes))
     return module, [each.name for each in unseen]
+
+
+def _with_merged_axes_staged(program: Program) -> Program:
+    """Fused, padding or cutting an axis that merges free ones would divide by a size.
+
+    Generic code cannot do that. Relative attention skews its scores in this way.
+    """
+
+    def staged(node: Node) -> Node | None:
+        if node.op not in (Op.PAD, Op.SHRINK) or node.operands[0].op is not Op.RESHAPE:
+            return None
+        merged, *offsets = node.operands
+        changed = [old for old, new in zip(merged.shape, node.shape, strict=True) if old != new]
+        if all(isinstance(size, int) or size in merged.operands[0].shape for size in changed):
+            return None
+        return build.rebuild(node, [build.stage(merged), *offsets])
+
+    return program.with_nodes(build.rewrite(program.roots, staged))
 
 
 def _guards_about(symbols: Collection[dims.Symbol], sizes: Sizes) -> list[Guard]:

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 import shapewright as sw
-from shapewright.plan import Plan, explanation
+from shapewright.plan import Plan
+from shapewright.plan.solving import explanation
 
 
 class Input(NamedTuple):

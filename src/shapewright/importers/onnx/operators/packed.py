@@ -85,7 +85,7 @@ class _Format(NamedTuple):
     decode: Callable[[Tensor], Tensor]
 
 
-_FORMATS = {
+FORMATS = {
     "q4_0": _Format(32, 18, lambda b: _half(b, 0) * _real(_fields(b[:, 2:], 4, 16) - 8)),
     "q4_1": _Format(32, 20, lambda b: _half(b, 0) * _real(_fields(b[:, 4:], 4, 16)) + _half(b, 2)),
     "q5_0": _Format(32, 22, lambda b: _half(b, 0) * _real(_five_bits(b[:, 2:]) - 16)),
@@ -103,12 +103,12 @@ _FORMATS = {
 }
 
 
-@operator("DequantizePacked", limits=f"formats other than {', '.join(_FORMATS)}")
+@operator("DequantizePacked", limits=f"formats other than {', '.join(FORMATS)}")
 def dequantize_packed(x: Value, *, format: str, shape: tuple[int, ...], output_dtype: int) -> Value:
     family, _, name = format.partition(":")
-    if family != "gguf" or name not in _FORMATS:
+    if family != "gguf" or name not in FORMATS:
         raise unsupported(f"the format {format!r:.60}")
-    layout = _FORMATS[name]
+    layout = FORMATS[name]
     if not shape or min(shape) < 0 or shape[-1] % layout.elements:
         raise invalid(f"the shape {list(shape)!s:.80} is not whole blocks of {layout.elements}")
     count = math.prod(shape) // layout.elements

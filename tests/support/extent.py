@@ -1,5 +1,6 @@
 """`make test` runs a part of the costliest families of tests. SHAPEWRIGHT_TEST_ALL=1 runs all."""
 
+import itertools
 import os
 import random
 
@@ -14,6 +15,16 @@ def some_of(cases, count):
     if EVERYTHING:
         return cases
     return [cases[n] for n in sorted(random.Random(0).sample(range(len(cases)), count))]
+
+
+def some_combinations(count, parameters):
+    """Parametrise by `count` of all combinations. A key is a name, or a tuple of names."""
+    groups = dict(
+        ((key,), zip(values)) if isinstance(key, str) else (key, values)
+        for key, values in parameters.items()
+    )
+    cases = [sum(each, ()) for each in itertools.product(*groups.values())]
+    return pytest.mark.parametrize(sum(groups, ()), some_of(cases, count))
 
 
 def costly(*values):

@@ -142,9 +142,11 @@ def _precise_power(x: Tensor, y: Tensor) -> Tensor:
     s = excess / (excess + 2)
     first, front = _leading(s), _leading(excess)
     second = (excess - first * 2 - first * front - first * (excess - front)) / (excess + 2)
-    tail = s * s * s * _polynomial(s * s, [2 / (2 * n + 3) for n in range(11)])
+    square = first * first
+    tail = first * square * _polynomial(square, [2 / (2 * n + 3) for n in range(11)])
     high = _leading(twos * _LN2_HIGH + first * 2 + tail)
-    low = twos * _LN2_HIGH - high + first * 2 + tail + (second * 2 + twos * _LN2_LOW)
+    small = second * 2 / (1 - first * s) + twos * _LN2_LOW
+    low = twos * _LN2_HIGH - high + first * 2 + tail + small
     root = (_leading(y) * high * 0.5).exp()
     return root * ((y - _leading(y)) * high + y * low).exp() * root
 

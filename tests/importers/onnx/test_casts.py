@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 from onnx.helper import make_node, np_dtype_to_tensor_dtype
+from support.extent import some_combinations
 from support.onnx_nodes import assert_node_agrees, model_of, port, run_node
 
 from shapewright.onnx import InferenceSession
@@ -27,9 +28,21 @@ def there_and_back(x, dtype, opset=25, **attributes):
     return InferenceSession(model.SerializeToString()).run(None, {"x": x})[0]
 
 
-@pytest.mark.parametrize("source", [np.int64, np.uint64])
-@pytest.mark.parametrize(
-    "target", [bool, np.int8, np.uint16, np.int32, np.uint32, np.float16, np.float32, np.float64]
+@some_combinations(
+    8,
+    {
+        "source": [np.int64, np.uint64],
+        "target": [
+            bool,
+            np.int8,
+            np.uint16,
+            np.int32,
+            np.uint32,
+            np.float16,
+            np.float32,
+            np.float64,
+        ],
+    },
 )
 def test_integers_wrap_or_round_once(source, target):
     just_above_ties = [2**63 + 2**39 + 1, 2**63 + 2**10 + 1, 2**62 + 2**38 + 1]
@@ -52,8 +65,7 @@ def test_a_double_is_rounded_once_to_float16():
     np.testing.assert_array_equal(run_node("Cast", x, to=TensorProto.FLOAT16), np.float16(x))
 
 
-@pytest.mark.parametrize("name", ["e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz"])
-@pytest.mark.parametrize("saturate", [0, 1])
+@some_combinations(3, {"name": ["e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz"], "saturate": [0, 1]})
 def test_floats_of_eight_bits(name, saturate):
     dtype, x = getattr(ml_dtypes, f"float8_{name}"), np.float32(EVERY_FLOAT16)
     greatest = float(ml_dtypes.finfo(dtype).max) if saturate else math.inf

@@ -5,6 +5,7 @@ import operator
 
 import numpy as np
 import pytest
+from support.extent import some_combinations, some_of
 from support.onnx_nodes import Constant, assert_node_agrees, run_node
 
 from shapewright import ShapewrightError
@@ -41,15 +42,17 @@ def assert_within_ulp(got, precise, ulp):
     np.testing.assert_array_equal(np.signbit(got[finite]), np.signbit(wanted[finite]))
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize(
-    ("op_type", "function", "ulp"),
-    [
-        *((name, getattr(np, name.lower()), 6) for name in ("Tan", "Sinh", "Cosh")),
-        *((name, getattr(np, name.lower()), 6) for name in ("Asin", "Acos", "Atan")),
-        *((name, getattr(np, name.lower()), 6) for name in ("Asinh", "Acosh", "Atanh")),
-        *((name, getattr(np, name.lower()), 0) for name in ("Abs", "Floor", "Ceil", "Round")),
-    ],
+@some_combinations(
+    12,
+    {
+        "dtype": [np.float32, np.float64],
+        ("op_type", "function", "ulp"): [
+            *((name, getattr(np, name.lower()), 6) for name in ("Tan", "Sinh", "Cosh")),
+            *((name, getattr(np, name.lower()), 6) for name in ("Asin", "Acos", "Atan")),
+            *((name, getattr(np, name.lower()), 6) for name in ("Asinh", "Acosh", "Atanh")),
+            *((name, getattr(np, name.lower()), 0) for name in ("Abs", "Floor", "Ceil", "Round")),
+        ],
+    },
 )
 def test_functions_are_accurate_for_every_argument(op_type, function, ulp, dtype):
     x = floats(dtype)
@@ -98,23 +101,25 @@ def truncated(a, b):
     return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
 
 
-@pytest.mark.parametrize("dtype", INTEGERS)
-@pytest.mark.parametrize(
-    ("op_type", "attributes", "function"),
-    [
-        ("Sub", {}, operator.sub),
-        ("Mul", {}, operator.mul),
-        ("Div", {}, truncated),
-        ("Mod", {}, operator.mod),
-        ("Mod", {"fmod": 1}, lambda a, b: a - truncated(a, b) * b),
-        ("Min", {}, min),
-        ("Max", {}, max),
-        ("LessOrEqual", {}, operator.le),
-        ("BitwiseAnd", {}, operator.and_),
-        ("BitwiseOr", {}, operator.or_),
-        ("BitShift", {"direction": "LEFT"}, lambda a, b: a << (b if 0 <= b < 64 else 64)),
-        ("BitShift", {"direction": "RIGHT"}, lambda a, b: a >> (b if 0 <= b < 64 else 64)),
-    ],
+@some_combinations(
+    20,
+    {
+        "dtype": INTEGERS,
+        ("op_type", "attributes", "function"): [
+            ("Sub", {}, operator.sub),
+            ("Mul", {}, operator.mul),
+            ("Div", {}, truncated),
+            ("Mod", {}, operator.mod),
+            ("Mod", {"fmod": 1}, lambda a, b: a - truncated(a, b) * b),
+            ("Min", {}, min),
+            ("Max", {}, max),
+            ("LessOrEqual", {}, operator.le),
+            ("BitwiseAnd", {}, operator.and_),
+            ("BitwiseOr", {}, operator.or_),
+            ("BitShift", {"direction": "LEFT"}, lambda a, b: a << (b if 0 <= b < 64 else 64)),
+            ("BitShift", {"direction": "RIGHT"}, lambda a, b: a >> (b if 0 <= b < 64 else 64)),
+        ],
+    },
 )
 def test_integers_over_their_whole_range(op_type, attributes, function, dtype):
     a, b = pairs(integers(dtype))
@@ -143,18 +148,24 @@ def logistic(x):
     return np.exp(-np.logaddexp(0, -x))
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 2e-6), (np.float64, 1e-13)])
-@pytest.mark.parametrize(
-    ("op_type", "attributes", "function"),
-    [
-        ("Sigmoid", {}, logistic),
-        ("Swish", {"alpha": 2.0}, lambda x: x * logistic(2 * x)),
-        ("Softplus", {}, lambda x: np.logaddexp(0, x)),
-        ("Mish", {}, lambda x: x * np.tanh(np.logaddexp(0, x))),
-        ("Softsign", {}, lambda x: x / (1 + abs(x))),
-        ("Selu", {"alpha": 2.0, "gamma": 3.0}, lambda x: 3 * np.where(x > 0, x, 2 * np.expm1(x))),
-        ("Celu", {"alpha": 2.0}, lambda x: np.where(x > 0, x, 2 * np.expm1(x / 2))),
-    ],
+@some_combinations(
+    6,
+    {
+        ("dtype", "tolerance"): [(np.float32, 2e-6), (np.float64, 1e-13)],
+        ("op_type", "attributes", "function"): [
+            ("Sigmoid", {}, logistic),
+            ("Swish", {"alpha": 2.0}, lambda x: x * logistic(2 * x)),
+            ("Softplus", {}, lambda x: np.logaddexp(0, x)),
+            ("Mish", {}, lambda x: x * np.tanh(np.logaddexp(0, x))),
+            ("Softsign", {}, lambda x: x / (1 + abs(x))),
+            (
+                "Selu",
+                {"alpha": 2.0, "gamma": 3.0},
+                lambda x: 3 * np.where(x > 0, x, 2 * np.expm1(x)),
+            ),
+            ("Celu", {"alpha": 2.0}, lambda x: np.where(x > 0, x, 2 * np.expm1(x / 2))),
+        ],
+    },
 )
 def test_activations_are_accurate_in_their_tails(op_type, attributes, function, dtype, tolerance):
     sizes = np.concatenate([10.0 ** np.arange(-30, 30), np.arange(40)])
@@ -170,7 +181,7 @@ def test_an_old_clip_takes_attributes(opset):
     assert_node_agrees("Clip", np.float16(x), min=-1.0, max=0.1, opset=opset)
 
 
-@pytest.mark.parametrize("op_type", ["Div", "Pow", "Max", "Less", "Sum", "PRelu"])
+@pytest.mark.parametrize("op_type", some_of(["Div", "Pow", "Max", "Less", "Sum", "PRelu"], 2))
 def test_scalars_empty_tensors_and_free_axes(op_type):
     def ramp(*shape):
         return np.arange(1, math.prod(shape) + 1, dtype=np.float32).reshape(shape)

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from support.extent import costly, some_combinations
 from support.onnx_nodes import assert_node_agrees, assert_same, run_node
 
 from shapewright import ShapewrightError
@@ -9,7 +10,7 @@ def drawn(*shape, dtype=np.float32):
     return np.random.default_rng(shape).uniform(-9, 9, shape).astype(dtype)
 
 
-@pytest.mark.parametrize("dtype", [np.float16, np.float64, np.int32, np.int64])
+@pytest.mark.parametrize("dtype", [costly(np.float16), np.float64, np.int32, costly(np.int64)])
 def test_matmul_of_each_dtype(dtype):
     a, b = drawn(2, 1, 17, 40, dtype=dtype), drawn(3, 40, 33, dtype=dtype)
     assert_same([run_node("MatMul", a, b)], [a @ b], 1e-14 if dtype == np.float64 else None)
@@ -24,7 +25,7 @@ def test_matmul_of_vectors_and_of_nothing(left, right):
     assert_same([run_node("MatMul", a, b, free=True)], [np.asarray(a @ b)])
 
 
-@pytest.mark.parametrize("transposed", [0, 1])
+@pytest.mark.parametrize("transposed", [costly(0), 1])
 def test_gemm_at_any_size(transposed):
     def operands(rows, depth, columns, bias):
         a, b = drawn(rows, depth), drawn(depth, columns)
@@ -35,22 +36,24 @@ def test_gemm_at_any_size(transposed):
     assert_node_agrees("Gemm", *operands(4, 6, 5, (1, 5)), also=calls, **options)
 
 
-@pytest.mark.parametrize(
-    ("equation", "shapes"),
-    [
-        ("bhqd, bhkd -> bhqk", [(2, 3, 4, 5), (2, 3, 6, 5)]),
-        ("...ij,...jk", [(2, 1, 3, 4), (5, 4, 2)]),
-        ("ij,ij->j", [(1, 4), (3, 4)]),
-        ("aB", [(2, 3)]),
-        ("iji,k->kj", [(3, 2, 3), (1,)]),
-        ("iii", [(3, 3, 3)]),
-        (",i,i", [(), (3,), (3,)]),
-        ("->", [()]),
-        ("ij,jk->ik", [(2, 0), (0, 3)]),
-        ("i...,ij->j...", [(2, 0), (2, 3)]),
-    ],
+@some_combinations(
+    8,
+    {
+        ("equation", "shapes"): [
+            ("bhqd, bhkd -> bhqk", [(2, 3, 4, 5), (2, 3, 6, 5)]),
+            ("...ij,...jk", [(2, 1, 3, 4), (5, 4, 2)]),
+            ("ij,ij->j", [(1, 4), (3, 4)]),
+            ("aB", [(2, 3)]),
+            ("iji,k->kj", [(3, 2, 3), (1,)]),
+            ("iii", [(3, 3, 3)]),
+            (",i,i", [(), (3,), (3,)]),
+            ("->", [()]),
+            ("ij,jk->ik", [(2, 0), (0, 3)]),
+            ("i...,ij->j...", [(2, 0), (2, 3)]),
+        ],
+        "free": [False, True],
+    },
 )
-@pytest.mark.parametrize("free", [False, True])
 def test_einsum(equation, shapes, free):
     operands = [drawn(*shape) for shape in shapes]
     got = run_node("Einsum", *operands, equation=equation, free=free)

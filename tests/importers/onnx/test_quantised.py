@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 from onnx.reference import ReferenceEvaluator
+from support.extent import some_combinations, some_of
 from support.onnx_nodes import Constant, assert_node_agrees, node_model, run_node
 
 from shapewright import ShapewrightError
@@ -32,10 +33,16 @@ def test_padding_is_the_zero_point():
     assert run_node("ConvInteger", x, w, np.uint8(100), pads=[1, 1]).tolist() == [[[2, 3, 2]]]
 
 
-@pytest.mark.parametrize("dtype", [np.int8, np.uint16])
-@pytest.mark.parametrize(
-    ("shape", "attributes"),
-    [((), {}), ((3,), {"axis": 0}), ((3, 3, 2), {"axis": -2, "block_size": 4})],
+@some_combinations(
+    3,
+    {
+        "dtype": [np.int8, np.uint16],
+        ("shape", "attributes"): [
+            ((), {}),
+            ((3,), {"axis": 0}),
+            ((3, 3, 2), {"axis": -2, "block_size": 4}),
+        ],
+    },
 )
 def test_each_granularity(shape, attributes, dtype):
     x = np.random.default_rng(0).normal(0, 2, (3, 10, 2)).astype(np.float32)
@@ -71,7 +78,7 @@ def test_a_quantised_convolution(group):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", some_of(FORMATS, 4))
 def test_packed_blocks(name):
     data = codes(np.uint8, 6 * FORMATS[name].bytes)
     options = {"format": f"gguf:{name}", "shape": [3, 2 * FORMATS[name].elements], "opset": 29}

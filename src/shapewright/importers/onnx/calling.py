@@ -7,6 +7,7 @@ from inspect import Parameter
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto, helper
 from onnx.defs import OpSchema
 
 from shapewright.importers.dtypes import Dtype
@@ -15,7 +16,6 @@ from shapewright.importers.values import NO_ELEMENTS, Operand, Value, invalid, u
 from shapewright.ir.nodes import Op, post_order
 from shapewright.ir.tensor import Tensor
 
-_TYPE_NAMES = {"float32": "float", "float64": "double"}
 _PLAIN_TYPES = {f"tensor({name})": np.dtype(name) for name in ("bool", "int32", "int64", "uint8")}
 
 
@@ -112,7 +112,7 @@ def _type_variables(schema: OpSchema, operands: Sequence[Operand]) -> dict[str, 
         formal = formals[min(number, len(formals) - 1)]
         if not (isinstance(operand, Value) and formal.is_homogeneous):
             continue
-        name = _TYPE_NAMES.get(operand.dtype.name, operand.dtype.name.replace("_", ""))
+        name = TensorProto.DataType.Name(helper.np_dtype_to_tensor_dtype(operand.dtype)).lower()
         if f"tensor({name})" not in formal.types:
             raise invalid(f"its input {formal.name} can't be {operand.dtype.name}")
         if (other := bound.setdefault(formal.type_str, operand.dtype)) != operand.dtype:

@@ -15,8 +15,8 @@ from shapewright.ir.arrays import Array
 from shapewright.ir.intervals import WHOLE_RANGE
 from shapewright.tensor import DType, Tensor, arange, full, scan, where
 
-MAX_SELECTED = 64
-"""Each of these takes two passes over the axis. For more, it is sorted."""
+MAX_SELECTED = 16
+"""Each of these takes two passes over the axis. For more, NumPy partitions it."""
 
 
 @operator("ArgMax", "ArgMin", uint64=True)
@@ -49,8 +49,9 @@ def top_k(
     if at_most(count, MAX_SELECTED):
         positions = _selected(keys, count)
     else:
-        (order,) = on_host("descending order", _descending_order, [Value(keys)], [np.int64])
-        positions = conform(order.tensor, keys.shape).slice(-1, 0, count)
+        operands = [Value(keys), Value.of_sizes([count])]
+        (found,) = on_host("greatest keys", _partitioned, operands, [np.int64])
+        positions = conform(found.tensor, [*keys.shape[:-1], count])
     positions = positions.moveaxis(-1, axis)
     return Value(tensor.take_along(x.tensor, positions, axis=axis), x.dtype), Value(positions)
 
@@ -79,5 +80,14 @@ def _selected(keys: Tensor, count: Size) -> Tensor:
     return scan(step, start, length=count).moveaxis(0, -1)
 
 
-def _descending_order(keys: Array) -> list[Array]:
-    return [np.argsort(~keys, axis=-1, kind="stable")]
+def _partitioned(keys: Array, wanted: Array) -> list[Array]:
+    """As `_selected`. Of the keys that equal the last one taken, the first are taken."""
+    count = wanted.item()
+    last = np.partition(keys, -count)[..., -count, None]
+    is_above, is_tied = keys > last, keys == last
+    room = count - is_above.sum(-1, keepdims=True)
+    if (is_tied.sum(-1, keepdims=True) > room).any():
+        is_tied &= is_tied.cumsum(-1) <= room
+    positions = np.flatnonzero(is_above | is_tied).reshape(*keys.shape[:-1], count) % keys.shape[-1]
+    order = np.argsort(~np.take_along_axis(keys, positions, -1), kind="stable")
+    return [np.take_along_axis(positions, order, -1)]

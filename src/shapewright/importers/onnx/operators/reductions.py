@@ -18,7 +18,7 @@ from shapewright.importers.onnx.table import Site, operator
 from shapewright.importers.values import Value
 from shapewright.ir import build
 from shapewright.ir.nodes import Op
-from shapewright.tensor import Tensor, full, scalar, scan, where
+from shapewright.tensor import DType, Tensor, full, scalar, scan, where
 
 Axes = Sequence[int]
 
@@ -30,7 +30,7 @@ def _sum(x: Value, axes: Axes) -> Tensor:
 def _mean(x: Value, axes: Axes) -> Tensor:
     if x.tensor.dtype.is_float:
         return x.tensor.mean(axes, keepdim=True)
-    total = x.tensor.cast(tensor.DType.I64).sum(axes, keepdim=True)
+    total = x.tensor.cast(DType.I64).sum(axes, keepdim=True)
     count = scalar(math.prod(x.shape[axis] for axis in axes), total.dtype)
     return integers.divide(total, count, unsigned=x.dtype == np.uint64)
 
@@ -145,7 +145,7 @@ def _log_add_exp(a: Tensor, b: Tensor) -> Tensor:
 @operator("LogCumSumExp")
 def log_cum_sum_exp(x: Value, *, axis: int) -> Tensor:
     """In f64, or a long axis would round away what each element adds."""
-    values = x.tensor.cast(tensor.DType.F64)
+    values = x.tensor.cast(DType.F64)
     return _accumulated(values, x.axis(axis), _log_add_exp, -math.inf, exclusive=False)
 
 
@@ -154,9 +154,18 @@ def _hardmax(x: Tensor, *, axis: int) -> Tensor:
     return tensor.equal(first, tensor.arange(x.shape[axis])).moveaxis(-1, axis).cast(x.dtype)
 
 
+def _log_softmax(x: Tensor, *, axis: int) -> Tensor:
+    """The sum leaves out a maximum's own 1, which would round away a loss that is nearly 0."""
+    shifted = x - x.max(axis, keepdim=True)
+    is_below = shifted.cast(DType.BOOL)
+    others = where(is_below, shifted.exp(), 0).sum(axis, keepdim=True)
+    ties = (~is_below).cast(x.dtype).sum(axis, keepdim=True) - 1
+    return shifted - (others + ties).log1p()
+
+
 _NORMALISERS: dict[str, Callable[..., Tensor]] = {
     "Hardmax": _hardmax,
-    "LogSoftmax": tensor.log_softmax,
+    "LogSoftmax": _log_softmax,
     "Softmax": tensor.softmax,
 }
 

@@ -139,6 +139,55 @@ def _mapping(text: str, folder: Path) -> None:
     load_state(sw.resolve(_MAPPED), _TENSORS, rules=text)
 
 
+def _onnx(data: bytes, folder: Path) -> None:
+    """Printing a model traces it, and making it one module checks the result. Neither compiles."""
+    (folder / "net.onnx").write_bytes(data)
+    model = sw.load(folder / "net.onnx")
+    assert str(model) is not None and model.module.program.outputs
+
+
+def _onnx_fields(document: Any, folder: Path) -> None:
+    from google.protobuf import json_format
+    from onnx import ModelProto
+
+    try:
+        model = json_format.ParseDict(document, ModelProto())
+    except Exception:  # Protobuf's own parser has refused, so there is no file.
+        return
+    _onnx(model.SerializeToString(), folder)
+
+
+@functools.cache
+def _onnx_models() -> list[Any]:
+    from onnx.helper import make_node
+    from support.onnx_nodes import graph_of, model_of, port
+
+    from shapewright.onnx import to_model
+
+    steps = [port("i", "i8", []), port("go", "?", []), port("h", "f4", None)]
+    body = [make_node("Identity", ["go"], ["on"]), make_node("Add", ["h", "x"], ["next"])]
+    nodes = [
+        make_node("Shape", ["x"], ["shape"], start=1),
+        make_node("Loop", ["two", "", "x"], ["a"], body=graph_of(body, steps, ["on", "next"])),
+        make_node("Pad", ["a", "pads"], ["b"], mode="reflect"),
+        make_node("Split", ["b"], ["c", "d"], axis=1, num_outputs=2),
+        make_node("Gather", ["c", "pads"], ["e"], axis=-1),
+        make_node("Expand", ["two", "shape"], ["f"]),
+    ]
+    constants = {"two": 2, "pads": [0, 1, 0, 1]}
+    plan = sw.resolve(_CONFIGS[0])
+    return [
+        model_of(nodes, [port("x", "f4", ["B", 4])], ["d", "e", "f"], constants),
+        to_model(plan, load_state(plan, seed=0)),
+    ]
+
+
+def _onnx_documents() -> list[Any]:
+    from google.protobuf import json_format
+
+    return [json_format.MessageToDict(each) for each in _onnx_models()]
+
+
 @functools.cache
 def _saved_file() -> bytes:
     plan = sw.resolve(_MAPPED)
@@ -190,4 +239,6 @@ READERS: dict[str, tuple[Callable[[Any, Path], None], Callable[[], st.SearchStra
     "checkpoint": (_checkpoint, lambda: damaged_bytes(_checkpoints())),
     "shard index": (_shard_index, lambda: damaged_json([_INDEX])),
     "mapping": (_mapping, lambda: damaged_text([_RULES])),
+    "onnx": (_onnx, lambda: damaged_bytes([each.SerializeToString() for each in _onnx_models()])),
+    "onnx fields": (_onnx_fields, lambda: damaged_json(_onnx_documents())),
 }

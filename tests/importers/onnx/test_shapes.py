@@ -48,3 +48,19 @@ def test_a_shape_is_computed_from_another():
     constants = {"one": 1, "axes": [0], "rest": [-1]}
     model = model_of(nodes, [port("x", np.float32, ["B", "T", 4])], ["y", "wanted"], constants)
     assert_model_agrees(model, *({"x": ramp(b, t, 4)} for b, t in [(1, 5), (3, 2)]))
+
+
+def test_skewed_scores_and_scatters_need_no_code_for_each_size():
+    """Both pad or index an axis that merges free ones."""
+    nodes = [
+        make_node("Shape", ["x"], ["shape"]),
+        make_node("Reshape", ["x", "flat"], ["line"]),
+        make_node("Pad", ["line", "shift"], ["moved"]),
+        make_node("Reshape", ["moved", "shape"], ["skewed"]),
+        make_node("ScatterND", ["x", "places", "new"], ["y"]),
+    ]
+    constants = {"flat": [-1], "shift": [1, -1], "places": [[0, 1, 2]], "new": np.float32([-1])}
+    model = model_of(nodes, [port("x", np.float32, ["B", "T", 3])], ["skewed", "y"], constants)
+    session = assert_model_agrees(model, *({"x": ramp(b, t, 3)} for b, t in [(2, 5), (3, 2)]))
+    (runner,) = set(session._network._runners.values())
+    assert len(runner.traces) == session._network.compiler.compilations == 1

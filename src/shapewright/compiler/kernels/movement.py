@@ -92,4 +92,10 @@ def _divide(offset: Size, length: Size) -> tuple[Size, Size]:
         factor = dims.divide_exactly(length, dims.slope(rest, axis) or 0)
         if factor is not None and dims.divide_exactly(extent(axis), factor) not in (None, 1):
             raise MustSplitError(axis, factor)
+    for atom in (atom for atoms in dims.by_counters(rest) for atom in atoms):
+        # An axis of known length, further in, has been divided out already.
+        if isinstance(atom, dims.Quotient) and (whole_axis := dims.as_symbol(atom.dividend)):
+            factor = length * atom.divisor
+            if dims.divide_exactly(extent(whole_axis), factor) not in (None, 1):
+                raise MustSplitError(whole_axis, factor)
     raise NeedsSizesError(f"a reshape divides {offset} by {length}")

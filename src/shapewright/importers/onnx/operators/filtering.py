@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from shapewright import dims
+from shapewright.importers import host
 from shapewright.importers.onnx.operators.indexing import gather
 from shapewright.importers.onnx.operators.shapes import reshaped
 from shapewright.importers.onnx.table import operator
@@ -25,13 +26,9 @@ def _flattened(x: Value) -> Value:
     return reshaped(x, [dims.product(x.shape)])
 
 
-def _nonzero_offsets(x: Array) -> list[Array]:
-    return [np.flatnonzero(x).astype(np.int64, copy=False)]
-
-
 @operator("NonZero", exact=True)
 def nonzero(x: Value) -> Value:
-    (offsets,) = _found("nonzero", _nonzero_offsets, x)
+    (offsets,) = _found("nonzero", host.nonzero_offsets, x)
     if offsets.is_empty or not x.rank:
         return Value.empty([x.rank, *offsets.shape], np.int64)
     strides = [dims.product(x.shape[axis + 1 :]) for axis in range(x.rank)]
@@ -43,14 +40,14 @@ def compress(x: Value, condition: Value, *, axis: int | None = None) -> Value:
     if condition.rank != 1:
         raise invalid(f"its condition must be a vector, not {condition}")
     x, axis = (_flattened(x), 0) if axis is None else (x, x.axis(axis))
-    (kept,) = _found("nonzero", _nonzero_offsets, condition)
+    (kept,) = _found("nonzero", host.nonzero_offsets, condition)
     return Value(gather(x, kept, axis=axis), x.dtype)
 
 
 @operator("Unique", exact=True)
 def unique(x: Value, *, sorted: int, axis: int | None = None) -> list[Value]:
     x, axis = (_flattened(x), 0) if axis is None else (x, x.axis(axis))
-    find = partial(_distinct, axis=axis, is_sorted=bool(sorted))
+    find = partial(host.distinct, axis=axis, is_sorted=bool(sorted))
     firsts, inverse, counts = _found(f"unique {axis} {sorted}", find, x)
     return [
         Value(gather(x, firsts, axis=axis), x.dtype),
@@ -58,12 +55,3 @@ def unique(x: Value, *, sorted: int, axis: int | None = None) -> list[Value]:
         Value(conform(inverse.tensor, [x.shape[axis]])),
         Value(conform(counts.tensor, firsts.shape)),
     ]
-
-
-def _distinct(x: Array, axis: int, is_sorted: bool) -> list[Array]:
-    x = x if x.dtype.kind in "biu" else x.astype(np.float64)
-    _, firsts, inverse, counts = np.unique(x, True, True, True, axis)
-    if not is_sorted:
-        order = np.argsort(firsts)
-        firsts, inverse, counts = firsts[order], np.argsort(order)[inverse], counts[order]
-    return [each.astype(np.int64).ravel() for each in (firsts, inverse, counts)]

@@ -9,6 +9,7 @@ import numpy as np
 
 from shapewright import dims, tensor
 from shapewright.dims import Size
+from shapewright.importers import host
 from shapewright.importers.onnx.table import Site, operator
 from shapewright.importers.values import (
     Value,
@@ -20,7 +21,6 @@ from shapewright.importers.values import (
     on_host,
     unsupported,
 )
-from shapewright.ir.arrays import Array
 from shapewright.ir.composites.scattering import scatter_add, scatter_max
 from shapewright.tensor import DType, Tensor, arange, full, maximum, scalar, where
 
@@ -122,12 +122,12 @@ def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: str = "no
 def _scattered(x: Value, table: Tensor, rows: Tensor, updates: Value, reduction: str) -> Value:
     """`table` is `x` in rows, and `rows` says where each update goes."""
     extent, row, count = table.shape[0], table.shape[1:], dims.product(rows.shape)
-    given = conform(updates.tensor, [*rows.shape, *row]).reshape(count, *row)
-    rows, column = rows.reshape(count), (extent, *[1] * len(row))
+    given = conform(updates.tensor, [*rows.shape, *row])
+    flat, column = given.reshape(count, *row), (extent, *[1] * len(row))
     if reduction == "none":
         # The standard forbids two updates of one place. Other runtimes take the last.
-        last = scatter_max(arange(count) + 1, rows, rows=extent)
-        result = where(last.reshape(column) > 0, given.gather(maximum(last - 1, 0)), table)
+        last = scatter_max(arange(count).reshape(rows.shape) + 1, rows, rows=extent)
+        result = where(last.reshape(column) > 0, flat.gather(maximum(last - 1, 0)), table)
         return Value(result.reshape(x.shape), x.dtype)
     if reduction == "add" and x.dtype.kind != "b":
         result = table + scatter_add(given, rows, rows=extent)
@@ -136,22 +136,15 @@ def _scattered(x: Value, table: Tensor, rows: Tensor, updates: Value, reduction:
             raise unsupported("the mean of uint64")
         wide = DType.F64 if table.dtype.is_float else DType.I64
         total = table.cast(wide) + scatter_add(given.cast(wide), rows, rows=extent)
-        counts = scatter_add(full([count], 1, wide), rows, rows=extent).reshape(column) + 1
+        counts = scatter_add(full(rows.shape, 1, wide), rows, rows=extent).reshape(column) + 1
         result = total / counts if wide.is_float else total // counts
     elif reduction in (*_UFUNCS, "add"):
         operands = Value(table, x.dtype), Value(rows), Value(given, x.dtype)
-        combine = partial(_combined, _UFUNCS.get(reduction, np.add))
+        combine = partial(host.combined, _UFUNCS.get(reduction, np.add))
         result = conform(on_host(f"scatter {reduction}", combine, operands)[0].tensor, table.shape)
     else:
         raise invalid(f"there is no reduction {reduction!r:.40} of {x.dtype.name}")
     return Value.rounded(result.reshape(x.shape), x.dtype)
-
-
-def _combined(ufunc: np.ufunc, table: Array, rows: Array, updates: Array) -> list[Array]:
-    result = table.copy()
-    with np.errstate(all="ignore"):
-        ufunc.at(result, rows, updates)
-    return [result]
 
 
 @operator("TensorScatter", exact=True)

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from shapewright import dims
 from shapewright.diagnostics import Span
+from shapewright.importers.raising import raise_composites
 from shapewright.importers.sizes import Sizes
 from shapewright.ir import build
+from shapewright.ir.arrays import Array
 from shapewright.ir.nodes import DType, Node, Op, post_order
 from shapewright.ir.passes import bind, symbols_in
 from shapewright.ir.program import Program
 from shapewright.module import Guard, Module
-
-REWRITES: list[Callable[[Program], Program]] = []
-"""Passes over each segment, such as raising what a file spells out to composites."""
 
 _VIEWS = frozenset({Op.RESHAPE, Op.PERMUTE, Op.EXPAND, Op.SHRINK, Op.WINDOW, Op.FLIP})
 
@@ -48,6 +47,7 @@ def cut(
     outputs: Mapping[str, Node],
     sizes: Sizes,
     origins: Mapping[Node, Span],
+    weights: Mapping[str, Array],
 ) -> tuple[Module, list[str]]:
     """The module from `inputs` to `outputs`, and the symbols that it takes witnesses of."""
     ports = {name: build.input(name, node.dtype, node.shape) for name, node in inputs.items()}
@@ -55,8 +55,7 @@ def cut(
     results = {name: build.substitute(node, replaced) for name, node in outputs.items()}
     spans = {new: origins[old] for old, new in replaced.items() if old in origins}
     program = bind(Program(ports, results, origins=spans), sizes.replaced)
-    for rewrite in REWRITES:
-        program = rewrite(program)
+    program = raise_composites(program, weights)
     program = _with_merged_axes_staged(program)
     symbols = symbols_in(post_order(program.roots))
     axes = {size for node in program.inputs.values() for size in node.shape}

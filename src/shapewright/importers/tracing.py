@@ -195,6 +195,7 @@ class Tracer:
             {f"output{number}": node for number, node in enumerate(wanted)},
             self.sizes,
             self.origins,
+            self.weights,
         )
         hints = {name: self.sizes.examples[name] for name in module.signature.symbols}
         code = compiler.code_for(module, {key: self.weights[key] for key in module.state}, hints)

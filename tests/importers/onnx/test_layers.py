@@ -58,6 +58,17 @@ def test_pools_at_free_sizes(op_type, attributes):
     assert_node_agrees(op_type, normal(2, 3, 7, 8), also=[[normal(1, 3, 10, 5)]], **window)
 
 
+def test_unpooling_keeps_the_last_value_for_a_cell():
+    operands = np.float32([[[1, 2, 3]]]), np.int64([[[1, 4, 4]]])
+    assert_node_agrees("MaxUnpool", *operands, kernel_shape=[3], strides=[2], pads=[1, 0], opset=9)
+
+
+def test_an_average_that_onnx_and_its_runtime_disagree_on_is_refused():
+    options = {"kernel_shape": [2], "strides": [2], "dilations": [2], "ceil_mode": 1}
+    with pytest.raises(ShapewrightError, match="count_include_pad with both"):
+        run_node("AveragePool", normal(1, 1, 6), count_include_pad=1, **options)
+
+
 def test_padding_never_wins_a_pool_of_integers():
     x = np.int8([[[-128, -7, -100, -128]]])
     assert_node_agrees("MaxPool", x, kernel_shape=[2], pads=[1, 1], outputs=2)

@@ -38,7 +38,7 @@ def as_module(network: Network) -> tuple[Module, Mapping[str, Array]]:
     if len(inputs) < len(network.inputs) or any(each.is_empty for each in results):
         raise _not_whole("an input or output is empty")
     nodes = {name: each.at_port().node for name, each in outputs.items()}
-    module, _ = segments.cut(inputs, nodes, tracer.sizes, tracer.origins)
+    module, _ = segments.cut(inputs, nodes, tracer.sizes, tracer.origins, tracer.weights)
     return module, {key: tracer.weights[key] for key in module.state}
 
 

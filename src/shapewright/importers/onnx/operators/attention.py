@@ -6,13 +6,11 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from shapewright import tensor
 from shapewright.dims import Size
 from shapewright.importers.onnx.table import Site, operator
+from shapewright.importers.raising.attention import without_infinity
 from shapewright.importers.values import Value, at_most, conform, equal, fixed, invalid
-from shapewright.ir.arrays import NUMPY_DTYPES
 from shapewright.ir.composites.attention_scores import Scores
 from shapewright.tensor import DType, Tensor, arange, concat, stack, where
 
@@ -149,16 +147,15 @@ def attention(
 
 
 def _masked(layer: Attention, mask: Value) -> Attention:
-    """Minus infinity goes into the mask, so that a query which has nothing else gives zeros."""
     given = mask.tensor
     lacking = {-1: (0, layer.keys - mask.shape[-1])}
     if at_most(layer.keys, mask.shape[-1]):
         lacking = {}
     if given.dtype is DType.BOOL:
         return layer.allowing(given.pad(lacking))
-    given = given.cast(layer.q.dtype).pad(lacking, -math.inf)
-    is_barred = given < float(np.finfo(NUMPY_DTYPES[given.dtype]).min)
-    return layer.adding(where(is_barred, 0, given)).allowing(~is_barred)
+    bias, allowed = without_infinity(given.cast(layer.q.dtype).pad(lacking, -math.inf))
+    layer = layer if bias is None else layer.adding(bias)
+    return layer if allowed is None else layer.allowing(allowed)
 
 
 def rotated(x: Tensor, cos: Tensor, sin: Tensor, width: int, interleaved: int) -> Tensor:

@@ -10,9 +10,10 @@ import numpy as np
 
 from shapewright import tensor
 from shapewright.dims import Size
+from shapewright.importers.onnx.operators.indexing import scatter_elements
 from shapewright.importers.onnx.operators.sliding import MOST_SPATIAL_AXES, Ints, Window, is_same
 from shapewright.importers.onnx.table import Site, operator
-from shapewright.importers.values import Value, fixed, invalid, unsupported
+from shapewright.importers.values import Value, conform, fixed, invalid, is_empty, unsupported
 from shapewright.ir.composites.spatial import pairs_by_axis
 from shapewright.ir.tensor import Axes, Tensor, arange, full, minimum, where
 
@@ -82,6 +83,32 @@ def average_pool(x: Value, *, count_include_pad: int, **attributes: Any) -> Tens
     further: list[Size] = [a - b for a, b in zip(window.padding, stated.padding, strict=True)]
     counts = replace(window, padding=tuple(further)).over(counted).sum(window.taps)
     return window.over(x.tensor).sum(window.taps) / counts
+
+
+@operator("MaxUnpool")
+def max_unpool(
+    x: Value,
+    indices: Value,
+    output_shape: Value | None = None,
+    *,
+    kernel_shape: Ints,
+    strides: Ints | None = None,
+    pads: Ints | None = None,
+) -> Value | Tensor:
+    window = Window.of(x.rank - 2, kernel_shape, strides, None, pads)
+    extents = [
+        (extent - 1) * window.stride[k] + window.size[k] - sum(window.padding[2 * k : 2 * k + 2])
+        for k, extent in enumerate(x.shape[2:])
+    ]
+    shape = output_shape.sizes() if output_shape else [*x.shape[:2], *extents]
+    if is_empty(shape):
+        return Value.empty(shape, x.dtype)
+    zeros = Value.full([math.prod(shape)], Value.of(0, x.dtype))
+    places, values = (
+        Value(conform(indices.tensor, x.shape).flatten()),
+        Value(x.tensor.flatten(), x.dtype),
+    )
+    return scatter_elements(zeros, places, values, axis=0).tensor.reshape(shape)
 
 
 def _norm(x: Tensor, axes: Axes, p: float, keepdim: bool = False) -> Tensor:

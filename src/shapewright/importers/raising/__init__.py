@@ -1,0 +1,42 @@
+"""Finds the layers that a foreign graph spells out, and makes them composites.
+
+A rule keeps a value up to rounding, for operands that are finite. It reads the IR, so it serves
+every importer.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+
+from shapewright.importers.raising.activations import raised_activation
+from shapewright.importers.raising.attention import raised_attention
+from shapewright.importers.raising.norms import raised_norm
+from shapewright.ir import build
+from shapewright.ir.arrays import Array
+from shapewright.ir.nodes import Node, post_order
+from shapewright.ir.program import Program
+
+
+def raise_composites(program: Program, weights: Mapping[str, Array]) -> Program:
+    """The outermost match wins. `weights` are read only to recognise a causal mask."""
+    uses = Counter(each for node in post_order(program.roots) for each in node.operands)
+    uses.update(program.outputs.values())
+    raised: dict[Node, Node] = {}
+
+    def parts(node: Node) -> tuple[Node, ...]:
+        found = (
+            raised_attention(node, uses, weights) or raised_activation(node) or raised_norm(node)
+        )
+        if found is None:
+            return node.operands
+        raised[node] = found
+        return (found,)
+
+    replaced: dict[Node, Node] = {}
+    for node in post_order(program.roots, parts):
+        if node in raised:
+            replaced[node] = replaced[raised[node]]
+        else:
+            replaced[node] = build.rebuild(node, [replaced[each] for each in node.operands])
+    return program.with_nodes(replaced)

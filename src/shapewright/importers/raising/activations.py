@@ -1,0 +1,56 @@
+"""GELU and SiLU: `x` times a gate that is a curve of a polynomial in `x`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from shapewright.importers.raising.polynomials import (
+    composite_name,
+    is_arithmetic,
+    is_close,
+    monomial,
+    polynomial,
+    reached,
+)
+from shapewright.ir.composites.activations import gelu, gelu_tanh, silu
+from shapewright.ir.nodes import Node, Op
+from shapewright.ir.tensor import Tensor
+
+
+class _Form(NamedTuple):
+    """`x * (offset + slope * curve(u))`, where `u` has these coefficients of `x`, by power."""
+
+    activation: Callable[[Tensor], Tensor]
+    argument: dict[int, float]
+    offset: float
+    slope: float
+
+
+_TANH_SLOPE = math.sqrt(2 / math.pi)
+_FORMS: dict[Op | str, list[_Form]] = {
+    # TensorFlow's is by erfc(-u), which is 1 - erf(-u).
+    Op.ERFF: [_Form(gelu, {1: sign * math.sqrt(0.5)}, 0.5, sign * 0.5) for sign in (1, -1)],
+    Op.TANHF: [_Form(gelu_tanh, {1: _TANH_SLOPE, 3: 0.044715 * _TANH_SLOPE}, 0.5, 0.5)],
+    "sigmoid": [_Form(silu, {1: 1}, 0, 1)],
+}
+
+
+def raised_activation(root: Node) -> Node | None:
+    if not is_arithmetic(root):
+        return None
+    for curve in reached(root):
+        for form in _FORMS.get(composite_name(curve) or curve.op, ()):
+            for x in reached(curve.operands[0]):
+                if x.shape == root.shape and _fits(form, root, curve, x):
+                    return form.activation(Tensor(x)).node
+    return None
+
+
+def _fits(form: _Form, root: Node, curve: Node, x: Node) -> bool:
+    argument = {monomial((x, power)): factor for power, factor in form.argument.items()}
+    if not is_close(polynomial(curve.operands[0], [x]), argument, root.dtype):
+        return False
+    whole = {monomial(x, curve): form.slope} | ({monomial(x): form.offset} if form.offset else {})
+    return is_close(polynomial(root, [x, curve]), whole, root.dtype)

@@ -1,0 +1,135 @@
+"""Proves that a mask is causal, at every size.
+
+Integers are followed as affine functions of their indices. A comparison of those, or a stored
+matrix, may be a triangle: one value where a key is not after its query, and another elsewhere.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from shapewright.dims import Size
+from shapewright.importers.raising.polynomials import applied, number, stacked_element
+from shapewright.ir.arrays import Array
+from shapewright.ir.nodes import ELEMENTWISE, DType, Node, Op, post_order
+
+
+class _Affine(NamedTuple):
+    """An element is `start`, plus each of its indices times that axis's slope."""
+
+    start: Size
+    slopes: tuple[int, ...]
+
+
+class Triangle(NamedTuple):
+    """An element is `below` if its column is at most its row plus `diagonal`."""
+
+    below: float
+    above: float
+    diagonal: Size
+
+
+_Known = _Affine | Triangle | None
+_VIEWS = (Op.RESHAPE, Op.EXPAND, Op.SHRINK)
+
+
+def triangle(mask: Node, weights: Mapping[str, Array]) -> Triangle | None:
+    """What every matrix in the last two axes of `mask` is, if that can be shown."""
+    known: dict[Node, _Known] = {}
+    for node in post_order([mask], _followed):
+        operands = [known[each] for each in _followed(node)]
+        if node.op is Op.WEIGHT:
+            known[node] = _stored(weights.get(node.attrs["name"]))
+        elif any(isinstance(each, Triangle) for each in operands):
+            known[node] = _of_triangles(node, operands)
+        else:
+            known[node] = _of_integers(node, operands)
+    found = known[mask]
+    return found if isinstance(found, Triangle) else None
+
+
+def _followed(node: Node) -> tuple[Node, ...]:
+    if picked := stacked_element(node):
+        return (picked,)
+    return node.operands if node.op in ELEMENTWISE or node.op in _VIEWS else ()
+
+
+def _stored(array: Array | None) -> Triangle | None:
+    if array is None or array.ndim < 2 or array.itemsize == 2 or min(array.shape[-2:]) < 2:
+        return None
+    rows, columns = array.shape[-2:]
+    first = array[(0,) * (array.ndim - 1)]
+    found = Triangle(first[0].item(), first[-1].item(), columns - rows)
+    wanted = np.where(np.tri(rows, columns, columns - rows, bool), found.below, found.above)
+    return found if (array == wanted).all() else None
+
+
+def _of_triangles(node: Node, operands: list[_Known]) -> Triangle | None:
+    first = next(each for each in operands if isinstance(each, Triangle))
+    if node.op is Op.SHRINK:
+        row, column = operands[-2:]
+        if isinstance(row, _Affine) and isinstance(column, _Affine):
+            return first._replace(diagonal=first.diagonal + row.start - column.start)
+        return None
+    if node.op in _VIEWS:
+        return first if node.shape[-2:] == node.operands[0].shape[-2:] else None
+    sides: list[tuple[float, float]] = []
+    for operand, found in zip(node.operands, operands, strict=True):
+        if isinstance(found, Triangle) and found.diagonal == first.diagonal:
+            sides.append((found.below, found.above))
+        elif (value := number(operand)) is not None:
+            sides.append((value, value))
+        else:
+            return None
+    below, above = (applied(node, side) for side in zip(*sides, strict=True))
+    return None if below is None or above is None else Triangle(below, above, first.diagonal)
+
+
+def _of_integers(node: Node, operands: list[_Known]) -> _Known:
+    if node.op in (Op.CONST, Op.SIZE) and node.dtype.is_integer:
+        return _Affine(node.attrs["value" if node.op is Op.CONST else "size"], ())
+    if node.dtype is not DType.I64 and node.op is not Op.CMPLT:
+        return None  # Narrower integers may wrap.
+    if node.op is Op.IOTA:
+        return _Affine(0, (1,))
+    known = [each for each in operands if isinstance(each, _Affine)]
+    if not known or len(known) < len(operands):
+        return None
+    a, b = known[0], known[-1]
+    match node.op:
+        case Op.RESHAPE | Op.EXPAND:
+            return _viewed(a, node)
+        case Op.SHRINK if stacked_element(node):
+            return _Affine(a.start, (0,))
+        case Op.SHRINK:
+            moved = sum(n * offset.start for n, offset in zip(a.slopes, known[1:], strict=True))
+            return a._replace(start=a.start + moved)
+        case Op.ADD:
+            return _Affine(a.start + b.start, tuple(map(sum, zip(a.slopes, b.slopes, strict=True))))
+        case Op.MUL:
+            for x, factor in ((a, b), (b, a)):
+                if isinstance(n := factor.start, int) and not any(factor.slopes):
+                    return _Affine(x.start * n, tuple(slope * n for slope in x.slopes))
+        case Op.CMPLT:
+            *leading, down, across = 0, 0, *(y - x for x, y in zip(a.slopes, b.slopes, strict=True))
+            gap = b.start - a.start
+            if not any(leading) and (down, across) == (1, -1):
+                return Triangle(True, False, gap - 1)
+            if not any(leading) and (down, across) == (-1, 1):
+                return Triangle(False, True, -gap)
+    return None
+
+
+def _viewed(x: _Affine, view: Node) -> _Affine | None:
+    """Only axes of size 1 may come, go or stretch."""
+    pairs = list(zip(view.operands[0].shape, x.slopes, strict=True))
+    if view.op is Op.EXPAND:
+        slopes = tuple(0 if size == 1 else slope for size, slope in pairs)
+        return _Affine(x.start, slopes or (0,) * len(view.shape))
+    if [size for size, _ in pairs if size != 1] != [size for size in view.shape if size != 1]:
+        return None
+    long = (slope for size, slope in pairs if size != 1)
+    return _Affine(x.start, tuple(0 if size == 1 else next(long) for size in view.shape))

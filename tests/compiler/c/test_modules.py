@@ -58,3 +58,10 @@ def test_fast_vector_code_comes_close(tmp_path):
     ]
     for actual, expected in outputs_in_c(samples, Numerics.FAST, tmp_path):
         np.testing.assert_allclose(actual, expected, atol=1e-5)
+
+
+@needs_gcc
+def test_the_functions_of_doubles_keep_their_precision(tmp_path):
+    sample = tensors(lambda x: ((x * 1e200).sin().erf() + 2).log(), [(5,)], dtype=DType.F64)
+    for actual, expected in outputs_in_c([sample], Numerics.FAST, tmp_path):
+        np.testing.assert_allclose(actual, expected, rtol=1e-14)

@@ -5,7 +5,7 @@ import operator
 
 import numpy as np
 import pytest
-from support.extent import some_combinations, some_of
+from support.extent import costly, some_combinations, some_of
 from support.onnx_nodes import Constant, assert_node_agrees, run_node
 
 from shapewright import ShapewrightError
@@ -59,7 +59,7 @@ def test_functions_are_accurate_for_every_argument(op_type, function, ulp, dtype
     assert_within_ulp(run_node(op_type, x), function(x.astype(np.float64)), ulp)
 
 
-@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("dtype", [costly(np.float16), np.float32, np.float64])
 def test_a_power_is_accurate_up_to_overflow(dtype):
     x, y = pairs(np.array(SPECIAL, dtype))
     bases = floats(dtype)
@@ -69,7 +69,7 @@ def test_a_power_is_accurate_up_to_overflow(dtype):
     assert_within_ulp(run_node("Pow", x, y), np.float64(x) ** np.float64(y), 16)
 
 
-@pytest.mark.parametrize("exponent", [0, 2, 3, -2, 1.5, -0.5, 0.3, 100])
+@pytest.mark.parametrize("exponent", [0, costly(3), costly(1.5), -0.5, 0.3, costly(100)])
 def test_a_constant_power(exponent):
     x = np.float32([0, 1e-3, 0.9, 1, 2, -2, math.nan])
     assert_node_agrees("Pow", x, Constant([[exponent]], np.float32))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 from onnx.reference import ReferenceEvaluator
-from support.extent import some_combinations, some_of
+from support.extent import costly, some_combinations, some_of
 from support.onnx_nodes import Constant, assert_node_agrees, node_model, run_node
 
 from shapewright import ShapewrightError
@@ -69,7 +69,7 @@ def test_a_quantised_product_with_a_scale_for_each_column():
     assert_node_agrees("QLinearMatMul", *a, *b, np.float32(0.2), np.uint8(100), opset=10)
 
 
-@pytest.mark.parametrize("group", [1, 2, 32])
+@pytest.mark.parametrize("group", [1, costly(2), costly(32)])
 def test_a_quantised_convolution(group):
     x = codes(np.uint8, 1, 32, 20, 20), scales(), np.uint8(120)
     w = codes(np.uint8, 32, 32 // group, 3, 3), scales(32), np.full(32, 128, np.uint8)

@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 from onnx import TensorProto
+from support.extent import costly
 from support.onnx_nodes import Constant, node_model, run_node
 
 from shapewright.onnx import InferenceSession
@@ -11,7 +12,7 @@ COUNT = 40_000
 SLACK = 5 / math.sqrt(COUNT)
 
 
-@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("dtype", [costly(np.float16), np.float32, costly(np.float64)])
 def test_uniform_and_normal_draws(dtype):
     like = np.empty(COUNT, dtype)
     uniform = run_node("RandomUniformLike", like, seed=1.0, free=True)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import math
 
+from shapewright.compiler.arithmetic.functions import log_by_series
 from shapewright.compiler.arithmetic.terms import Term
 from shapewright.ir.nodes import DType
 
@@ -63,15 +64,7 @@ def erf(x: Term) -> Term:
 
 
 def log(x: Term) -> Term:
-    subnormal = x < 2.0**-1022
-    bits = subnormal.select(x * 2**_MANTISSA_BITS, x).bits()
-    exponent = (bits - x.like(math.sqrt(0.5)).bits()) >> _MANTISSA_BITS
-    excess = (bits - (exponent << _MANTISSA_BITS)).bitcast(DType.F64) - 1
-    power = subnormal.select(exponent - _MANTISSA_BITS, exponent).convert(DType.F64)
-    s = excess / (excess + 2)
-    small = s.fma((s * s) * (s * s).polynomial(_ATANH) - excess, power * _LN2_LOW)
-    special = x.equals(0).select(-math.inf, (x < 0).select(math.nan, x))
-    return ((x > 0) & (x < math.inf)).select(power.fma(_LN2_HIGH, excess + small), special)
+    return log_by_series(x, _ATANH, _LN2_HIGH, _LN2_LOW)
 
 
 def log1p(x: Term) -> Term:

@@ -6,6 +6,7 @@ The fitted coefficients minimise the largest relative error, which is given besi
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from shapewright.compiler.arithmetic.terms import Term
 from shapewright.ir.nodes import DType
@@ -70,15 +71,21 @@ def erf(x: Term) -> Term:
 
 
 def log(x: Term) -> Term:
-    subnormal = x < 2.0**-126
-    bits = subnormal.select(x * 2**_MANTISSA_BITS, x).bits()
-    exponent = (bits - x.like(math.sqrt(0.5)).bits()) >> _MANTISSA_BITS
-    excess = (bits - (exponent << _MANTISSA_BITS)).bitcast(DType.F32) - 1
-    power = subnormal.select(exponent - _MANTISSA_BITS, exponent).convert(DType.F32)
+    return log_by_series(x, _ATANH, _LN2_HIGH, _LN2_LOW)
+
+
+def log_by_series(x: Term, atanh: Sequence[float], ln2_high: float, ln2_low: float) -> Term:
+    """For f32 or f64, given constants of that precision."""
+    places, least_normal = (52, 2.0**-1022) if x.dtype is DType.F64 else (23, 2.0**-126)
+    subnormal = x < least_normal
+    bits = subnormal.select(x * 2**places, x).bits()
+    exponent = (bits - x.like(math.sqrt(0.5)).bits()) >> places
+    excess = (bits - (exponent << places)).bitcast(x.dtype) - 1
+    power = subnormal.select(exponent - places, exponent).convert(x.dtype)
     s = excess / (excess + 2)
     # ln(1 + e) = 2 atanh(s), and 2s = e - s*e keeps the leading term exact.
-    small = s.fma((s * s) * (s * s).polynomial(_ATANH) - excess, power * _LN2_LOW)
-    result = power.fma(_LN2_HIGH, excess + small)
+    small = s.fma((s * s) * (s * s).polynomial(atanh) - excess, power * ln2_low)
+    result = power.fma(ln2_high, excess + small)
     special = x.equals(0).select(-math.inf, (x < 0).select(math.nan, x))
     return _is_positive_and_finite(x).select(result, special)
 

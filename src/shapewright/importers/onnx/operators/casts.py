@@ -79,9 +79,7 @@ def _cast(x: Value, dtype: Dtype, saturate: int, round_mode: str, opset: int) ->
     return converted(x, dtype, saturate=bool(saturate), round_mode=round_mode)
 
 
-@operator(
-    "BitCast", uint64=True, limits="floats of under 16 bits; a NaN loses its sign and payload"
-)
+@operator("BitCast", uint64=True, limits="floats of under 16 bits")
 def bit_cast(x: Value, *, to: int) -> Value:
     dtype = dtype_of(to)
     if dtype == x.dtype:

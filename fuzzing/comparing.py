@@ -28,6 +28,7 @@ from shapewright.module import Module
 from shapewright.native.dispatch import UNCACHED, Dispatcher
 from shapewright.native.settings import Settings
 from shapewright.native.varying import Varying
+from shapewright.onnx import InferenceSession, SessionOptions, to_model
 from shapewright.plan import Plan
 from shapewright.runtime import TARGETS
 from shapewright.weights import widen
@@ -59,6 +60,7 @@ class Options(NamedTuple):
     bfloat16: bool = False
     guard_at_end: bool = True
     compile_once: bool = False
+    imported: bool = False  # whether it is also exported to ONNX, and that is run
 
 
 def compare(
@@ -75,6 +77,7 @@ def compare(
     reference = Reference(plan, state, options.gradients)
     mixes = Numerics(options.numerics).mixes_neighbours and mixes_neighbours(plan)
     room = _MIXING if mixes else _PLAIN
+    imported = _imported(plan, state, options) if options.imported else {}
     program = _with_gradients(plan) if options.gradients else plan.lower()
     with guarded_regions(options.guard_at_end), observing(verify_pass):
         runner = _runner(program, stored, Varying.of(plan, hints), options)
@@ -82,7 +85,7 @@ def compare(
             return Fault("it is compiled again for each size")
         native = functools.partial(_run, program, runner, options.guard_at_end)
         for sizes in calls:
-            runners = {"native": native}
+            runners = {"native": native, **imported}
             if sizes is calls[0] and plan.profile(**sizes).forward_flops <= _MAX_INTERPRETED_FLOPS:
                 runners = {"interpreter": lambda given, _: interpret(program, given)} | runners
             for backend, run in runners.items():
@@ -103,6 +106,18 @@ def _runner(program: Program, weights: Arrays, varying: Varying, options: Option
     settings = Settings.of(options.numerics, options.threads, target)
     guarded = {key: guarded_copy(weights[key], options.guard_at_end) for key in program.weights}
     return Dispatcher(Module.of(program), guarded, settings, varying, transform=UNCACHED)
+
+
+def _imported(plan: Plan, state: Arrays, options: Options) -> dict[str, Any]:
+    session = InferenceSession(
+        to_model(plan, state).SerializeToString(), SessionOptions(options.threads, options.numerics)
+    )
+
+    def run(given: Arrays, _: object) -> Arrays:
+        results = session.run(None, {name: given[name] for name in plan.inputs})
+        return dict(zip(plan.outputs, results, strict=True))
+
+    return {"its ONNX, imported,": run}
 
 
 def _run(

@@ -63,6 +63,8 @@ def generate(seed: int, *, compile_once: bool = False) -> Case:
     if any(each.dtype.endswith("float16") for each in config.tensors(plan).values()):
         # PyTorch rounds the gradient of a half-precision value, where the IR keeps float32.
         options = options._replace(gradients=False)
+    elif data is Data.NORMAL and not options.gradients:
+        options = options._replace(imported=Random(f"imported {seed}").random() < 0.3)
     calls = [usual]
     if symbolic:
         # Growing, shrinking and growing again shows what an earlier call left behind.

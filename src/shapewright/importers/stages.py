@@ -19,11 +19,14 @@ from shapewright.ir.arrays import Array
 from shapewright.ir.nodes import Shape
 from shapewright.module import Guard
 from shapewright.native.profiling import KernelTiming
+from shapewright.native.varying import MAX_RUN_TIME_SIZE
 
 Slots: TypeAlias = dict[str, Array]
 Values: TypeAlias = Mapping[str, int]
 Pattern: TypeAlias = tuple[int | str, ...] | bytes
-"""Exact bytes, or else numbers, of which a name stands for any positive one: a new symbol."""
+"""Exact bytes, or else numbers, of which a name stands for any of `SYMBOL_VALUES`."""
+
+SYMBOL_VALUES = range(1, MAX_RUN_TIME_SIZE + 1)
 
 ENTROPY, CALLS = "\0entropy", "\0calls"
 """The slots from which random keys are made. One is drawn for each call, and one counts calls."""
@@ -150,7 +153,7 @@ class Stage(NamedTuple):
                     return None
                 continue
             for expected, number in zip(pattern, found, strict=True):
-                if isinstance(expected, str) and number > 0:
+                if isinstance(expected, str) and number in SYMBOL_VALUES:
                     values[expected] = number
                 elif expected != number:
                     return None

@@ -17,8 +17,17 @@ from shapewright.importers import segments
 from shapewright.importers.code import Compiler
 from shapewright.importers.folding import MAX_SYMBOLIC_ELEMENTS, Folder
 from shapewright.importers.sizes import Sizes
-from shapewright.importers.stages import Aspect, HostCall, Pattern, Probe, Segment, Slots, Stage
-from shapewright.importers.stages import Output as Output
+from shapewright.importers.stages import (
+    SYMBOL_VALUES,
+    Aspect,
+    HostCall,
+    Output,
+    Pattern,
+    Probe,
+    Segment,
+    Slots,
+    Stage,
+)
 from shapewright.ir import build
 from shapewright.ir.arrays import NUMPY_DTYPES, Array
 from shapewright.ir.nodes import DType, Node, Op, Shape, post_order
@@ -100,7 +109,7 @@ class Tracer:
     def expect(self, numbers: Sequence[int], names: Sequence[str | None]) -> Shape:
         """State what the next probe saw. Positive numbers that have a name become symbols."""
         sizes = tuple(
-            self.sizes.new(name, number) if name and number > 0 else number
+            self.sizes.new(name, number) if name and number in SYMBOL_VALUES else number
             for number, name in zip(numbers, names, strict=True)
         )
         self._patterns.append(tuple(n if isinstance(n, int) else str(n) for n in sizes))

@@ -159,9 +159,19 @@ def test_a_local_function_takes_attributes():
     )
 
 
-def test_a_function_that_calls_itself_is_refused():
-    endless = function("Endless", [make_node("Endless", ["a"], ["b"], domain="local")])
-    node = make_node("Endless", ["x"], ["y"], domain="local")
-    model = model_of([node], [port("x", F32, [2])], ["y"], functions=[endless])
-    with pytest.raises(sw.ShapewrightError, match=r"E_RESOURCE.*nest over 32"):
-        InferenceSession(model.SerializeToString()).run(None, {"x": ramp(2)})
+@pytest.mark.parametrize(("levels", "limit"), [(0, "nest over 32"), (25, "over 1,000,000 nodes")])
+def test_functions_that_multiply_are_refused_at_once(levels, limit):
+    def twice(name, callee):
+        return function(
+            name, [make_node(callee, [a], [b], domain="local") for a, b in ("ah", "hb")]
+        )
+
+    functions = [twice(f"F{n}", f"F{n + 1}") for n in range(levels)]
+    last = f"F{levels}"
+    functions.append(
+        function(last, [make_node("Relu", ["a"], ["b"])]) if levels else twice(last, last)
+    )
+    node = make_node("F0", ["x"], ["y"], domain="local")
+    model = model_of([node], [port("x", F32, [2])], ["y"], functions=functions)
+    with pytest.raises(sw.ShapewrightError, match=f"E_RESOURCE.*{limit}"):
+        InferenceSession(model.SerializeToString())

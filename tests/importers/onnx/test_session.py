@@ -8,7 +8,14 @@ import numpy as np
 import onnx
 import pytest
 from onnx.helper import make_node
-from support.onnx_nodes import assert_model_agrees, model_of, node_model, peer_session, port
+from support.onnx_nodes import (
+    assert_model_agrees,
+    model_of,
+    node_model,
+    peer_session,
+    port,
+    run_node,
+)
 
 import shapewright as sw
 from shapewright.onnx import InferenceSession, SessionOptions, backend, session
@@ -209,3 +216,9 @@ def test_the_back_end():
     assert backend.is_compatible(layer()) and not backend.supports_device("CUDA:0")
     assert_close(backend.prepare(layer()).run([X])["out"])
     assert_close(backend.run_node(make_node("Add", ["a", "b"], ["c"]), [X, X])[0], 2 * X)
+
+
+def test_an_old_opset_is_read_only_where_nothing_has_changed():
+    assert run_node("Not", X > 0, opset=1).tolist() == (X <= 0).tolist()
+    with refused("E_UNSUPPORTED", "Add"):
+        run_node("Add", X, X, opset=6)

@@ -15,7 +15,7 @@ from onnx.defs import OpSchema
 
 from shapewright.diagnostics import ShapewrightError
 from shapewright.importers.onnx.calling import call
-from shapewright.importers.onnx.table import NEWEST_OPSET, Entry, Site, entry_for
+from shapewright.importers.onnx.table import NEWEST_OPSET, OLDEST_OPSET, Entry, Site, entry_for
 from shapewright.importers.onnx.tensors import Tensors, damaged
 from shapewright.importers.tracing import tracer
 from shapewright.importers.values import Operand, Value, unsupported
@@ -29,6 +29,12 @@ MAX_NODES = 1_000_000
 
 Scope = MutableMapping[str, Operand]
 Meaning = Entry | FunctionProto | OpSchema
+
+
+def require_few_nodes(count: int) -> None:
+    if count > MAX_NODES:
+        message = f"with its functions inlined, the model has over {MAX_NODES:,} nodes"
+        raise ShapewrightError("E_RESOURCE", message)
 
 
 def domain_of(named: Any) -> str:
@@ -124,6 +130,10 @@ class Context:
             return function
         opset = self.opsets.get(domain, 1)
         schema = schema_for(domain, node.op_type, opset)
+        if not domain and opset < OLDEST_OPSET:
+            later = schema_for(domain, node.op_type, OLDEST_OPSET)
+            if not (schema and later and later.since_version == schema.since_version):
+                return None
         is_known = not schema or schema.since_version <= NEWEST_OPSET
         if is_known and (entry := entry_for(domain, node.op_type, opset)):
             return entry
@@ -152,9 +162,7 @@ class Context:
 
     def _translate(self, node: NodeProto, scope: ChainMap[str, Operand]) -> list[Operand]:
         tracer().nodes += 1
-        if tracer().nodes > MAX_NODES:
-            message = f"with its functions inlined, the model has over {MAX_NODES:,} nodes"
-            raise ShapewrightError("E_RESOURCE", message)
+        require_few_nodes(tracer().nodes)
         tracer().sizes.asker = label(node)
         try:
             return self._apply(node, scope)

@@ -21,6 +21,7 @@ from shapewright.importers.onnx.graphs import (
     label,
     nodes_of,
     opsets_of,
+    require_few_nodes,
     subgraphs,
 )
 from shapewright.importers.onnx.interface import Interface, Metadata, Port
@@ -144,31 +145,32 @@ def _port(info: ValueInfoProto) -> Port:
 
 
 def _require_supported(model: ModelProto, context: Context) -> None:
-    opset = context.opsets.get("", OLDEST_OPSET)
-    if not OLDEST_OPSET <= opset <= onnx.defs.onnx_opset_version():
-        is_old = opset < OLDEST_OPSET
-        raise ShapewrightError(
-            "E_UNSUPPORTED",
-            f"the model has opset {opset}, and {OLDEST_OPSET} to "
-            f"{onnx.defs.onnx_opset_version()} can be read",
-            fix="convert it with onnx.version_converter" if is_old else "upgrade the onnx package",
-        )
-    counts, examples, entered = Counter[str](), dict[str, str](), set[int]()
+    if any(not 1 <= each < 2**31 for each in context.opsets.values()):
+        raise damaged("an opset's version is out of range")
+    opset = context.opsets.get("", 1)
+    if opset > (newest := onnx.defs.onnx_opset_version()):
+        message = f"the model has opset {opset}, and the installed onnx package knows {newest}"
+        raise ShapewrightError("E_UNSUPPORTED", message, fix="upgrade the onnx package")
+    counts, examples, inlined = Counter[str](), dict[str, str](), dict[int, int]()
 
-    def visit(nodes: Sequence[NodeProto], context: Context) -> None:
+    def visit(nodes: Sequence[NodeProto], context: Context) -> int:
+        """The number of nodes, with local functions inlined."""
+        total = len(nodes)
         for node in nodes:
             meaning = context.meaning(node)
             if meaning is None:
                 name = f"{domain_of(node)}.{node.op_type}".removeprefix(".")
                 counts[name] += 1
                 examples.setdefault(name, node.name or next(iter(node.output), ""))
-            elif isinstance(meaning, FunctionProto) and id(meaning) not in entered:
-                entered.add(id(meaning))
-                visit(meaning.node, context.inner(opsets={**context.opsets, **opsets_of(meaning)}))
-            for graph in subgraphs(node):
-                visit(graph.node, context.inner())
+            elif isinstance(meaning, FunctionProto):
+                if id(meaning) not in inlined:
+                    inner = context.inner(opsets={**context.opsets, **opsets_of(meaning)})
+                    inlined[id(meaning)] = visit(meaning.node, inner)
+                total += inlined[id(meaning)]
+            total += sum(visit(graph.node, context.inner()) for graph in subgraphs(node))
+        return total
 
-    visit(model.graph.node, context)
+    require_few_nodes(visit(model.graph.node, context))
     if counts:
         lines = (
             f"{name!s:.80} ({counted(count, 'node')}, such as {examples[name]!r:.80})"
@@ -177,4 +179,5 @@ def _require_supported(model: ModelProto, context: Context) -> None:
         message = (
             f"the model has {counted(len(counts), 'unsupported operator')}: {', '.join(lines)}"
         )
-        raise ShapewrightError("E_UNSUPPORTED", message)
+        fix = f"it has opset {opset}: bring it to {OLDEST_OPSET} with onnx.version_converter"
+        raise ShapewrightError("E_UNSUPPORTED", message, fix=fix if opset < OLDEST_OPSET else None)

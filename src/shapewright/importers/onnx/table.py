@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 OLDEST_OPSET = 7
+"""An older file can be read only if its operators meant then what they mean in this one."""
 NEWEST_OPSET = 29
 """An operator that has changed since is refused, for its entry may not know its new meaning."""
 

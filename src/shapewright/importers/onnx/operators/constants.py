@@ -43,7 +43,7 @@ def range_(start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> 
     first, last, step = (each.tensor.reshape() for each in (start, limit, delta))
     whole = [found for each in (start, limit, delta) if (found := _as_integer(each))]
     if len(whole) < 3:
-        span = (last.cast(DType.F64) - first.cast(DType.F64)) / step.cast(DType.F64)
+        span = (last - first).cast(DType.F64) / step.cast(DType.F64)
         (count,) = Value(maximum(-floor(-span), 0.0).cast(DType.I64)).sizes()
     else:
         (begin,), (end,), stride = whole[0].sizes(), whole[1].sizes(), fixed(whole[2].sizes()[0])

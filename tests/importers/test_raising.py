@@ -13,12 +13,24 @@ from shapewright.ir import build
 from shapewright.ir.interpreter import interpret
 from shapewright.ir.nodes import DType, Op, post_order
 from shapewright.ir.program import Program
-from shapewright.tensor import Tensor, arange, einsum, maximum, placeholder, sigmoid, softmax, where
+from shapewright.tensor import (
+    Tensor,
+    arange,
+    einsum,
+    equal,
+    maximum,
+    placeholder,
+    scalar,
+    sigmoid,
+    softmax,
+    where,
+)
 
 B, T = dims.symbol("B"), dims.symbol("T")
 LEAST = float(np.finfo(np.float32).min)
 LAYERS = {"gelu", "gelu_tanh", "silu", "layer_norm", "rms_norm", "attention"}
 WEIGHTS = {
+    "ones": np.ones((6, 6), bool),
     "stored": np.tri(6, dtype=bool),
     "almost": np.tri(6, dtype=bool) ^ np.eye(6, k=-2, dtype=bool),
 }
@@ -59,11 +71,12 @@ def mean(each, axis=-1):
 
 
 def summed_mean(each, count=4):
-    return (each.sum(-1) * (1 / count))[..., None]
+    return each.sum(-1) * (1 / count)
 
 
 centred = x - mean(x)
 factor = 1 / (mean(centred * centred) + 1e-3).sqrt() * gain
+variance = maximum(0, summed_mean(x * x) - summed_mean(x) ** 2)
 root = math.sqrt(2 / math.pi)
 
 
@@ -94,12 +107,7 @@ def test_activations(result, wanted):
         (centred / (mean(centred**2) + 1e-5).sqrt() * gain + shift, "layer_norm", 3),
         (x * factor + (shift - mean(x) * factor), "layer_norm", 3),
         (centred * factor + x, "layer_norm", 2),
-        (
-            (x - summed_mean(x))
-            * (maximum(0, summed_mean(x * x) - summed_mean(x) ** 2) + 0.1) ** -0.5,
-            "layer_norm",
-            1,
-        ),
+        ((x - summed_mean(x)[..., None]) * (variance[..., None] + 0.1) ** -0.5, "layer_norm", 1),
         (gain * (x * (1 / (mean(x**2) + 1e-6).sqrt())), "rms_norm", 2),
         (x * (0.5 + mean(x * x)) ** -0.5 * (1 + gain) + shift, "rms_norm", 2),
         ((x - mean(x, 1)) / (mean((x - mean(x, 1)) ** 2) + 0.1).sqrt(), "rms_norm", 1),
@@ -116,7 +124,7 @@ def test_norms(result, wanted, operands):
         centred / (mean(centred**2).sqrt() + 0.1),
         x / (mean(centred**2) + 0.1).sqrt(),
         centred / (mean(x**2) + 0.1).sqrt(),
-        centred / (summed_mean(centred**2, count=3) + 0.1).sqrt(),
+        centred / (summed_mean(centred**2, count=3)[..., None] + 0.1).sqrt(),
         x / (mean(x**2, 1) + 0.1).sqrt(),
         x * (mean(x**2) + 0.1).sqrt(),
     ],
@@ -149,6 +157,14 @@ penalty = (1 - real.cast(DType.F32)) * LEAST
         (where(columns <= rows, scores, LEAST), True),
         (scores + where(columns - rows >= 1, -math.inf, 0.0), True),
         (where(stored("stored"), scores, LEAST), True),
+        (
+            where(
+                equal(where(columns <= rows, stored("ones").cast(DType.F32), 0), scalar(0)),
+                LEAST,
+                scores,
+            ),
+            True,
+        ),
         (where(stored("almost"), scores, LEAST), False),
         (where(columns < rows, scores, LEAST), False),
         (where(columns >= rows, scores, LEAST), False),
@@ -165,6 +181,14 @@ def test_attention_with_heads_in_the_batch():
     flat = (q * 0.5).flatten(0, 1) @ k.flatten(0, 1).transpose(1, 2)
     masked = (flat.unflatten(0, [B, 2]) + penalty).flatten(0, 1)
     assert names(softmax(masked, axis=-1) @ v.flatten(0, 1)) == ["attention"]
+
+
+@pytest.mark.parametrize(("diagonal", "is_causal"), [(0, True), (1, False)])
+def test_a_mask_of_fixed_sizes_is_causal_however_it_is_computed(diagonal, is_causal):
+    tokens, places = placeholder("tokens", [3, 4]), arange(9).gather(arange(3))
+    masked = where(places <= places[:, None] + diagonal, tokens @ tokens.transpose(0, 1), LEAST)
+    (found,) = raised(softmax(masked, axis=1) @ tokens)
+    assert found.attrs["causal"] == is_causal
 
 
 def test_attention_by_einsum():

@@ -8,10 +8,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
+from functools import cache, partial
 
 from shapewright.importers.raising.activations import raised_activation
 from shapewright.importers.raising.attention import raised_attention
 from shapewright.importers.raising.norms import raised_norm
+from shapewright.importers.raising.triangles import triangle
 from shapewright.ir import build
 from shapewright.ir.arrays import Array
 from shapewright.ir.nodes import Node, post_order
@@ -22,11 +24,12 @@ def raise_composites(program: Program, weights: Mapping[str, Array]) -> Program:
     """The outermost match wins. `weights` are read only to recognise a causal mask."""
     uses = Counter(each for node in post_order(program.roots) for each in node.operands)
     uses.update(program.outputs.values())
+    triangles = cache(partial(triangle, weights=weights))  # Layers share their mask.
     raised: dict[Node, Node] = {}
 
     def parts(node: Node) -> tuple[Node, ...]:
         found = (
-            raised_attention(node, uses, weights) or raised_activation(node) or raised_norm(node)
+            raised_attention(node, uses, triangles) or raised_activation(node) or raised_norm(node)
         )
         if found is None:
             return node.operands

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +11,13 @@ import numpy as np
 from shapewright.dims import at_most
 from shapewright.importers.floats import is_nan
 from shapewright.importers.raising.polynomials import composite_name, number, unexpanded
-from shapewright.importers.raising.triangles import triangle
-from shapewright.ir.arrays import NUMPY_DTYPES, Array
+from shapewright.importers.raising.triangles import Triangle
+from shapewright.ir.arrays import NUMPY_DTYPES
 from shapewright.ir.composites.attention import attention
 from shapewright.ir.nodes import DType, Node, Op
 from shapewright.ir.tensor import Tensor, broadcast_shapes, scalar, where
+
+_Triangles = Callable[[Node], Triangle | None]
 
 _DEPTH = 8
 _SWAMPING = {DType.F32: -1e30, DType.F64: -1e40}
@@ -31,9 +33,7 @@ class _Scores(NamedTuple):
     bias: Tensor | None = None
 
 
-def raised_attention(
-    root: Node, uses: Mapping[Node, int], weights: Mapping[str, Array]
-) -> Node | None:
+def raised_attention(root: Node, uses: Mapping[Node, int], triangle: _Triangles) -> Node | None:
     """`uses` counts each node's users, for probabilities that others need must be kept."""
     if root.dtype not in _SWAMPING or composite_name(root) not in ("matmul", "einsum"):
         return None
@@ -62,7 +62,7 @@ def raised_attention(
     k, bias, mask, is_causal = k.transpose(2, 3), scores.bias, None, False
     if bias is not None:
         bias = _with_heads(bias.reshape(*[1] * (probabilities.rank - bias.rank), *bias.shape))
-        if _is_causal(bias, q, k, weights):
+        if _is_causal(bias, q, k, triangle):
             bias, is_causal = None, True
         elif is_guarded:
             bias, mask = without_infinity(bias)
@@ -86,12 +86,12 @@ def without_infinity(bias: Tensor) -> tuple[Tensor | None, Tensor | None]:
     return where(is_barred, 0, bias), ~is_barred
 
 
-def _is_causal(bias: Tensor, q: Tensor, k: Tensor, weights: Mapping[str, Array]) -> bool:
+def _is_causal(bias: Tensor, q: Tensor, k: Tensor, triangle: _Triangles) -> bool:
     """Every query must have a key, so that how the others are shut out makes no difference."""
     queries, keys = q.shape[2], k.shape[2]
     if bias.shape[2:] != (queries, keys) or not at_most(queries, keys):
         return False
-    found = triangle(bias.node, weights)
+    found = triangle(bias.node)
     if found is None or found.diagonal != keys - queries:
         return False
     return found.below == 0 and found.above <= _SWAMPING[bias.dtype]

@@ -36,7 +36,7 @@ def raised_norm(root: Node) -> Node | None:
         for variance, small in (total.operands, total.operands[::-1]):
             if (eps := number(small)) is not None:
                 for spread in _spreads(variance):
-                    if spread.x.shape == root.shape and (found := _norm(root, spread, length, eps)):
+                    if found := _norm(root, spread, length, eps):
                         return found
     return None
 
@@ -44,6 +44,9 @@ def raised_norm(root: Node) -> Node | None:
 def _norm(root: Node, spread: _Spread, length: Node, eps: float) -> Node | None:
     """If `root` is `(x - mean) / length * weight + bias`, with or without the last two."""
     x, mean = spread
+    kept = (*x.shape[:-1], 1)
+    if x.shape != root.shape or length.shape != kept or (mean and mean.shape != kept):
+        return None
     variables = {x, length, mean or x}
     terms = polynomial(root, variables)
     others = [{factor for factor, _ in term} - variables for term in terms]
@@ -74,15 +77,16 @@ def _spreads(variance: Node) -> Iterator[_Spread]:
             yield _Spread(base, None)
         return
     # Flax and Keras subtract the squared mean from the mean square, and keep that from below 0.
+    shape, variance = variance.shape, _unreshaped(variance)
     if variance.op is Op.MAX and (values := list(map(number, variance.operands))).count(0) == 1:
         variance = variance.operands[1 - values.index(0)]
-    means = list(_means(variance))
+    means = [pair for pair in _means(variance) if pair[0].shape == variance.shape]
     for mean, x in means:
         for second, squares in means:
             difference = {monomial(second): 1.0, monomial((mean, 2)): -1.0}
             terms = polynomial(variance, [mean, second])
             if is_close(terms, difference, x.dtype) and x in _roots(squares):
-                yield _Spread(x, mean)
+                yield _Spread(x, Tensor(mean).reshape(shape).node)
 
 
 def _roots(squares: Node) -> Iterator[Node]:
@@ -99,19 +103,19 @@ def _means(root: Node) -> Iterator[tuple[Node, Node]]:
 
 
 def _averaged(node: Node) -> Node | None:
-    """The tensor whose mean along the last axis `node` is, with that axis kept."""
+    """The tensor whose mean along the last axis `node` is, in whatever shape."""
     source = _unreshaped(node)
     if composite_name(source) == "mean":
         (x,) = source.operands
         is_mean = [Tensor(x).axis(axis) for axis in source.attrs["axes"]] == [len(x.shape) - 1]
-        return x if is_mean and node.shape == (*x.shape[:-1], 1) else None
+        return x if is_mean else None
     if source.op not in (Op.MUL, Op.DIVF):
         return None
     for operand in source.operands:
         total = _unreshaped(operand)
         if total.op is Op.REDUCE and (total.attrs["op"], total.attrs["pop"]) == (Op.ADD, 1):
             x = Tensor(total.operands[0]).moveaxis(0, -1).node
-            if isinstance(count := x.shape[-1], int) and node.shape == (*x.shape[:-1], 1):
+            if isinstance(count := x.shape[-1], int):
                 terms = polynomial(source, [operand])
                 return x if is_close(terms, {monomial(operand): 1 / count}, x.dtype) else None
     return None

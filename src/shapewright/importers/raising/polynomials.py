@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import TypeAlias, cast
 
 from shapewright.ir import build
+from shapewright.ir.composites import apply
 from shapewright.ir.interpreter import evaluate
 from shapewright.ir.nodes import ELEMENTWISE, DType, Node, Op
 from shapewright.ir.simplifier.patterns import literal_offsets
@@ -70,8 +71,9 @@ def applied(node: Node, values: Sequence[float]) -> float | None:
     if any(each.dtype in _STORAGE for each in (node, *node.operands)):
         return None
     literals = [scalar(v, each.dtype).node for v, each in zip(values, node.operands, strict=True)]
-    result: float = evaluate([build.rebuild(node, literals)])[0].item()
-    return result
+    name = composite_name(node)
+    single = apply(name, literals, node.attrs) if name else build.rebuild(node, literals)
+    return cast(float, evaluate([single])[0].item())
 
 
 def monomial(*factors: Node | tuple[Node, int]) -> Monomial:

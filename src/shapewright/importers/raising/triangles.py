@@ -6,15 +6,23 @@ matrix, may be a triangle: one value where a key is not after its query, and ano
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from shapewright.dims import Size
-from shapewright.importers.raising.polynomials import applied, number, stacked_element
+from shapewright.importers.raising.polynomials import (
+    applied,
+    composite_name,
+    number,
+    stacked_element,
+)
 from shapewright.ir.arrays import Array
+from shapewright.ir.interpreter import evaluate
 from shapewright.ir.nodes import ELEMENTWISE, DType, Node, Op, post_order
+from shapewright.ir.passes import symbols_in
 
 
 class _Affine(NamedTuple):
@@ -31,8 +39,13 @@ class Triangle(NamedTuple):
     above: float
     diagonal: Size
 
+    @property
+    def is_uniform(self) -> bool:
+        return self.below == self.above
+
 
 _Known = _Affine | Triangle | None
+_MOST_EVALUATED = 2**22
 _VIEWS = (Op.RESHAPE, Op.EXPAND, Op.SHRINK)
 
 
@@ -48,13 +61,25 @@ def triangle(mask: Node, weights: Mapping[str, Array]) -> Triangle | None:
         else:
             known[node] = _of_integers(node, operands)
     found = known[mask]
-    return found if isinstance(found, Triangle) else None
+    return found if isinstance(found, Triangle) else _stored(_evaluated(mask, weights))
+
+
+def _evaluated(mask: Node, weights: Mapping[str, Array]) -> Array | None:
+    """A mask of fixed sizes that depends on no data may be computed in any way at all."""
+    count = math.prod(mask.shape)
+    if mask.free or not isinstance(count, int) or count > _MOST_EVALUATED:
+        return None
+    nodes = post_order([mask])
+    if any(node.op is Op.INPUT for node in nodes) or symbols_in(nodes):
+        return None
+    return evaluate([mask], weights)[0]
 
 
 def _followed(node: Node) -> tuple[Node, ...]:
     if picked := stacked_element(node):
         return (picked,)
-    return node.operands if node.op in ELEMENTWISE or node.op in _VIEWS else ()
+    is_elementwise = node.op in ELEMENTWISE or composite_name(node) in ("equal", "less_equal")
+    return node.operands if is_elementwise or node.op in _VIEWS else ()
 
 
 def _stored(array: Array | None) -> Triangle | None:
@@ -68,7 +93,8 @@ def _stored(array: Array | None) -> Triangle | None:
 
 
 def _of_triangles(node: Node, operands: list[_Known]) -> Triangle | None:
-    first = next(each for each in operands if isinstance(each, Triangle))
+    triangles = [each for each in operands if isinstance(each, Triangle)]
+    first = min(triangles, key=lambda each: each.is_uniform)
     if node.op is Op.SHRINK:
         row, column = operands[-2:]
         if isinstance(row, _Affine) and isinstance(column, _Affine):
@@ -78,7 +104,7 @@ def _of_triangles(node: Node, operands: list[_Known]) -> Triangle | None:
         return first if node.shape[-2:] == node.operands[0].shape[-2:] else None
     sides: list[tuple[float, float]] = []
     for operand, found in zip(node.operands, operands, strict=True):
-        if isinstance(found, Triangle) and found.diagonal == first.diagonal:
+        if isinstance(found, Triangle) and (found.is_uniform or found.diagonal == first.diagonal):
             sides.append((found.below, found.above))
         elif (value := number(operand)) is not None:
             sides.append((value, value))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.extent import costly
 from support.onnx_nodes import Constant, assert_node_agrees, run_node
 from support.seeded import normal
 
@@ -24,7 +25,9 @@ def test_same_padding_puts_its_odd_cell_at_the_stated_end(mode, wanted):
         ("Conv", {"auto_pad": "SAME_LOWER", "strides": [2, 3], "opset": 7}),
         ("Conv", {"pads": [0, 1, 2, 3], "dilations": [2, 1], "group": 2}),
         ("ConvTranspose", {"auto_pad": "SAME_UPPER", "strides": [2, 2], "opset": 10}),
-        ("ConvTranspose", {"pads": [1, 0, 0, 2], "strides": [2, 3], "output_padding": [1, 2]}),
+        costly(
+            "ConvTranspose", {"pads": [1, 0, 0, 2], "strides": [2, 3], "output_padding": [1, 2]}
+        ),
     ],
 )
 def test_convolutions_at_free_sizes(op_type, attributes):
@@ -48,9 +51,9 @@ def test_col2im_adds_overlapping_blocks():
     [
         ("MaxPool", {"auto_pad": "SAME_UPPER", "opset": 7}),
         ("MaxPool", {"ceil_mode": 1, "pads": [1, 0, 1, 1], "outputs": 2, "storage_order": 1}),
-        ("AveragePool", {"ceil_mode": 1, "pads": [1, 1, 1, 1], "count_include_pad": 1}),
+        costly("AveragePool", {"ceil_mode": 1, "pads": [1, 1, 1, 1], "count_include_pad": 1}),
         ("AveragePool", {"ceil_mode": 1, "pads": [1, 0, 2, 1], "dilations": [2, 1]}),
-        ("LpPool", {"p": 3, "pads": [1, 0, 0, 1], "opset": 11}),
+        costly("LpPool", {"p": 3, "pads": [1, 0, 0, 1], "opset": 11}),
     ],
 )
 def test_pools_at_free_sizes(op_type, attributes):
@@ -77,15 +80,15 @@ def test_padding_never_wins_a_pool_of_integers():
 @pytest.mark.parametrize(
     ("op_type", "shapes", "attributes"),
     [
-        ("BatchNormalization", [(4,)] * 4, {"opset": 9}),
+        costly("BatchNormalization", [(4,)] * 4, {"opset": 9}),
         ("BatchNormalization", [(4, 3, 5)] * 4, {"opset": 7, "spatial": 0}),
         ("InstanceNormalization", [(4,)] * 2, {"opset": 7}),
-        ("GroupNormalization", [(4,)] * 2, {"num_groups": 2}),
+        costly("GroupNormalization", [(4,)] * 2, {"num_groups": 2}),
         ("LayerNormalization", [(3, 5)] * 2, {"axis": 2, "outputs": 3}),
         ("LayerNormalization", [(5,), (3, 1)], {"axis": 2}),
         ("SimplifiedLayerNormalization", [(5,)], {"opset": 14, "epsilon": 0.1}),
-        ("LpNormalization", [], {"axis": 1, "p": 1}),
-        ("LRN", [], {"size": 3, "alpha": 0.5}),
+        costly("LpNormalization", [], {"axis": 1, "p": 1}),
+        costly("LRN", [], {"size": 3, "alpha": 0.5}),
     ],
 )
 def test_norms_at_free_sizes(op_type, shapes, attributes):
@@ -104,11 +107,11 @@ def test_group_normalization_once_scaled_by_group():
 @pytest.mark.parametrize(
     ("op_type", "attributes"),
     [
-        ("RNN", {"activations": ["LeakyRelu", "Softsign"], "activation_alpha": [0.3]}),
+        costly("RNN", {"activations": ["LeakyRelu", "Softsign"], "activation_alpha": [0.3]}),
         ("GRU", {"opset": 7, "clip": 0.8}),
-        ("GRU", {"linear_before_reset": 1}),
+        costly("GRU", {"linear_before_reset": 1}),
         ("LSTM", {"opset": 7, "clip": 0.8}),
-        ("LSTM", {"input_forget": 1}),
+        costly("LSTM", {"input_forget": 1}),
     ],
 )
 def test_recurrences_run_both_ways_over_sequences_of_unequal_length(op_type, attributes):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.extent import costly
 from support.onnx_nodes import Constant, assert_node_agrees, assert_same, run_node
 from support.seeded import normal
 
@@ -32,9 +33,9 @@ def test_nearest_cells_follow_both_modes(coordinates, rounding, wanted):
         ("nearest", "half_pixel", (2, 0.7), {}),
         ("nearest", "tf_half_pixel_for_nn", (1.5, 3), {"opset": 11, "nearest_mode": "floor"}),
         ("linear", "pytorch_half_pixel", (2, 0.15), {}),
-        ("linear", "half_pixel_symmetric", (1.3, 0.6), {}),
-        ("linear", "half_pixel", (0.4, 1.5), {"antialias": 1}),
-        ("cubic", "align_corners", (2, 0.75), {"cubic_coeff_a": -0.5, "exclude_outside": 1}),
+        costly("linear", "half_pixel_symmetric", (1.3, 0.6), {}),
+        costly("linear", "half_pixel", (0.4, 1.5), {"antialias": 1}),
+        costly("cubic", "align_corners", (2, 0.75), {"cubic_coeff_a": -0.5, "exclude_outside": 1}),
     ],
 )
 def test_resize_at_free_sizes(mode, coordinates, scales, attributes):
@@ -71,7 +72,7 @@ def test_deformed_taps_have_offsets_and_gains_by_group():
 BOXES = np.float32([[0, 0, 15, 13], [3.2, 1.5, 4, 9], [-4, 6, 25, 21], [5, 5, 5, 5]])
 
 
-@pytest.mark.parametrize(("opset", "mode"), [(10, "avg"), (16, "avg"), (16, "max")])
+@pytest.mark.parametrize(("opset", "mode"), [(10, "avg"), costly(16, "avg"), costly(16, "max")])
 def test_roi_align_samples_each_region_by_its_own_size(opset, mode):
     x, images = normal(2, 3, 7, 8), np.int64([1, 0, 1, 0])
     options = {"output_height": 2, "output_width": 3, "spatial_scale": 0.5, "mode": mode}

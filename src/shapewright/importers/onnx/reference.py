@@ -32,9 +32,11 @@ def support_text() -> str:
     )
     others = ", ".join(f"`{domain}.{name}`" for domain, name in sorted(ENTRIES) if domain)
     limited: dict[str, dict[str, None]] = {}
-    for (_, name), entries in sorted(ENTRIES.items()):
+    for (domain, name), entries in sorted(ENTRIES.items()):
         for entry in (each for each in entries if each.limits):
-            limited.setdefault(entry.limits, {})[f"`{name}`"] = None
+            limited.setdefault(entry.limits, {})[
+                f"`{domain}.{name}`" if domain else f"`{name}`"
+            ] = None
     rows = "".join(f"| {', '.join(names)} | {limits} |\n" for limits, names in limited.items())
     return (
         f"Opsets {OLDEST_OPSET} to {NEWEST_OPSET} are read, each by its own meaning, and so are "

@@ -202,7 +202,7 @@ def upsample(x: Value, scales: Value, *, mode: str) -> Value:
     return _resized(x, axes, _Method(mode.removeprefix("bi"), "asymmetric", ""))
 
 
-@operator("Resize", since=11, limits=f"{_INTEGERS}; {_SCALED_CROP}")
+@operator("Resize", since=11, limits=_SCALED_CROP)
 def resize(
     x: Value,
     roi: Value | None = None,

@@ -6,13 +6,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from shapewright.onnx.models import OPSET, to_model
     from shapewright.onnx.models import write_model as write_model
-    from shapewright.onnx.session import InferenceSession, SessionOptions
+    from shapewright.onnx.session import InferenceSession, SessionOptions, get_available_providers
 
-__all__ = ["OPSET", "InferenceSession", "SessionOptions", "to_model"]
+__all__ = ["OPSET", "InferenceSession", "SessionOptions", "get_available_providers", "to_model"]
 
 # Running a model needs none of what writing one imports.
 _HOMES = {"OPSET": "models", "to_model": "models", "write_model": "models"}
-_HOMES |= {"InferenceSession": "session", "SessionOptions": "session"}
+_HOMES |= dict.fromkeys(
+    ("InferenceSession", "SessionOptions", "get_available_providers"), "session"
+)
 
 
 def __dir__() -> list[str]:

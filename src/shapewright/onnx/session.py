@@ -82,7 +82,11 @@ class InferenceSession:
         return self._network.interface.metadata
 
     def get_providers(self) -> list[str]:
-        return [PROVIDER]
+        return get_available_providers()
+
+
+def get_available_providers() -> list[str]:
+    return [PROVIDER]
 
 
 def _node_args(ports: Iterable[Port]) -> list[NodeArg]:

@@ -105,7 +105,7 @@ def test_a_loop_ends_on_its_condition():
         make_node("Cast", ["first"], ["more"], to=9),
     ]
     assert_model_agrees(loop_model([ROW, *until_zero, ADD], count=""), *loop_calls(0))
-    assert_model_agrees(loop_model([ROW, *until_zero, ADD]), *loop_calls(2, 100))
+    assert_model_agrees(loop_model([ROW, *until_zero, ADD]), *loop_calls(2, 100, 2**63 - 1))
 
 
 def test_a_loop_builds_a_sequence():

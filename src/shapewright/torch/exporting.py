@@ -54,4 +54,5 @@ def _attention(
 _SUBSTITUTES: dict[object, Callable[..., torch.Tensor]] = {
     functional.rms_norm: _rms_norm,
     functional.scaled_dot_product_attention: _attention,
+    torch.vdot: torch.dot,  # in PyTorch's spectral norm
 }

@@ -94,7 +94,7 @@ def test_a_matrix_that_a_scan_does_not_change_is_packed_before_it(target):
         return scan(lambda h, items, _: ([st.linear(h[0], w) + items[0]], h[0]), [x[0]], [x])
 
     program, arrays = tensors(layer, [(8, 8, 96), (96, 96)])
-    items, _ = kernels_of(program, target)
+    items = kernels_of(program, target)
     (loop,) = (item for item in items if isinstance(item, Scan))
     (product,) = (kernel for kernel in loop.body if kernel.factors)
     assert usual(product.lanes) == 96

@@ -22,10 +22,10 @@ def ones(batch):
 
 @pytest.fixture
 def no_generic_code(monkeypatch):
-    def build(program, *rest, build=images.build_image):
+    def build(program, *rest, build=images.build_image, **options):
         if symbols_in(post_order(program.roots)):
             raise NeedsSizesError("it cannot be proved")
-        return build(program, *rest)
+        return build(program, *rest, **options)
 
     monkeypatch.setenv("SHAPEWRIGHT_CACHE", "off")
     monkeypatch.setattr(images, "build_image", build)
@@ -64,9 +64,9 @@ def test_a_call_does_not_wait_for_another_size_to_compile(monkeypatch):
     model, build = sw.compile(PLAN, threads=1), images.build_image
     model(ones(1))
 
-    def build_after_a_call(*arguments):
+    def build_after_a_call(*arguments, **options):
         assert pool.submit(model, ones(1)).result(60).sum() == 6
-        return build(*arguments)
+        return build(*arguments, **options)
 
     monkeypatch.setattr(images, "build_image", build_after_a_call)
     with ThreadPoolExecutor(1) as pool:

@@ -18,6 +18,7 @@ from shapewright.native.varying import Varying
 from shapewright.runtime import Executable, Image, cached_image
 from shapewright.runtime.executable import Sizes, measure_at
 from shapewright.runtime.locks import new_lock
+from shapewright.runtime.machine import require_room_to_compile
 from shapewright.weights.files import release
 from shapewright.weights.modules import narrowed_keys
 
@@ -173,6 +174,7 @@ class Dispatcher:
         is_cached = transform.digest is not None and module.digest is not None
 
         def build() -> Image:
+            require_room_to_compile()  # An import that runs out of memory may raise anything.
             from shapewright.ir.collector import collector_paused
             from shapewright.ir.passes import bind
             from shapewright.native.images import build_image, with_weights_as_stored

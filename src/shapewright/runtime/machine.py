@@ -54,8 +54,12 @@ def assembly(text: str) -> str:
         return str(_host_machine().emit_assembly(_optimised(text)))
 
 
+def require_room_to_compile(characters: int = 0) -> None:
+    require_address_space(_WORKING_BYTES + _BYTES_PER_CHARACTER * characters, "compiling")
+
+
 def _optimised(text: str) -> Any:
-    require_address_space(_WORKING_BYTES + _BYTES_PER_CHARACTER * len(text), "compiling")
+    require_room_to_compile(len(text))
     header, passes, tuning = _pipeline()
     module = llvm.parse_assembly(header + text)
     passes.run(module, llvm.create_pass_builder(_host_machine(), tuning))

@@ -169,7 +169,7 @@ class Context:
         except ShapewrightError as error:
             if error.node is not None:
                 raise
-            is_type = isinstance(error, InvalidProgramError) and error.code.startswith("E_UIR")
+            is_type = isinstance(error, InvalidProgramError) and "_UIR_" in error.code
             code = "E_CONSTRAINT" if is_type else error.code
             raise ShapewrightError(code, error.message, node=label(node), fix=error.fix) from None
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:

@@ -48,7 +48,7 @@ def training_objective(module: Module, loss: Loss, output: str) -> Objective:
         warnings.warn(
             f"the network ends in {loss.activation}(), which this loss applies again, so it will "
             f"learn badly; remove the {loss.activation}() and train on the logits",
-            stacklevel=4,  # The caller of Trainer.
+            stacklevel=5,  # The caller of Trainer, past the wrapper of its constructor.
         )
     value = Tensor(program.outputs[LOSS])
     weights = [node for node in post_order([value.node], _float_operands) if node.op is Op.WEIGHT]

@@ -17,13 +17,14 @@ from benchmarks.race import race
 from benchmarks.workloads import SUITES, Workload, all_workloads
 from shapewright import ShapewrightError
 
-# Rounds, and the seconds of each burst.
-FULL, QUICK = (20, 0.1), (3, 0.1)
+BURST_SECONDS = 0.1
+ROUNDS, QUICK_ROUNDS = 20, 3
 
 
 def main() -> int:
     parser = _parser()
     options = parser.parse_args()
+    options.rounds = options.rounds or (QUICK_ROUNDS if options.quick else ROUNDS)
     results, failures = [], 0
     for workload in _chosen(options.ids, parser):
         try:
@@ -35,7 +36,7 @@ def main() -> int:
         if options.prepare:
             continue
         names = _contestants(workload, options)
-        scores = race(case, names, options.threads, *(QUICK if options.quick else FULL))
+        scores = race(case, names, options.threads, options.rounds, BURST_SECONDS)
         results.append(report.Result(workload, scores))
         print(results[-1], file=sys.stderr)
         for name, score in scores.items():
@@ -56,6 +57,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--alone", action="store_true", help="no peers")
     add("--with", dest="extra", action="append", default=[], choices=names, help="one more")
     add("--against", type=resolved, metavar="COMMIT", help="race that commit's Shapewright too")
+    add("--rounds", type=int, help=f"bursts for each contestant (default {ROUNDS})")
     add("--threads", type=int, default=2)
     add("--prepare", action="store_true", help="only make the weights and graphs")
     add("--json", type=Path, metavar="FILE", help="save every figure, with the peers' settings")
@@ -84,7 +86,9 @@ def _contestants(workload: Workload, options: argparse.Namespace) -> list[str]:
 
 
 def _publish(results: list[report.Result], options: argparse.Namespace) -> None:
-    report.publish("results", report.markdown(results, options.threads), options.write)
+    report.publish(
+        "results", report.markdown(results, options.threads, options.rounds), options.write
+    )
     if options.json:
         figures = {
             result.workload.id: {name: asdict(score) for name, score in result.scores.items()}

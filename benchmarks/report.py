@@ -68,10 +68,10 @@ def installed_versions() -> dict[str, str]:
     return facts
 
 
-def markdown(results: Sequence[Result], threads: int) -> str:
+def markdown(results: Sequence[Result], threads: int, rounds: int) -> str:
     """A table for each suite and mode, under the versions."""
     versions = ", ".join(f"{name} {number}" for name, number in installed_versions().items())
-    blocks = [f"Least milliseconds per call, on {threads} threads. {versions}."]
+    blocks = [f"Least milliseconds per call in {rounds} bursts, on {threads} threads. {versions}."]
     groups: dict[str, list[Result]] = {}
     for result in results:
         workload = result.workload

@@ -32,7 +32,7 @@ def test_the_ratio_is_against_the_fastest_peer_and_needs_a_right_answer():
     right = report.Result(WORKLOADS["mlp_b1"], {"shapewright": Score(4, 4, 0), **peers})
     wrong = report.Result(WORKLOADS["mlp_b1"], {"shapewright": Score(1, 1, 0.1), **peers})
     assert (right.ratio, wrong.ratio) == (0.5, None)
-    assert "(wrong)" in report.markdown([wrong], 2)
+    assert "(wrong)" in report.markdown([wrong], 2, 1)
 
 
 def test_only_the_results_of_the_page_are_rewritten(tmp_path):

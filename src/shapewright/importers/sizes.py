@@ -68,7 +68,7 @@ class Sizes:
         if gap := self.example(right - left):
             self.at_most(*((right, left) if gap > 0 else (left, right)))
         else:
-            self._assume(right - left, 0, 0)
+            self._assume_zero(self.simplified(right - left))
         return not gap
 
     def fixed(self, size: Size) -> int:
@@ -79,6 +79,19 @@ class Sizes:
     def _range(self, core: Expr) -> tuple[float, float]:
         low, high = dims.bounds(core)
         return self._ranges.get(core, (low, high if high < _BEYOND_ANY_ARRAY else math.inf))
+
+    def _assume_zero(self, size: Size) -> None:
+        """In the plain terms that the solver turns into ranges, where the example allows that."""
+        for each in sorted(dims.symbols_of(size)):
+            if (quotient := dims.divide_exactly(size, each.expr)) is not None:
+                size = quotient
+        if isinstance(size, int):
+            return
+        atoms = dict.fromkeys(atom for monomial in size.terms for atom in monomial)
+        for atom in atoms:
+            if isinstance(atom, dims.Quotient) and not self.example(atom.dividend % atom.divisor):
+                self._assume(atom.dividend % atom.divisor, 0, 0)
+        self._assume(size, 0, 0)
 
     def _assume(self, size: Size, low: float, high: float) -> None:
         size = self.simplified(size)

@@ -9,6 +9,7 @@ import onnx
 import pytest
 from onnx.helper import make_node
 from support.onnx_nodes import (
+    Constant,
     assert_model_agrees,
     model_of,
     node_model,
@@ -222,3 +223,14 @@ def test_an_old_opset_is_read_only_where_nothing_has_changed():
     assert run_node("Not", X > 0, opset=1).tolist() == (X <= 0).tolist()
     with refused("E_UNSUPPORTED", "Add"):
         run_node("Add", X, X, opset=6)
+
+
+def test_a_saved_trace_takes_the_last_call_and_refuses_what_it_would_get_wrong(tmp_path):
+    proto, _ = node_model("Slice", X, Constant([0]), Constant([2]), free=True)
+    onnx.save(proto, tmp_path / "net.onnx")
+    model = sw.load(tmp_path / "net.onnx")
+    model(X[:1]), model(X)
+    copy = pickle.loads(pickle.dumps(model))
+    assert_close(copy(WEIGHT), WEIGHT[:2])
+    with refused("E_RUNTIME", "needs x0_0 >= 2"):
+        copy(X[:1])

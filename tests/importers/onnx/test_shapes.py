@@ -64,3 +64,17 @@ def test_skewed_scores_and_scatters_need_no_code_for_each_size():
     session = assert_model_agrees(model, *({"x": ramp(b, t, 3)} for b, t in [(2, 5), (3, 2)]))
     (runner,) = set(session._network._runners.values())
     assert len(runner.traces) == session._network.compiler.compilations == 1
+
+
+def test_axes_that_are_cut_into_windows_stay_free():
+    nodes = [
+        make_node("Shape", ["x"], ["front"], end=2),
+        make_node("Div", ["front", "divisors"], ["counts"]),
+        make_node("Concat", ["counts", "rest"], ["shape"], axis=0),
+        make_node("Reshape", ["x", "shape"], ["windows"]),
+        make_node("Transpose", ["windows"], ["y"], perm=[0, 1, 3, 2, 4]),
+    ]
+    constants = {"divisors": [1, 2], "rest": [2, -1, 3]}
+    model = model_of(nodes, [port("x", np.float32, ["B", 4, "W"])], ["y"], constants)
+    calls = ({"x": ramp(b, 4, w)} for b, w in [(2, 6), (1, 3), (3, 12)])
+    assert assert_model_agrees(model, *calls)._network.compiler.compilations == 1

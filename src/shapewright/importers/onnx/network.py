@@ -47,7 +47,6 @@ class Network:
         self.metadata: Mapping[str, str] = self.interface.metadata.custom_metadata_map
         self.compiler = Compiler(settings, _checked_hints(hints or {}, self.interface))
         self._latest_shapes: Mapping[str, tuple[int, ...]] = {}
-        """Those of the inputs in the last call that was traced."""
         self._ports = self.interface.inputs | self.interface.overridable
         # An array of such a dtype needs no converting.
         self._plain = {
@@ -67,7 +66,10 @@ class Network:
 
     def run(self, outputs: Sequence[str], feeds: Mapping[str, Any]) -> list[Array]:
         try:
-            return self._runner(feeds, outputs)(self._arrays(feeds))
+            runner, arrays = self._runner(feeds, outputs), self._arrays(feeds)
+            results = runner(arrays)
+            self._latest_shapes = {name: array.shape for name, array in arrays.items()}
+            return results
         except MemoryError as error:
             raise ran_out_of_memory("this call", error) from None
 
@@ -75,7 +77,7 @@ class Network:
         return self._runner(feeds, self.outputs).profile(self._arrays(feeds), repeats)
 
     def typical_shapes(self, batch: int = 1) -> dict[str, tuple[int, ...]]:
-        """By the hints, or else by the last call that was traced, or else by a guess."""
+        """By the hints, or else by the last call, or else by a guess."""
 
         def shape_of(port: Port) -> tuple[int, ...]:
             latest, declared = self._latest_shapes.get(port.name), port.shape
@@ -86,11 +88,11 @@ class Network:
                 return latest
             guess = latest or (batch, *[typical_length(len(declared))] * len(declared))
             return tuple(
-                size if isinstance(size, int) else sizes.setdefault(port.symbol(axis), guess[axis])
+                size if isinstance(size, int) else hints.get(port.symbol(axis), guess[axis])
                 for axis, size in enumerate(declared)
             )
 
-        sizes = dict(self.compiler.hints)
+        hints = self.compiler.hints
         return {name: shape_of(port) for name, port in self.interface.inputs.items()}
 
     def whole(self) -> tuple[Module, Mapping[str, Array]]:
@@ -148,11 +150,7 @@ class Network:
         return runner
 
     def _translate(self, inputs: Names, outputs: Names) -> list[Value]:
-        from shapewright.importers.tracing import tracer
-
-        results = self.parsed().translate(inputs, outputs)
-        self._latest_shapes = {name: tracer().slots[name].shape for name in inputs}
-        return results
+        return self.parsed().translate(inputs, outputs)
 
 
 def _converted(given: Any, port: Port) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from shapewright import dims
@@ -57,8 +58,9 @@ def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
         total, rest = dims.product(x.shape), -dims.product(sizes)
         if equal(rest, 0):
             raise invalid("with a size of 0 beside it, -1 could be any size")
-        quotient = dims.divide_exactly(total, rest)
-        sizes[missing[0]] = total // fixed(rest) if quotient is None else quotient
+        factor = rest if isinstance(rest, int) else math.gcd(*rest.terms.values(), rest.constant)
+        quotient = dims.divide_exactly(total, rest // factor)
+        sizes[missing[0]] = total // fixed(rest) if quotient is None else quotient // factor
     return reshaped(x, sizes)
 
 

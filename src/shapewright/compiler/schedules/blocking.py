@@ -125,6 +125,8 @@ def block(kernel: Kernel, row_elements: int, parallel: bool, options: Options) -
 def _steps_at_once(kernel: Kernel, row_axes: Axes, sums: int, options: Options) -> int:
     assert kernel.factors
     rows, inner = kernel.factors[0], kernel.reduction_axes[-1]
+    if sums > options.tuning.unrolled_multiply_adds:
+        return 1  # LLVM would load the next step's panel early, and spill every sum for the room.
     # A window's rows meet the same elements again. LLVM would keep those, and spill the sums.
     tap, steps = flat_stride(rows, inner), (flat_stride(rows, each) for each in row_axes)
     most = min((abs(step // tap) for step in steps if tap and step and step % tap == 0), default=8)

@@ -60,7 +60,7 @@ def aligned(array: np.ndarray) -> np.ndarray:
 def prepared(workload: Workload) -> Case:
     """The case, made in another process if its network, its maker or PyTorch has changed."""
     module = workload.bound_plan().to_python_source() if workload.source else ""
-    maker = "training" if workload.mode == "train" else "preparation"
+    maker = {"train": "training", "onnx": "published"}.get(workload.mode, "preparation")
     facts = (workload, module, version("torch"), (HERE / f"{maker}.py").read_text("utf-8"))
     folder = CACHE / workload.id / hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
     if not folder.exists():

@@ -8,9 +8,9 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks import training
+from benchmarks import published, training
 from benchmarks.cases import Case
-from benchmarks.entries import Entry, Settings
+from benchmarks.entries import Entry, Settings, openvino_request
 
 OURS = "shapewright"
 
@@ -21,6 +21,19 @@ def shapewright(case: Case, threads: int, *, symbolic: bool = False) -> Settings
 
         plan = case.workload.plan() if symbolic else case.workload.bound_plan()
         model = sw.compile(plan, case.weights, threads=threads)
+        (x,), y = case.inputs(), case.new_output()
+        return Entry(partial(model, x, out=y), lambda: y)
+
+    yield "default", build
+
+
+def imported(case: Case, threads: int) -> Settings:
+    """Our code for the graph that PyTorch exported for the peers."""
+
+    def build() -> Entry:
+        import shapewright as sw
+
+        model = sw.load(case.graphs[0], threads=threads)
         (x,), y = case.inputs(), case.new_output()
         return Entry(partial(model, x, out=y), lambda: y)
 
@@ -51,17 +64,8 @@ def onnxruntime(case: Case, threads: int) -> Settings:
 
 
 def openvino(case: Case, threads: int) -> Settings:
-    sys.modules["openvino.tools.ovc"] = None  # Importing the converter would send telemetry.
-    import openvino as ov
-
     def build(graph: str) -> Entry:
-        config = {
-            "PERFORMANCE_HINT": "LATENCY",
-            "INFERENCE_NUM_THREADS": threads,
-            "INFERENCE_PRECISION_HINT": "f32",  # It picks bf16 where the CPU has it.
-            "ENABLE_HYPER_THREADING": True,  # Or it takes one thread of two that share a core.
-        }
-        request = ov.Core().compile_model(graph, "CPU", config).create_infer_request()
+        request, ov = openvino_request(graph, threads), sys.modules["openvino"]
         (x,), y = case.inputs(), case.new_output()
         request.set_input_tensor(ov.Tensor(x, shared_memory=True))
         request.set_output_tensor(ov.Tensor(y, shared_memory=True))
@@ -148,6 +152,7 @@ CONTESTANTS: dict[str, dict[str, Callable[[Case, int], Settings]]] = {
     "infer": {
         OURS: shapewright,
         f"{OURS}-symbolic": partial(shapewright, symbolic=True),
+        f"{OURS}-imported": imported,
         "onnxruntime": onnxruntime,
         "openvino": openvino,
         "torch": pytorch,
@@ -158,9 +163,14 @@ CONTESTANTS: dict[str, dict[str, Callable[[Case, int], Settings]]] = {
         "torch": training.pytorch,
         "torch.compile": partial(training.pytorch, compiled=True),
     },
+    "onnx": {
+        OURS: published.shapewright,
+        "onnxruntime": published.onnxruntime,
+        "openvino": published.openvino,
+    },
     "matmul": {OURS: shapewright_product, "numpy": numpy_product},
 }
-ON_REQUEST = (f"{OURS}-symbolic", "torch.compile")
+ON_REQUEST = (f"{OURS}-symbolic", f"{OURS}-imported", "torch.compile")
 
 
 def is_peer(name: str) -> bool:

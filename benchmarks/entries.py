@@ -1,9 +1,10 @@
-"""What a contestant gives the race."""
+"""What a contestant gives the race, and the set-up that several of them need."""
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,3 +18,20 @@ class Entry(NamedTuple):
 
 # The label of each setting, and a function that builds it.
 Settings = Iterator[tuple[str, Callable[[], Entry]]]
+
+
+def openvino_request(graph: str, threads: int, shapes: dict[str, list[int]] | None = None) -> Any:
+    sys.modules["openvino.tools.ovc"] = None  # Importing the converter would send telemetry.
+    import openvino as ov
+
+    config = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": threads,
+        "INFERENCE_PRECISION_HINT": "f32",  # It picks bf16 where the CPU has it.
+        "ENABLE_HYPER_THREADING": True,  # Or it takes one thread of two that share a core.
+    }
+    core = ov.Core()
+    model = core.read_model(graph)
+    if shapes:
+        model.reshape(shapes)
+    return core.compile_model(model, "CPU", config).create_infer_request()

@@ -18,7 +18,8 @@ import numpy as np
 
 import shapewright as sw
 from benchmarks import report
-from benchmarks.worker import TOLERANCE, forget_peak_memory, peak_memory
+from benchmarks.worker import forget_peak_memory, peak_memory
+from benchmarks.workloads import Workload
 
 NAME = "unet"
 MIB = 2**20
@@ -86,7 +87,7 @@ def main() -> None:
     peer = results["PyTorch, eager"]
     rows = [[f"U-Net, {side} by {side}", "Peak MiB", "Over PyTorch's", "Working MiB"]]
     for name, (peak, working, output) in results.items():
-        if not np.abs(output - peer.output).max() < TOLERANCE * np.abs(peer.output).max():
+        if not np.abs(output - peer.output).max() < Workload.tolerance * np.abs(peer.output).max():
             raise SystemExit(f"wrong: the output of {name} is not PyTorch's")
         ratio = peak / peer.peak_bytes
         rows.append([name, f"{peak / MIB:.0f}", f"{ratio:.2f}", f"{working / MIB:.0f}"])

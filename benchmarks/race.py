@@ -16,8 +16,7 @@ from typing import Any
 from benchmarks.cases import Case
 from benchmarks.commits import source_at
 from benchmarks.contestants import is_peer
-from benchmarks.worker import TOLERANCE
-from benchmarks.workloads import HERE
+from benchmarks.workloads import HERE, Workload
 
 _ENVIRONMENT = {
     # glibc would hand PyTorch's freed tensors back to the kernel, and fault them in on each call.
@@ -36,10 +35,11 @@ class Score:
     setting: str = ""
     peak_bytes: int = 0
     failure: str | None = None
+    tolerance: float = Workload.tolerance
 
     @property
     def counts(self) -> bool:
-        return self.error < TOLERANCE
+        return self.error < self.tolerance
 
 
 class _Runner:
@@ -64,6 +64,7 @@ class _Runner:
             text=True,
             process_group=0,
         )
+        self._tolerance = case.workload.tolerance
         self._replies: list[dict[str, Any]] = []
 
     def listen(self) -> None:
@@ -91,6 +92,7 @@ class _Runner:
             max(error if error == error else float("inf") for error in errors),
             ready["setting"],
             bursts[-1]["peak_bytes"],
+            tolerance=self._tolerance,
         )
 
     def close(self) -> None:

@@ -20,7 +20,6 @@ from benchmarks.contestants import CONTESTANTS, is_peer
 from benchmarks.entries import Entry
 from benchmarks.workloads import all_workloads
 
-TOLERANCE = 1e-4
 TRIAL_SECONDS = 0.15
 MIN_CALLS = 3
 
@@ -67,7 +66,7 @@ def best_setting(name: str, case: Case, threads: int) -> tuple[str, Entry]:
 
 def _trial(entry: Entry, case: Case) -> tuple[bool, float]:
     seconds = min(burst(entry.call, TRIAL_SECONDS))
-    return not case.error_of(entry.output()) < TOLERANCE, seconds
+    return not case.error_of(entry.output()) < case.workload.tolerance, seconds
 
 
 def forget_peak_memory() -> None:

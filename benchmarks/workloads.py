@@ -10,14 +10,20 @@ from typing import Any
 import shapewright as sw
 
 HERE = Path(__file__).parent
-SUITES = {"standard": "workloads.jsonl", "awkward": "awkward.jsonl", "matmul": "matmuls.jsonl"}
+SUITES = {
+    "standard": "workloads.jsonl",
+    "awkward": "awkward.jsonl",
+    "onnx": "published.jsonl",
+    "matmul": "matmuls.jsonl",
+}
 
 
 @dataclass(frozen=True)
 class Workload:
     """One race. `mode` picks the contestants, and `target` is the ratio that we aim for.
 
-    A network has `source` and shapes. A `.uir` product has `size` and `numerics` instead.
+    A network has `source` and shapes. A `.uir` product has `size` and `numerics` instead. A
+    published file has `inputs`, and lies in a repository of the `hub` or in its makers' `wheel`.
     """
 
     suite: str
@@ -32,6 +38,10 @@ class Workload:
     vocabulary: int | None = None
     size: int = 0
     numerics: str = "fast"
+    hub: tuple[str, str] | None = None
+    wheel: tuple[str, str] | None = None
+    inputs: Any = None
+    tolerance: float = 1e-4  # of the largest output
 
     def plan(self) -> sw.Plan:
         """The network with its batch still symbolic."""

@@ -90,6 +90,8 @@ class _Function:
                     pointer = self._pointer(array, offset)
                     hints = f"i32 0, i32 {instruction.locality}, i32 1"
                     self._do(f"call void @llvm.prefetch.p0(ptr {pointer}, {hints})")
+                case Bind(symbol, value, fits=True):
+                    symbols[symbol] = indices.unsigned_min(self._names[value], last_of(symbol))
                 case Bind(symbol, value):
                     symbols[symbol] = indices.clamp(self._names[value], 0, last_of(symbol))
                 case Loop(symbol, body=body):

@@ -50,6 +50,9 @@ class Indices:
             )
         return self._writer.pure("call i64 @llvm.smax.i64(i64 {}, i64 {})", name, low)
 
+    def unsigned_min(self, name: str, high: Size) -> str:
+        return self._writer.pure("call i64 @llvm.umin.i64(i64 {}, i64 {})", name, self.value(high))
+
     def _terms(self, size: Size) -> list[str]:
         """Outer loops' terms first. The fixed ones come last, where an address can absorb them."""
         if isinstance(size, int):

@@ -107,13 +107,13 @@ class Builder:
         with self.within(self.bind(condition, 1) - 1, 1):
             yield
 
-    def bind(self, value: Value, last: Size) -> Size:
+    def bind(self, value: Value, last: Size, fits: bool = False) -> Size:
         """An integer scalar as an index, clamped to `0..last`."""
         for scope in self._scopes:
             if (value, last) in scope:
                 return cast(Size, scope[value, last])
         symbol = self._counter(last)
-        self._block.append(Bind(symbol, self.convert(value, DType.I64)))
+        self._block.append(Bind(symbol, self.convert(value, DType.I64), fits))
         self._scopes[-1][value, last] = symbol.expr
         return symbol.expr
 
@@ -123,7 +123,7 @@ class Builder:
             return dividend // divisor, dividend % divisor
         operands = self.index(dividend), self.index(dims.clamp(divisor, 1))
         quotient, rest = (self.apply(code, *operands) for code in (Code.DIV, Code.REM))
-        return self.bind(quotient, last), self.bind(rest, divisor - 1)
+        return self.bind(quotient, last, fits=True), self.bind(rest, divisor - 1, fits=True)
 
     # Memory
 

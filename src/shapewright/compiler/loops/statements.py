@@ -110,11 +110,13 @@ class Prefetch:
 class Bind:
     """For the rest of the block, `symbol` is the i64 scalar `value`, clamped to its range.
 
-    That range must not be empty where this runs.
+    That range must not be empty where this runs. A value that `fits` lies in it by construction.
+    It is still clamped, since the proof rests on that alone, but to either end.
     """
 
     symbol: Symbol
     value: Value
+    fits: bool = False
 
 
 @dataclass(frozen=True, slots=True)

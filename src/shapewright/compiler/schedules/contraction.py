@@ -36,6 +36,7 @@ from shapewright.compiler.schedules.nests import (
     ragged_box,
     remainder,
     tile_counts,
+    unflatten,
     vectors,
 )
 from shapewright.compiler.schedules.prefetching import (
@@ -90,7 +91,7 @@ class _Generator:
         for tile in self._each_tile(*tiles):
             prefetch_results(self._context, self._kernel, tile, strip)
             sums = self._accumulate(tile, strip, [0] * len(self._plan.blocks), self._zero)
-            self._finish(tile, strip, sums)
+            self._finish(tile.rows, strip, sums)
 
     def _in_blocks(self, tiles: tuple[Size, Size], strip: Strip) -> None:
         """Between blocks, the chunk's sums wait in scratch memory."""
@@ -112,12 +113,19 @@ class _Generator:
                 else:  # A block that starts from zero rounds far less than one that carries on.
                     sums = self._added(self._accumulate(tile, strip, block, self._zero), so_far)
                 self._put(partial, tile.first_row, sums)
-        for tile in self._each_tile(*tiles):
-            widths = list(enumerate(self._widths(strip)))
-            rows = range(len(tile.rows))
-            self._finish(
-                tile, strip, [[waiting(tile, row, *each) for each in widths] for row in rows]
-            )
+        self._finish_rows(partial, tiles, strip)
+
+    def _finish_rows(self, partial: Array, tiles: tuple[Size, Size], strip: Strip) -> None:
+        """Row by row: far less code than by tiles, and no slower after so deep a sum."""
+        builder, plan = self._builder, self._plan
+        first, lengths = tiles[0] * plan.height, [extent(axis) for axis in plan.row_axes]
+        with (
+            builder.loop(plan.chunk_tiles * plan.height, 0, tiles[1] * plan.height - first) as row,
+            builder.within(first + row, volume(plan.row_axes)) as offset,
+        ):
+            point = dict(zip(plan.row_axes, unflatten(builder, offset, lengths), strict=True))
+            places = (self._place(row, *each) for each in enumerate(self._widths(strip)))
+            self._finish([point], strip, [[builder.load(partial, at) for at in places]])
 
     def _added(self, sums: Sums, other: Callable[[int, int, int], Value]) -> Sums:
         add = functools.partial(self._context.combine, Op.ADD)
@@ -200,21 +208,21 @@ class _Generator:
             for rows in zip(*sets, strict=True)
         ]
 
-    def _finish(self, tile: Tile, strip: Strip, sums: Sums) -> None:
+    def _finish(self, rows: Sequence[Point], strip: Strip, sums: Sums) -> None:
         builder, length, width = self._builder, extent(self._columns), self._plan.width
         if isinstance(length % width, int):
-            self._store(tile.rows, strip.start, strip.columns, sums)
+            self._store(rows, strip.start, strip.columns, sums)
             return
         whole = length // width
         with builder.within(strip.number, whole) as number:
-            self._store(tile.rows, number * width, width, sums)
+            self._store(rows, number * width, width, sums)
         with builder.within(strip.number - whole, 1):
             waiting = builder.private(self._dtype, len(sums) * width)
             self._put(waiting, 0, sums)
             for start, count in remainder(builder, whole * width, length, [self._lanes]):
                 column = dims.clamp(start - whole * width, 0, width - count)
                 places = (self._place(row, 0, count) + column for row in range(len(sums)))
-                self._store(tile.rows, start, count, [[builder.load(waiting, at)] for at in places])
+                self._store(rows, start, count, [[builder.load(waiting, at)] for at in places])
 
     def _store(self, rows: Sequence[Point], start: Size, count: int, sums: Sums) -> None:
         results: list[tuple[Point, Value | None]] = []

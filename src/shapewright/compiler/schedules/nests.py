@@ -72,7 +72,7 @@ def unflatten(builder: Builder, offset: Size, counts: Sequence[Size]) -> list[Si
         offset, rest = builder.divide(offset, counts[level], dims.product(counts[:level]) - 1)
         index.append(rest)
     if counts and isinstance(counts[0], dims.Expr) and any(n != 1 for n in counts[1:]):
-        offset = builder.bind(builder.index(offset), counts[0] - 1)
+        offset = builder.bind(builder.index(offset), counts[0] - 1, fits=True)
     return [offset, *reversed(index)] if counts else []
 
 
@@ -91,7 +91,7 @@ def consecutive(
                 wraps = builder.apply(Code.EQUAL, digit, builder.index(counts[level]))
                 digit = builder.apply(Code.SELECT, wraps, 0, digit)
                 carry = builder.convert(wraps, DType.I64)
-            following.append(builder.bind(digit, counts[level] - 1))
+            following.append(builder.bind(digit, counts[level] - 1, fits=True))
         indices.append(following[::-1])
     return indices
 

@@ -159,6 +159,13 @@ def fmod(a: Tensor, b: Tensor) -> Tensor:
     return where(is_finite(a) & (divisor > 0), with_sign_of(a, rest), math.nan)
 
 
+def floored_remainder(a: Tensor, b: Tensor) -> Tensor:
+    """Python's `%`, which has the sign of `b`."""
+    rest = fmod(a, b)
+    floored = where((rest < 0) ^ (b < 0), rest + b, rest)
+    return where(rest.cast(DType.BOOL), floored, with_sign_of(b, rest * rest))
+
+
 def _remainder_of_f32(rest: Tensor, divisor: Tensor) -> Tensor:
     """Long division, with digits whose products with an f32 are exact in f64."""
     for place in range(260, -1, -26):

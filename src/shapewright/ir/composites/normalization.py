@@ -31,16 +31,32 @@ def _standardize(x: Tensor, axes: Axes, eps: float) -> Tensor:
     return _rescale(x - x.mean(axes, keepdim=True), axes, eps)
 
 
+def statistics(x: Tensor, axes: Sequence[int], eps: float) -> tuple[Tensor, Tensor]:
+    """The mean that a norm subtracts, and what it then scales by. Both keep their axes."""
+    mean = x.mean(axes, keepdim=True)
+    return mean, _inverse_length(x - mean, axes, eps)
+
+
 def _vjp(
     g: Tensor, x: Tensor, weight: Tensor | None, shape: Shape, axes: Sequence[int], eps: float
+) -> _Cotangents:
+    return vjp_by_statistics(g, x, weight, shape, axes, *statistics(x, axes, eps))
+
+
+def vjp_by_statistics(
+    g: Tensor,
+    x: Tensor,
+    weight: Tensor | None,
+    shape: Shape,
+    axes: Sequence[int],
+    mean: Tensor,
+    scale: Tensor,
 ) -> _Cotangents:
     """The gradients of `x`, the weight and the bias for `_standardize` and then `_affine`.
 
     The weight lines up with `x` when it has `shape`. Two sums and one map read `g` and `x`, and of
     the forward pass only the statistics are kept.
     """
-    mean = x.mean(axes, keepdim=True)
-    scale = _inverse_length(x - mean, axes, eps)
     gain = full(shape, 1, x.dtype) if weight is None else weight.reshape(shape)
     shared = {axis for axis, size in enumerate(shape) if size == 1}
     inner, outer = sorted(shared.intersection(axes)), sorted(set(axes) - shared)

@@ -121,11 +121,7 @@ def mod(a: Value, b: Value, *, fmod: int) -> Tensor:
     left, right = broadcast(a, b)
     if not left.dtype.is_float:
         return left - div(a, b) * right if fmod or a.dtype == np.uint64 else left % right
-    rest = floats.fmod(left, right)
-    if fmod:
-        return rest
-    floored = where((rest < 0) ^ (right < 0), rest + right, rest)
-    return where(rest.cast(DType.BOOL), floored, floats.with_sign_of(right, rest * rest))
+    return (floats.fmod if fmod else floats.floored_remainder)(left, right)
 
 
 @operator("Pow", uint64=True)

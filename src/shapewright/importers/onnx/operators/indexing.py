@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
 from shapewright import dims, tensor
-from shapewright.dims import Size
 from shapewright.importers import host
+from shapewright.importers.indexing import (
+    checked_indices,
+    element_offsets,
+    flat_offsets,
+    from_front,
+    overwritten,
+    positions_along,
+)
 from shapewright.importers.onnx.table import Site, operator
 from shapewright.importers.values import (
     Value,
@@ -21,21 +27,10 @@ from shapewright.importers.values import (
     on_host,
     unsupported,
 )
-from shapewright.ir.composites.scattering import scatter_add, scatter_max
-from shapewright.tensor import DType, Tensor, arange, full, maximum, scalar, where
+from shapewright.ir.composites.scattering import scatter_add
+from shapewright.tensor import DType, Tensor, arange, full, where
 
 _UFUNCS = {"mul": np.multiply, "max": np.maximum, "min": np.minimum}
-
-
-def from_front(indices: Tensor, extent: Size) -> Tensor:
-    """Negative indices count from the end. Those that are out of range stay so."""
-    indices = indices.cast(DType.I64)
-    low = indices.node.interval.low
-    return (
-        indices
-        if isinstance(low, int) and low >= 0
-        else where(indices < 0, indices + extent, indices)
-    )
 
 
 @operator("Gather", exact=True)
@@ -53,48 +48,21 @@ def gather(x: Value, indices: Value, *, axis: int) -> Tensor:
     return rows.permute(*range(count, count + axis), *range(count), *range(count + axis, rows.rank))
 
 
-def _checked(indices: Tensor, extent: Size) -> Tensor:
-    """Indices from the front. One that is out of range is an error, and never another row."""
-    return arange(extent).gather(from_front(indices, extent))
-
-
-def _along(axis: int, extent: Size, rank: int) -> Tensor:
-    return arange(extent).reshape(extent, *[1] * (rank - axis - 1))
-
-
-def _flat(positions: Sequence[Tensor], shape: Sequence[Size]) -> Tensor:
-    """Row-major offsets, from a position on each axis."""
-    total = scalar(0, DType.I64)
-    for position, extent in zip(positions, shape, strict=True):
-        total = total * extent + position
-    return total
-
-
-def _element_offsets(x: Value, indices: Value, axis: int) -> Tensor:
-    axis, wanted = x.axis(axis), indices.tensor
-    others = (pair for k, pair in enumerate(zip(indices.shape, x.shape, strict=False)) if k != axis)
-    if indices.rank != x.rank or not all(at_most(*pair) for pair in others):
-        raise invalid(f"the indices {described(indices.shape)} do not fit {described(x.shape)}")
-    positions = [_along(k, extent, x.rank) for k, extent in enumerate(wanted.shape)]
-    positions[axis] = _checked(wanted, x.tensor.shape[axis])
-    return _flat(positions, x.tensor.shape)
-
-
 def _rows_named(x: Value, indices: Value, batch_axes: int = 0) -> tuple[Tensor, Tensor]:
     """`x` as a table, and the row that each tuple of `indices` names."""
     shape, depth = x.tensor.shape, batch_axes + fixed(indices.shape[indices.axis(-1)])
     if not 0 <= batch_axes < indices.rank or depth > x.rank:
         raise invalid(f"the indices {described(indices.shape)} do not fit {described(x.shape)}")
     tuples = conform(indices.tensor, [*shape[:batch_axes], *[None] * (indices.rank - batch_axes)])
-    positions = [_along(k, shape[k], indices.rank - 1) for k in range(batch_axes)]
-    positions += [_checked(tuples[..., k], n) for k, n in enumerate(shape[batch_axes:depth])]
+    positions = [positions_along(k, shape[k], indices.rank - 1) for k in range(batch_axes)]
+    positions += [checked_indices(tuples[..., k], n) for k, n in enumerate(shape[batch_axes:depth])]
     table = x.tensor.reshape(dims.product(shape[:depth]), *shape[depth:])
-    return table, _flat(positions, shape[:depth]).expand(tuples.shape[:-1])
+    return table, flat_offsets(positions, shape[:depth]).expand(tuples.shape[:-1])
 
 
 @operator("GatherElements", exact=True)
 def gather_elements(x: Value, indices: Value, *, axis: int) -> Tensor:
-    offsets = _element_offsets(x, indices, axis)
+    offsets = element_offsets(x, indices, axis)
     return x.tensor.flatten().gather(offsets)
 
 
@@ -110,7 +78,7 @@ def scatter_elements(
 ) -> Value:
     if indices.is_empty:
         return x
-    offsets = _element_offsets(x, indices, axis)
+    offsets = element_offsets(x, indices, axis)
     return _scattered(x, x.tensor.flatten(), offsets, updates, reduction)
 
 
@@ -121,14 +89,12 @@ def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: str = "no
 
 def _scattered(x: Value, table: Tensor, rows: Tensor, updates: Value, reduction: str) -> Value:
     """`table` is `x` in rows, and `rows` says where each update goes."""
-    extent, row, count = table.shape[0], table.shape[1:], dims.product(rows.shape)
+    extent, row = table.shape[0], table.shape[1:]
     given = conform(updates.tensor, [*rows.shape, *row])
-    flat, column = given.reshape(count, *row), (extent, *[1] * len(row))
+    column = (extent, *[1] * len(row))
     if reduction == "none":
         # The standard forbids two updates of one place. Other runtimes take the last.
-        last = scatter_max(arange(count).reshape(rows.shape) + 1, rows, rows=extent)
-        result = where(last.reshape(column) > 0, flat.gather(maximum(last - 1, 0)), table)
-        return Value(result.reshape(x.shape), x.dtype)
+        return Value(overwritten(table, rows, given).reshape(x.shape), x.dtype)
     if reduction == "add" and x.dtype.kind != "b":
         result = table + scatter_add(given, rows, rows=extent)
     elif reduction == "mean" and x.dtype.kind != "b":
@@ -162,12 +128,12 @@ def tensor_scatter(
     if mode == "linear":
         first = arange(extent - length + 1).gather(first)
     steps = (
-        _along(axis, extent, cache.rank) - first.reshape(batch, *[1] * (cache.rank - 1))
+        positions_along(axis, extent, cache.rank) - first.reshape(batch, *[1] * (cache.rank - 1))
     ) % extent
-    positions = [_along(k, size, cache.rank) for k, size in enumerate(cache.shape)]
+    positions = [positions_along(k, size, cache.rank) for k, size in enumerate(cache.shape)]
     positions[axis] = where(steps < length, steps, 0)
     return where(
-        steps < length, given.flatten().gather(_flat(positions, given.shape)), cache.tensor
+        steps < length, given.flatten().gather(flat_offsets(positions, given.shape)), cache.tensor
     )
 
 
@@ -179,7 +145,7 @@ def reverse_sequence(x: Value, lengths: Value, *, batch_axis: int, time_axis: in
     batch, extent = rows.shape[:2]
     ends = arange(extent + 1).gather(conform(lengths.tensor, [batch])).unsqueeze(1)
     times = where(arange(extent) < ends, ends - 1 - arange(extent), arange(extent))
-    offsets = _flat([_along(0, batch, 2), times], [batch, extent])
+    offsets = flat_offsets([positions_along(0, batch, 2), times], [batch, extent])
     return rows.flatten(0, 1).gather(offsets).moveaxis(0, batch_axis)
 
 
@@ -191,6 +157,6 @@ def one_hot(indices: Value, depth: Value, values: Value, *, axis: int, node: Sit
     axis, wanted = indices.axis(axis, added=1), indices.tensor.cast(DType.I64)
     if node.opset >= 11 and indices.dtype != np.uint64:
         wanted = from_front(wanted, classes)
-    is_on = tensor.equal(wanted.unsqueeze(axis), _along(axis, classes, indices.rank + 1))
+    is_on = tensor.equal(wanted.unsqueeze(axis), positions_along(axis, classes, indices.rank + 1))
     pair = conform(values.tensor, [2])
     return Value(where(is_on, pair[1], pair[0]), values.dtype)

@@ -8,6 +8,7 @@ from shapewright import dims, tensor
 from shapewright.dims import Size
 from shapewright.importers.onnx.operators.shapes import distinct_axes
 from shapewright.importers.onnx.table import Site, operator
+from shapewright.importers.slicing import clamped_position, continued, sliced, with_size
 from shapewright.importers.values import (
     Value,
     at_most,
@@ -19,16 +20,6 @@ from shapewright.importers.values import (
     is_empty,
 )
 from shapewright.tensor import Tensor, arange, where
-
-
-def with_size(shape: tuple[Size, ...], axis: int, size: Size) -> tuple[Size, ...]:
-    return (*shape[:axis], size, *shape[axis + 1 :])
-
-
-def sliced(x: Value, axis: int, start: Size, length: Size) -> Value:
-    if x.is_empty or not at_most(1, length):
-        return Value.empty(with_size(x.shape, axis, length if at_most(1, length) else 0), x.dtype)
-    return Value(x.tensor.slice(axis, start, length), x.dtype)
 
 
 @operator("Transpose", exact=True)
@@ -101,12 +92,15 @@ def slice_(
         x = x.settled()
         extent = x.shape[axis]
         if step > 0:
-            start, end = _position(start, extent, 0, extent), _position(end, extent, 0, extent)
+            start, end = (
+                clamped_position(start, extent, 0, extent),
+                clamped_position(end, extent, 0, extent),
+            )
             x = sliced(x, axis, start, end - start)
         elif step < 0:
             start, end = (
-                _position(start, extent, 0, extent - 1),
-                _position(end, extent, -1, extent - 1),
+                clamped_position(start, extent, 0, extent - 1),
+                clamped_position(end, extent, -1, extent - 1),
             )
             x = sliced(x, axis, end + 1, start - end)
             x = Value(x.tensor.flip(axis), x.dtype)
@@ -121,13 +115,6 @@ def slice_(
             )
             x = Value(picked, x.dtype)
     return x
-
-
-def _position(index: Size, extent: Size, low: Size, high: Size) -> Size:
-    index = index if at_most(0, index) else index + extent
-    if not at_most(low, index):
-        index = low
-    return index if at_most(index, high) else high
 
 
 @operator("Pad", exact=True)
@@ -158,7 +145,7 @@ def pad(
     result = x.tensor
     for axis, (before, after) in added.items():
         if (before, after) != (0, 0):
-            result = _continued(result, axis, before, after, mode)
+            result = continued(result, axis, before, after, mode)
     return result
 
 
@@ -169,32 +156,6 @@ def _filled(x: Value, added: dict[int, tuple[Size, Size]], filler: Value) -> Val
         return x.tensor.pad(added, known.item())
     inside = tensor.full(x.shape, True, tensor.DType.BOOL).pad(added)
     return where(inside, x.tensor.pad(added), filler.tensor.reshape())
-
-
-def _continued(x: Tensor, axis: int, before: Size, after: Size, mode: str) -> Tensor:
-    extent = x.shape[axis]
-    if mode not in ("edge", "reflect", "wrap"):
-        raise invalid(f"there is no mode {mode!r:.40}")
-    if equal(extent, 0):
-        raise invalid(f"an empty axis can't be padded in the mode {mode}")
-    reach = extent - (mode == "reflect")
-    if mode != "edge" and not (at_most(before, reach) and at_most(after, reach)):
-        period = 2 * reach if mode == "reflect" else reach
-        phases = (arange(before + extent + after) - before) % tensor.maximum(period, 1)
-        positions = where(phases < extent, phases, period - phases)
-        return x.moveaxis(axis, 0).gather(positions).moveaxis(0, axis)
-
-    def margin(length: Size, is_after: bool) -> list[Tensor]:
-        if not at_most(1, length):
-            return []
-        if mode == "edge":
-            edge = x.slice(axis, extent - 1 if is_after else 0, 1)
-            return [edge.expand(with_size(x.shape, axis, length))]
-        if mode == "wrap":
-            return [x.slice(axis, 0 if is_after else extent - length, length)]
-        return [x.slice(axis, reach - length if is_after else 1, length).flip(axis)]
-
-    return tensor.concat([*margin(before, False), x, *margin(after, True)], axis)
 
 
 @operator("Trilu", exact=True)

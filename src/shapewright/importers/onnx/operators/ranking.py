@@ -5,15 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from shapewright import tensor
-from shapewright.dims import Size
-from shapewright.importers import floats
 from shapewright.importers.onnx.operators.logic import ordered
-from shapewright.importers.onnx.operators.reductions import reversed_order
 from shapewright.importers.onnx.table import Site, operator
+from shapewright.importers.reductions import greatest_positions, integer_keys, reversed_order
 from shapewright.importers.values import Value, at_most, conform, described, invalid, on_host
 from shapewright.ir.arrays import Array
-from shapewright.ir.intervals import WHOLE_RANGE
-from shapewright.tensor import DType, Tensor, arange, full, scan, where
+from shapewright.tensor import Tensor
 
 MAX_SELECTED = 16
 """Each of these takes two passes over the axis. For more, NumPy partitions it."""
@@ -44,10 +41,10 @@ def top_k(
     if x.is_empty or not at_most(1, count):
         shape = [*x.shape[:axis], count if at_most(1, count) else 0, *x.shape[axis + 1 :]]
         return Value.empty(shape, x.dtype), Value.empty(shape, np.int64)
-    keys = _integer_keys(x).moveaxis(axis, -1)
+    keys = integer_keys(ordered(x)).moveaxis(axis, -1)
     keys = keys if largest else reversed_order(keys)
     if at_most(count, MAX_SELECTED):
-        positions = _selected(keys, count)
+        positions = greatest_positions(keys, count)
     else:
         operands = [Value(keys), Value.of_sizes([count])]
         (found,) = on_host("greatest keys", _partitioned, operands, [np.int64])
@@ -56,32 +53,8 @@ def top_k(
     return Value(tensor.take_along(x.tensor, positions, axis=axis), x.dtype), Value(positions)
 
 
-def _integer_keys(x: Value) -> Tensor:
-    """NaN is above every number, and the two zeros are equal."""
-    if not x.tensor.dtype.is_float:
-        return ordered(x)
-    bits = floats.bits(x.tensor + 0)
-    return where(bits < 0, bits ^ WHOLE_RANGE[bits.dtype][1], bits)
-
-
-def _selected(keys: Tensor, count: Size) -> Tensor:
-    """The positions of the greatest keys on the last axis. Each step finds the next."""
-    least, most = WHOLE_RANGE[keys.dtype]
-    extent, column = keys.shape[-1], (*keys.shape[:-1], 1)
-    positions = arange(extent)
-
-    def step(last: list[Tensor], _: list[Tensor], __: Tensor) -> tuple[list[Tensor], Tensor]:
-        is_left = (keys < last[0]) | ((keys <= last[0]) & (positions > last[1]))
-        key = where(is_left, keys, least).max(-1, keepdim=True)
-        position = where(is_left & (keys >= key), positions, extent - 1).min(-1, keepdim=True)
-        return [key, position], position.squeeze(-1)
-
-    start = [full(column, most, keys.dtype), full(column, -1, DType.I64)]
-    return scan(step, start, length=count).moveaxis(0, -1)
-
-
 def _partitioned(keys: Array, wanted: Array) -> list[Array]:
-    """As `_selected`. Of the keys that equal the last one taken, the first are taken."""
+    """As `greatest_positions`. Of the keys that equal the last one taken, the first are taken."""
     count = wanted.item()
     last = np.partition(keys, -count)[..., -count, None]
     is_above, is_tied = keys > last, keys == last

@@ -15,10 +15,9 @@ from shapewright.importers.onnx.operators.casts import converted
 from shapewright.importers.onnx.operators.elementwise import absolute, real
 from shapewright.importers.onnx.operators.logic import ordered
 from shapewright.importers.onnx.table import Site, operator
+from shapewright.importers.reductions import accumulated, product_along, reversed_order
 from shapewright.importers.values import Value
-from shapewright.ir import build
-from shapewright.ir.nodes import Op
-from shapewright.tensor import DType, Tensor, full, scalar, scan, where
+from shapewright.tensor import DType, Tensor, scalar, where
 
 Axes = Sequence[int]
 
@@ -33,19 +32,6 @@ def _mean(x: Value, axes: Axes) -> Tensor:
     total = x.tensor.cast(DType.I64).sum(axes, keepdim=True)
     count = scalar(math.prod(x.shape[axis] for axis in axes), total.dtype)
     return integers.divide(total, count, unsigned=x.dtype == np.uint64)
-
-
-def _product(x: Value, axes: Axes) -> Tensor:
-    if not axes:
-        return x.tensor
-    leading = x.tensor.permute(*axes, *(axis for axis in range(x.rank) if axis not in axes))
-    kept = [1 if axis in axes else size for axis, size in enumerate(x.tensor.shape)]
-    return Tensor(build.reduce(leading.node, Op.MUL, len(axes))).reshape(kept)
-
-
-def reversed_order(x: Tensor) -> Tensor:
-    """The least integer has no negative, but it has a complement."""
-    return -x if x.dtype.is_float else -1 - x
 
 
 def _max(x: Value, axes: Axes) -> Tensor:
@@ -81,7 +67,7 @@ _REDUCTIONS = {
     "ReduceMax": _Reduction(_max, -math.inf),
     "ReduceMean": _Reduction(_mean, math.nan),
     "ReduceMin": _Reduction(_min, math.inf),
-    "ReduceProd": _Reduction(_product, 1),
+    "ReduceProd": _Reduction(product_along, 1),
     "ReduceSum": _Reduction(_sum, 0),
     "ReduceSumSquare": _Reduction(lambda x, axes: _sum_of_squares(x.tensor, axes), 0),
 }
@@ -116,24 +102,13 @@ def _nearest(number: float, like: Value) -> Value:
     return Value.of(number, like.dtype)
 
 
-def _accumulated(
-    x: Tensor, axis: int, combine: Callable[[Tensor, Tensor], Tensor], start: float, exclusive: bool
-) -> Tensor:
-    def step(totals: list[Tensor], items: list[Tensor], _: Tensor) -> tuple[list[Tensor], Tensor]:
-        total = combine(totals[0], items[0])
-        return [total], totals[0] if exclusive else total
-
-    rows = x.moveaxis(axis, 0)
-    return scan(step, [full(rows.shape[1:], start, x.dtype)], [rows]).moveaxis(0, axis)
-
-
 @operator("CumSum", "CumProd", uint64=True)
 def accumulate(x: Value, axis: Value, *, exclusive: int, reverse: int, node: Site) -> Tensor:
     along = x.axis(axis.item())
     combine, start = (Tensor.__add__, 0) if node.op_type == "CumSum" else (Tensor.__mul__, 1)
     if not reverse:
-        return _accumulated(x.tensor, along, combine, start, bool(exclusive))
-    return _accumulated(x.tensor.flip(along), along, combine, start, bool(exclusive)).flip(along)
+        return accumulated(x.tensor, along, combine, start, bool(exclusive))
+    return accumulated(x.tensor.flip(along), along, combine, start, bool(exclusive)).flip(along)
 
 
 def _log_add_exp(a: Tensor, b: Tensor) -> Tensor:
@@ -146,7 +121,7 @@ def _log_add_exp(a: Tensor, b: Tensor) -> Tensor:
 def log_cum_sum_exp(x: Value, *, axis: int) -> Tensor:
     """In f64, or a long axis would round away what each element adds."""
     values = x.tensor.cast(DType.F64)
-    return _accumulated(values, x.axis(axis), _log_add_exp, -math.inf, exclusive=False)
+    return accumulated(values, x.axis(axis), _log_add_exp, -math.inf, exclusive=False)
 
 
 def _hardmax(x: Tensor, *, axis: int) -> Tensor:

@@ -12,10 +12,10 @@ import numpy as np
 
 from shapewright import tensor
 from shapewright.dims import Size
-from shapewright.importers.onnx.operators.movement import with_size
 from shapewright.importers.onnx.operators.shapes import distinct_axes
 from shapewright.importers.onnx.operators.sliding import MOST_SPATIAL_AXES
 from shapewright.importers.onnx.table import operator
+from shapewright.importers.slicing import with_size
 from shapewright.importers.values import (
     Value,
     at_most,

@@ -8,9 +8,10 @@ import numpy as np
 
 from shapewright.diagnostics import ShapewrightError
 from shapewright.importers.loops import MAX_UNROLLED_STEPS
-from shapewright.importers.onnx.operators.movement import concat, sliced
+from shapewright.importers.onnx.operators.movement import concat
 from shapewright.importers.onnx.operators.shapes import squeeze, unsqueeze
 from shapewright.importers.onnx.table import operator
+from shapewright.importers.slicing import sliced
 from shapewright.importers.values import Operand, Value, equal, fixed, invalid, is_empty
 
 

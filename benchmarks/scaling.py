@@ -12,7 +12,7 @@ from shapewright.generation import LanguageModel
 from shapewright.ir.numerics import Numerics
 from shapewright.ir.passes import bind
 from shapewright.ir.program import Program
-from shapewright.native.decoder import step_sizes
+from shapewright.native.decoder import page_for, step_sizes
 from shapewright.native.varying import Varying
 from shapewright.runtime import TARGETS
 
@@ -27,10 +27,10 @@ def bound(name: str, **sizes: int) -> Workload:
 
 
 def decoding_step(name: str) -> Workload:
-    """As `Model.generate` compiles it: for any length, and tuned for one token after 128."""
+    """As `Model.generate` compiles it: for any length, and tuned for one token after 512."""
     module = sw.zoo(name).to_module()
-    model = LanguageModel.of(module)
-    varying = step_sizes(module, model, Varying.of(module))
+    model = LanguageModel.of(module, page_for(TARGETS["avx2"]))
+    varying = step_sizes(model, model.step, Varying.of(module))
     return bind(model.step.program, varying.forms), model.step.states
 
 

@@ -105,8 +105,8 @@ def native_logits(module, **inputs):
     """The logits after each part."""
     weights = {key: each.numpy() for key, each in module.state_dict().items()}
     model = sw.compile(module.plan, weights, threads=2)
-    feed = model._decoder.start()
-    parts = zip(*(each.split(PARTS, 1) for each in inputs.values()), strict=True)
+    feed = model._decoder.start({}, len(inputs) > 1).feed
+    parts = zip(*(np.split(x.numpy(), np.cumsum(PARTS)[:-1], 1) for x in inputs.values()), strict=True)
     logits = [feed(dict(zip(inputs, part, strict=True))) for part in parts]
     assert model.compilations == 1
     return torch.from_numpy(np.stack(logits, 1))
@@ -152,7 +152,7 @@ def test_a_scan_over_the_positions_inside_another_is_refused():
     contract = {"input_shape": ("B", "T"), "input_dtype": "int64"}
     model = sw.compile(plan_with(twice, "embedding(11, 8)", "linear(11)", **contract), seed=0)
     with pytest.raises(sw.ShapewrightError, match="cannot be decoded step by step"):
-        model._decoder.start()
+        model.session()
 
 
 def test_a_padding_mask_is_remembered():

@@ -16,6 +16,8 @@ LOOKS_AHEAD = "a position reads later ones"
 MIXES = "it mixes or rearranges positions"
 NEEDS_THE_END = "each position depends on where the sequence ends"
 
+VIEWS = frozenset({Op.RESHAPE, Op.PERMUTE, Op.EXPAND, Op.SHRINK})
+
 
 class NotStepwiseError(Exception):
     """Why a node can't be computed a few positions at a time."""

@@ -1,41 +1,27 @@
-"""The loop that feeds a language model its own tokens. Every back end shares it."""
+"""What generating must know of a network: its inputs, its limits and its step."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from shapewright.diagnostics import ShapewrightError, listed
-from shapewright.diagnostics.numbers import checked_number
-from shapewright.dims import MAX_SIZE, Symbol
-from shapewright.generation.sampling import Sampler
+from shapewright.dims import Symbol, ceil_div
 from shapewright.generation.stepping import refusal
 from shapewright.generation.steps import Step, derive_step, length_symbol, position_limit
-from shapewright.ir.arrays import NUMPY_DTYPES, Array, materialised
+from shapewright.ir.arrays import Array, materialised
 from shapewright.ir.nodes import DType, Op, post_order
 from shapewright.module import Module, Port, Signature
 from shapewright.module.signature import format_sizes
 from shapewright.plan import Plan
 from shapewright.tensor import DTYPES
 
-DEFAULT_NEW_TOKENS = 32
-
-Feed = Callable[[Mapping[str, Array]], Array]
-"""Continues one batch of sequences with these inputs, and gives the last position's logits."""
-
-
-class Options(TypedDict, total=False):
-    """The keywords of `generate` and `stream`."""
-
-    temperature: float | None
-    top_k: int | None
-    top_p: float | None
-    seed: int | None
-    stop_tokens: int | Iterable[int] | None
-    inputs: Mapping[str, Any] | None
+# Tokenizers give this with padded prompts. A network needs no such input to have its padding cut.
+_PADDING_MASK = "attention_mask"
 
 
 def sequence_of(network: Plan | Module) -> tuple[str, Symbol]:
@@ -63,15 +49,19 @@ class LanguageModel:
 
     signature: Signature
     tokens: str
+    masks: tuple[str, ...]
+    """The other inputs that grow with the ids."""
     length: Symbol
     max_positions: int
     step: Step
     table_rows: int | None
 
     @staticmethod
-    def of(network: Plan | Module) -> LanguageModel:
+    def of(network: Plan | Module, page: int = 0) -> LanguageModel:
+        """With a `page`, the step is that of native code, for masks that hide nothing."""
         tokens, length = sequence_of(network)
-        step = derive_step(network, length, last_only=True)
+        masks = _masks_of(network.signature, tokens, length)
+        step = derive_step(network, length, last_only=True, page=page, ones=masks if page else ())
         ids = step.program.inputs[tokens]
         tables = [
             node.operands[0].shape[0]
@@ -80,100 +70,69 @@ class LanguageModel:
         ]
         rows = min((size for size in tables if isinstance(size, int)), default=None)
         limit = position_limit(network, length)
-        return LanguageModel(network.signature, tokens, length, limit, step, rows)
+        return LanguageModel(network.signature, tokens, masks, length, limit, step, rows)
 
-    def stream(
-        self,
-        start: Callable[[], Feed],
-        ids: Any,
-        max_new_tokens: int,
-        *,
-        stop_tokens: int | Iterable[int] | None = None,
-        inputs: Mapping[str, Any] | None = None,
-        **sampling: Any,
-    ) -> Iterator[Array]:
-        """Each new token of every sequence, as `[B]`. Arguments are checked before `start` runs."""
-        for name in sampling.keys() - Options.__annotations__.keys():
-            fix = f"it has max_new_tokens, {listed(list(Options.__annotations__))}"
-            raise ShapewrightError("E_ARGUMENT", f"generating has no option {name}", fix=fix)
-        sampler, stops = Sampler(**sampling), _stop_tokens(stop_tokens)
-        prompt = self._prompt(ids, {} if inputs is None else inputs)
-        count = checked_number("max_new_tokens", max_new_tokens, int, least=0)
-        check_room(prompt[self.tokens].shape[1], count, self.max_positions)
-        self.signature.match({name: array.shape for name, array in prompt.items()})
-        return self._decode(start, prompt, count, sampler, stops)
+    @cached_property
+    def mask_names(self) -> frozenset[str]:
+        """What users may call a mask of the prompts."""
+        has_own = self.masks or _PADDING_MASK in self.signature.inputs
+        return frozenset(self.masks if has_own else [_PADDING_MASK])
 
-    def _decode(
-        self,
-        start: Callable[[], Feed],
-        prompt: dict[str, Array],
-        count: int,
-        sampler: Sampler,
-        stops: Array,
-    ) -> Iterator[Array]:
-        ids = prompt[self.tokens]
-        if not (count and len(ids)):
-            return
-        feed = start()
-        logits = self._prefill(feed, prompt)
-        following = prompt | {name: np.ones((len(ids), 1), bool) for name in self._growing()}
-        tokens, has_stopped = ids[:, -1], np.zeros(len(ids), bool)
-        for left in reversed(range(count)):
-            tokens = np.where(has_stopped, tokens, sampler(logits))
-            has_stopped = (tokens[:, None] == stops).any(1)
-            following[self.tokens] = tokens[:, None].astype(ids.dtype)
-            yield tokens.copy()
-            if not left or has_stopped.all():
-                return
-            self._check_ids(tokens)
-            logits = feed(following)
+    @cached_property
+    def fixed(self) -> tuple[str, ...]:
+        """The inputs that stay the same at every step."""
+        return tuple(x for x in self.signature.inputs if x not in (self.tokens, *self.masks))
 
-    def _prefill(self, feed: Feed, prompt: dict[str, Array]) -> Array:
-        """Fill the KV caches and states from the prompt, in chunks, and give the last logits."""
-        size, growing = self.step.most_at_once, self._growing()
-        for first in range(0, prompt[self.tokens].shape[1], size):
-            chunk = {name: prompt[name][:, first : first + size] for name in growing}
-            logits = feed(prompt | chunk)
-        return logits
+    def checked_inputs(self, given: Any) -> dict[str, Array]:
+        """Copies of some of the other inputs."""
+        if given is None:
+            return {}
+        if not isinstance(given, Mapping) or given.keys() - {*self.fixed, *self.mask_names}:
+            raise self._wrong_inputs()
+        return {name: np.array(materialised(x)) for name, x in given.items() if x is not None}
 
-    def _growing(self) -> list[str]:
-        return [
-            name for name, port in self.signature.inputs.items() if self.length.expr in port.sizes
-        ]
+    def batch_size(self, inputs: Mapping[str, Array]) -> int | None:
+        """How many sequences these inputs are for, if they tell."""
+        return next((len(x) for name, x in inputs.items() if self._is_batched(name) and x.ndim), None)
 
-    def _prompt(self, ids: Any, others: Mapping[str, Any]) -> dict[str, Array]:
-        """Every input of the network, in order. A padding mask is all True unless it is given."""
-        ports, tokens = self.signature.inputs, _as_ids(ids)
-        self._check_ids(tokens)
-        given = {self.tokens: tokens.astype(NUMPY_DTYPES[ports[self.tokens].dtype])}
-        for name in self._growing():
-            if name == self.tokens:
-                continue
-            if ports[name] != Port(DType.BOOL, ports[self.tokens].sizes):
-                message = f"generating cannot continue the input {name}, which is not a mask [B, T]"
-                raise ShapewrightError("E_UNSUPPORTED", message)
-            given[name] = np.ones(tokens.shape, bool)
-        rest = [name for name in ports if name != self.tokens]
-        if (
-            not isinstance(others, Mapping)
-            or ports.keys() - given - others.keys()
-            or others.keys() - rest
-        ):
-            wanted = f"a dict of {listed(rest)}" if rest else "left out: the network has no others"
-            raise ShapewrightError("E_BINDING", f"inputs must be {wanted}")
-        given |= {name: np.asarray(materialised(x)) for name, x in others.items()}
-        return {name: given[name] for name in ports}
+    def completed(self, inputs: Mapping[str, Array], batch: int, length: int) -> dict[str, Array]:
+        """All the fixed inputs, which must fit prompts of this shape."""
+        signature, shapes = self.signature, {name: x.shape for name, x in inputs.items()}
+        shapes |= dict.fromkeys((self.tokens, *self.masks), (batch, length))
+        if set(self.fixed) - inputs.keys():
+            raise self._wrong_inputs()
+        signature.match(shapes)
+        return dict(inputs)
 
-    def _check_ids(self, ids: Array) -> None:
-        if (
-            self.table_rows is not None
-            and (outside := ids[(ids < 0) | (ids >= self.table_rows)]).size
-        ):
-            raise ShapewrightError(
-                "E_RUNTIME",
-                f"the token id {outside[0]} is outside the table of {self.table_rows} tokens",
-                fix=f"ids must lie in 0..{self.table_rows - 1}; use the checkpoint's own tokenizer",
-            )
+    def rows_of(self, inputs: Mapping[str, Array], rows: Sequence[int]) -> dict[str, Array]:
+        """The fixed inputs of some of the sequences."""
+        return {name: x[rows] if self._is_batched(name) else x for name, x in inputs.items()}
+
+    def chunks(self, inputs: Mapping[str, Array]) -> Iterator[Mapping[str, Array]]:
+        """The inputs that grow, in parts of about one size that each suit one call."""
+        length = inputs[self.tokens].shape[1]
+        size = ceil_div(length, ceil_div(length, self.step.most_at_once))
+        for first in range(0, length, size):
+            yield {name: x[:, first : first + size] for name, x in inputs.items()}
+
+    def check_ids(self, rows: Sequence[Sequence[int]]) -> None:
+        count = self.table_rows
+        for token in (end(ids) for ids in rows if ids and count for end in (min, max)):
+            if count and not 0 <= token < count:
+                raise ShapewrightError(
+                    "E_RUNTIME",
+                    f"the token id {token} is outside the table of {count} tokens",
+                    fix=f"ids must lie in 0..{count - 1}; use the checkpoint's own tokenizer",
+                )
+
+    def _is_batched(self, name: str) -> bool:
+        ports = self.signature.inputs
+        return ports[name].sizes[:1] == ports[self.tokens].sizes[:1]
+
+    def _wrong_inputs(self) -> ShapewrightError:
+        rest = [name for name in self.signature.inputs if name != self.tokens]
+        wanted = f"a dict of {listed(rest)}" if rest else "left out: the network has no others"
+        return ShapewrightError("E_BINDING", f"inputs must be {wanted}")
 
 
 def check_room(given: int, count: int, limit: int) -> None:
@@ -189,39 +148,18 @@ def check_room(given: int, count: int, limit: int) -> None:
         )
 
 
-def collect(steps: Iterable[Array], batch: int) -> Array:
-    """What `stream` yields, as `[B, n]`."""
-    columns = list(steps)
-    return np.stack(columns, 1) if columns else np.empty((batch, 0), np.int64)
+def _masks_of(signature: Signature, tokens: str, length: Symbol) -> tuple[str, ...]:
+    ports = signature.inputs
+    names = [name for name in ports if name != tokens and length.expr in ports[name].sizes]
+    for name in names:
+        dtype, sizes = ports[name]
+        is_mask = dtype is DType.BOOL or (dtype.is_integer and "mask" in name)
+        if not is_mask or sizes != ports[tokens].sizes:
+            message = f"generating cannot continue the input {name}, which is not a mask [B, T]"
+            raise ShapewrightError("E_UNSUPPORTED", message)
+    return tuple(names)
 
 
 def _described(port: Port) -> str:
     names = {dtype: name for name, dtype in DTYPES.items()}
     return f"{names.get(port.dtype, port.dtype.value)} {format_sizes(port.sizes)}"
-
-
-def _as_ids(given: Any) -> Array:
-    try:
-        ids = np.asarray(materialised(given))
-    except (RuntimeError, TypeError, ValueError):
-        raise ShapewrightError(
-            "E_RUNTIME",
-            "the prompts must form an array [B, T] of token ids",
-            fix="generate from prompts of different lengths one by one",
-        ) from None
-    if ids.ndim != 2 or ids.dtype.kind not in "iu" or not ids.shape[1]:
-        raise ShapewrightError(
-            "E_RUNTIME",
-            "the prompts must be token ids [B, T], at least one each, "
-            f"not {ids.dtype.name} of shape {list(ids.shape)}",
-            fix="pass a lone prompt as [ids]" if ids.ndim == 1 else None,
-        )
-    return ids
-
-
-def _stop_tokens(given: Any) -> Array:
-    if hasattr(given, "tolist"):
-        given = given.tolist()
-    tokens = [] if given is None else list(given) if isinstance(given, Iterable) else [given]
-    ids = [checked_number("each of stop_tokens", x, int, least=0, most=MAX_SIZE) for x in tokens]
-    return np.array(ids, np.int64)

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from shapewright.diagnostics import ShapewrightError, Span
 from shapewright.dims import Size, Symbol, substitute
@@ -18,6 +18,7 @@ from shapewright.generation.axes import (
     LATEST,
     LOOKS_AHEAD,
     MIXES,
+    NEEDS_THE_END,
     AxisTracker,
     NotStepwiseError,
     Track,
@@ -25,6 +26,8 @@ from shapewright.generation.axes import (
     producer_of,
     with_operands,
 )
+from shapewright.generation.caches import Cache, Occupancy, paged, staged, unpaged
+from shapewright.generation.pairs import allows_all, is_pairwise, step_pairs
 from shapewright.ir import build
 from shapewright.ir.composites import arguments, decompose_over_operands
 from shapewright.ir.composites.attention import attention
@@ -44,9 +47,12 @@ class Stepped(NamedTuple):
 
 
 class Stepper:
-    """Holds the stepped form of each node of `program` that has been visited."""
+    """Holds the stepped form of each node of `program` that has been visited.
 
-    def __init__(self, program: Program, length: Symbol, past: Symbol) -> None:
+    With a `page`, attention's states are `Cache`s. Without, each call makes longer ones.
+    """
+
+    def __init__(self, program: Program, length: Symbol, past: Symbol, page: int = 0) -> None:
         self.follower = AxisTracker(length)
         self.tracks: dict[Node, Track | None] = {}
         """By stepped node."""
@@ -54,18 +60,23 @@ class Stepper:
         """The stepped nodes that are right for any run of positions."""
         self.updates: dict[Node, Node] = {}
         """The next value of each state, which is an input. The first call ignores its contents."""
+        self.caches: dict[Node, Cache] = {}
+        """By state."""
+        self.occupancies = {0: Occupancy(past, Symbol(f"{past.name}_spare", 0))}
+        """By window."""
         self.origins: dict[Node, Span] = {}
+        self._page = page
         self._source_origins = program.origins
         self._length, self._past = length.expr, past.expr
         self._stepped: dict[Node, Node] = {}
-        self._histories: dict[tuple[Node, int], Tensor] = {}
+        self._histories: dict[tuple[Node, Cache], Tensor] = {}
         self._carried: dict[Node, Node] = {}
         self._opened = functools.cache(_opened)  # All results of a composite use one state.
         self._state_count = 0
 
     def visit(self, root: Node, inherited: Span | None = None) -> Node:
         """The stepped form of `root`."""
-        for node in post_order([root], lambda n: () if n in self._stepped else operands_of(n)):
+        for node in post_order([root], self._unvisited_operands):
             if node in self._stepped:
                 continue
             span = self._source_origins.get(node, inherited)
@@ -77,13 +88,24 @@ class Stepper:
                 self.origins.setdefault(stepped, span)
         return self._stepped[root]
 
+    def _unvisited_operands(self, node: Node) -> Sequence[Node]:
+        operands = () if node in self._stepped else operands_of(node)
+        return [each for each in operands if not self._is_left_to_attention(node, each)]
+
+    def _is_left_to_attention(self, node: Node, operand: Node) -> bool:
+        is_attention = node.op is Op.COMPOSITE and node.attrs["name"] == "attention"
+        return is_attention and is_pairwise(operand, self.follower.length)
+
     def _step(self, node: Node, span: Span | None) -> Node:
-        producer, given = producer_of(node), [self._stepped[each] for each in operands_of(node)]
-        operands = [Stepped(Tensor(each), self.tracks[each]) for each in given]
+        producer = producer_of(node)
+        given = [x if self._is_left_to_attention(node, x) else self._stepped[x] for x in operands_of(node)]
+        operands = [Stepped(Tensor(each), self.tracks.get(each)) for each in given]
         rule = _RULES.get(producer.attrs["name"] if producer.op is Op.COMPOSITE else producer.op)
         if result := rule and rule(self, node, operands):
             self.tracks[result.value.node] = result.track
             return result.value.node
+        if rule is Stepper._attention and self._page and _is_cross_attention(operands):
+            given[1:3] = self._as_if_cached(*(each.value for each in operands[1:3]))
         stepped = with_operands(node, given)
         try:
             self.tracks[stepped] = self.follower.follow(stepped, [each.track for each in operands])
@@ -178,26 +200,60 @@ class Stepper:
             raise NotStepwiseError(MIXES)
         if not node.attrs["causal"]:
             raise NotStepwiseError(f"its attention is not causal, so {LOOKS_AHEAD}")
+        if any(each.track is LATEST for each in operands):
+            raise NotStepwiseError(MIXES)
         tensors, options = arguments(build.rebuild(node, [each.value.node for each in operands]))
-        q, k, v, *restrictions = tensors
-        assert q is not None and k is not None and v is not None
-        for number, each in enumerate(restrictions):
-            if each is not None and self.tracks[each.node] is LATEST:
-                raise NotStepwiseError(MIXES)
-            if each is not None and each.shape[-1:] == (self._length,):
-                restrictions[number] = self._history(each, each.rank - 1)
-        k, v = self._history(k, 2), self._history(v, 2)
-        return Stepped(attention(q, k, v, *restrictions, **options), Track(2))
+        if (mask := tensors[4] if tensors[4:] else None) is not None and allows_all(mask.node):
+            del tensors[4]
+        return Stepped(self._attended(tensors, options), Track(2))
 
-    def _history(self, x: Tensor, axis: int) -> Tensor:
-        """`x` at every position so far. They come first in the state, so it grows at its end."""
-        if (x.node, axis) not in self._histories:
-            new = x.moveaxis(axis, 0)
-            state = self._new_state(x.dtype, (self._past, *new.shape[1:]))
-            joined = concat([state, new], 0)
-            self.updates[state.node] = joined.node
-            self._histories[x.node, axis] = joined.moveaxis(0, axis)
-        return self._histories[x.node, axis]
+    def _attended(self, operands: Sequence[Tensor | None], options: dict[str, Any]) -> Tensor:
+        q, k, v, *restrictions = operands
+        assert q is not None and k is not None and v is not None
+        k, v = self._cached(k, v, options["window"])
+        keys, history = k.shape[2], functools.partial(self._history, window=options["window"])
+        for number, each in enumerate(restrictions):
+            if each is not None and is_pairwise(each.node, self.follower.length):
+                length = self.follower.length
+                restrictions[number] = step_pairs(each.node, length, keys, self._settled, history)
+            elif each is not None and each.shape[-1:] == (self._length,):
+                restrictions[number] = history(each, each.rank - 1)
+        return attention(q, k, v, *restrictions, **options)
+
+    def _as_if_cached(self, k: Tensor, v: Tensor) -> list[Node]:
+        """Cross-attention's keys and values are made once and read often, as a cache's are."""
+        laid_out = [unpaged(paged(k, self._page)).slice(2, 0, k.shape[2]).node, staged(v).node]
+        self.tracks |= dict.fromkeys(laid_out)
+        return laid_out
+
+    def _settled(self, node: Node) -> Tensor:
+        """The stepped form of a value that later positions must leave as it is."""
+        stepped = self.visit(node)
+        if self.tracks[stepped] is LATEST:
+            raise NotStepwiseError(NEEDS_THE_END)
+        return Tensor(stepped)
+
+    def _cached(self, k: Tensor, v: Tensor, window: int) -> tuple[Tensor, Tensor]:
+        return self._history(k, 2, window, in_pages=True), self._history(v, 2, window)
+
+    def _history(self, x: Tensor, axis: int, window: int, in_pages: bool = False) -> Tensor:
+        """`x` at every position so far, or at least at those in the window."""
+        cache = Cache(axis, window, self._page, in_pages)
+        if (x.node, cache) in self._histories:
+            return self._histories[x.node, cache]
+        if self._page:
+            name = f"{self.occupancies[0].held.name}_{window}"
+            own = Occupancy(Symbol(name, 0), Symbol(f"{name}_spare", 0))
+            sizes = self.occupancies.setdefault(window, own)
+            room = cache.room(sizes, x.shape[axis])
+            state = self._new_state(x.dtype, cache.stored_shape(x.shape, room))
+            self.caches[state.node] = cache
+            update, whole = cache.appended(state, sizes.held.expr, x)
+        else:
+            state = self._new_state(x.dtype, (*x.shape[:axis], self._past, *x.shape[axis + 1 :]))
+            update = whole = concat([state, x], axis)
+        self.updates[state.node], self._histories[x.node, cache] = update.node, whole
+        return whole
 
     def _counter(self, node: Node, _: Sequence[Stepped]) -> Stepped | None:
         return Stepped(Tensor(node) + self._past, None) if self._counts_positions(node) else None
@@ -275,6 +331,11 @@ def refusal(reason: str, span: Span | None = None) -> ShapewrightError:
     """The error for a network that can't continue a sequence."""
     message = f"this network cannot be decoded step by step: {reason}"
     return ShapewrightError("E_UNSUPPORTED", message, span=span)
+
+
+def _is_cross_attention(operands: Sequence[Stepped]) -> bool:
+    queries, keys, values, *_ = operands
+    return bool(queries.track) and not (keys.track or values.track)
 
 
 def _opened(node: Node) -> Node:

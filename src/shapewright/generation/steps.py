@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 
 from shapewright.diagnostics import ShapewrightError, listed
-from shapewright.dims import Symbol, substitute, symbols_of
+from shapewright.dims import Symbol, as_symbol, substitute, symbols_of
 from shapewright.generation.axes import LATEST, Track
+from shapewright.generation.caches import Cache, Occupancy
+from shapewright.generation.context import split_context
+from shapewright.generation.rows import STARTS, RowStepper
 from shapewright.generation.stepping import Stepper, refusal
 from shapewright.ir import build
 from shapewright.ir.collector import collector_paused
 from shapewright.ir.nodes import Node, Op, post_order
 from shapewright.ir.passes import bind
 from shapewright.ir.program import Program
-from shapewright.ir.tensor import Tensor
+from shapewright.ir.tensor import Tensor, full
 from shapewright.module import Module, as_module
 from shapewright.plan import Plan
 
@@ -36,10 +39,14 @@ class Step:
     past: str
     states: Mapping[str, str]
     """For each output that is a state, the input that it becomes in the next call."""
-    caches: frozenset[str]
-    """Those outputs that are their input with a row added for each new position."""
+    caches: Mapping[str, Cache]
+    """The layout of some of those inputs."""
+    occupancies: Mapping[int, Occupancy]
+    """The sizes of the caches, by their window."""
     most_at_once: int
     """How many positions are worth passing in one call."""
+    context: Program | None = None
+    """From the inputs that do not grow, the last inputs of `program`. It runs once."""
 
 
 def length_symbol(network: Plan | Module) -> Symbol | None:
@@ -69,31 +76,95 @@ def position_limit(network: Plan | Module, length: Symbol) -> int:
 
 
 @collector_paused()
-def derive_step(network: Plan | Module, length: Symbol, *, last_only: bool = False) -> Step:
-    """The step of a causal network. With `last_only`, outputs have only the last position."""
+def derive_step(
+    network: Plan | Module,
+    length: Symbol,
+    *,
+    last_only: bool = False,
+    page: int = 0,
+    ones: Collection[str] = (),
+) -> Step:
+    """The step of a causal network. With `last_only`, outputs have only the last position.
+
+    With a `page`, it is the step for native code: it has `Cache`s, and a context. The inputs
+    named in `ones` are taken to be all ones, as masks mostly are.
+    """
     module = as_module(network)
+    whole, past = _whole(module, ones), _past_symbol(module, length)
+    stepper = Stepper(whole, length, past, page)
+    outputs = _stepped_outputs(stepper, whole)
+    step = _step_of(stepper, whole.inputs, _at_last_position(stepper, outputs) if last_only else outputs)
+    if not page:
+        return step
+    fixed = [name for name, node in whole.inputs.items() if length.expr not in node.shape]
+    changing = {length, *(each for sizes in step.occupancies.values() for each in sizes)}
+    context, program = split_context(step.program, fixed, changing)
+    return replace(step, program=program, context=context)
+
+
+@collector_paused()
+def derive_row_step(module: Module, length: Symbol, page: int, ones: Collection[str]) -> Step | None:
+    """As `RowStepper` says, with the caches of `derive_step`. None if it has any other memory."""
+    ports = module.signature.inputs.values()
+    batch = as_symbol(next(iter(ports)).sizes[0])
+    if batch is None or any(port.sizes != (batch.expr, length.expr) for port in ports):
+        return None
+    try:
+        whole = bind(_whole(module, ones), {batch.name: 1})
+        stepper = RowStepper(whole, length, _past_symbol(module, length), page)
+        outputs = _stepped_outputs(stepper, whole)
+    except ShapewrightError:
+        return None
+    if stepper.updates.keys() != stepper.caches.keys() or LATEST in stepper.tracks.values():
+        return None
+    return _step_of(stepper, {**whole.inputs, STARTS: stepper.starts.node}, outputs)
+
+
+def _whole(module: Module, ones: Collection[str]) -> Program:
     for each in module.plan.nodes if module.has_plan else ():
         if each.operator.forward is None:
             raise refusal(f"{each.operator.alias} brings its own module", each.span)
     whole = bind(module.program, module.signature.aliases)
-    past = Symbol(f"{length.name}_past", 0)
-    while past.name in module.signature.symbols:
-        past = past._replace(name=past.name + "_")
-    stepper = Stepper(whole, length, past)
+    if not ones:
+        return whole
+    masks = (whole.inputs[name] for name in ones)
+    replaced = {mask: full(mask.shape, 1, mask.dtype).node for mask in masks}
+    for root in whole.roots:
+        build.substitute(root, replaced)
+    return replace(whole.with_nodes(replaced), inputs=whole.inputs)
+
+
+def _past_symbol(module: Module, length: Symbol) -> Symbol:
+    """The caches' sizes begin with its name."""
+    name = f"{length.name}_past"
+    while any(each.startswith(name) for each in module.signature.symbols):
+        name += "_"
+    return Symbol(name, 0)
+
+
+def _stepped_outputs(stepper: Stepper, whole: Program) -> dict[str, Node]:
+    length = stepper.follower.length
     outputs = {name: stepper.visit(node) for name, node in whole.outputs.items()}
     for name, node in outputs.items():
         axis = stepper.follower.axis_of(node)
         if axis is not None and node.shape[axis] != length.expr:
             reason = f"{name} has {node.shape[axis]} positions for the input's {length}"
             raise refusal(reason, whole.origins.get(whole.outputs[name]))
-    if last_only:
-        outputs = _at_last_position(stepper, outputs)
+    return outputs
+
+
+def _step_of(stepper: Stepper, inputs: Mapping[str, Node], outputs: Mapping[str, Node]) -> Step:
     olds = {state.attrs["name"]: state for state in stepper.updates}
     news = {f"{name}.next": stepper.updates[state] for name, state in olds.items()}
-    program = Program({**whole.inputs, **olds}, outputs | news, origins=stepper.origins)
-    states = dict(zip(news, olds, strict=True))
-    caches = frozenset(new for new, old in states.items() if past.expr in olds[old].shape)
-    return Step(program, length.name, past.name, states, caches, _POSITIONS_AT_ONCE)
+    return Step(
+        Program({**inputs, **olds}, {**outputs, **news}, origins=stepper.origins),
+        stepper.follower.length.name,
+        stepper.occupancies[0].held.name,
+        dict(zip(news, olds, strict=True)),
+        {state.attrs["name"]: cache for state, cache in stepper.caches.items()},
+        stepper.occupancies,
+        _POSITIONS_AT_ONCE,
+    )
 
 
 def _at_last_position(stepper: Stepper, outputs: Mapping[str, Node]) -> dict[str, Node]:

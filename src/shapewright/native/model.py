@@ -33,7 +33,7 @@ from shapewright.weights.modules import as_computed, narrowed_keys, state_for
 from shapewright.weights.saved import save_model
 
 if TYPE_CHECKING:
-    from shapewright.generation import Options
+    from shapewright.generation import Options, Session
     from shapewright.native.decoder import Decoder
     from shapewright.plan import Plan
 
@@ -103,7 +103,7 @@ class Model:
     def compilations(self) -> int:
         """How many pieces of code this model has needed. New sizes normally need none."""
         decoder = self._made_decoder
-        return self._forward.compilations + (decoder.dispatcher.compilations if decoder else 0)
+        return self._forward.compilations + (decoder.compilations if decoder else 0)
 
     def __call__(self, *inputs: Any, out: Any = None, **named: Any) -> Any:
         """Run on NumPy or DLPack arrays. One output comes back as an array and several as a dict.
@@ -136,26 +136,25 @@ class Model:
     def generate(
         self, ids: Any, max_new_tokens: int | None = None, **options: Unpack[Options]
     ) -> Array:
-        """Continue the prompts `ids` `[B, T]`, and give the new ids `[B, n]`.
+        """Continue the prompts `ids`, each as if it were alone, and give the new ids `[B, n]`.
 
-        The likeliest token is taken unless `temperature`, `top_k` or `top_p` is given; `seed` makes
-        the draws repeatable. A sequence that reaches one of `stop_tokens` repeats it until all have
-        stopped. `inputs` holds the network's other inputs, if it has any.
+        The likeliest token is taken unless `temperature`, `top_k`, `top_p` or `min_p` is given;
+        `seed` makes the draws repeatable. A sequence that reaches one of `stop_tokens` repeats it
+        until all have stopped. `inputs` holds the network's other inputs, such as an encoder's.
         """
-        from shapewright.generation import collect
-
-        return collect(self.stream(ids, max_new_tokens, **options), len(ids))
+        return self.session().generate(ids, max_new_tokens, **options)
 
     @coding_memory_errors("generating")
     def stream(
         self, ids: Any, max_new_tokens: int | None = None, **options: Unpack[Options]
     ) -> Iterator[Array]:
         """As `generate`, but yield each step's ids `[B]` as soon as they are known."""
-        from shapewright.generation import DEFAULT_NEW_TOKENS
+        return self.session().stream(ids, max_new_tokens, **options)
 
-        max_new_tokens = DEFAULT_NEW_TOKENS if max_new_tokens is None else max_new_tokens
-        decoder = self._decoder
-        return decoder.model.stream(decoder.start, ids, max_new_tokens, **options)
+    @coding_memory_errors("generating")
+    def session(self, inputs: Mapping[str, Any] | None = None) -> Session:
+        """Sequences that keep their cache from one `generate` to the next, and fork and rewind."""
+        return self._decoder.session(inputs)
 
     @coding_memory_errors("copying the state")
     def state_dict(self) -> dict[str, Array]:

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from shapewright.generation import LanguageModel, Options, collect
+from shapewright.generation import LanguageModel, Options, Sequences, Session
 from shapewright.ir.arrays import Array
 from shapewright.torch.cache import InferenceCache, continue_sequence
 from shapewright.torch.inputs import check_inputs
@@ -23,38 +23,54 @@ _derived: WeakKeyDictionary[GraphModule, tuple[LanguageModel, StepFunction]] = W
 
 
 def generate(module: GraphModule, ids: Any, count: int, options: Options) -> torch.Tensor:
-    tokens = collect(_steps(module, ids, count, options), len(ids))
+    tokens = _session(module).generate(_on_host(ids), count, **_options_on_host(options))
     return torch.from_numpy(tokens).to(_device_of(module))
 
 
 def stream(module: GraphModule, ids: Any, count: int, options: Options) -> Iterator[torch.Tensor]:
-    steps, device = _steps(module, ids, count, options), _device_of(module)
-    return (torch.from_numpy(tokens).to(device) for tokens in steps)
+    steps = _session(module).stream(_on_host(ids), count, **_options_on_host(options))
+    return (torch.from_numpy(tokens).to(_device_of(module)) for tokens in steps)
 
 
-def _steps(module: GraphModule, ids: Any, count: int, options: Options) -> Iterator[Array]:
+def _session(module: GraphModule) -> Session:
     if module not in _derived:
         model = LanguageModel.of(module.plan)
         _derived[module] = model, StepFunction(model.step)
     model, step = _derived[module]
+    return Session(model, lambda fixed, _: _Sequences(module, model, step, fixed))
+
+
+def _options_on_host(options: Options) -> Options:
     given = options.copy()
     if isinstance(inputs := options.get("inputs"), Mapping):
         given["inputs"] = {name: _on_host(x) for name, x in inputs.items()}
-    return model.stream(lambda: _Sequences(module, step), _on_host(ids), count, **given)
+    return given
 
 
-class _Sequences:
+class _Sequences(Sequences):
     """One batch under way."""
 
-    def __init__(self, module: GraphModule, step: StepFunction) -> None:
-        self._module, self._step, self._device = module, step, _device_of(module)
-        self._weights = plain_weights(module)
+    def __init__(
+        self,
+        module: GraphModule,
+        model: LanguageModel,
+        step: StepFunction,
+        fixed: Mapping[str, Array],
+    ) -> None:
+        self._module, self._model, self._step = module, model, step
+        self._device, self._weights = _device_of(module), plain_weights(module)
+        self._fixed = {name: self._tensor(name, array) for name, array in fixed.items()}
         self._progress, self._cache = Progress(), InferenceCache()
 
+    def feed(self, inputs: Mapping[str, Array]) -> Array:
+        for chunk in self._model.chunks(inputs):
+            given = self._fixed | {name: self._tensor(name, x) for name, x in chunk.items()}
+            logits = self._logits([given[name] for name in self._module.plan.inputs])
+        return logits
+
     @torch.no_grad()
-    def __call__(self, inputs: Mapping[str, Array]) -> Array:
+    def _logits(self, tensors: list[torch.Tensor]) -> Array:
         module = self._module
-        tensors = [self._tensor(name, array) for name, array in inputs.items()]
         if self._weights is None:
             logits = continue_sequence(module, self._cache, tensors)
         else:
@@ -75,6 +91,8 @@ def _device_of(module: GraphModule) -> torch.device:
 
 
 def _on_host(x: Any) -> Any:
+    if isinstance(x, list | tuple):
+        return [_on_host(each) if isinstance(each, torch.Tensor) else each for each in x]
     if not isinstance(x, torch.Tensor):
         return x
     return (x.float() if x.dtype is torch.bfloat16 else x).numpy(force=True)

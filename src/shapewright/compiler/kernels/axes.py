@@ -89,6 +89,17 @@ def cut_into_pieces(kernel: Kernel, most: int = _MAX_PIECES, always: bool = Fals
     return sorted(pieces, key=lambda piece: -usual(*piece.axes))
 
 
+def join_pages(kernel: Kernel) -> Kernel:
+    """Where a join tests `page * size + place`, make those two one axis, which can be cut anywhere."""
+    for choice in (formula for formula in kernel.formulas if isinstance(formula, Choice)):
+        steps = {a: step for a in kernel.axes if (step := dims.coefficient(choice.position, a))}
+        for page, place in itertools.permutations(steps) if len(steps) == 2 else ():
+            if steps[place] == 1 and (size := steps[page]) == extent(place):
+                both = axis(page.name, extent(page) * size).expr
+                return kernel.rewritten({page: both // size, place: both % size})
+    return kernel
+
+
 def _deciding_axis(choice: Choice, axes: Axes) -> Symbol | None:
     """The axis whose single step outweighs all that the kernel's other axes add to the position."""
     steps = {a: abs(dims.coefficient(choice.position, a) or 0) for a in axes}

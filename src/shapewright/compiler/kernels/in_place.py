@@ -1,6 +1,7 @@
 """Lets an output overwrite an input, such as a parameter or a cache, without changing a result.
 
-The output starts where the input does, and may be longer on its first axis.
+The output starts where the input does, and may be longer on its first axis. Only the part that
+changes is written.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from shapewright.compiler.kernels.axes import cut_into_pieces
+from shapewright.compiler.kernels.axes import cut_into_pieces, join_pages
 from shapewright.compiler.kernels.formulas import Buffer, Element, Role, parts
 from shapewright.compiler.kernels.kernel import (
     Item,
@@ -41,7 +42,7 @@ def update_in_place(program: KernelProgram, sources: Mapping[str, str]) -> Kerne
 
 def _less_what_stays(kernel: Kernel, olds: Mapping[Buffer, Buffer]) -> Iterator[Kernel]:
     old = olds.get(kernel.target.buffer)
-    for piece in cut_into_pieces(kernel, always=True) if old else [kernel]:
+    for piece in cut_into_pieces(join_pages(kernel), always=True) if old else [kernel]:
         value = piece.value
         if not (
             isinstance(value, Element) and (value.buffer, value.index) == (old, piece.target.index)

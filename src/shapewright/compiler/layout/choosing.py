@@ -35,7 +35,7 @@ from shapewright.compiler.layout.strides import (
     outermost_first,
     stride_of,
 )
-from shapewright.compiler.layout.tiling import Candidate, choose_operands, is_constant
+from shapewright.compiler.layout.tiling import Candidate, choose_operands, is_constant, packed_vectors
 from shapewright.compiler.layout.vector_axis import choose_vector_axis
 from shapewright.compiler.options import Options
 from shapewright.dims import Symbol
@@ -148,7 +148,7 @@ class _Chooser:
         reduction = replace(kernel.reduction, axes=depth, term=apply(Op.MUL, *factors))
         kernel = replace(kernel, reduction=reduction, lanes=columns, strips=strips)
         packed = yield from self._pack_constants(kernel, columns, skip=(rows, panel))
-        if strips.packed:
+        if strips.packed and not packed_vectors(kernel, panel, columns, self._options):
             width = strips.vectors * self._options.lanes(kernel.value_dtype)
             copy, packed[panel] = pack_panels(kernel, panel, columns, width)
             self.place(copy.target)

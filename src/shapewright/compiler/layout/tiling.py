@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from shapewright import dims
 from shapewright.compiler import costs
-from shapewright.compiler.kernels.formulas import Buffer, Element
+from shapewright.compiler.kernels.formulas import Buffer, Element, Role
 from shapewright.compiler.kernels.kernel import Axes, Kernel, Strips, extent, usual, volume
 from shapewright.compiler.layout.strides import Stride, outermost_first
 from shapewright.compiler.options import Options
@@ -32,6 +32,18 @@ def is_constant(kernel: Kernel, element: Element) -> bool:
     """Whether every value that the kernel reads here is known at load."""
     fixed = {a for a in (*kernel.axes, *kernel.reduction_axes) if a.typical is None}
     return element.buffer.role.is_constant and element.symbols <= fixed
+
+
+def packed_vectors(kernel: Kernel, panel: Element, columns: Symbol, options: Options) -> int:
+    """The width of the strips in which a caller's array already lies, as a cache's keys do; or 0."""
+    *outer, place = panel.index or (0,)
+    width = panel.buffer.shape[-1] if outer else 0
+    if panel.buffer.role not in (Role.INPUT, Role.OUTPUT) or not width or not isinstance(width, int):
+        return 0
+    vectors, rest = divmod(width, options.lanes(kernel.value_dtype))
+    strips = [size for size in outer if columns in dims.symbols_of(size)]
+    is_packed = (strips, place) == ([columns.expr // width], columns.expr % width)
+    return vectors if is_packed and not rest and vectors <= options.tuning.max_tile_vectors else 0
 
 
 def choose_operands(
@@ -119,6 +131,7 @@ def _candidate(
     lanes, depth = options.lanes(kernel.value_dtype), usual(*kernel.reduction_axes)
     row_axes = exclusive_axes(kernel, rows, panel)
     vectors = dims.ceil_div(usual(columns), lanes)
+    given = packed_vectors(kernel, panel, columns, options)
 
     def with_code_size(cost: float, height: int, width: int) -> tuple[float, int]:
         return cost * (options.tuning.ragged_strip if vectors % width else 1), height
@@ -128,11 +141,11 @@ def _candidate(
             with_code_size(*best_height(rows, row_axes, vectors, width, stride, options), width),
             width,
         )
-        for width in range(1, min(vectors, options.tuning.max_tile_vectors) + 1)
+        for width in ([given] if given else range(1, min(vectors, options.tuning.max_tile_vectors) + 1))
     )
     cost = step * depth * usual(*kernel.axes) / usual(columns, *row_axes)
 
-    packed = is_constant(kernel, panel)
+    packed = bool(given) or is_constant(kernel, panel)
     if not packed:
         steps = [stride(panel, k) for k in kernel.reduction_axes]
         span = sum(

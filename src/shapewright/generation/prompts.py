@@ -1,0 +1,59 @@
+"""Reads the prompts that users give: an array, or rows of different lengths."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from shapewright.diagnostics import ShapewrightError
+from shapewright.ir.arrays import Array, materialised
+
+
+def as_rows(given: Any) -> list[list[int]]:
+    """Each prompt's token ids."""
+    is_nested = isinstance(given, list | tuple) and all(hasattr(x, "__len__") for x in given)
+    arrays = [_as_array(row)[None] for row in given] if is_nested else [_as_array(given)]
+    for ids in arrays:
+        if ids.ndim != 2 or ids.dtype.kind not in "iu" or not ids.shape[1]:
+            raise ShapewrightError(
+                "E_RUNTIME",
+                "the prompts must be token ids [B, T], at least one each, "
+                f"not {ids.dtype.name} of shape {list(ids.shape)}",
+                fix="pass a lone prompt as [ids]" if ids.ndim == 1 else None,
+            )
+    return [row for ids in arrays for row in ids.tolist()]
+
+
+def unpadded(
+    rows: Sequence[list[int]], masks: Mapping[str, Any]
+) -> tuple[list[list[int]], dict[str, Array]]:
+    """The prompts without the padding that the masks show; or else as they are, with the masks.
+
+    Padding is what a mask leaves out before a prompt's first token, or after its last.
+    """
+    if not masks:
+        return list(rows), {}
+    arrays = {name: _as_array(mask) for name, mask in masks.items()}
+    for name, mask in arrays.items():
+        if mask.dtype.kind not in "biu" or any(mask.shape != (len(rows), len(x)) for x in rows):
+            raise ShapewrightError(
+                "E_RUNTIME",
+                f"the input {name} must have a bool or an integer for each id of the prompts, "
+                f"not be {mask.dtype.name} of shape {list(mask.shape)}",
+                fix="prompts of different lengths need no mask",
+            )
+    first, *others = arrays.values()
+    real = [row.nonzero()[0] for row in first]
+    if ((first == 0) | (first == 1)).all() and all(np.array_equal(first, x) for x in others):
+        if all(len(places) and places[-1] - places[0] + 1 == len(places) for places in real):
+            return [ids[at[0] : at[-1] + 1] for ids, at in zip(rows, real, strict=True)], {}
+    return list(rows), {name: mask.copy() for name, mask in arrays.items()}
+
+
+def _as_array(given: Any) -> Array:
+    try:
+        return np.asarray(materialised(given))
+    except (RuntimeError, TypeError, ValueError):
+        raise ShapewrightError("E_RUNTIME", "each prompt must be a list of token ids") from None

@@ -69,3 +69,45 @@ def test_both_back_ends_break_ties_alike():
 def test_logits_that_are_not_numbers():
     with pytest.raises(sw.ShapewrightError, match="not finite"):
         Sampler()(np.array([[1, np.nan]], np.float32))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"min_p": 0.2},
+        {"min_p": 0.3, "temperature": 2.0, "top_p": 0.7},
+        {"min_p": 0.1, "top_k": 6, "repetition_penalty": 1.8},
+        {"temperature": 1.5, "repetition_penalty": 0.5, "suppress_tokens": [0, 7, 99]},
+    ],
+)
+def test_draws_follow_transformers(options):
+    import torch
+    from transformers.generation import logits_process as theirs
+
+    kinds = {
+        "repetition_penalty": theirs.RepetitionPenaltyLogitsProcessor,
+        "suppress_tokens": theirs.SuppressTokensLogitsProcessor,
+        "temperature": theirs.TemperatureLogitsWarper,
+        "top_k": theirs.TopKLogitsWarper,
+        "top_p": theirs.TopPLogitsWarper,
+        "min_p": theirs.MinPLogitsWarper,
+    }
+    logits, seen = np.random.default_rng(0).normal(size=(1, 20)).astype("f"), [6, 2, 6, 12, 9]
+    steps = theirs.LogitsProcessorList(kinds[x](options[x]) for x in kinds if x in options)
+    expected = steps(torch.tensor([seen]), torch.tensor(logits)).softmax(1)[0].numpy()
+    drawn = Sampler(**options, seed=1)(np.tile(logits, (2000, 1)), [seen] * 2000)
+    assert set(drawn) == set(expected.nonzero()[0])
+    assert np.abs(np.bincount(drawn, minlength=20) / 2000 - expected).max() < 0.03
+
+
+def test_a_hook_sees_the_ids_and_may_edit_or_replace_the_logits():
+    logits = np.float32([[3, 2, 1], [3, 2, 1]])
+
+    def forbid_the_last(so_far, given):
+        given[[0, 1], [ids[-1] for ids in so_far]] = -np.inf
+
+    assert Sampler(process_logits=forbid_the_last)(logits, [[1, 0], [1]]).tolist() == [1, 0]
+    assert Sampler(process_logits=lambda _, x: -x)(logits).tolist() == [2, 2]
+    assert logits.tolist() == [[3, 2, 1]] * 2
+    with pytest.raises(sw.ShapewrightError, match=r"must give floats of shape \[2, 3\]"):
+        Sampler(process_logits=lambda _, x: x[0])(logits)

@@ -47,9 +47,14 @@ def nearby(args, x):
 def model_of(name, **sizes):
     registry = sw.Registry.builtins()
     registry.add(nearby)
-    plan, random = sw.resolve(SOURCES[name], registry=registry).bind(**sizes), np.random.default_rng(0)
+    plan, random = (
+        sw.resolve(SOURCES[name], registry=registry).bind(**sizes),
+        np.random.default_rng(0),
+    )
     state = plan.to_module().state
-    return sw.compile(plan, {k: random.normal(0, 0.4, x.shape).astype("f") for k, x in state.items()})
+    return sw.compile(
+        plan, {k: random.normal(0, 0.4, x.shape).astype("f") for k, x in state.items()}
+    )
 
 
 def prompts(*lengths):
@@ -173,7 +178,9 @@ def test_an_encoder_and_its_keys_are_computed_once():
 @pytest.mark.parametrize("name", [costly("attention"), "recurrent"])
 def test_a_fixed_batch_takes_prompts_of_different_lengths(name):
     rows = prompts(2, 5)
-    assert model_of(name, B=2).generate(rows, 4).tolist() == model_of(name).generate(rows, 4).tolist()
+    assert (
+        model_of(name, B=2).generate(rows, 4).tolist() == model_of(name).generate(rows, 4).tolist()
+    )
 
 
 def test_a_session_outlives_mistakes_and_interruptions(monkeypatch):
@@ -182,7 +189,7 @@ def test_a_session_outlives_mistakes_and_interruptions(monkeypatch):
         session.generate()
     stream = session.stream(prompts(4), 5)
     next(stream)
-    for ids, words in ([[29]], "outside the table"), ([[1], [2]], "has 1 sequence"):
+    for ids, words in ([[29]], "outside the table"), ([[1], [2]], "continue 1 sequence"):
         with pytest.raises(sw.ShapewrightError, match=words):
             session.generate(ids)
     with pytest.raises(sw.ShapewrightError, match="length must be an integer"):

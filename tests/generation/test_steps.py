@@ -106,7 +106,9 @@ def native_logits(module, **inputs):
     weights = {key: each.numpy() for key, each in module.state_dict().items()}
     model = sw.compile(module.plan, weights, threads=2)
     feed = model._decoder.start({}, len(inputs) > 1).feed
-    parts = zip(*(np.split(x.numpy(), np.cumsum(PARTS)[:-1], 1) for x in inputs.values()), strict=True)
+    parts = zip(
+        *(np.split(x.numpy(), np.cumsum(PARTS)[:-1], 1) for x in inputs.values()), strict=True
+    )
     logits = [feed(dict(zip(inputs, part, strict=True))) for part in parts]
     assert model.compilations == 1
     return torch.from_numpy(np.stack(logits, 1))

@@ -2,8 +2,8 @@
 
 from shapewright.generation.batches import Sequences
 from shapewright.generation.decoding import LanguageModel, check_room, sequence_of
-from shapewright.generation.sessions import DEFAULT_NEW_TOKENS, Options, Session
 from shapewright.generation.sampling import Sampler
+from shapewright.generation.sessions import DEFAULT_NEW_TOKENS, Options, Session
 from shapewright.generation.steps import Step, derive_step, length_symbol, position_limit
 
 __all__ = [

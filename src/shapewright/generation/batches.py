@@ -29,7 +29,7 @@ class Sequences(ABC):
         return None
 
     def join(self, others: Sequence[Self]) -> Self | None:
-        """These and the others as one batch that takes a position at a time, whatever their lengths."""
+        """These and the others, whatever their lengths, as a batch for one position at a time."""
         return None
 
 
@@ -44,7 +44,7 @@ class Batch:
     """Brings a back end to the ids that it is given, from what it has already computed.
 
     Prompts are fed in groups of equal length, so none is padded and each gets the answer that it
-    would get alone. The groups are then joined if the back end can, to read the weights once a step.
+    would get alone. The back end may then join the groups, to read the weights once a step.
     """
 
     def __init__(

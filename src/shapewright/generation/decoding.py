@@ -89,11 +89,13 @@ class LanguageModel:
             return {}
         if not isinstance(given, Mapping) or given.keys() - {*self.fixed, *self.mask_names}:
             raise self._wrong_inputs()
-        return {name: np.array(materialised(x)) for name, x in given.items() if x is not None}
+        return {k: np.asarray(materialised(x)).copy() for k, x in given.items() if x is not None}
 
     def batch_size(self, inputs: Mapping[str, Array]) -> int | None:
         """How many sequences these inputs are for, if they tell."""
-        return next((len(x) for name, x in inputs.items() if self._is_batched(name) and x.ndim), None)
+        return next(
+            (len(x) for name, x in inputs.items() if self._is_batched(name) and x.ndim), None
+        )
 
     def completed(self, inputs: Mapping[str, Array], batch: int, length: int) -> dict[str, Array]:
         """All the fixed inputs, which must fit prompts of this shape."""

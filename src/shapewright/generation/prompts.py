@@ -46,9 +46,9 @@ def unpadded(
             )
     first, *others = arrays.values()
     real = [row.nonzero()[0] for row in first]
-    if ((first == 0) | (first == 1)).all() and all(np.array_equal(first, x) for x in others):
-        if all(len(places) and places[-1] - places[0] + 1 == len(places) for places in real):
-            return [ids[at[0] : at[-1] + 1] for ids, at in zip(rows, real, strict=True)], {}
+    is_one_mask = np.isin(first, (0, 1)).all() and all(np.array_equal(first, x) for x in others)
+    if is_one_mask and all(len(at) and at[-1] - at[0] + 1 == len(at) for at in real):
+        return [ids[at[0] : at[-1] + 1] for ids, at in zip(rows, real, strict=True)], {}
     return list(rows), {name: mask.copy() for name, mask in arrays.items()}
 
 

@@ -33,7 +33,7 @@ class RowStepper(Stepper):
     def _attended(self, operands: Sequence[Tensor | None], options: dict[str, Any]) -> Tensor:
         q, k, v, *restrictions = operands
         assert q is not None and k is not None and v is not None
-        if any(each is not None for each in restrictions):
+        if q.shape[0] != 1 or any(each is not None for each in restrictions):
             raise NotStepwiseError(MIXES)
         k, v = self._cached(k.transpose(0, 2), v.transpose(0, 2), options["window"])
         places = arange(k.shape[2]) + (self._past + 1 - k.shape[2])

@@ -23,7 +23,7 @@ class Sampler:
     """Takes the likeliest token, or draws one if any option of a draw is given.
 
     The options apply in transformers' order: the penalty, suppression, the hook, and then
-    `temperature`, `top_k`, `top_p` and `min_p`. Of tokens with equal logits, the lowest id is first.
+    `temperature`, `top_k`, `top_p` and `min_p`. Ties go to the lowest id.
     """
 
     def __init__(
@@ -49,7 +49,9 @@ class Sampler:
         if min_p is not None:
             min_p = checked_number("min_p", min_p, float, least=0, most=1)
         if repetition_penalty is not None:
-            repetition_penalty = checked_number("repetition_penalty", repetition_penalty, float, above=0)
+            repetition_penalty = checked_number(
+                "repetition_penalty", repetition_penalty, float, above=0
+            )
         if not (process_logits is None or callable(process_logits)):
             message = f"process_logits must be a function, not {process_logits!r:.60}"
             raise ShapewrightError("E_ARGUMENT", message)

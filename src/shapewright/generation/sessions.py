@@ -52,7 +52,7 @@ class Session:
         self._inputs = model.checked_inputs(inputs)
         self._tokens: list[list[int]] = []
         self._batch: Batch | None = None
-        self._masks: Mapping[str, Array] = {}  # of the first prompts, if they hide more than padding
+        self._masks: Mapping[str, Array] = {}  # of the first prompts, if they have gaps
         self._turn = 0
 
     @property
@@ -70,7 +70,7 @@ class Session:
     def stream(
         self, ids: Any = None, max_new_tokens: int | None = None, **options: Unpack[Options]
     ) -> Iterator[Array]:
-        """As `generate`, but yield each step's ids `[B]`. The session keeps those it has yielded."""
+        """As `generate`, but yield each step's ids `[B]`. The session keeps what it yields."""
         for name in options.keys() - Options.__annotations__.keys():
             fix = f"it has max_new_tokens, {listed(list(Options.__annotations__))}"
             raise ShapewrightError("E_ARGUMENT", f"generating has no option {name}", fix=fix)
@@ -84,7 +84,7 @@ class Session:
 
     @coding_memory_errors("generating")
     def feed(self, ids: Any = None) -> Array:
-        """Add `ids`, if there are any, and give the logits `[B, V]` of each sequence's next token."""
+        """Add `ids`, if there are any, and give the logits `[B, V]` of the next tokens."""
         self._add(ids, None, 1)
         if self._batch is None:
             raise ShapewrightError("E_RUNTIME", "an empty batch has no logits")
@@ -128,7 +128,7 @@ class Session:
         elif len(rows) == size:
             sequences = [old + new for old, new in zip(self._tokens, rows, strict=True)]
         else:
-            message = f"this session has {counted(size, 'sequence')}, so it cannot take {len(rows)} prompts"
+            message = f"{len(rows)} prompts cannot continue {counted(size, 'sequence')}"
             raise ShapewrightError("E_RUNTIME", message)
         if not all(sequences):
             raise ShapewrightError("E_RUNTIME", "there is nothing to continue", fix="give a prompt")

@@ -98,7 +98,10 @@ class Stepper:
 
     def _step(self, node: Node, span: Span | None) -> Node:
         producer = producer_of(node)
-        given = [x if self._is_left_to_attention(node, x) else self._stepped[x] for x in operands_of(node)]
+        given = [
+            x if self._is_left_to_attention(node, x) else self._stepped[x]
+            for x in operands_of(node)
+        ]
         operands = [Stepped(Tensor(each), self.tracks.get(each)) for each in given]
         rule = _RULES.get(producer.attrs["name"] if producer.op is Op.COMPOSITE else producer.op)
         if result := rule and rule(self, node, operands):

@@ -93,7 +93,9 @@ def derive_step(
     whole, past = _whole(module, ones), _past_symbol(module, length)
     stepper = Stepper(whole, length, past, page)
     outputs = _stepped_outputs(stepper, whole)
-    step = _step_of(stepper, whole.inputs, _at_last_position(stepper, outputs) if last_only else outputs)
+    step = _step_of(
+        stepper, whole.inputs, _at_last_position(stepper, outputs) if last_only else outputs
+    )
     if not page:
         return step
     fixed = [name for name, node in whole.inputs.items() if length.expr not in node.shape]
@@ -103,7 +105,9 @@ def derive_step(
 
 
 @collector_paused()
-def derive_row_step(module: Module, length: Symbol, page: int, ones: Collection[str]) -> Step | None:
+def derive_row_step(
+    module: Module, length: Symbol, page: int, ones: Collection[str]
+) -> Step | None:
     """As `RowStepper` says, with the caches of `derive_step`. None if it has any other memory."""
     ports = module.signature.inputs.values()
     batch = as_symbol(next(iter(ports)).sizes[0])

@@ -101,18 +101,22 @@ class Caches:
         return self.held - count >= needed
 
     def gathered(self, parts: Sequence[tuple[Caches, Sequence[int], int]]) -> Caches:
-        """Some rows of each part, with at most so many of their latest positions, ending together."""
+        """Some rows of each part, with up to so many of their latest positions. All end as one."""
         new = Caches(self._stored, self._sizes, sum(len(rows) for _, rows, _ in parts))
         counts = [min(part.held, most) for part, _, most in parts]
         new.held, page = max(counts), self._page
         new._allocate(new.held + _LEAST_SPARE)
         firsts = itertools.accumulate((len(rows) for _, rows, _ in parts), initial=0)
         for (part, rows, _), count, first in zip(parts, counts, firsts, strict=False):
-            source, target = (np.divmod(np.arange(x.held - count, x.held), page) for x in (part, new))
+            source, target = (
+                np.divmod(np.arange(x.held - count, x.held), page) for x in (part, new)
+            )
             for name, old in part.arrays.items():
                 stored = self._stored[name]
                 olds, news = stored.by_position(old), stored.by_position(new.arrays[name])
-                for place, row in enumerate(rows, first) if stored.batch_axis is not None else [(0, 0)]:
+                for place, row in (
+                    enumerate(rows, first) if stored.batch_axis is not None else [(0, 0)]
+                ):
                     news[(*target, place)] = olds[(*source, row)]
         return new
 
@@ -123,5 +127,7 @@ class Caches:
         sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in shapes]
         starts = [0, *itertools.accumulate(ceil_div(n, CACHE_LINE) * CACHE_LINE for n in sizes)]
         block = allocate(starts[-1])
-        arrays = (np.ndarray(*kind, block, start) for kind, start in zip(shapes, starts, strict=False))
+        arrays = (
+            np.ndarray(*kind, block, start) for kind, start in zip(shapes, starts, strict=False)
+        )
         self.arrays, self._room = dict(zip(self._stored, arrays, strict=True)), room

@@ -27,7 +27,9 @@ def page_for(target: Target) -> int:
     return target.vector_bytes // 4 * (target.registers // 8)
 
 
-def step_sizes(model: LanguageModel, step: Step, varying: Varying, length: Range | None = None) -> Varying:
+def step_sizes(
+    model: LanguageModel, step: Step, varying: Varying, length: Range | None = None
+) -> Varying:
     """The sizes that vary in a step, given those of the whole network."""
     limit = min(model.max_positions, MAX_RUN_TIME_SIZE)
     ranges = {**varying.ranges, step.length: length or Range(1, step.most_at_once, 1)}
@@ -89,7 +91,9 @@ class Decoder:
         stepping = self._dispatcher(step.program, kind, varying, step.states)
         if not stepping.compile_generic():
             return None
-        context = step.context and self._dispatcher(step.context, f"{kind}'s context", self._varying)
+        context = None
+        if step.context:
+            context = self._dispatcher(step.context, f"{kind}'s context", self._varying)
         return Code(step, varying, stepping, context)
 
     def _dispatcher(

@@ -100,16 +100,21 @@ class NativeSequences(Sequences):
         parts = [self, *others]
         if self._states or self._constant or self._code.step is not self._model.step:
             return None
+        caches = (self._code.step.program.inputs[name] for name in self._code.step.caches)
+        if any(node.shape[0] != self._batch_size for node in caches):
+            return None
         if any(part._starts is not None for part in parts) or not self._row_code():
             return None
         joined = copy.copy(self)
         joined._past = max(part._past for part in parts)
-        joined._starts = np.repeat([joined._past - x._past for x in parts], [x._batch for x in parts])
+        joined._starts = np.repeat(
+            [joined._past - x._past for x in parts], [x._batch for x in parts]
+        )
         joined._caches = [
-            caches[0].gathered(
-                [(x, range(part._batch), x.needed) for x, part in zip(caches, parts, strict=True)]
+            alike[0].gathered(
+                [(x, range(part._batch), x.needed) for x, part in zip(alike, parts, strict=True)]
             )
-            for caches in zip(*(part._caches for part in parts), strict=True)
+            for alike in zip(*(part._caches for part in parts), strict=True)
         ]
         joined._set_batch(len(joined._starts))
         return joined
@@ -169,7 +174,9 @@ class NativeSequences(Sequences):
         return logits
 
     def _kept(self) -> dict[str, Array]:
-        kept = self._constant | self._states | ({} if self._starts is None else {STARTS: self._starts})
+        kept = (
+            self._constant | self._states | ({} if self._starts is None else {STARTS: self._starts})
+        )
         return kept | {name: x for each in self._caches for name, x in each.arrays.items()}
 
     def _batch_axis(self, node: Node) -> int | None:
@@ -193,14 +200,24 @@ class _Calling:
     """Calls a step with the same arrays, but for the new positions and their logits."""
 
     def __init__(
-        self, code: Code, values: Mapping[str, int], kept: Mapping[str, Array], new: Mapping[str, Array]
+        self,
+        code: Code,
+        values: Mapping[str, int],
+        kept: Mapping[str, Array],
+        new: Mapping[str, Array],
     ) -> None:
         call = code.stepping.at(values)
         require_room(call._replace(outputs=call.outputs[:1]))
         assert call.executable
-        self._executable, self._logits, self._varying = call.executable, call.outputs[0], code.varying
+        self._executable, self._logits, self._varying = (
+            call.executable,
+            call.outputs[0],
+            code.varying,
+        )
         image = call.executable.image
-        names = [code.step.states.get(port.name, port.name) for port in image.inputs + image.outputs]
+        names = [
+            code.step.states.get(port.name, port.name) for port in image.inputs + image.outputs
+        ]
         self._kept, self._addresses = kept, [address(kept[x]) if x in kept else 0 for x in names]
         self._places, self._logits_place = {x: names.index(x) for x in new}, len(image.inputs)
 

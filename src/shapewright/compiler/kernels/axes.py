@@ -90,7 +90,7 @@ def cut_into_pieces(kernel: Kernel, most: int = _MAX_PIECES, always: bool = Fals
 
 
 def join_pages(kernel: Kernel) -> Kernel:
-    """Where a join tests `page * size + place`, make those two one axis, which can be cut anywhere."""
+    """Where a join tests `page * size + place`, make those one axis, to be cut anywhere."""
     for choice in (formula for formula in kernel.formulas if isinstance(formula, Choice)):
         steps = {a: step for a in kernel.axes if (step := dims.coefficient(choice.position, a))}
         for page, place in itertools.permutations(steps) if len(steps) == 2 else ():

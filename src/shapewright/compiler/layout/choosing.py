@@ -35,7 +35,12 @@ from shapewright.compiler.layout.strides import (
     outermost_first,
     stride_of,
 )
-from shapewright.compiler.layout.tiling import Candidate, choose_operands, is_constant, packed_vectors
+from shapewright.compiler.layout.tiling import (
+    Candidate,
+    choose_operands,
+    is_constant,
+    packed_vectors,
+)
 from shapewright.compiler.layout.vector_axis import choose_vector_axis
 from shapewright.compiler.options import Options
 from shapewright.dims import Symbol

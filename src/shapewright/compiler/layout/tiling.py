@@ -35,10 +35,14 @@ def is_constant(kernel: Kernel, element: Element) -> bool:
 
 
 def packed_vectors(kernel: Kernel, panel: Element, columns: Symbol, options: Options) -> int:
-    """The width of the strips in which a caller's array already lies, as a cache's keys do; or 0."""
+    """The width of the strips in which a port already lies, as a cache's keys do; or else 0."""
     *outer, place = panel.index or (0,)
     width = panel.buffer.shape[-1] if outer else 0
-    if panel.buffer.role not in (Role.INPUT, Role.OUTPUT) or not width or not isinstance(width, int):
+    if (
+        panel.buffer.role not in (Role.INPUT, Role.OUTPUT)
+        or not width
+        or not isinstance(width, int)
+    ):
         return 0
     vectors, rest = divmod(width, options.lanes(kernel.value_dtype))
     strips = [size for size in outer if columns in dims.symbols_of(size)]
@@ -141,7 +145,9 @@ def _candidate(
             with_code_size(*best_height(rows, row_axes, vectors, width, stride, options), width),
             width,
         )
-        for width in ([given] if given else range(1, min(vectors, options.tuning.max_tile_vectors) + 1))
+        for width in (
+            [given] if given else range(1, min(vectors, options.tuning.max_tile_vectors) + 1)
+        )
     )
     cost = step * depth * usual(*kernel.axes) / usual(columns, *row_axes)
 

@@ -29,6 +29,8 @@ nav:
       - Weights: weights.md
       - Training: training.md
       - Training from Python: trainer.md
+      - Fine-tuning: finetuning.md
+      - Functions and gradients: jit.md
       - Generation: generation.md
       - Deployment: deployment.md
   - Tools:

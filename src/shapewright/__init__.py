@@ -17,9 +17,13 @@ if TYPE_CHECKING:
     from shapewright.language import resolve_file as resolve_file
     from shapewright.native import Model as Model
     from shapewright.native import compile as compile
+    from shapewright.native.jit import grad as grad
+    from shapewright.native.jit import jit as jit
+    from shapewright.native.jit import value_and_grad as value_and_grad
     from shapewright.native.training import SGD as SGD
     from shapewright.native.training import Adam as Adam
     from shapewright.native.training import AdamW as AdamW
+    from shapewright.native.training import LoRA as LoRA
     from shapewright.native.training import Trainer as Trainer
     from shapewright.operators import Arg as Arg
     from shapewright.operators import Example as Example
@@ -53,7 +57,8 @@ _EXPORTS = {
     "importers.loading": "load",
     "language": "Symbol ops resolve resolve_callable resolve_file",
     "native": "Model compile",
-    "native.training": "Adam AdamW SGD Trainer",
+    "native.jit": "grad jit value_and_grad",
+    "native.training": "Adam AdamW LoRA SGD Trainer",
     "operators": "Arg Example NodeView Operator Policy Registry declare operator",
     "plan": "Limits Plan PlanDiff PlanProfile",
     "tensor.init": "kaiming_normal kaiming_uniform normal orthogonal truncated_normal uniform "

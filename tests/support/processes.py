@@ -44,3 +44,16 @@ def output_of(process, seconds=120):
 
 def run(code, prelude=PRELUDE, **environment):
     return output_of(start(code, prelude, **environment))
+
+
+def on_two_ranks(*words):
+    """Run a script under torchrun, on the loopback interface."""
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    # With port 0 the launcher takes a free port itself, so nothing can take it in between.
+    launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    done = subprocess.run(
+        [*launcher, *words], env=os.environ | loopback, capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == 0, done.stderr
+    return done

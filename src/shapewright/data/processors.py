@@ -11,7 +11,7 @@ import numpy as np
 
 from shapewright.data.images import FILTERS, IMAGENET, Recipe
 from shapewright.diagnostics import ShapewrightError
-from shapewright.weights import companion_json
+from shapewright.weights.preparation import image_settings
 
 Config = Mapping[str, Any]
 
@@ -133,7 +133,7 @@ _OWN_SETTINGS = {key for processor in PROCESSORS.values() for key in processor.o
 
 def recipe_of(weights: str) -> Recipe | None:
     """The recipe of the config beside a checkpoint, if there is one."""
-    model = companion_json(weights, "config.json")
+    model = image_settings(weights, "config.json")
     try:
         is_old_timm = "input_size" in model and "model_type" not in model
         if timm := model.get("pretrained_cfg", model if is_old_timm else None):
@@ -171,8 +171,8 @@ def _from_timm(config: Config) -> Recipe:
 
 
 def _processor_config(weights: str) -> Config:
-    nested = companion_json(weights, "processor_config.json").get("image_processor")
-    return nested or companion_json(weights, "preprocessor_config.json")
+    nested = image_settings(weights, "processor_config.json").get("image_processor")
+    return nested or image_settings(weights, "preprocessor_config.json")
 
 
 def _from_transformers(config: Config, model: Config, weights: str) -> Recipe:

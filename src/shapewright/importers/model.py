@@ -89,6 +89,13 @@ class ImportedModel(Model):
     def __str__(self) -> str:
         return self.graph.describe()
 
+    def _repr_html_(self) -> str:
+        from shapewright.native import display
+
+        facts = {"Inputs": ", ".join(self.graph.inputs), "Outputs": ", ".join(self.graph.outputs)}
+        facts |= display.facts_of_settings(self._settings)
+        return display.card("Model", facts, display.preformatted(str(self)))
+
     def _feeds(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> Mapping[str, Any]:
         inputs, named = unpacked(inputs, named)
         if not inputs:

@@ -24,6 +24,7 @@ NUMPY_DTYPES: dict[DType, np.dtype[Any]] = {
     DType.F32: np.dtype(np.float32),
     DType.F64: np.dtype(np.float64),
 }
+DTYPES_OF_NUMPY = {each: dtype for dtype, each in NUMPY_DTYPES.items() if dtype is not DType.BF16}
 
 
 def from_bfloat16(bits: Array) -> Array:
@@ -69,6 +70,29 @@ def checked_array(given: ArrayLike, dtype: DType, what: str) -> Array:
             fix=f"convert it with .astype(numpy.{wanted.name})",
         )
     return array
+
+
+def storable(given: Any, what: str, like: DType | None = None) -> tuple[Array, DType]:
+    """A dense array that a program can take, with its dtype, which is `like` if the kinds agree.
+
+    Python's floats become float32, and integers of a width that the IR lacks become int64.
+    """
+    try:
+        array = np.asarray(materialised(given))
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise ShapewrightError("E_RUNTIME", f"{what} is not an array: {error}") from None
+    kind, own = array.dtype.kind, array.dtype.newbyteorder("=")
+    if like and kind != "b" and np.can_cast(own, NUMPY_DTYPES[like], "same_kind"):
+        own = NUMPY_DTYPES[like]
+    elif kind == "f" and (isinstance(given, float) or not hasattr(given, "dtype")):
+        own = NUMPY_DTYPES[DType.F32]
+    elif own not in DTYPES_OF_NUMPY and np.can_cast(own, np.int64):
+        own = NUMPY_DTYPES[DType.I64]
+    if own not in DTYPES_OF_NUMPY or not array.size:
+        found = array.dtype.name if hasattr(given, "dtype") else f"a {type(given).__name__}"
+        problem = f"must hold floats, integers or bools, not {found}" if array.size else "is empty"
+        raise ShapewrightError("E_RUNTIME", f"{what} {problem}")
+    return np.asarray(array, own, order="C"), DTYPES_OF_NUMPY[own]
 
 
 def checked_arguments(

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import prod
 from operator import methodcaller
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from shapewright.diagnostics import ShapewrightError, listed
-from shapewright.dims import evaluate
+from shapewright.dims import evaluate, typical
 from shapewright.ir.nodes import DType, Shape
 from shapewright.module.guards import Guard, require
 from shapewright.module.signature import Signature
@@ -120,6 +121,33 @@ class Module:
         remaining = [each for each in guards if not isinstance(each.size, int)]
         return replace(Module.of(bind(self.program, values), remaining), state=self.state)
 
+    def apply(self, state: Mapping[str, Any], /, *inputs: Any, **named: Any) -> Any:
+        """The output in eval mode, or a dict of several, as a function for `jit` and `grad`.
+
+        Outside those, it interprets the network on arrays, which is slow.
+        """
+        from shapewright.module.applying import apply
+
+        return apply(self, state, inputs, named)[0]
+
+    def apply_training(
+        self, state: Mapping[str, Any], key: Any, /, *inputs: Any, **named: Any
+    ) -> tuple[Any, dict[str, Any]]:
+        """As `apply` in training mode, with the buffers that change. The integer `key` seeds it."""
+        from shapewright.module.applying import apply
+
+        if key is None:
+            raise ShapewrightError(
+                "E_ARGUMENT", "key must be an integer, such as the step's number"
+            )
+        return apply(self, state, inputs, named, key)
+
+    def split_state(self, state: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The trainable parameters, and the rest. A tied tensor is there once, as its owner."""
+        from shapewright.module.applying import split_state
+
+        return split_state(self, state)
+
     @cached_property
     def program(self) -> Program:
         """In eval mode. Weights are named by their state keys, and a tied one by its owner's."""
@@ -137,6 +165,11 @@ class Module:
     @property
     def outline(self) -> Outline:
         return Outline(self.signature, self.state, self.digest, self.has_plan, self.has_limits)
+
+    @property
+    def weight_count(self) -> int:
+        """The number of elements in the state. A tied tensor counts once."""
+        return sum(typical(prod(w.shape)) for w in self.state.values() if not w.tied_to)
 
     @property
     def has_plan(self) -> bool:

@@ -182,6 +182,15 @@ class Model:
     def __str__(self) -> str:
         return str(self.module)
 
+    def _repr_html_(self) -> str:
+        from shapewright.native import display
+
+        module, arrays = self.module, {id(each): each for each in self._state.values()}
+        size = sum(each.nbytes for each in arrays.values()) / 2**20
+        facts = display.facts_of(module) | display.facts_of_settings(self._settings)
+        facts["Weights"] = f"{module.weight_count:,} in {size:,.2f} MiB"
+        return display.card("Model", facts, display.folded(module))
+
     def __reduce__(self) -> tuple[Any, ...]:
         """Machine code stays behind: whoever unpickles compiles for their own CPU."""
         numerics, threads = self._settings.numerics.value, self._settings.threads

@@ -203,6 +203,20 @@ class Plan:
 
         return module_of(self)
 
+    def apply(self, state: Mapping[str, Any], /, *inputs: Any, **named: Any) -> Any:
+        """The output in eval mode, or a dict of several, as a function for `jit` and `grad`."""
+        return self.to_module().apply(state, *inputs, **named)
+
+    def apply_training(
+        self, state: Mapping[str, Any], key: Any, /, *inputs: Any, **named: Any
+    ) -> tuple[Any, dict[str, Any]]:
+        """As `apply` in training mode, with the buffers that change. The integer `key` seeds it."""
+        return self.to_module().apply_training(state, key, *inputs, **named)
+
+    def split_state(self, state: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The trainable parameters, and the rest. A tied tensor is there once, as its owner."""
+        return self.to_module().split_state(state)
+
     @cached_property
     def semantic_digest(self) -> str:
         """A SHA-256 of what the network computes, whichever way it was written."""

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from itertools import accumulate
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,9 @@ from shapewright.diagnostics.resources import out_of_memory, require_memory
 
 USE_SMALLER_SIZES = "use a smaller batch, smaller sizes or a smaller network"
 
+Name = TypeVar("Name")
+
+CACHE_LINE = 64
 PAGE_BYTES = 4096
 _HUGE_PAGE_BYTES = 2 * 2**20
 
@@ -31,6 +35,18 @@ def allocate(size: int) -> NDArray[np.uint8]:
         raise out_of_memory(size, "this program", USE_SMALLER_SIZES) from None
     start = -address(block) % alignment
     return block[start : start + size]
+
+
+def zeros_like(
+    arrays: Mapping[Name, NDArray[Any]],
+) -> tuple[NDArray[np.uint8], dict[Name, NDArray[Any]]]:
+    """One block of bytes, and in it an array like each of these that starts on a cache line."""
+    sizes = [-(-array.nbytes // CACHE_LINE) * CACHE_LINE for array in arrays.values()]
+    block = allocate(sum(sizes))
+    return block, {
+        name: block[start : start + like.nbytes].view(like.dtype).reshape(like.shape)
+        for (name, like), start in zip(arrays.items(), accumulate(sizes, initial=0), strict=False)
+    }
 
 
 def require_addressable(size: int) -> None:

@@ -63,9 +63,11 @@ from shapewright.ir.tensor import (
 from shapewright.ir.tensor import placeholder as placeholder
 from shapewright.tensor import init
 from shapewright.tensor.experts import run_experts
+from shapewright.tensor.functional import asarray
 from shapewright.tensor.init import Init
 from shapewright.tensor.initialisation import initial_values as initial_values
 from shapewright.tensor.layers import Conv, ConvTranspose, Dropout, Embedding, Layer, Linear
+from shapewright.tensor.losses import binary_cross_entropy, cross_entropy
 from shapewright.tensor.norm_layers import BatchNorm, GroupNorm, InstanceNorm, LayerNorm, RMSNorm
 from shapewright.tensor.tracing import State as State
 from shapewright.tensor.tracing import Trace as Trace
@@ -78,6 +80,7 @@ from shapewright.tensor.tracing import (
 )
 from shapewright.tensor.tracing import trace as trace
 from shapewright.tensor.training import attention, drop_path, dropout
+from shapewright.tensor.trees import tree_map
 
 __all__ = [
     "ACTIVATIONS",
@@ -99,9 +102,11 @@ __all__ = [
     "adaptive_avg_pool",
     "arange",
     "argmax",
+    "asarray",
     "attention",
     "avg_pool",
     "batch_norm",
+    "binary_cross_entropy",
     "buffer",
     "causal_conv",
     "clamp",
@@ -112,6 +117,7 @@ __all__ = [
     "conv",
     "conv_transpose",
     "convert",
+    "cross_entropy",
     "drop_path",
     "dropout",
     "einsum",
@@ -166,6 +172,7 @@ __all__ = [
     "table",
     "take_along",
     "top_k",
+    "tree_map",
     "where",
 ]
 

@@ -125,7 +125,7 @@ class _Weighted(Layer):
             refined = Init("singular_vectors", (("axis", out_axis),))
             columns = (math.prod(extents) // rows,)
             right = self._buffer("parametrizations.weight.0._v", columns, refined)
-            if step := training():
+            if step := training(self._located):
                 vectors = normalization.power_iteration(self.weight, step.latest(right), out_axis)
                 left, right = map(step.assign, (left, right), vectors)
             self.weight = normalization.spectral_normalize(self.weight, left, right, axis=out_axis)

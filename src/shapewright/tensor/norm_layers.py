@@ -138,7 +138,7 @@ class BatchNorm(_Norm):
 
     def forward(self, x: Tensor) -> Tensor:
         statistics = self._mean, self._variance
-        if step := training():
+        if step := training(self._located):
             self._track(step, x)
             statistics = None, None
         return normalization.batch_norm(x, *statistics, self.weight, self.bias, eps=self._eps)

@@ -16,6 +16,7 @@ from shapewright.ir.composites.attention import attention as plain_attention
 from shapewright.ir.composites.randomness import random_bits
 from shapewright.ir.nodes import Node
 from shapewright.ir.tensor import Tensor
+from shapewright.tensor.tracing import join_path, recorder
 
 Function = TypeVar("Function", bound=Callable[..., Tensor])
 
@@ -31,6 +32,10 @@ class Training:
     sample_sizes: list[Size] = field(default_factory=list)
     """How many values each batch statistic is taken over."""
     draws: int = 0
+    is_frozen: Callable[[str], bool] | None = None
+    """Tells by its name, such as `block0.norm1`, whether a layer stays in eval mode."""
+    node: str = ""
+    """The id of the node that is being traced."""
 
     def fresh_key(self) -> Tensor:
         """A key that no other draw of this step has."""
@@ -50,14 +55,20 @@ class Training:
 _training: ContextVar[Training | None] = ContextVar("training", default=None)
 
 
-def training() -> Training | None:
-    """The step that is being traced, or None in eval mode."""
-    return _training.get()
+def training(layer: str | None = None) -> Training | None:
+    """The step that is being traced, or None in eval mode. `layer` is a path from the node."""
+    step = _training.get()
+    if step is None or step.is_frozen is None:
+        return step
+    path = recorder().prefix if layer is None else layer
+    return None if step.is_frozen(join_path(step.node, path)) else step
 
 
 @contextmanager
-def in_training(step: Training | None) -> Iterator[None]:
-    """Trace as a part of `step`, or in eval mode."""
+def in_training(step: Training | None, node: str = "") -> Iterator[None]:
+    """Trace the node with this id as a part of `step`, or in eval mode."""
+    if step:
+        step.node = node
     token = _training.set(step)
     try:
         yield

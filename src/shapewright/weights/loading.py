@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -19,6 +19,7 @@ from shapewright.tensor import State, initial_values
 from shapewright.weights.files import BFLOAT16, read_checkpoint, widen
 from shapewright.weights.matching import match
 from shapewright.weights.rules import parse_rules, rules_of
+from shapewright.weights.selection import Selection, layer_name
 
 Module = TypeVar("Module")
 
@@ -31,15 +32,18 @@ def load_state(
     *,
     rules: str | None = None,
     keep_bfloat16: bool = False,
+    fresh: Sequence[str] = (),
 ) -> dict[str, Array]:
     """A dense array for every state key of `plan`. Tied keys share one array.
 
     `weights` is a mapping of arrays, a path or `hf://owner/repo`; with None the state is drawn
     from `seed`. `rules` is text with `#map` lines, to use instead of the definition's own.
     Floats become float32, except that `keep_bfloat16` leaves bfloat16 as its bits, in uint16.
+    The layers that the globs `fresh` choose are drawn from `seed`, and not loaded.
     """
     _check_options(seed, rules)
     owners = [entry for entry in plan.state.values() if not entry.tied_to]
+    renewed = _fresh_keys(plan, fresh)
     if weights is None:
         _require_room(owners)
         arrays = _drawn(plan.state.values(), seed)
@@ -50,10 +54,11 @@ def load_state(
         else:
             mapping = [] if tensors.keys() <= plan.state.keys() else rules_of(plan)
         name = os.fspath(weights) if isinstance(weights, str | os.PathLike) else "the checkpoint"
-        found = match(plan.state, tensors, mapping, name)
+        found = match(plan.state, tensors, mapping, name, renewed)
         usable = (np.float32, BFLOAT16) if keep_bfloat16 else (np.float32,)
         _require_room(e for e in owners if e.key not in found or found[e.key].dtype not in usable)
-        arrays = _drawn((entry for entry in owners if entry.key not in found), 0)
+        absent = (entry for entry in owners if entry.key not in found)
+        arrays = _drawn(absent, seed if renewed else 0)
         arrays |= {
             key: _converted(array, plan.state[key], keep_bfloat16) for key, array in found.items()
         }
@@ -79,6 +84,18 @@ def load_into(module: Module, weights: Any, *, rules: str | None = None) -> Modu
         )
     module.load_state_dict({key: torch.tensor(array) for key, array in state.items()})
     return module
+
+
+def _fresh_keys(plan: Plan, globs: Sequence[str]) -> set[str]:
+    keys = set(Selection.of("fresh", globs).among(plan.state, "fresh", "layer that has weights"))
+    for key in sorted(keys):
+        if (owner := plan.state[key].tied_to) and owner not in keys:
+            raise ShapewrightError(
+                "E_ARGUMENT",
+                f"{layer_name(key)} cannot be fresh, since it is tied to {layer_name(owner)}",
+                fix="make both fresh, or remove the tie from the definition",
+            )
+    return keys
 
 
 def _check_options(seed: object, rules: object) -> None:

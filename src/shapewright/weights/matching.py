@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -31,6 +32,8 @@ def unwrapped(name: str, state: Mapping[str, StateEntry]) -> str:
 @dataclass
 class _Matching:
     state: Mapping[str, StateEntry]
+    fresh: Collection[str]
+    misshapen: set[str] = field(default_factory=set)
     arrays: dict[str, Array] = field(default_factory=dict)
     origins: dict[str, str] = field(default_factory=dict)
     unexpected: dict[str, tuple[int, ...]] = field(default_factory=dict)
@@ -74,9 +77,12 @@ class _Matching:
     def _assign(self, key: str, array: Array, stored: str) -> None:
         entry = self.state[key]
         owner = entry.tied_to or key
+        if owner in self.fresh:
+            return
         first = self.origins.setdefault(owner, stored)
         name = key if stored == key else f"{key} (from {stored})"
         if array.shape != entry.shape:
+            self.misshapen.add(self.state[owner].node)
             problem = f"{name} is {format_shape(entry.shape)}, but {format_shape(array.shape)} in "
             problem += "the checkpoint"
             problem += "; is it transposed?" if array.shape[::-1] == entry.shape else ""
@@ -92,19 +98,29 @@ class _Matching:
 
 
 def match(
-    state: Mapping[str, StateEntry], tensors: Mapping[str, Array], rules: Sequence[Rule], name: str
+    state: Mapping[str, StateEntry],
+    tensors: Mapping[str, Array],
+    rules: Sequence[Rule],
+    name: str,
+    fresh: Collection[str] = (),
 ) -> dict[str, Array]:
-    """Views of `tensors` by state key, a tied one under its owner's. Raises unless all fit."""
-    matching = _Matching(state)
+    """Views of `tensors` by state key, a tied one under its owner's. Raises unless all fit.
+
+    The keys that are `fresh` are left out. What they replace may then be left over.
+    """
+    matching = _Matching(state, fresh)
     for stored in sorted(tensors):
         matching.place(stored, tensors[stored], rules)
     missing = {
         key: entry.shape
         for key, entry in state.items()
-        if not (entry.tied_to or key in matching.origins or _may_be_absent(entry))
+        if not (entry.tied_to or key in matching.origins or key in fresh or _may_be_absent(entry))
     }
-    if missing or matching.unexpected or matching.unfit:
+    if missing or matching.unfit or (matching.unexpected and not fresh):
         raise _report(matching, missing, name)
+    if unused := list(matching.unexpected):
+        such = f"{counted(len(unused), 'tensor')} of {name}, such as {listed(unused[:MAX_SHOWN])}"
+        warnings.warn(f"the network has no place for {such}", stacklevel=2)
     return matching.arrays
 
 
@@ -141,11 +157,27 @@ def _report(
     counts = {"missing": len(missing), "unexpected": len(unexpected), "mismatched": len(unfit)}
     summary = listed(f"{count:,} {kind}" for kind, count in counts.items() if count)
     needed = sum(not entry.tied_to for entry in matching.state.values())
+    fix = "check that the checkpoint belongs to this network"
+    if head := _new_head(matching, missing):
+        quoted, flags = ", ".join(f'"{node}"' for node in head), " --fresh ".join(head)
+        fix = f"to train a new {listed(head)}, pass fresh=[{quoted}] to Trainer or --fresh {flags}"
+    elif missing and unexpected:
+        fix = "if only the names differ, add #map rules to the definition"
     return ShapewrightError(
         "E_WEIGHTS",
         f"{name} does not fit the network's {counted(needed, 'tensor')}: {summary}",
         notes=[*notes, *unfit[:MAX_SHOWN]],
-        fix="nothing was loaded; if only the names differ, add #map rules to the definition"
-        if missing and unexpected
-        else "nothing was loaded; check that the checkpoint belongs to this network",
+        fix=f"nothing was loaded; {fix}",
     )
+
+
+def _new_head(matching: _Matching, missing: Collection[str]) -> list[str]:
+    """The nodes that do not fit, if they are the last few with state and all before them do."""
+    nodes = list(dict.fromkeys(e.node for e in matching.state.values() if not e.tied_to))
+    absent = {matching.state[key].node for key in missing}
+    faulty = matching.misshapen | absent
+    last = nodes[len(nodes) - len(faulty) :]
+    is_head = set(last) == faulty and len(faulty) <= min(MAX_SHOWN, len(nodes) - 1)
+    shapes = sorted(matching.state[key].shape for key in missing)
+    is_renamed = absent and shapes == sorted(matching.unexpected.values())
+    return last if is_head and not is_renamed else []

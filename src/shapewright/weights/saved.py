@@ -121,8 +121,13 @@ def read_saved(location: Location) -> SavedModel:
 
 def read_preparation(weights: Location) -> str | None:
     """The JSON in which `shapewright train` noted how it prepared the data for these weights."""
+    return read_text(weights, PREPARATION_KEY)
+
+
+def read_text(weights: Location, key: str) -> str | None:
+    """One text of a checkpoint's metadata, if it has any."""
     path = weight_files(weights)[0]
-    return read_metadata(path).get(PREPARATION_KEY) if _looks_like_safetensors(path) else None
+    return read_metadata(path).get(key) if _looks_like_safetensors(path) else None
 
 
 def write_safetensors(

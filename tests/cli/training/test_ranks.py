@@ -1,10 +1,7 @@
 """Two ranks under torchrun, on the loopback interface."""
 
-import os
-import subprocess
-import sys
-
 import numpy as np
+from support import processes
 from support.cli import run
 from support.training_runs import succeed, write_fruit
 
@@ -12,16 +9,7 @@ from shapewright.weights import read_checkpoint
 
 
 def on_two_ranks(*words):
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    # With port 0 the launcher takes a free port itself, so nothing can take it in between.
-    launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    launcher += ["-m", "shapewright"]
-    loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    done = subprocess.run(
-        [*launcher, *words], env=os.environ | loopback, capture_output=True, text=True, timeout=300
-    )
-    assert done.returncode == 0, done.stderr
-    return done
+    return processes.on_two_ranks("-m", "shapewright", *words)
 
 
 def test_two_ranks_match_one_with_twice_the_batch():

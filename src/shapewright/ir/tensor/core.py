@@ -11,6 +11,7 @@ from shapewright.ir import build
 from shapewright.ir.errors import type_error
 from shapewright.ir.nodes import SUM_BLOCK, DType, Node, Op, Shape, format_shape
 from shapewright.ir.tensor.movement import Movable
+from shapewright.ir.tensor.staging import captured, is_array
 
 Operand: TypeAlias = "Tensor | Size | float"
 Axes: TypeAlias = int | Sequence[int] | None
@@ -23,9 +24,15 @@ class Tensor(Movable):
     """
 
     __slots__ = ()
+    __array_ufunc__ = None  # So NumPy leaves `array * tensor` to this class.
 
     def __bool__(self) -> NoReturn:
         raise type_error("a traced tensor has no value to branch on", "use where(condition, a, b)")
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        raise type_error(
+            "a traced tensor has no values to give NumPy", "compute with shapewright.tensor"
+        )
 
     def __iter__(self) -> NoReturn:
         raise type_error("a traced tensor can't be iterated", "use split, chunk or scan")
@@ -67,7 +74,10 @@ class Tensor(Movable):
         return _composite("absolute", self)
 
     def __matmul__(self, other: Tensor) -> Tensor:
-        return _composite("matmul", self, other)
+        return _composite("matmul", self, as_tensor(other, self.dtype))
+
+    def __rmatmul__(self, other: Operand) -> Tensor:
+        return as_tensor(other, self.dtype) @ self
 
     def __lt__(self, other: Operand) -> Tensor:
         return elementwise(Op.CMPLT, self, other)
@@ -186,8 +196,10 @@ def full(shape: Sequence[Size], value: Size | float, dtype: DType = DType.F32) -
 
 
 def as_tensor(operand: Operand, dtype: DType) -> Tensor:
-    """`operand`, made a tensor of `dtype` if it is a scalar."""
-    return operand if isinstance(operand, Tensor) else scalar(operand, dtype)
+    """`operand`, made a tensor of `dtype` if it is a scalar or an array."""
+    if isinstance(operand, Tensor):
+        return operand
+    return Tensor(captured(operand, dtype)) if is_array(operand) else scalar(operand, dtype)
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:

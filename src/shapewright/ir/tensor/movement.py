@@ -37,6 +37,11 @@ class Movable:
     def dtype(self) -> DType:
         return self.node.dtype
 
+    @property
+    def T(self) -> Self:  # noqa: N802
+        """With the axes in reverse order."""
+        return self.permute(range(self.rank)[::-1])
+
     def __repr__(self) -> str:
         return f"Tensor({self.dtype.value}{format_shape(self.shape)})"
 

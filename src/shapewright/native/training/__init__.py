@@ -1,5 +1,6 @@
 """Training in machine code: the loss, its gradients and the update are one native call."""
 
+from shapewright.native.training.lora import LoRA
 from shapewright.native.training.losses import LOSSES
 from shapewright.native.training.optimizers import SGD, Adam, AdamW, Optimizer
 from shapewright.native.training.state import SNAPSHOT_PREFIX
@@ -12,6 +13,7 @@ __all__ = [
     "Adam",
     "AdamW",
     "Evaluation",
+    "LoRA",
     "Optimizer",
     "Trainer",
 ]

@@ -6,41 +6,43 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from shapewright import dims
 from shapewright.diagnostics import ShapewrightError, listed
-from shapewright.dims import Size
-from shapewright.ir.arrays import Array
-from shapewright.module import Signature
+from shapewright.ir.arrays import Array, storable
 from shapewright.native.arrays import as_input
 from shapewright.native.dispatch import Values
 from shapewright.native.training.losses import Loss
+from shapewright.native.training.objective import Form, Task
+from shapewright.native.trees import read_tree
 
 _REMEMBERED_SHAPES = 1024
 
 
 class Batch(NamedTuple):
     arrays: list[Array]
-    """The inputs, and then the target."""
+    """The inputs, and then the targets."""
     values: Values
-    output_shape: tuple[int, ...]
+    """Of the symbols that `form` leaves free."""
+    form: Form | None = None
 
 
 class BatchReader:
-    """`sample_sizes` are the counts of values that batch statistics will be taken over."""
-
-    def __init__(
-        self, signature: Signature, loss: Loss, output: str, sample_sizes: Sequence[Size] = ()
-    ) -> None:
-        self._loss = loss
-        self._dtypes = {name: port.dtype for name, port in signature.inputs.items()}
-        sizes = functools.partial(_sizes, signature, output, sample_sizes)
+    def __init__(self, task: Task, *, is_training: bool) -> None:
+        self._loss = task.loss
+        self._dtypes = {name: port.dtype for name, port in task.module.signature.inputs.items()}
+        sizes = functools.partial(_sizes, task, is_training)
         self._sizes = functools.lru_cache(_REMEMBERED_SHAPES)(sizes)
 
     def read(self, x: Any, target: Any) -> Batch:
         inputs = zip(self._in_order(x), self._dtypes.items(), strict=True)
         arrays = [as_input(given, dtype, name) for given, (name, dtype) in inputs]
         values, output_shape = self._sizes(*[array.shape for array in arrays])
-        return Batch([*arrays, self._loss.checked(target, output_shape)], values, output_shape)
+        if isinstance(self._loss, Loss):
+            return Batch([*arrays, self._loss.checked(target, output_shape)], values)
+        targets, kind = read_tree(_with_lists_as_arrays(target), "target")
+        return Batch(arrays + targets, {}, Form(tuple(values.items()), kind))
 
     def _in_order(self, x: Any) -> Sequence[Any]:
         names = self._dtypes.keys()
@@ -64,16 +66,22 @@ class BatchReader:
 
 
 def _sizes(
-    signature: Signature, output: str, sample_sizes: Sequence[Size], *shapes: tuple[int, ...]
+    task: Task, is_training: bool, *shapes: tuple[int, ...]
 ) -> tuple[Values, tuple[int, ...]]:
+    signature = task.module.signature
     values = signature.match(dict(zip(signature.inputs, shapes, strict=True)))
     if not all(values.values()):
         raise ShapewrightError("E_RUNTIME", "an empty batch has no mean loss")
-    if any(dims.evaluate(size, values) == 1 for size in sample_sizes):
-        raise ShapewrightError(
-            "E_RUNTIME",
-            "batch normalisation needs more than one value per channel in training",
-            fix="use a batch of at least 2, or leave out a last batch of 1",
-        )
-    shape = tuple(dims.typical(dims.evaluate(n, values)) for n in signature.outputs[output].sizes)
-    return values, shape
+    if is_training:
+        task.training.require_samples(values)
+    sizes = signature.outputs[task.outputs[0]].sizes
+    return values, tuple(dims.typical(dims.evaluate(size, values)) for size in sizes)
+
+
+def _with_lists_as_arrays(target: Any) -> Any:
+    """As for the named losses, a list of numbers is one array."""
+    if isinstance(target, Mapping):
+        return {name: _with_lists_as_arrays(each) for name, each in target.items()}
+    if isinstance(target, list) and all(np.isscalar(t) or isinstance(t, list) for t in target):
+        return storable(target, "target")[0]
+    return target

@@ -1,134 +1,113 @@
-"""A trainer's arrays and code. Whatever it is given has been checked."""
+"""A trainer's arrays, and its calls on them. Whatever it is given has been checked."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from shapewright.ir.arrays import Array
-from shapewright.ir.program import Program
-from shapewright.module import Module
-from shapewright.native.dispatch import Dispatcher, Transform, Values
+from shapewright.module.applying import KEY, one_or_all
+from shapewright.native.dispatch import MAX_SPECIALISATIONS, Values
 from shapewright.native.profiling import KernelTiming, kernel_timings
 from shapewright.native.settings import Settings
-from shapewright.native.training import programs
 from shapewright.native.training.batches import Batch
+from shapewright.native.training.code import Code
 from shapewright.native.training.locks import Locks
-from shapewright.native.training.losses import Loss
-from shapewright.native.training.objective import KEY, LOSS, evaluation, training_objective
-from shapewright.native.training.optimizers import SGD, Adam, AdamW
-from shapewright.native.training.programs import FACTORS, Update, found, updated
-from shapewright.native.training.state import STEPS, moment_key, zeros_like
-
-MAX_SHAPES = 4
-"""So many shapes of batch get code of their own. With one more, generic code serves them all."""
+from shapewright.native.training.objective import LOSS, Form, Task
+from shapewright.native.training.programs import FACTORS, Update, found
+from shapewright.native.training.state import PENDING, STEPS, moment_key, sum_key
+from shapewright.runtime.memory import zeros_like
+from shapewright.tensor.trees import Tree
 
 
 class Engine:
-    """`key` and `factors` are for the caller to fill before each step."""
+    """`key` and `factors` are for the caller to fill before each step.
+
+    An update follows every `accumulate` batches.
+    """
 
     def __init__(
         self,
-        module: Module,
-        loss: Loss,
-        output: str,
+        task: Task,
         update: Update,
         start: Mapping[str, Array],
         settings: Settings,
+        accumulate: int,
     ) -> None:
         self.locks = Locks()
-        self.objective = objective = training_objective(module, loss, output)
-        owners = {key: entry.tied_to or key for key, entry in module.state.items()}
+        self.task, self.accumulate = task, accumulate
+        owners = {key: entry.tied_to or key for key, entry in task.module.state.items()}
         _, own = zeros_like({owner: start[owner] for owner in owners.values()})
         for key, array in own.items():
             array[...] = start[key]
         self.state = {key: own[owner] for key, owner in owners.items()}
-        names = update.optimizer.moments
-        _, self.moments = zeros_like(
-            {moment_key(name, key): own[key] for key in objective.parameters for name in names}
-        )
         self.steps: Array = np.zeros((), np.int64)
-        self._changing = {key: own[key] for key in objective.changing}
-        self._changing |= self.moments | {STEPS: self.steps}
-        self._constants = {key: own[key] for key in own.keys() - self._changing.keys()}
+        self.pending: Array = np.zeros((), np.int64)
+        """How many batches have been summed since the last update."""
         self.key, self._loss = np.zeros((), np.int64), np.zeros((), np.float32)
-        self.factors = np.zeros(len(update.optimizer.factors(0, 1)), np.float32)
-        arrays = {**own, **self._changing, KEY: self.key, FACTORS: self.factors, LOSS: self._loss}
+        self.factors = np.zeros(len(update.groups.factors(0, 1)), np.float32)
 
+        rule, parameters = update.groups.rule, task.parameters
+        like = {moment_key(name, key): own[key] for key in parameters for name in rule(key).moments}
+        self._summed = {LOSS: sum_key("loss")} | {found(key): sum_key(key) for key in parameters}
+        if accumulate > 1:
+            like |= {sum_key("loss"): self._loss} | {sum_key(key): own[key] for key in parameters}
+        self.progress = zeros_like(like)[1] | {STEPS: self.steps}
+        """All that a step changes besides the state."""
+        if accumulate > 1:
+            self.progress[PENDING] = self.pending
+        self._changing = {key: own[key] for key in task.changing} | self.progress
+        self._own = own | self.progress
+        arrays = {**self._own, KEY: self.key, FACTORS: self.factors, LOSS: self._loss}
         self._halves = halves = dict(arrays)
-        in_place = {updated(key): key for key in self._changing}
-        forward = module.derived(objective.program)
-
-        @functools.cache
-        def updating(parameters: tuple[str, ...] = objective.parameters) -> Module:
-            some = replace(objective, parameters=parameters)
-            return Module.of(programs.update_program(some, update))
-
-        def step(bound: Program) -> Program:
-            return programs.step_program(replace(objective, program=bound), updating().program)
-
-        def gradients(bound: Program) -> Program:
-            return programs.gradient_program(replace(objective, program=bound))
-
-        def evaluating(bound: Program) -> Program:
-            return evaluation(bound, loss, output, objective.changing)
-
-        def dispatcher(of: Module, held: Mapping[str, Array], **options: Any) -> Dispatcher:
-            return Dispatcher(of, held, settings, specialise=MAX_SHAPES, resident=held, **options)
-
-        # The loss is in the IR of `forward`, and the optimizer in that of `updating`. Our own
-        # optimizers treat every parameter alike, so tracing one is enough to identify them.
-        is_ours = type(update.optimizer) in (SGD, Adam, AdamW)
-        rule = (updating(objective.parameters[:1]) if is_ours else updating()).digest
-        stepping = Transform(rule and f"step {rule}", step)
-        judging = Transform(forward.digest and f"evaluation {output} {forward.digest}", evaluating)
-        self._step = dispatcher(forward, arrays, transform=stepping, in_place=in_place)
-        self._gradients = dispatcher(forward, halves, transform=Transform("vjp", gradients))
-        self._make_update: Callable[[], Dispatcher] = lambda: dispatcher(
-            updating(), halves, in_place=in_place
-        )
-        self._update: Dispatcher | None = None
-        self._evaluation = dispatcher(module, arrays, transform=judging)
+        self._new_code = functools.partial(Code, task, update, settings, arrays, halves)
+        self._codes: dict[Form | None, Code] = {}
+        self._history: Sequence[Values] = []
+        self._dropped_compilations = 0
 
     @property
     def compilations(self) -> int:
-        dispatchers = self._step, self._gradients, self._update, self._evaluation
-        return sum(each.compilations for each in dispatchers if each)
+        return self._dropped_compilations + sum(c.compilations for c in self._codes.values())
 
     def history(self, *, is_split: bool) -> Sequence[Values]:
         """The sizes that have decided which code takes the steps."""
-        return (self._gradients if is_split else self._step).history
+        code = self._codes.get(None)
+        return code.history(is_split=is_split or self.accumulate > 1) if code else self._history
 
     def step(self, batch: Batch, reduce: Callable[[Array], object] | None) -> float:
-        if reduce is None:
-            step = self._step.at(batch.values)
+        code = self._code(batch.form)
+        if reduce is None and self.accumulate == 1:
+            step = code.step.at(batch.values)
             with self.locks.updating:
                 step.run([*batch.arrays, *step.resident])
             return float(self._loss)
-        reduce(self._find(batch))
-        self._update = self._update or self._make_update()
-        update = self._update.at({})
+        findings, update = self._find(code, batch), code.update.at({})
+        own_loss = float(self._halves[LOSS])
+        if self.accumulate > 1 and not self._add_findings(own_loss):
+            return own_loss
+        if reduce:
+            reduce(findings)
         with self.locks.updating:
             update.run(update.resident)
-        return float(self._halves[LOSS])
+            self.pending[()] = 0
+        return own_loss if self.accumulate > 1 else float(self._halves[LOSS])
 
-    def evaluate(self, batch: Batch) -> tuple[float, Array]:
-        call, output = self._evaluation.at(batch.values), np.empty(batch.output_shape, np.float32)
-        call.run([*batch.arrays, *call.resident, output])
-        return float(self._loss), output
+    def evaluate(self, batch: Batch) -> tuple[float, Tree]:
+        call = self._code(batch.form).evaluation.at(batch.values)
+        outputs = [np.empty(*kind) for kind in call.outputs[:-1]]
+        call.run([*batch.arrays, *call.resident, *outputs])
+        return float(self._loss), one_or_all(dict(zip(self.task.outputs, outputs, strict=True)))
 
     def gradients(self, batch: Batch) -> dict[str, Array]:
-        self._find(batch)
-        wanted = set(self.objective.parameters)
+        self._find(code := self._code(batch.form), batch)
+        wanted = set(code.objective.parameters)
         return {key: self._halves[found(key)].copy() for key in self.state if key in wanted}
 
     def profile(self, batch: Batch, repeats: int) -> list[KernelTiming]:
         before = {key: array.copy() for key, array in self._changing.items()}
-        step = self._step.at(batch.values)
+        step = self._code(batch.form).step.at(batch.values)
         with self.locks.updating:
             try:
                 return kernel_timings(step, [*batch.arrays, *step.resident], repeats)
@@ -137,24 +116,51 @@ class Engine:
                     self._changing[key][...] = array
 
     def load(self, arrays: Mapping[str, Array], history: Sequence[Values]) -> None:
-        """Take the state, the moments and the count of steps from `arrays`."""
-        for key, array in (self._changing | self._constants).items():
+        """Take the state and the progress from `arrays`."""
+        for key, array in self._own.items():
             array[...] = arrays[key]
         # Code holds packed copies of the constants.
-        self._evaluation.reset([])
-        self._step.reset(history)
-        self._gradients.reset(history)
+        self._dropped_compilations, self._codes, self._history = self.compilations, {}, history
 
-    def _find(self, batch: Batch) -> Array:
+    def _code(self, form: Form | None) -> Code:
+        """Those that were used last are kept."""
+        code = self._codes.pop(form, None) or self._new_code(form, [] if form else self._history)
+        self._codes[form] = code
+        if len(self._codes) > MAX_SPECIALISATIONS:
+            self._dropped_compilations += self._codes.pop(next(iter(self._codes))).compilations
+        return code
+
+    def _find(self, code: Code, batch: Batch) -> Array:
         findings = self._findings
-        call = self._gradients.at(batch.values)
+        if len(code.objective.parameters) < len(self.task.parameters):
+            findings[:] = 0  # The code leaves alone those that have no effect on its loss.
+        call = code.gradients.at(batch.values)
         call.run([*batch.arrays, *call.resident])
         return findings
+
+    def _add_findings(self, loss: float) -> bool:
+        """Tells whether an update is due. If so, the findings become the batches' mean."""
+        is_last = self.pending == self.accumulate - 1
+        with self.locks.updating, np.errstate(all="ignore"):
+            for name, key in self._summed.items():
+                new, total = self._halves[name], self.progress[key]
+                if is_last:
+                    new += total
+                    new /= self.accumulate
+                elif self.pending:
+                    total += new
+                else:
+                    total[...] = new
+            if not is_last:
+                self.pending += 1
+                for key in self.task.training.buffers if np.isfinite(loss) else ():
+                    self.state[key][...] = self._halves[found(key)]
+        return bool(is_last)
 
     @functools.cached_property
     def _findings(self) -> Array:
         """The floats that pass between the halves of a step, as one array. Integers lie apart."""
-        like = {LOSS: self._loss} | {found(key): self.state[key] for key in self.objective.changing}
+        like = {LOSS: self._loss} | {found(key): self.state[key] for key in self.task.changing}
         block, floats = zeros_like({name: a for name, a in like.items() if a.dtype == np.float32})
         _, others = zeros_like({name: a for name, a in like.items() if name not in floats})
         self._halves.update(floats | others)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -11,15 +12,23 @@ import numpy as np
 from shapewright.diagnostics import ShapewrightError, closest, listed
 from shapewright.diagnostics.numbers import checked_number
 from shapewright.dims import MAX_SIZE
-from shapewright.ir.arrays import Array
-from shapewright.ir.composites.activations import softplus
-from shapewright.ir.composites.arithmetic import equal
+from shapewright.ir.arrays import Array, storable
 from shapewright.ir.nodes import DType, Shape
-from shapewright.ir.tensor import Tensor, arange, placeholder, scalar, where
+from shapewright.ir.tensor import Tensor, placeholder
 from shapewright.native.arrays import as_input, from_dlpack
+from shapewright.tensor.functional import asarray
+from shapewright.tensor.losses import (
+    IGNORE_INDEX,
+    binary_cross_entropy,
+    class_axis,
+    unchecked_cross_entropy,
+    without_classes,
+)
 
 TARGET = "step.target"
-IGNORE_INDEX = -100
+
+OwnLoss = Callable[[Any, Any], Any]
+"""A user's function of the output and the target."""
 
 
 @dataclass(frozen=True)
@@ -47,30 +56,24 @@ class CrossEntropy(Loss):
     activation = "softmax"
     ignore_index: int = IGNORE_INDEX
     label_smoothing: float = 0.0
+    class_weights: tuple[float, ...] | None = None
 
     def of(self, output: Tensor, target: Tensor) -> Tensor:
-        logits = output.moveaxis(class_axis(output.rank), -1)
-        shifted = logits - logits.max(-1, keepdim=True).detach()
-        is_right = equal(arange(logits.shape[-1]), target.unsqueeze(-1))
-        expected = where(is_right, shifted, 0).sum(-1)
-        if smoothing := self.label_smoothing:
-            expected = expected * (1 - smoothing) + shifted.mean(-1) * smoothing
-        counts = ~equal(target, scalar(self.ignore_index, DType.I64))
-        losses = where(counts, shifted.exp().sum(-1).log() - expected, 0)
-        # As in PyTorch, a batch in which nothing counts gives NaN.
-        return losses.sum() / counts.cast(DType.F32).sum()
+        weights = None if self.class_weights is None else asarray(self.class_weights)
+        options = self.ignore_index, self.label_smoothing
+        return unchecked_cross_entropy(output, target, weights, *options)
 
     def target(self, output: Shape) -> Tensor:
         if len(output) < 2:
             message = "cross_entropy needs an output with an axis of classes, such as [B, 10]"
             raise ShapewrightError("E_ARGUMENT", message)
-        return placeholder(TARGET, _without_classes(output), DType.I64)
+        return placeholder(TARGET, without_classes(output), DType.I64)
 
     def checked(self, given: Any, output: tuple[int, ...]) -> Array:
         given = from_dlpack(_present(given), "target")
         if isinstance(given, np.ndarray) and given.dtype.kind in "iu" and given.itemsize < 8:
             given = given.astype(np.int64)
-        target = _shaped(as_input(given, DType.I64, "target"), _without_classes(output), output)
+        target = _shaped(as_input(given, DType.I64, "target"), without_classes(output), output)
         classes = output[class_axis(len(output))]
         if target.view(np.uint64).max() >= classes:  # Negative numbers read as huge ones.
             wrong = ((target < 0) | (target >= classes)) & (target != self.ignore_index)
@@ -82,9 +85,10 @@ class CrossEntropy(Loss):
 @dataclass(frozen=True)
 class BinaryCrossEntropy(Loss):
     activation = "sigmoid"
+    class_weights: tuple[float, ...] | None = None
 
     def of(self, output: Tensor, target: Tensor) -> Tensor:
-        return (softplus(-output) * target + softplus(output) * (1 - target)).mean()
+        return binary_cross_entropy(output, target, class_weights=self.class_weights)
 
     def checked(self, given: Any, output: tuple[int, ...]) -> Array:
         target = super().checked(given, output)
@@ -137,32 +141,43 @@ _LONG_NAMES = {
 }
 
 
-def loss_named(name: Any, ignore_index: Any, label_smoothing: Any) -> Loss:
+def loss_for(
+    given: Any, ignore_index: Any, label_smoothing: Any, class_weights: Any
+) -> Loss | OwnLoss:
+    """The loss that a trainer was given, by its name or as a function."""
+    options = CrossEntropy(
+        checked_number("ignore_index", ignore_index, int, least=-MAX_SIZE, most=MAX_SIZE),
+        checked_number("label_smoothing", label_smoothing, float, least=0, most=1),
+        None if class_weights is None else _checked_weights(class_weights),
+    )
+    kind = None if callable(given) else _kind_named(given)
+    if kind is CrossEntropy:
+        return options
+    allowed = ["class_weights"] if kind is BinaryCrossEntropy else []
+    for option, value in vars(options).items():
+        if value != getattr(CrossEntropy, option) and option not in allowed:
+            other = given if kind else "a function, which can pass it to sw.tensor.cross_entropy"
+            raise ShapewrightError("E_ARGUMENT", f"{option} is for cross_entropy, not {other}")
+    if kind is BinaryCrossEntropy:
+        return BinaryCrossEntropy(options.class_weights)
+    loss: Loss | OwnLoss = kind() if kind else given
+    return loss
+
+
+def _kind_named(name: Any) -> type[Loss]:
     kind = LOSSES.get(_LONG_NAMES.get(name, name)) if isinstance(name, str) else None
     if kind is None:
         near = closest(str(name), LOSSES)
         fix = f"did you mean {near}?" if near else f"there are {listed(list(LOSSES))}"
         raise ShapewrightError("E_ARGUMENT", f"there is no loss {name!r:.60}", fix=fix)
-    options = CrossEntropy(
-        checked_number("ignore_index", ignore_index, int, least=-MAX_SIZE, most=MAX_SIZE),
-        checked_number("label_smoothing", label_smoothing, float, least=0, most=1),
-    )
-    if kind is CrossEntropy:
-        return options
-    if options != CrossEntropy():
-        option = "label_smoothing" if options.label_smoothing else "ignore_index"
-        raise ShapewrightError("E_ARGUMENT", f"{option} is for cross_entropy, not {name}")
-    return kind()
+    return kind
 
 
-def class_axis(rank: int) -> int:
-    """Where the classes lie in an output of this rank."""
-    return rank - 1 if rank <= 3 else 1
-
-
-def _without_classes(output: Shape) -> Shape:
-    axis = class_axis(len(output))
-    return output[:axis] + output[axis + 1 :]
+def _checked_weights(given: Any) -> tuple[float, ...]:
+    weights, _ = storable(given, "class_weights")
+    if weights.ndim != 1:
+        raise ShapewrightError("E_ARGUMENT", "class_weights must hold one number for each class")
+    return tuple(checked_number("each of class_weights", w, float, least=0) for w in weights)
 
 
 def _present(given: Any) -> Any:

@@ -4,80 +4,129 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from shapewright.diagnostics import ShapewrightError, listed
-from shapewright.dims import Size
-from shapewright.ir import build
-from shapewright.ir.arrays import NUMPY_DTYPES
+from shapewright.ir.arrays import NUMPY_DTYPES, Array
 from shapewright.ir.composites.declaration import final_composite
 from shapewright.ir.nodes import DType, Node, Op, post_order
+from shapewright.ir.passes import bind
 from shapewright.ir.program import Program
 from shapewright.ir.tensor import Tensor, placeholder, where
+from shapewright.ir.tensor.staging import staging
 from shapewright.module import Module
-from shapewright.native.training.losses import TARGET, Loss
-from shapewright.tensor.training import Training
+from shapewright.module.applying import KEY, Pass, one_or_all
+from shapewright.native.training.losses import TARGET, Loss, OwnLoss
+from shapewright.native.trees import TreeType
+from shapewright.tensor.functional import call, checked_scalar
 
 # The dots keep these names apart from those of a network's own inputs.
-KEY, LOSS, OUTPUT = "step.key", "step.loss", "step.output"
+LOSS, OUTPUT = "step.loss", "step.output"
+
+
+class Form(NamedTuple):
+    """What a user's own loss is traced for. As under `jit`, it sees sizes as plain numbers."""
+
+    sizes: tuple[tuple[str, int], ...]
+    target: TreeType
 
 
 @dataclass(frozen=True)
 class Objective:
-    """`program` takes a batch, the target, the key and then the state that training changes.
+    """`program` takes a batch, the target, any key, and then the state that training changes.
 
-    It gives the loss, and the next value of each of `buffers` under that buffer's key.
+    In training it gives the loss, and the next value of each of `buffers` under that buffer's key.
+    In eval mode it gives the outputs that the loss reads, and then the loss.
     """
 
     program: Program
-    parameters: tuple[str, ...]
+    constants: Mapping[str, Array]
+    """The arrays that the loss captured."""
+    parameters: tuple[str, ...] = ()
     """Those that get a gradient, in the order that the backward pass reaches them."""
-    buffers: tuple[str, ...]
-    sample_sizes: tuple[Size, ...]
+    buffers: tuple[str, ...] = ()
 
     @property
     def changing(self) -> tuple[str, ...]:
         return (*self.buffers, *self.parameters)
 
 
-def training_objective(module: Module, loss: Loss, output: str) -> Objective:
-    step = Training(placeholder(KEY, (), DType.I64))
-    program = _with_loss(module.lower(step), loss, output)
-    if loss.activation and final_composite(program.outputs[OUTPUT]) == loss.activation:
-        warnings.warn(
-            f"the network ends in {loss.activation}(), which this loss applies again, so it will "
-            f"learn badly; remove the {loss.activation}() and train on the logits",
-            stacklevel=5,  # The caller of Trainer, past the wrapper of its constructor.
-        )
-    value = Tensor(program.outputs[LOSS])
-    weights = [node for node in post_order([value.node], _float_operands) if node.op is Op.WEIGHT]
-    learnt = [node for node in reversed(weights) if module.state[node.attrs["name"]].trainable]
-    parameters = tuple(node.attrs["name"] for node in learnt)
-    if not parameters:
+class Task:
+    """A network, and a loss of some of its outputs."""
+
+    def __init__(self, module: Module, loss: Loss | OwnLoss, output: str | None) -> None:
+        self.module, self.loss = module, loss
+        self.outputs = _chosen_outputs(module, output, takes_any=not isinstance(loss, Loss))
+        self.training = Pass.of_training(module)
+        ends = [self.training.program.outputs[name] for name in self.outputs]
+        self.parameters = self._learnt(ends)
+        """Those on which the outputs depend."""
+        self.changing = (*self.training.buffers, *self.parameters)
+        if isinstance(loss, Loss):
+            self._check(loss, ends[0])
+
+    def objective(self, form: Form | None, *, is_training: bool) -> Objective:
+        """Without a `form`, it serves all sizes."""
+        mode = self.training if is_training else Pass(self.module.program)
+        network = bind(mode.program, dict(form.sizes) if form else {})
+        weights = network.weights
+        used = [key for key in self.changing if key in weights]
+        state = {key: placeholder(key, weights[key].shape, weights[key].dtype) for key in used}
+        with staging() as stage:
+            results = call(network, state)
+            outputs = {name: results[name] for name in self.outputs}
+            value, targets = self._loss_of(outputs, form)
+        inputs = {name: node for name, node in network.inputs.items() if name != KEY} | targets
+        if is_training:
+            inputs[KEY] = network.inputs[KEY]
+            given = {LOSS: _spoilt_by_bad_indices(value)} | {k: results[k] for k in mode.buffers}
+        else:
+            given = {f"{OUTPUT}.{name}": each for name, each in outputs.items()} | {LOSS: value}
+        inputs |= {key: each.node for key, each in state.items()}
+        nodes = {name: each.node for name, each in given.items()}
+        program = Program(inputs, nodes, origins=stage.origins)
+        parameters = self._learnt([value.node]) if is_training else ()
+        return Objective(program, stage.constants, parameters, mode.buffers)
+
+    def _loss_of(
+        self, outputs: Mapping[str, Tensor], form: Form | None
+    ) -> tuple[Tensor, dict[str, Node]]:
+        """The loss, and the inputs that hold its targets."""
+        output = one_or_all(outputs)
+        if isinstance(self.loss, Loss):
+            target = self.loss.target(output.shape)
+            return self.loss.of(output, target), {TARGET: target.node}
+        assert form is not None
+        targets, inputs = form.target.placeholders(TARGET)
+        return checked_scalar(self.loss(output, targets), "a loss").cast(DType.F32), inputs
+
+    def _learnt(self, roots: Iterable[Node]) -> tuple[str, ...]:
+        leaves = (n for n in post_order(roots, _float_operands) if n.op in (Op.WEIGHT, Op.INPUT))
+        names, state = [node.attrs["name"] for node in leaves], self.module.state
+        if keys := tuple(key for key in reversed(names) if key in state and state[key].trainable):
+            return keys
         raise ShapewrightError(
             "E_TRAINABILITY",
             "there is nothing to train: no trainable parameter has an effect on the loss",
         )
-    updates = {node.attrs["name"]: new.node for node, new in step.updates.items()}
-    program = replace(
-        program,
-        inputs={**program.inputs, KEY: step.key.node},
-        outputs={LOSS: _spoilt_by_bad_indices(value).node, **updates},
-    )
-    program = _with_inputs_for(program, [*step.updates, *learnt])
-    return Objective(program, parameters, tuple(updates), tuple(step.sample_sizes))
+
+    def _check(self, loss: Loss, output: Node) -> None:
+        if loss.activation and final_composite(output) == loss.activation:
+            warnings.warn(
+                f"the network ends in {loss.activation}(), which this loss applies again, so it "
+                f"will learn badly; remove the {loss.activation}() and train on the logits",
+                stacklevel=5,  # The caller of Trainer, past the wrapper of its constructor.
+            )
+        with staging():
+            self._loss_of({OUTPUT: Tensor(output)}, None)
 
 
-def evaluation(network: Program, loss: Loss, output: str, changing: Collection[str]) -> Program:
-    """The output and the loss of a network in eval mode."""
-    program = _with_loss(network, loss, output)
-    return _with_inputs_for(program, [n for key, n in program.weights.items() if key in changing])
-
-
-def chosen_output(module: Module, name: str | None) -> str:
-    """The output that the loss reads."""
+def _chosen_outputs(module: Module, name: str | None, *, takes_any: bool) -> Sequence[str]:
     names = list(module.signature.outputs)
+    if name is None and takes_any:
+        return names
     if name is None and len(names) == 1:
         name = names[0]
     if name not in names or name is None:
@@ -87,17 +136,7 @@ def chosen_output(module: Module, name: str | None) -> str:
     if (dtype := module.signature.outputs[name].dtype) is not DType.F32:
         message = f"a loss needs a float32 output, and {name} is {NUMPY_DTYPES[dtype].name}"
         raise ShapewrightError("E_DTYPE", message)
-    return name
-
-
-def _with_loss(program: Program, loss: Loss, name: str) -> Program:
-    output = Tensor(program.outputs[name])
-    target = loss.target(output.shape)
-    return replace(
-        program,
-        inputs={**program.inputs, TARGET: target.node},
-        outputs={OUTPUT: output.node, LOSS: loss.of(output, target).node},
-    )
+    return [name]
 
 
 def _float_operands(node: Node) -> list[Node]:
@@ -113,12 +152,3 @@ def _spoilt_by_bad_indices(loss: Tensor) -> Tensor:
             is_outside = (indices < 0) | (indices >= table.shape[0])
             loss = loss + where(is_outside, math.nan, 0.0).sum()
     return loss
-
-
-def _with_inputs_for(program: Program, weights: Sequence[Node]) -> Program:
-    standing_in = {
-        each: build.input(each.attrs["name"], each.dtype, each.shape) for each in weights
-    }
-    program = program.with_nodes(build.rewrite(program.roots, standing_in.get))
-    inputs = {node.attrs["name"]: node for node in standing_in.values()}
-    return replace(program, inputs={**program.inputs, **inputs})

@@ -6,10 +6,20 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+import numpy as np
 
 from shapewright.diagnostics import ShapewrightError
 from shapewright.diagnostics.numbers import checked_number
-from shapewright.ir.tensor import Tensor, maximum, where
+from shapewright.ir.arrays import storable
+from shapewright.ir.nodes import DType
+from shapewright.ir.tensor import Tensor, full, maximum, stack, where
+from shapewright.ir.tensor.core import as_tensor
+from shapewright.ir.tensor.staging import is_staging
+from shapewright.native.jit import run_once
+from shapewright.tensor.functional import asarray
+from shapewright.tensor.trees import Tree, flatten, leaves_like, paths, tree_map, unflatten
 
 Moments = Mapping[str, Tensor]
 
@@ -29,7 +39,10 @@ class Optimizer(ABC):
 
     @abstractmethod
     def factors(self, lr: float, step: int) -> Sequence[float]:
-        """The numbers that change with the rate and the step, which counts from 1."""
+        """The numbers that change with the rate and the step, which counts from 1.
+
+        Under `update`, both are float64 tensors.
+        """
 
     @abstractmethod
     def accumulate(
@@ -40,6 +53,51 @@ class Optimizer(ABC):
     @abstractmethod
     def descend(self, parameter: Tensor, gradient: Tensor, new: Moments, factors: Tensor) -> Tensor:
         """The parameter after that step."""
+
+    def init(self, parameters: Tree) -> dict[str, Tree]:
+        """The state for `update`: the count of steps, and a tree of zeros for each moment."""
+        moments = {name: tree_map(_zeros_like, parameters) for name in self.moments}
+        return {"steps": np.zeros((), np.int64), **moments}
+
+    def update(
+        self, parameters: Tree, gradients: Tree, state: Mapping[str, Tree], lr: Any = None
+    ) -> tuple[Tree, dict[str, Tree]]:
+        """The parameters and the state after one step, for use inside `jit`.
+
+        `lr`, which may be a tensor, stands in for the optimizer's own. Integer leaves are kept.
+        """
+        if not is_staging():
+            new, state = run_once(self.update, (parameters, gradients, state, lr), {}, range(4))
+            return new, dict(state)
+        if not isinstance(state, Mapping) or state.keys() != {"steps", *self.moments}:
+            message = f"the state must come from this {type(self).__name__}'s init"
+            raise ShapewrightError(
+                "E_ARGUMENT", message, fix="call update(parameters, gradients, state)"
+            )
+        steps = asarray(state["steps"]) + 1
+        numbers: list[Any] = [as_tensor(self.lr if lr is None else lr, DType.F64), steps]
+        found = self.factors(*(each.cast(DType.F64) for each in numbers))
+        factors = stack([as_tensor(each, DType.F64).cast(DType.F32) for each in found])
+        leaves, structure = flatten(parameters)
+        trees = [("gradients", gradients), *((name, state[name]) for name in self.moments)]
+        others = [leaves_like(structure, tree, name) for name, tree in trees]
+        places = zip(paths(structure, "parameters"), leaves, *others, strict=True)
+        rows = [self._stepped(path, factors, *map(asarray, tensors)) for path, *tensors in places]
+        new, *moments = (unflatten(structure, [row[n] for row in rows]) for n in range(len(trees)))
+        return new, {"steps": steps, **dict(zip(self.moments, moments, strict=True))}
+
+    def _stepped(
+        self, path: str, factors: Tensor, parameter: Tensor, gradient: Tensor, *moments: Tensor
+    ) -> list[Tensor]:
+        if not parameter.dtype.is_float:
+            return [parameter, *moments]
+        for each in (parameter, gradient, *moments):
+            if (each.dtype, each.shape) != (DType.F32, parameter.shape):
+                message = f"{path}, its gradient and its moments must be float32 and of one shape"
+                raise ShapewrightError("E_RUNTIME", f"{message}, but {each} meets {parameter}")
+        old = dict(zip(self.moments, moments, strict=True))
+        new = self.accumulate(parameter, gradient, old, factors)
+        return [self.descend(parameter, gradient, new, factors), *(new[name] for name in old)]
 
     def _check_numbers(self, *names: str) -> None:
         for name in names:
@@ -69,7 +127,7 @@ class SGD(Optimizer):
         return ("momentum_buffer",) if self.momentum else ()
 
     def factors(self, lr: float, step: int) -> Sequence[float]:
-        return -lr, 1 if step == 1 else 1 - self.dampening
+        return -lr, 1 - self.dampening * (1 - _power(0, step - 1))
 
     def accumulate(
         self, parameter: Tensor, gradient: Tensor, old: Moments, factors: Tensor
@@ -112,8 +170,9 @@ class Adam(Optimizer):
 
     def factors(self, lr: float, step: int) -> Sequence[float]:
         # The second bias correction is moved out of the denominator, which saves a division.
-        root = math.sqrt(1 - self.betas[1] ** step)
-        return -lr * root / (1 - self.betas[0] ** step), self.eps * root, 1 - lr * self.weight_decay
+        root = (1 - _power(self.betas[1], step)) ** 0.5
+        rate = -lr * root / (1 - _power(self.betas[0], step))
+        return rate, self.eps * root, 1 - lr * self.weight_decay
 
     def accumulate(
         self, parameter: Tensor, gradient: Tensor, old: Moments, factors: Tensor
@@ -142,6 +201,19 @@ class AdamW(Adam):
 
     weight_decay: float = 1e-2
     decoupled_weight_decay: bool = field(default=True, init=False, repr=False)
+
+
+def _power(base: float, exponent: Any) -> Any:
+    """The exponent is a count, as a number or as a tensor."""
+    if not isinstance(exponent, Tensor):
+        return base**exponent
+    return (exponent * math.log(base)).exp() if base else (exponent < 1).cast(exponent.dtype)
+
+
+def _zeros_like(leaf: Any) -> Any:
+    if is_staging():
+        return full(asarray(leaf).shape, 0, asarray(leaf).dtype)
+    return np.zeros_like(storable(leaf, "a parameter")[0])
 
 
 def _slope(parameter: Tensor, gradient: Tensor, decay: float, *, maximize: bool) -> Tensor:

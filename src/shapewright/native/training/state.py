@@ -1,42 +1,34 @@
-"""Where a trainer's arrays lie, and the form in which they are saved."""
+"""The names of a trainer's arrays, and the form in which they are saved."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from shapewright.diagnostics import ShapewrightError
 from shapewright.ir.arrays import Array, materialised
-from shapewright.runtime.memory import allocate
 
 SNAPSHOT_PREFIX = "trainer."
 """What a snapshot's names start with, unless they are state keys."""
 VERSION, STEPS, SEED, LR, SIZES = (
     SNAPSHOT_PREFIX + name for name in ("version", "steps", "seed", "lr", "sizes")
 )
+PENDING = SNAPSHOT_PREFIX + "pending"
 SNAPSHOT_VERSION = 1
-
-_CACHE_LINE = 64
 
 
 def moment_key(moment: str, parameter: str) -> str:
     return f"{SNAPSHOT_PREFIX}{moment}.{parameter}"
 
 
-def zeros_like(arrays: Mapping[str, Array]) -> tuple[Array, dict[str, Array]]:
-    """One block of bytes, and in it an array like each of these that starts on a cache line."""
-    sizes = [-(-array.nbytes // _CACHE_LINE) * _CACHE_LINE for array in arrays.values()]
-    block = allocate(sum(sizes))
-    return block, {
-        name: block[start : start + like.nbytes].view(like.dtype).reshape(like.shape)
-        for (name, like), start in zip(arrays.items(), accumulate(sizes, initial=0), strict=False)
-    }
+def sum_key(name: str) -> str:
+    """Where a gradient, or the loss, is accumulated."""
+    return moment_key("sum", name)
 
 
-def checked_snapshot(given: Any, own: Mapping[str, Array]) -> dict[str, Array]:
+def checked_snapshot(given: Any, own: Mapping[str, Array], accumulate: int) -> dict[str, Array]:
     """`given`, if it is laid out like `own`."""
     if not isinstance(given, Mapping) or VERSION not in given:
         raise _misfit("it is not a trainer's snapshot", "to start from weights, pass weights=")
@@ -54,10 +46,13 @@ def checked_snapshot(given: Any, own: Mapping[str, Array]) -> dict[str, Array]:
             raise _misfit(f"{name} is {kinds}")
     if arrays[STEPS] < 0 or not 0 <= arrays[LR] < np.inf or (arrays[SIZES] < 1).any():
         raise _misfit("its step count, learning rate or sizes are out of range", "it is damaged")
+    if not 0 <= arrays.get(PENDING, 0) < accumulate:
+        raise _misfit(f"it has summed {arrays[PENDING]} batches, and accumulate is {accumulate}")
     return arrays
 
 
 def _misfit(
-    reason: str, fix: str = "restore it with the network and the optimizer that made it"
+    reason: str,
+    fix: str = "restore it with the network, the optimizer and the options that made it",
 ) -> ShapewrightError:
     return ShapewrightError("E_WEIGHTS", f"the snapshot does not fit: {reason}", fix=fix)

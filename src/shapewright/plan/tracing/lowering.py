@@ -62,7 +62,7 @@ def lower(plan: Plan, step: Training | None = None) -> Program:
     for node in plan.nodes:
         inputs = {port: tensors[ref] for port, ref in node.refs.items()}
         forward = partial(apply, node, inputs, plan.conditions)
-        with in_training(step):
+        with in_training(step, node.id):
             results = trace(forward, state_key=partial(weight_name, node.id)).outputs
         for port, result in zip(node.outputs, results, strict=True):
             tensors[Ref(node.id, port)] = Tensor(result)

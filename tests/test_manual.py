@@ -86,7 +86,8 @@ def test_the_mismatch_report():
 @pytest.mark.parametrize("name", sw.zoo.NAMES)
 def test_the_table_of_the_zoo(name):
     row = re.search(rf"\| `{name}` \|.*\| ([\d,]+) \| `?(.*?)`? ?\|\n", page("zoo"))
-    assert row.groups() == (f"{sw.zoo(name).parameter_count:,}", sw.zoo.CHECKPOINTS.get(name, ""))
+    assert row[1] == f"{sw.zoo(name).parameter_count:,}"
+    assert (row[2] if row[2].startswith("hf:") else None) == sw.zoo.CHECKPOINTS.get(name)
 
 
 def test_every_extra_is_listed():

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from shapewright.diagnostics import ShapewrightError as ShapewrightError
     from shapewright.exporting import export as export
+    from shapewright.importers.families.table import resolve_checkpoint as resolve_checkpoint
     from shapewright.importers.loading import load as load
     from shapewright.language import Symbol as Symbol
     from shapewright.language import ops as ops
@@ -54,6 +55,7 @@ __version__ = "0.1.0"
 _EXPORTS = {
     "diagnostics": "ShapewrightError",
     "exporting": "export",
+    "importers.families.table": "resolve_checkpoint",
     "importers.loading": "load",
     "language": "Symbol ops resolve resolve_callable resolve_file",
     "native": "Model compile",

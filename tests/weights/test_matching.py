@@ -69,7 +69,7 @@ def test_given_rules_can_reshape_and_drop_the_rest():
     ("rule", "said"),
     [
         ("a b -> c", "not a mapping rule"),
-        ("a -> e.weight (flip)", "transpose or reshape, not flip"),
+        ("a -> e.weight (flip)", "optional or fallback, not flip"),
         ("a.{i} -> e.{j}", "{j} is not on the left"),
         ("*.* -> *", "may appear once"),
         ("a -> _, e.weight", "only the last target"),

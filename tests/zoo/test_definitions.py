@@ -3,11 +3,21 @@ import pytest
 import torch
 
 import shapewright as sw
+from shapewright.importers.families.table import FAMILIES
 from shapewright.torch import build
 from shapewright.weights.rules import rules_of
 
-# As torchvision and transformers count them; MiniLM's is without BERT's unused pooler.
+# As torchvision and transformers count them, less BERT's pooler and DINOv2's mask token.
 PUBLISHED_COUNTS = {
+    "bert": 109_482_240 - 768 * 769,
+    "dinov2": 86_580_480 - 768,
+    "distilbert": 66_362_880,
+    "gpt": 124_439_808,
+    "llama": 6_738_415_616,
+    "resnet": 25_557_032,
+    "t5": 60_506_624,
+    "vit": 86_567_656,
+    "whisper": 37_760_640,
     "distilgpt2": 81_912_576,
     "gpt2": 124_439_808,
     "lenet": 61_706,
@@ -26,7 +36,9 @@ def test_parameter_count(name, count):
 
 
 def test_just_the_definitions_with_a_checkpoint_have_rules():
-    assert {name for name in sw.zoo.NAMES if rules_of(sw.zoo(name))} == set(sw.zoo.CHECKPOINTS)
+    families = {family.definition for family in FAMILIES.values()} | {"t5_encoder"}
+    with_rules = {name for name in sw.zoo.NAMES if rules_of(sw.zoo(name))}
+    assert with_rules == set(sw.zoo.CHECKPOINTS) | families
 
 
 @pytest.mark.parametrize(
@@ -56,7 +68,7 @@ def test_unet_states_the_sizes_it_needs():
 
 
 @pytest.mark.parametrize(
-    ("name", "advice"), [("ResNet-18", "did you mean resnet18"), ("../zoo/x", "it has dcgan")]
+    ("name", "advice"), [("ResNet-18", "did you mean resnet18"), ("../zoo/x", "it has bert, dcgan")]
 )
 def test_unknown_name(name, advice):
     with pytest.raises(sw.ShapewrightError, match=advice):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ast
 import json
 import os
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,6 +20,43 @@ if TYPE_CHECKING:
 
 ZOO_PREFIX = "zoo:"
 SAVED_SUFFIXES = (".json", ".safetensors")
+
+
+def split_arguments(net: str) -> tuple[str, dict[str, Any]]:
+    """The two parts of `zoo:llama(layers=2)`."""
+    if not (parts := re.fullmatch(r"(.+?)(\(\s*\w+\s*=.*\))", net)) or os.path.exists(net):  # noqa: PTH110
+        return net, {}
+    try:
+        match ast.parse("f" + parts[2], mode="eval").body:
+            case ast.Call(ast.Name(), [], keywords):
+                return parts[1], {str(each.arg): ast.literal_eval(each.value) for each in keywords}
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        pass
+    fix = """write numbers, lists and quoted strings, as in 'zoo:llama(layers=2, head="none")'"""
+    raise ShapewrightError("E_SYNTAX", f"{parts[2]:.100} is not a list of arguments", fix=fix)
+
+
+def is_checkpoint(net: str) -> bool:
+    """Whether NET is a folder, here or on the Hub, whose config describes the network."""
+    if net.startswith("hf:"):
+        return Path(net).suffix.lower() not in (".onnx", ".pt2", ".gguf", *SAVED_SUFFIXES)
+    if not os.path.isdir(net):  # noqa: PTH112
+        return False
+    from shapewright.importers.families.recognition import has_config
+
+    return has_config(net)
+
+
+def resolved(net: str, **options: Any) -> Plan:
+    """The plan of a definition or a checkpoint, with the options of `resolve_file`."""
+    net, arguments = split_arguments(net)
+    if is_checkpoint(net):
+        from shapewright.importers.families.table import resolve_checkpoint
+
+        return resolve_checkpoint(net, arguments=arguments, **options)
+    from shapewright.language import resolve_file
+
+    return resolve_file(definition_path(net), arguments=arguments, **options)
 
 
 def definition_path(net: str) -> Path:
@@ -87,9 +126,9 @@ def _definitions(paths: list[str]) -> Iterator[str]:
             for path in sorted(folder.rglob("*.hndl"))
             if not any(part.startswith(".") for part in path.relative_to(folder).parts)
         ]
-        if not found:
+        if not (found or is_checkpoint(name)):
             raise ShapewrightError("E_FILE", f"there are no .hndl files in {name}")
-        yield from found
+        yield from found or [name]
 
 
 def _summary(name: str, options: dict[str, Any]) -> dict[str, Any]:
@@ -102,6 +141,8 @@ def _summary(name: str, options: dict[str, Any]) -> dict[str, Any]:
             from shapewright.weights import load_state
 
             load_state(plan, name, keep_bfloat16=True)
+    elif is_checkpoint(name) or split_arguments(name)[1]:
+        plan = resolved(name, **options)
     else:
         plan = check_file(definition_path(name), **options)
     nodes, parameters = (len(plan.nodes), plan.parameter_count) if plan else (0, 0)

@@ -10,7 +10,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from shapewright.cli.definitions import SAVED_SUFFIXES, ZOO_PREFIX, definition_path, saved_plan
+from shapewright.cli.definitions import (
+    SAVED_SUFFIXES,
+    ZOO_PREFIX,
+    is_checkpoint,
+    resolved,
+    saved_plan,
+    split_arguments,
+)
 from shapewright.diagnostics import ShapewrightError
 from shapewright.ir.numerics import Numerics
 
@@ -20,7 +27,10 @@ if TYPE_CHECKING:
 
 Net = Annotated[
     str,
-    typer.Argument(metavar="NET", help="A .hndl or .onnx file, zoo:NAME, a plan or a saved model."),
+    typer.Argument(
+        metavar="NET",
+        help="A .hndl or .onnx file, zoo:NAME, hf://owner/repo, a folder, a plan or a saved model.",
+    ),
 ]
 InputShapes = Annotated[
     list[str] | None,
@@ -72,8 +82,6 @@ def load_plan(
     sizes: Sequence[str] | None = None,
 ) -> Plan:
     """The plan that the command line describes."""
-    from shapewright.language import resolve_file
-
     stated, fixed = contract(inputs, outputs), read_sizes(sizes)
     if Path(net).suffix.lower() == ".onnx":
         raise ShapewrightError(
@@ -86,7 +94,7 @@ def load_plan(
     if Path(net).suffix in SAVED_SUFFIXES:
         plan = saved_plan(Path(net))
     else:
-        plan = resolve_file(definition_path(net), sidecar=sidecar, **stated)
+        plan = resolved(net, sidecar=sidecar, **stated)
     return plan.bind(**fixed) if fixed else plan
 
 
@@ -97,8 +105,9 @@ def require_definition(net: str, advice: str) -> None:
 
 
 def weights_of(net: str, weights: str | None) -> str | None:
-    """The checkpoint to load: a saved model brings its own."""
-    return weights or (net if Path(net).suffix == ".safetensors" else None)
+    """The checkpoint to load: a saved model or a model's folder brings its own."""
+    net, _ = split_arguments(net)
+    return weights or (net if Path(net).suffix == ".safetensors" or is_checkpoint(net) else None)
 
 
 def weights_option(net: str) -> str:

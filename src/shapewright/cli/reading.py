@@ -25,14 +25,30 @@ def inspect(
     batch_size: Annotated[int, typer.Option(min=1, help="For --profile.")] = 1,
     device: Annotated[str, typer.Option(help="For HNDL's scripts; nothing is built.")] = "cpu",
     as_json: Annotated[bool, typer.Option("--json", help="Print the plan's JSON.")] = False,
+    source: Annotated[
+        bool, typer.Option("--source", help="Print the definition, with its arguments.")
+    ] = False,
 ) -> None:
     """Print a network's solved shapes and its number of parameters."""
     if has_no_plan(
-        net, input=inputs, output=outputs, sidecar=sidecar, profile=profile, json=as_json
+        net,
+        input=inputs,
+        output=outputs,
+        sidecar=sidecar,
+        profile=profile,
+        json=as_json,
+        source=source,
     ):
         print(Imported(net, sizes).describe())
         return
     plan = networks.load_plan(net, inputs, outputs, sidecar, sizes)
+    if source:
+        from shapewright.weights.rules import source_of
+
+        if (definition := source_of(plan)) is None:
+            raise typer.BadParameter(f"{net} holds a plan, not its text", param_hint="--source")
+        networks.write_text(definition.text, None)
+        return
     if as_json:
         print(plan.to_json())
         return

@@ -9,6 +9,7 @@ from typing import Any
 from shapewright import native
 from shapewright.diagnostics import ShapewrightError
 from shapewright.diagnostics.resources import coding_memory_errors
+from shapewright.importers.families.recognition import has_config
 from shapewright.native.settings import Settings
 from shapewright.weights.locations import Location
 
@@ -26,11 +27,21 @@ def load(
     hints: Mapping[str, int] | None = None,
     registry: Any = None,
     limits: Any = None,
+    arguments: Mapping[str, Any] | None = None,
 ) -> native.Model:
-    """An ONNX file, or the model that `Model.save` wrote, for this CPU. The file cannot run code.
+    """A checkpoint with a `config.json`, an ONNX file, or what `Model.save` wrote, for this CPU.
 
+    None of them can run code. `arguments` change those that a config gives its definition.
     `registry` is needed for a user's own operators. The other options are those of `compile`.
     """
+    if has_config(path):
+        from shapewright.importers.families.table import resolve_checkpoint
+
+        Settings.of(numerics, threads)  # A faulty option is reported before any download.
+        plan = resolve_checkpoint(path, arguments=arguments, registry=registry, limits=limits)
+        return native.compile(plan, path, threads=threads, numerics=numerics, hints=hints)
+    if arguments is not None:
+        raise ShapewrightError("E_ARGUMENT", "arguments are for a checkpoint with a config.json")
     if not is_onnx(path):
         return native.load(
             path, threads=threads, numerics=numerics, hints=hints, registry=registry, limits=limits

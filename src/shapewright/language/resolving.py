@@ -13,6 +13,7 @@ from shapewright.diagnostics.files import is_file
 from shapewright.language.building.contract import Contract, read_sidecar, sidecar_of
 from shapewright.language.evaluation.analysis import Analysis, analyse
 from shapewright.language.evaluation.imports import SUFFIX, read_config
+from shapewright.language.syntax.arguments import with_arguments
 from shapewright.operators import Registry
 from shapewright.plan import Limits, Plan
 
@@ -32,17 +33,19 @@ def resolve(
     registry: Registry | None = None,
     limits: Overrides | None = None,
     directory: FilePath | None = None,
+    arguments: Mapping[str, Any] | None = None,
 ) -> Plan:
     """Solve the network that the text `source` describes. The text is parsed, never executed.
 
     A shape holds integers, names such as `"B"` for sizes that vary, and `"?"` for sizes to solve;
     a mapping of shapes names several inputs or outputs. Shapes given here override those that the
     text declares. `dtype` defaults to `"float32"`. The text may import files from `directory`.
+    `arguments` replace the defaults in its `arguments(...)`.
     """
     _check_is_text(source)
     return _plan_of(
         analyse(
-            decode_source(source, "<config>"),
+            with_arguments(decode_source(source, "<config>"), arguments),
             Contract(input_shape, output_shape, input_dtype, dtype),
             Contract(),
             Registry.of(registry),
@@ -62,6 +65,7 @@ def resolve_file(
     registry: Registry | None = None,
     limits: Overrides | None = None,
     sidecar: FilePath | None = None,
+    arguments: Mapping[str, Any] | None = None,
 ) -> Plan:
     """Solve the network in a `.hndl` file, with the keywords of `resolve`.
 
@@ -69,7 +73,11 @@ def resolve_file(
     file `sidecar`, the config itself, and `net.json` beside `net.hndl`.
     """
     given = Contract(input_shape, output_shape, input_dtype, dtype)
-    return _plan_of(analyse_file(path, given, registry=registry, limits=limits, sidecar=sidecar))
+    return _plan_of(
+        analyse_file(
+            path, given, registry=registry, limits=limits, sidecar=sidecar, arguments=arguments
+        )
+    )
 
 
 def check_file(
@@ -78,6 +86,7 @@ def check_file(
     registry: Registry | None = None,
     limits: Overrides | None = None,
     sidecar: FilePath | None = None,
+    arguments: Mapping[str, Any] | None = None,
     **contract: Any,
 ) -> Plan | None:
     """As `resolve_file`, except that a sound file of macros and constants alone gives None."""
@@ -87,6 +96,7 @@ def check_file(
         registry=registry,
         limits=limits,
         sidecar=sidecar,
+        arguments=arguments,
         may_be_library=True,
     )
     if analysis.error is not None:
@@ -101,6 +111,7 @@ def analyse_file(
     registry: Registry | None = None,
     limits: Overrides | None = None,
     sidecar: FilePath | None = None,
+    arguments: Mapping[str, Any] | None = None,
     unsaved: Source | None = None,
     may_be_library: bool = False,
 ) -> Analysis:
@@ -110,7 +121,7 @@ def analyse_file(
         message = f"{path!r:.60} is not the name of a file"
         raise ShapewrightError("E_FILE", message, fix="pass a config's text to resolve")
     bounds = Limits.of(limits)
-    source = unsaved or read_config(path, bounds)
+    source = with_arguments(unsaved or read_config(path, bounds), arguments)
     beside = Contract()
     if sidecar is not None:
         given = given.over(read_sidecar(sidecar))

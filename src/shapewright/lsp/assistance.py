@@ -20,6 +20,7 @@ from shapewright.tensor.init import SCHEMES
 _BUILT_IN = {
     "input": "Declares the inputs: `input([B, 3, H, W])`, or `input(ids=int64[B, T])`.",
     "output": "States the outputs' shapes: `output([B, 10])`, or `output(logits=[B, 10])`.",
+    "arguments": "`arguments(layers=12)` names values that a caller may set, with defaults.",
     "shared": "`encoder = shared(block)` makes a macro whose calls all use the same parameters.",
 }
 _NODE_KEYWORDS = {

@@ -64,10 +64,11 @@ class Module:
         *,
         frozen: Collection[str] = (),
         ties: Mapping[str, str] = {},
+        defaults: Mapping[str, float] = {},
     ) -> Module:
         """The state is the program's weights, and the other names that `ties` gives for them.
 
-        Those of float32 are trainable unless they are `frozen`.
+        Those of float32 are trainable unless they are `frozen`. `defaults` fill optional inputs.
         """
         state = {
             key: Weight(node.dtype, node.shape, node.dtype is DType.F32 and key not in frozen)
@@ -80,7 +81,8 @@ class Module:
             message = f"{key} is a weight of the program, so it cannot be tied to {ties[key]}"
             raise ShapewrightError("E_ARGUMENT", message)
         state |= {key: state[owner]._replace(tied_to=owner) for key, owner in ties.items()}
-        return Module(Signature.of(program, guards), state, lambda _: program)
+        signature = replace(Signature.of(program, guards), defaults=dict(defaults))
+        return Module(signature, state, lambda _: program)
 
     @staticmethod
     def deferred(outline: Outline, read: Callable[[], Module]) -> Module:
@@ -106,6 +108,8 @@ class Module:
             if symbol not in own.aliases
         }
         signature = replace(made.signature, guards=own.guards, ranges=ranges, aliases=own.aliases)
+        defaults = {key: value for key, value in own.defaults.items() if key in signature.inputs}
+        signature = replace(signature, defaults=defaults)
         digest = f"{self.digest} {name}" if name and self.digest else None
         return replace(made, signature=signature, known_digest=digest)
 
@@ -119,7 +123,8 @@ class Module:
         require(self.signature.guards, values, "E_CONSTRAINT")
         guards = (each._replace(size=evaluate(each.size, values)) for each in self.signature.guards)
         remaining = [each for each in guards if not isinstance(each.size, int)]
-        return replace(Module.of(bind(self.program, values), remaining), state=self.state)
+        bound = Module.of(bind(self.program, values), remaining, defaults=self.signature.defaults)
+        return replace(bound, state=self.state)
 
     def apply(self, state: Mapping[str, Any], /, *inputs: Any, **named: Any) -> Any:
         """The output in eval mode, or a dict of several, as a function for `jit` and `grad`.

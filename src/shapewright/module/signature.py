@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from shapewright.diagnostics import ShapewrightError, listed
-from shapewright.dims import MAX_SIZE, Size, Symbol, as_symbol, evaluate, symbols_of
+from shapewright.dims import MAX_SIZE, Size, Symbol, as_symbol, evaluate, symbols_of, typical
 from shapewright.ir.nodes import DType, Shape
 from shapewright.module.guards import Guard, require
 
@@ -36,6 +36,8 @@ class Signature:
     """The values of each symbol that is no alias."""
     aliases: Mapping[str, Size] = field(default_factory=dict)
     """The other symbols, in terms of those."""
+    defaults: Mapping[str, float] = field(default_factory=dict)
+    """What fills each input that a call may leave out."""
 
     @staticmethod
     def of(program: Program, guards: Iterable[Guard] = ()) -> Signature:
@@ -88,6 +90,15 @@ class Signature:
             if is_ids and output.sizes[:-1] in (port.sizes, port.sizes[:1]):
                 return name
         return None
+
+    def default_shape(self, name: str, shapes: Shapes) -> tuple[int, ...]:
+        """The shape of an optional input, in a call whose required inputs have these shapes."""
+        values = self._of_required_inputs.match(shapes)
+        return tuple(typical(evaluate(size, values)) for size in self.inputs[name].sizes)
+
+    @cached_property
+    def _of_required_inputs(self) -> Signature:
+        return Signature({n: port for n, port in self.inputs.items() if n not in self.defaults}, {})
 
     def match(self, shapes: Shapes) -> dict[str, int]:
         """The value of each symbol in a call with these input shapes. A batch may be empty."""

@@ -50,6 +50,8 @@ def to_json(module: Module) -> str:
         ],
         "ties": {key: each.tied_to for key, each in state.items() if each.tied_to},
     }
+    if module.signature.defaults:
+        fields["defaults"] = dict(module.signature.defaults)
     return json.dumps(fields | {"sha256": _checksum(fields)})
 
 
@@ -67,6 +69,7 @@ def from_json(text: str) -> Module:
         [each._replace(size=evaluate(each.size, named)) for each in guards],
         frozen=set(fields["frozen"]),
         ties=fields["ties"],
+        defaults=fields.get("defaults", {}),
     )
 
 
@@ -90,13 +93,18 @@ def _checked_fields(text: str) -> dict[str, Any]:
             fix="upgrade Shapewright",
         )
     checksum = fields.pop("sha256", None)
-    if odd := sorted(fields.keys() ^ {"version", *_FIELDS}):
+    if odd := sorted((fields.keys() - {"defaults"}) ^ {"version", *_FIELDS}):
         raise _malformed(f"it {'lacks' if odd[0] in _FIELDS else 'also has'} {odd[0]!r:.60}")
     for name, (kind, item) in _FIELDS.items():
         value = fields[name]
         items = value.values() if isinstance(value, dict) else value
         if not (isinstance(value, kind) and (kind is str or set(map(type, items)) <= {item})):
             raise _malformed(f"its {name} must be a {kind.__name__} of text")
+    defaults = fields.get("defaults", {})
+    if not isinstance(defaults, dict) or not all(
+        name in fields["inputs"] and isinstance(n, int | float) for name, n in defaults.items()
+    ):
+        raise _malformed("its defaults must map inputs to numbers")
     if checksum != _checksum(fields):
         message = "the saved module does not match its checksum, so it was changed or damaged"
         raise ShapewrightError("E_INTEGRITY", message, fix="save the model again")

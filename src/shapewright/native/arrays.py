@@ -11,6 +11,7 @@ from shapewright.diagnostics import ShapewrightError, listed
 from shapewright.diagnostics.resources import require_memory
 from shapewright.ir.arrays import NUMPY_DTYPES, Array, checked_array, materialised
 from shapewright.ir.nodes import DType
+from shapewright.module import Signature
 from shapewright.runtime.image import Port
 from shapewright.runtime.memory import USE_SMALLER_SIZES
 
@@ -26,6 +27,24 @@ def unpacked(
     if len(inputs) == 1 and not named and isinstance(inputs[0], Mapping):
         return (), inputs[0]
     return inputs, named
+
+
+def with_defaults(
+    signature: Signature, inputs: Sequence[Any], named: Mapping[str, Any]
+) -> Mapping[str, Any]:
+    """`named`, with an array for each optional input that the call leaves out or gives as None."""
+    given = {**dict(zip(signature.inputs, inputs, strict=False)), **named}
+    required = [name for name in signature.inputs if name not in signature.defaults]
+    absent = [name for name in [*signature.inputs][len(inputs) :] if named.get(name) is None]
+    if not absent or any(name in absent for name in required):
+        return named
+    ports = signature.inputs
+    shapes = {name: as_input(given[name], ports[name].dtype, name).shape for name in required}
+    filled = dict(named)
+    for name in absent:
+        shape, dtype = signature.default_shape(name, shapes), NUMPY_DTYPES[ports[name].dtype]
+        filled[name] = np.full(shape, signature.defaults[name], dtype)
+    return filled
 
 
 def in_order(names: Sequence[str], inputs: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:

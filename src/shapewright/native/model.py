@@ -18,7 +18,14 @@ from shapewright.diagnostics import ShapewrightError, listed
 from shapewright.diagnostics.resources import coding_memory_errors, ran_out_of_memory
 from shapewright.ir.arrays import NUMPY_DTYPES, Array
 from shapewright.module import Module, Outline, as_module
-from shapewright.native.arrays import as_input, can_write_directly, check_output, in_order, unpacked
+from shapewright.native.arrays import (
+    as_input,
+    can_write_directly,
+    check_output,
+    in_order,
+    unpacked,
+    with_defaults,
+)
 from shapewright.native.budget import require_room
 from shapewright.native.dispatch import Call, Dispatcher, Values
 from shapewright.native.networks import native_module
@@ -257,6 +264,8 @@ class Model:
     def _arrays(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> list[Array]:
         inputs, named = unpacked(inputs, named)
         if named or len(inputs) != len(self._dtypes):
+            if self._signature.defaults:
+                named = with_defaults(self._signature, inputs, named)
             inputs = in_order(list(self._dtypes), inputs, named)
         return [
             given

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from math import prod
 from typing import TYPE_CHECKING, Any
@@ -31,8 +31,8 @@ if TYPE_CHECKING:
 class Plan:
     """A network with every shape and argument solved. It is immutable, and holds no weights.
 
-    `conditions` is what its symbols must satisfy. Methods import what they need when called, so
-    that resolving a network stays quick.
+    `conditions` is what its symbols must satisfy, and `defaults` what fills each optional input.
+    Methods import what they need when called, so that resolving a network stays quick.
     """
 
     nodes: tuple[PlanNode, ...]
@@ -44,6 +44,7 @@ class Plan:
     registry: Registry
     limits: Limits
     frontend: str
+    defaults: Mapping[str, float] = field(default_factory=dict)
 
     def __str__(self) -> str:
         return table.format_table(self)

@@ -20,6 +20,8 @@ MAX_SHOWN = 3
 
 # What DistributedDataParallel and torch.compile put before each key of the module they wrap.
 _WRAPPERS = ("module.", "_orig_mod.")
+# What checkpoints that were converted from TensorFlow call a norm's parameters.
+_LEGACY_NAMES = {"gamma": "weight", "beta": "bias"}
 
 
 def unwrapped(name: str, state: Mapping[str, StateEntry]) -> str:
@@ -39,6 +41,7 @@ class _Matching:
     unexpected: dict[str, tuple[int, ...]] = field(default_factory=dict)
     strays: dict[str, str] = field(default_factory=dict)
     unfit: list[Note] = field(default_factory=list)
+    fallbacks: list[tuple[str, Array, str]] = field(default_factory=list)
 
     def place(self, stored: str, array: Array, rules: Sequence[Rule]) -> None:
         name = unwrapped(stored, self.state)
@@ -52,10 +55,11 @@ class _Matching:
         self.unexpected[stored] = array.shape
 
     def _apply(self, rule: Rule, targets: list[str], stored: str, array: Array) -> None:
-        keys = [state_key(*name.partition(".")[::2]) for name in targets if name != DISCARD]
+        keys = [self._key(name) for name in targets if name != DISCARD]
         if unknown := [key for key in keys if key not in self.state]:
-            self.unexpected[stored] = array.shape
-            self.strays[stored] = unknown[0]
+            if "optional" not in rule.steps:
+                self.unexpected[stored] = array.shape
+                self.strays[stored] = unknown[0]
             return
         if "transpose" in rule.steps and array.ndim > 1:
             array = array.swapaxes(0, 1)
@@ -65,7 +69,22 @@ class _Matching:
         for key, part in zip(keys, parts, strict=True):
             entry = self.state[key]
             reshapes = "reshape" in rule.steps and part.size == entry.size
-            self._assign(key, part.reshape(entry.shape) if reshapes else part, stored)
+            shaped = part.reshape(entry.shape) if reshapes else part
+            if "fallback" in rule.steps:
+                self.fallbacks.append((key, shaped, stored))
+            else:
+                self._assign(key, shaped, stored)
+
+    def fall_back(self) -> None:
+        for key, array, stored in self.fallbacks:
+            if (self.state[key].tied_to or key) not in self.origins:
+                self._assign(key, array, stored)
+
+    def _key(self, target: str) -> str:
+        key = state_key(*target.partition(".")[::2])
+        owner, _, last = key.rpartition(".")
+        modern = f"{owner}.{_LEGACY_NAMES.get(last, last)}"
+        return modern if key not in self.state and modern in self.state else key
 
     def _split(self, array: Array, keys: list[str], *, has_rest: bool) -> list[Array]:
         """As many rows for each key as its elements fill. The last takes any that are over."""
@@ -111,6 +130,7 @@ def match(
     matching = _Matching(state, fresh)
     for stored in sorted(tensors):
         matching.place(stored, tensors[stored], rules)
+    matching.fall_back()
     missing = {
         key: entry.shape
         for key, entry in state.items()

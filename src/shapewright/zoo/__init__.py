@@ -15,6 +15,7 @@ from shapewright.plan import Plan
 __all__ = ["CHECKPOINTS", "NAMES", "imagenet_classes", "path_of", "plan"]
 
 _FOLDER = Path(__file__).parent
+_RESOLVING_OPTIONS = frozenset(resolve_file.__kwdefaults__ or ())
 
 NAMES = tuple(sorted(path.stem for path in _FOLDER.glob("*.hndl")))
 
@@ -34,8 +35,10 @@ CLASSIFIERS = ("lenet", "mobilenet_v2", "resnet18", "resnet50", "vit_base")
 
 
 def plan(name: str, **options: Any) -> Plan:
-    """The plan of a shipped definition. The options are those of `resolve_file`."""
-    return resolve_file(path_of(name), **options)
+    """The plan of a shipped definition, given its arguments and the options of `resolve_file`."""
+    own = {key: options.pop(key) for key in [*options] if key not in _RESOLVING_OPTIONS}
+    arguments = {**(options.pop("arguments", None) or {}), **own}
+    return resolve_file(path_of(name), arguments=arguments, **options)
 
 
 def path_of(name: str) -> Path:

@@ -17,6 +17,7 @@ from shapewright.language.syntax.grammar import Checked, check
 from shapewright.language.syntax.parsing import parse, too_deep
 from shapewright.operators import Registry
 from shapewright.plan import Graph, Limits, Output, Plan, Ref, solve
+from shapewright.plan.defaults import with_defaults
 from shapewright.plan.overrides import UnknownTieError
 from shapewright.plan.solving import solve_shapes
 
@@ -70,7 +71,8 @@ def analyse(
             ends = evaluator.ends
             graph = session.builder.graph(ends.outputs(), ends.dtype, "python_config@1")
             if not session.faults:
-                return Analysis(solve(graph, registry=registry, limits=limits), None, graph)
+                plan = solve(graph, registry=registry, limits=limits)
+                return Analysis(with_defaults(plan, ends.defaults), None, graph)
             session.faults += _in_users_terms(_further_faults(graph, session), graph)
     except AbandonedError:
         pass

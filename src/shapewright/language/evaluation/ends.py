@@ -15,6 +15,7 @@ from shapewright.language.syntax import spelling
 from shapewright.language.syntax.type_hints import hinted_types
 from shapewright.operators import COMPUTE_DTYPES, DTYPES
 from shapewright.plan import Annotation, Input, Output, Stated, check_port_name, read_shape
+from shapewright.plan.defaults import Default
 
 
 class Ends:
@@ -32,6 +33,7 @@ class Ends:
         self._outputs: dict[str, Input] | None = None
         self._has_named_outputs = isinstance(self._contract.output_shape, Mapping)
         self._contract_sizes: dict[str, Size] = {}
+        self.defaults: dict[str, Default] = {}
         self.dtype = self._contract.dtype if self._contract.dtype is not None else "float32"
 
     def use_contract_inputs(self) -> None:
@@ -174,6 +176,11 @@ class Ends:
         }
         ports = {}
         for name, node in written.items():
+            if lone == "x" and (parts := _split_default(node)):
+                node, value = parts[0], evaluator.evaluate(parts[1])
+                if has_failed(value):
+                    raise AbandonedError
+                self.defaults[name] = Default(value, evaluator.span(parts[1]))
             dtype, extents = _split_dtype(node)
             is_free = lone == "output" and isinstance(node, ast.Constant) and node.value is ...
             shape = () if is_free else self._shape(extents, lambda each: self._new_size(each, call))
@@ -211,6 +218,14 @@ class Ends:
         frames = list(self._evaluator.frame.visible())
         own = name in frames[0].variables or name in frames[-1].variables
         return own or name in self._contract_sizes
+
+
+def _split_default(node: ast.expr) -> tuple[ast.expr, ast.expr] | None:
+    """The two parts of `int64[B, T] or 1`."""
+    match node:
+        case ast.BoolOp(ast.Or(), [ast.Subscript() | ast.List() as shape, default]):
+            return shape, default
+    return None
 
 
 def _split_dtype(node: ast.expr) -> tuple[str | None, ast.expr]:

@@ -27,7 +27,7 @@ from shapewright.language.evaluation.ends import Ends
 from shapewright.language.evaluation.frames import Frame, Macro
 from shapewright.language.evaluation.session import AbandonedError, Session
 from shapewright.language.syntax.grammar import Checked, check, without_docstring
-from shapewright.language.syntax.parsing import parse
+from shapewright.language.syntax.parsing import Located, parse
 from shapewright.language.syntax.type_hints import hinted_types
 from shapewright.plan import Annotation
 
@@ -131,6 +131,9 @@ class Evaluator(CallEvaluator):
     def _expression_statement(self, node: ast.expr) -> None:
         meaning = self.frame.file.meanings.get(node)
         match node, meaning:
+            case ast.Call() as call, "arguments":
+                for each in call.keywords:
+                    self._assign(ast.Name(each.arg or "_"), self.evaluate(each.value), each)
             case ast.Call() as call, "input":
                 self.ends.declare_inputs(call)
             case ast.Call() as call, "output":
@@ -171,13 +174,13 @@ class Evaluator(CallEvaluator):
             except ShapewrightError as fault:
                 self.report(fault, annotation)
 
-    def _assign(self, target: ast.expr, value: Value, statement: ast.stmt) -> None:
+    def _assign(self, target: ast.expr, value: Value, statement: Located) -> None:
         for name, part in _unpack(target, value):
             self._bind(name, part, statement)
             if name.isupper() and not tensors_in(part) and part is not FAILED:
                 self.frame.constants[name] = statement
 
-    def _bind(self, name: str, value: Value, statement: ast.stmt) -> None:
+    def _bind(self, name: str, value: Value, statement: Located) -> None:
         if name.isupper() and name in self.frame.constants:
             self.report(self._rebound(name), statement)
             return
@@ -187,7 +190,7 @@ class Evaluator(CallEvaluator):
 
     def _rebound(self, name: str) -> ShapewrightError:
         first = self.frame.constants[name]
-        assert isinstance(first, ast.stmt | ast.expr)
+        assert isinstance(first, Located)
         return ShapewrightError(
             "E_BINDING",
             f"the constant {name} is set twice",
@@ -287,7 +290,7 @@ class Evaluator(CallEvaluator):
         """Whether an imported file has `node` only for the sake of its own network."""
         if self.frame.expansion is not None or not isinstance(node, ast.Expr):
             return False
-        return not self.frame.file.calls(node.value, "shared")
+        return self.frame.file.meanings.get(node.value) not in ("arguments", "shared")
 
     def _import(self, node: ast.ImportFrom) -> None:
         path = imports.locate(node, self.directory)

@@ -17,7 +17,7 @@ from shapewright.language.syntax.unsupported import explain
 from shapewright.operators import NAME, Registry
 from shapewright.tensor.init import SCHEMES
 
-FORMS = ("input", "output", "shared")
+FORMS = ("arguments", "input", "output", "shared")
 MAX_FAULTS = 100
 
 # The operator that an unknown name was meant to be, given the rank of its tensor.
@@ -164,6 +164,13 @@ class _Checker:
             self.refuse(call, "shared takes the name of one macro", "define the macro first")
         elif not top or name in self.declared:
             self.refuse(call, f"{name} is declared once, outside any loop, macro or condition")
+        elif name == "arguments":
+            self.declared.add(name)
+            if call.args or not call.keywords or self.checked.has_network:
+                fix = "write arguments(layers=12, width=768) above input"
+                self.refuse(call, "arguments gives names their defaults, before the network", fix)
+            self.arguments(call)
+            return
         elif name == "input" and self.checked.has_network:
             self.refuse(call, "input comes before the output and the first layer", "move it up")
         elif len(call.args) + bool(call.keywords) != 1:
@@ -359,6 +366,7 @@ def _shares(definition: ast.FunctionDef) -> bool:
 
 _IN_INIT = 'an initialiser goes in a dict, as in init={"weight": normal(std=0.02)}'
 _PLACES = {
+    "arguments": "declare the arguments on a line of their own",
     "input": "declare the inputs on a line of their own",
     "output": "declare the outputs on a line of their own",
     "shared": "name the shared block, as in encoder = shared(block), and call that",

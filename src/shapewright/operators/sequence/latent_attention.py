@@ -14,7 +14,9 @@ from shapewright.tensor import Linear, RMSNorm, Tensor, concat
 
 
 def _check(args: Args) -> str | None:
-    return _rotary.grid_fault(args.spatial_shape) if args.qk_rope_head_dim else None
+    if not args.qk_rope_head_dim:
+        return None
+    return _rotary.grid_fault(args.spatial_shape) or _rotary.scaling_fault(args)
 
 
 def _relation(s: Shapes) -> None:
@@ -59,6 +61,7 @@ def _absorb_weights(args: Args) -> None:
         "softmax_scale": Arg(
             float, 0.0, min=0.0, help="Multiplies the scores; 0 is `1 / sqrt(width of a key)`."
         ),
+        **_rotary.PUBLISHED,
     },
     positional=("heads", "kv_lora_rank"),
     check=_check,
@@ -101,9 +104,7 @@ def latent_attention(args: Args, x: Tensor, mask: Tensor | None) -> Tensor:
 
     heads, turned = args.heads, args.qk_rope_head_dim
     plain = args.qk_nope_head_dim or x.shape[2] // heads
-    rotate = _rotary.Rotation(
-        args.rope_theta, args.rope_scaling, args.rope_scale, args.spatial_shape
-    )
+    rotate = _rotary.Rotation.of(args, args.rope_theta, args.spatial_shape)
     latent = compress("kv", args.kv_lora_rank)
     k = split_heads(project("k_up", latent, heads * plain), heads)
     v = split_heads(project("v_up", latent, heads * (args.v_head_dim or plain)), heads)

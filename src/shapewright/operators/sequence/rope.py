@@ -15,8 +15,8 @@ def _relation(s: Shapes) -> None:
         width = s.divides(s["heads"], width, "the width, which the heads share,")
     elif s.peek(s["heads"]) != 1:
         s.equal(axes[1], s["heads"], "the number of heads")
-    if s["rope_scaling"] == "ntk":
-        s.fixed(width, "the width of a head, for ntk,")
+    if s["rope_scaling"] in ("ntk", "published_yarn"):
+        s.fixed(width, f"the width of a head, for {s['rope_scaling']},")
     _rotary.constrain_rotation(s, length, width, s.args.spatial_shape)
 
 
@@ -32,9 +32,10 @@ def _relation(s: Shapes) -> None:
         "theta": _rotary.THETA,
         **_rotary.SCALING,
         "spatial_shape": _rotary.GRID,
+        **_rotary.PUBLISHED,
     },
     positional=("heads",),
-    check=lambda args: _rotary.grid_fault(args.spatial_shape),
+    check=lambda args: _rotary.grid_fault(args.spatial_shape) or _rotary.scaling_fault(args),
     relation=_relation,
     examples=[
         Example("rope(2)", ("B", "T", 8), note="Two heads of width 4, for any length."),
@@ -43,6 +44,11 @@ def _relation(s: Shapes) -> None:
             'rope(rope_scaling="linear", rope_scale=4.0)',
             ("B", 5, 4),
             note="Positions squeezed to serve a context four times as long.",
+        ),
+        Example(
+            'rope(rope_scaling="published_yarn", rope_scale=4.0, rope_context=64)',
+            ("B", "T", 16),
+            note="YaRN, as Qwen uses it.",
         ),
     ],
 )
@@ -63,11 +69,17 @@ def rope(args: Args, x: Tensor) -> Tensor:
     - `llama3` takes the fraction `g² (3 - 2g)` from `ω/s`, where
       `g = clip((λ - 2048) / 6144, 0, 1)`.
 
-    These `yarn` and `llama3` are HNDL's, and differ from the published schemes of those names.
+    These `yarn` and `llama3` are HNDL's, and differ from the published schemes of those names,
+    which checkpoints use. In those a pair makes `n = rope_context / λ` turns. It uses `ω/s` up to
+    `rope_slow_turns`, `ω` from `rope_fast_turns` on, and a blend between them:
+
+    - `published_llama3` blends linearly in `n`.
+    - `published_yarn` blends linearly in `j`, between whole indices. It also multiplies the result
+      by `rope_gain`, which is `1 + 0.1 ln(s)` unless it is given.
 
     There is no state. The gradient is turned back by the same angles. Training and eval are alike.
     """
-    rotate = _rotary.Rotation(args.theta, args.rope_scaling, args.rope_scale, args.spatial_shape)
+    rotate = _rotary.Rotation.of(args, args.theta, args.spatial_shape)
     if x.rank == 4 or args.heads == 1:
         return rotate(x)
     return _heads.join_heads(rotate(_heads.split_heads(x, args.heads)))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from shapewright.dims import Size
-from shapewright.operators import Arg, Args, Example, Shapes, declare
+from shapewright.operators import OURS, Arg, Args, Example, Shapes, declare
 from shapewright.operators.sequence import _heads, _rotary, _tokenwise
 from shapewright.operators.sequence._heads import shared_args
 from shapewright.operators.sequence._parts import bound
@@ -15,14 +15,14 @@ from shapewright.tensor import Layer, LayerNorm, RMSNorm, Tensor, init, paramete
 
 
 def _check(args: Args) -> str | None:
-    if not args.rope and args.rope_theta != _rotary.THETA.default:
-        return "rope_theta has no effect without rope=True"
-    return None
+    return _rotary.unused_fault(args) or _heads.biases_fault(args)
 
 
 def _relation(s: Shapes) -> None:
     width = _heads.constrain_heads(s, s["D"])
     _heads.constrain_groups(s)
+    _heads.constrain_score_bias(s, s["T"])
+    _heads.warn_of_overruled_biases(s)
     if s["rope"]:
         _rotary.constrain_rotation(s, s["T"], width, _rotary.NO_GRID)
 
@@ -36,9 +36,9 @@ def _norm(args: Args, path: str, width: Size) -> Layer:
 @declare(
     "transformer_block",
     category="sequence",
-    shape="x[B, T, D], mask?[B, T]:bool -> out[B, T, D]",
+    shape="x[B, T, D], mask?[B, T]:bool, score_bias? -> out[B, T, D]",
     shape_text="`heads` divides D unless `head_dim` is given, and `kv_heads` divides `heads`. "
-    "`rope` needs an even head width.",
+    "`rope` needs an even head width. `score_bias` is `[B, heads, T, T]` or `[B, 1, T, T]`.",
     args={
         **shared_args("heads"),
         "mlp_ratio": Arg(int, 4, min=1, help="How many times wider the hidden layer is."),
@@ -55,9 +55,9 @@ def _norm(args: Args, path: str, width: Size) -> Layer:
         "ffn_kind": Arg(
             str,
             "mlp",
-            choices=("mlp", "swiglu"),
+            choices=("mlp", "swiglu", "gated"),
             since="0.9.0",
-            help="Whether the second branch is a `feed_forward` or a `swiglu`.",
+            help="The second branch: a `feed_forward`, a `swiglu`, or one gated by `activation`.",
         ),
         "hidden": Arg(
             int, 0, min=0, since="0.9.0", help="Width of the hidden layer; 0 uses `mlp_ratio`."
@@ -72,6 +72,9 @@ def _norm(args: Args, path: str, width: Size) -> Layer:
         "post_norm": Arg(
             bool, False, since="0.10.0", help="Normalise after each addition, as BERT does."
         ),
+        **shared_args("biases", "scale", since=OURS),
+        **{name: replace(arg, since=OURS) for name, arg in _rotary.SCALING.items()},
+        **_rotary.PUBLISHED,
     },
     positional=("heads",),
     check=_check,
@@ -93,25 +96,30 @@ def _norm(args: Args, path: str, width: Size) -> Layer:
         ),
     ],
 )
-def transformer_block(args: Args, x: Tensor, mask: Tensor | None) -> Tensor:
+def transformer_block(
+    args: Args, x: Tensor, mask: Tensor | None, score_bias: Tensor | None
+) -> Tensor:
     """One layer of a transformer: attention and then a feed-forward layer, each added to its input.
 
     Computes `y = x + attn(norm1(x))` and then `y + ffn(norm2(y))`. With `post_norm` it computes
     `y = norm1(x + attn(x))` and then `norm2(y + ffn(y))`. With `layer_scale`, `gamma1` and `gamma2`
     multiply the two branches.
 
-    `attn` is an `attention`, which gets `mask` and the arguments of the same names. `ffn` is a
-    `feed_forward` or a `swiglu`. State lies under those names, as in `attn.q_proj.weight`.
+    `attn` is an `attention`, which gets `mask`, `score_bias` and the arguments of the same names.
+    `ffn` is a `feed_forward` or a `swiglu`. State lies under those names, as in
+    `attn.q_proj.weight`.
 
     Gradients reach the input and all parameters. `dropout` acts only in training, and never on the
     residual path.
     """
     width = x.shape[2]
     norms = [_norm(args, f"norm{number}", width) for number in (1, 2)]
-    ffn = swiglu if args.ffn_kind == "swiglu" else feed_forward
+    ffn = feed_forward if args.ffn_kind == "mlp" else swiglu
     ffn_args = Args(**(vars(args) | {"hidden": args.hidden or args.mlp_ratio * width}))
+    if args.ffn_kind == "gated":
+        ffn_args.gating = args.activation
     branches: tuple[Callable[[Tensor], Tensor], ...] = (
-        lambda x: submodule("attn", bound(attention, args), x, mask=mask),
+        lambda x: submodule("attn", bound(attention, args), x, mask=mask, score_bias=score_bias),
         lambda x: submodule("ffn", bound(ffn, ffn_args), x),
     )
     for number, (norm, branch) in enumerate(zip(norms, branches, strict=True), 1):

@@ -13,6 +13,7 @@ from shapewright.diagnostics import Note, ShapewrightError
 from shapewright.dims import Size, Symbol, parse_size
 from shapewright.operators import Arg, Operator, Registry, bind_arguments, bind_inputs
 from shapewright.operators.registry import as_saved, is_presumed_builtin
+from shapewright.plan.defaults import Default, with_defaults
 from shapewright.plan.graph import Annotation, Graph, Input, Node, Output, Ref
 from shapewright.plan.limits import Limits
 from shapewright.plan.nodes import PlanNode, Sizes, format_shape
@@ -61,7 +62,11 @@ def from_json(text: str | bytes, registry: Registry | None, limits: Any) -> Plan
         name: replace(port, sizes=cast(Sizes, graph.outputs[name].shape))
         for name, port in plan.outputs.items()
     }
-    return replace(plan, nodes=tuple(nodes), outputs=outputs, conditions=_requirements(plan, graph))
+    plan = replace(plan, nodes=tuple(nodes), outputs=outputs, conditions=_requirements(plan, graph))
+    defaults = _field(document, "defaults", dict, {})
+    if not defaults.keys() <= plan.inputs.keys():
+        raise _malformed("it has a default for what is no input")
+    return with_defaults(plan, {name: Default(value) for name, value in defaults.items()})
 
 
 def _requirements(plan: Plan, graph: Graph) -> Requirements:

@@ -65,6 +65,8 @@ def _document(plan: Plan) -> dict[str, Any]:
             {"name": name, "shape": port.shape, "ref": str(port.ref)}
             for name, port in plan.outputs.items()
         ]
+    if plan.defaults:
+        document["defaults"] = plan.defaults
     if plan.requirements:
         document["requirements"] = sorted(plan.requirements)
     return document

@@ -35,7 +35,8 @@ def signature_of(plan: Plan) -> Signature:
         {name: Port(DTYPES[port.dtype], port.sizes) for name, port in ports.items()}
         for ports in (plan.inputs, plan.outputs)
     )
-    return Signature(inputs, outputs, guards_of(plan.conditions)).solved(plan.conditions)
+    signature = Signature(inputs, outputs, guards_of(plan.conditions), defaults=plan.defaults)
+    return signature.solved(plan.conditions)
 
 
 def lower(plan: Plan, step: Training | None = None) -> Program:

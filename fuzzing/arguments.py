@@ -28,13 +28,15 @@ _FEW = {
     **dict.fromkeys(("index", "start", "stop"), (-3, -2, -1, 0, 1, 2, 5)),
 }
 _AXES = ("dim", "dim0", "dim1", "axis")
-_LETTERS = "cdefghijklmn"
+_LETTERS = "cdefghijklmnopqrstuvwxyz"
 
 
 def guess_arguments(
     rng: Random, operator: Operator, shapes: Sequence[Sequence[Any]], large: bool
 ) -> dict[str, Any]:
     """Every argument that is needed, and some of the others. `shapes` are the operands'."""
+    if operator.alias in _TOGETHER:
+        return _TOGETHER[operator.alias](rng, shapes[0])
     share, arguments = rng.choice([0.1, 0.3, 0.6]), {}
     for name, arg in operator.args.items():
         is_needed = arg.required or arg.inferable or arg.kind == "ints"
@@ -84,7 +86,7 @@ def _integers(rng: Random, name: str, shape: Sequence[Any]) -> tuple[int, ...]:
     if name == "dims":
         return tuple(rng.sample(range(1, rank), rank - 1))
     if name in ("padding", "amounts"):
-        return tuple(rng.choices([0, 1, 1, 2, 3], k=2 * rng.randint(1, rank - 1)))
+        return tuple(rng.choices([0, 1, 1, 2, 3], k=2 * rng.randint(1, max(1, rank - 1))))
     if name == "size":
         return tuple(rng.choices(SMALL, k=max(1, rank - 2)))
     left, factors = math.prod(n for n in shape[1:] if isinstance(n, int)), []
@@ -107,5 +109,35 @@ def _equation(rng: Random, shapes: Sequence[Sequence[Any]]) -> str:
             term += rng.choice(alike) if shares else _LETTERS[len(extents)]
             extents.setdefault(term[-1], extent)
         terms.append(term)
-    kept = rng.sample(sorted(extents), rng.randint(1, min(3, len(extents))))
+    kept = rng.sample(sorted(extents), rng.randint(0, min(3, len(extents))))
     return f"{','.join(terms)}->b{''.join(kept)}"
+
+
+def guess_rearrangement(rng: Random, shape: Sequence[Any]) -> dict[str, Any]:
+    """A pattern that splits some axes, then shuffles and joins the parts, with its lengths."""
+    source, lengths = [], {}
+    for name, extent in zip("b" + _LETTERS, shape, strict=False):
+        source.append([name])
+        if name != "b" and rng.random() < 0.5:
+            divisors = [n for n in (1, 2, 3, 4) if not isinstance(extent, int) or extent % n == 0]
+            lengths[f"{name}1"] = rng.choice(divisors)
+            source[-1].insert(rng.randrange(2), f"{name}1")
+    batch, *names = (name for group in source for name in group)
+    rng.shuffle(names)
+    result = [[batch]]
+    for name in names:
+        if len(result) == 8 or rng.random() < 0.3:
+            result[-1].append(name)
+        else:
+            result.append([name])
+    sides = (" ".join(f"({' '.join(group)})" for group in side) for side in (source, result))
+    return {"pattern": " -> ".join(sides), **lengths}
+
+
+def _rolling(rng: Random, shape: Sequence[Any]) -> dict[str, Any]:
+    dims = rng.choices(range(-len(shape), len(shape)), k=rng.randint(1, 2))
+    return {"shifts": tuple(rng.randint(-5, 5) for _ in dims), "dims": tuple(dims)}
+
+
+# Operators whose arguments fit only if they are guessed together.
+_TOGETHER = {"rearrange": guess_rearrangement, "roll": _rolling}

@@ -133,7 +133,7 @@ class Variations:
             return rng.choice(
                 [
                     Input(rng.choice(["float32", *DATA_DTYPES]), shape),
-                    Input(dtype, (*shape, *rng.choices(SMALL, k=3))[: rng.choice(RANKS)]),
+                    Input(dtype, (*shape, *rng.choices(SMALL, k=7))[: rng.choice(RANKS)]),
                     Input(dtype, self.with_extent(shape, rng.choice(SMALL))),
                     Input(dtype, self.with_extent(shape, rng.choice([1, 1, *_HUGE[:2]]))),
                 ]

@@ -14,7 +14,7 @@ from fuzzing.growing import OPERATORS, Grower
 from fuzzing.variations import ODD_VALUES, Variations
 from shapewright.operators import DATA_DTYPES, RANKS
 
-SHAPES = [("B", 4, 6, 4, 2)[:rank] for rank in RANKS]
+SHAPES = [("B", 4, 6, 4, 2, 1, 3, 2)[:rank] for rank in RANKS if EVERYTHING or rank < 6]
 RELU = Config({"x": Input("float32", ("B", 3))}, (Step(("y",), "relu", {"x": "x"}, {}),))
 
 

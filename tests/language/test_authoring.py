@@ -64,7 +64,7 @@ def test_named_inputs_and_outputs(output_shape):
         (lambda x: ops.nope(), "E_OPERATOR"),
         (lambda x: ops.scope("Enc"), "E_NAME"),
         (lambda x: ops.linear(out_features=x), "E_ARGUMENT"),
-        (lambda x: ops.concat([x, x]), "E_BINDING"),
+        (lambda x: ops.concat((x, x)), "E_BINDING"),
         ("relu()", "E_CAPTURE"),
     ],
 )

@@ -150,7 +150,7 @@ def torch_loss(name, dtype):
     return loss, leaves, found
 
 
-@each_example
+@pytest.mark.parametrize("name", [name for name in EXAMPLES if not name.startswith("detach")])
 def test_torch_gradients_match_finite_differences(name):
     loss, leaves, found = torch_loss(name, torch.float64)
     generator, step = torch.Generator().manual_seed(0), 1e-6

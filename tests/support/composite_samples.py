@@ -23,6 +23,7 @@ SAMPLES = {
     "absolute": pointwise(abs, abs),
     "clamp": pointwise(lambda x: st.clamp(x, low=-1, high=2), lambda x: x.clamp(-1, 2)),
     "convert": pointwise(lambda x: st.convert(x, to="int32"), lambda x: x.int()),
+    "randn_like": pointwise(st.randn_like, lambda x: x * 0),
     "drop_path": pointwise(lambda x: st.drop_path(x, p=0.5), lambda x: x),
     "dropout": pointwise(lambda x: st.dropout(x, p=0.5), lambda x: x),
     "elu": pointwise(lambda x: st.elu(x, alpha=0.5), lambda x: F.elu(x, 0.5)),

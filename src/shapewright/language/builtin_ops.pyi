@@ -43,12 +43,12 @@ class BuiltinOps(Ops):
     def adaptive_norm(self, x: Symbol, params: Symbol, *, eps: float = 1e-05, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Normalises, then scales and shifts by values that another tensor supplies."""
     def add(self, a: Symbol, b: Symbol, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
-        """Adds two tensors of one shape."""
+        """Adds two tensors."""
     @overload
-    def argmax(self, x: Symbol = ..., dim: Integer = -1, *, keepdim: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+    def argmax(self, x: Symbol = ..., dim: Integer = -1, *, keepdim: bool = False, axis: Integer = -1, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Finds the position of the greatest value along one axis."""
     @overload
-    def argmax(self, dim: Integer = -1, *, keepdim: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+    def argmax(self, dim: Integer = -1, *, keepdim: bool = False, axis: Integer = -1, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Finds the position of the greatest value along one axis."""
     @overload
     def attention(self, x: Symbol = ..., heads: Integer = ..., *, causal: bool = False, dropout: float = 0.0, bias: bool = True, equalized: bool = False, qkv_bias: bool = True, out_bias: bool = True, rope: bool = False, relative_position_bias: bool = False, spatial_shape: Integer | Sequence[Integer] = (0, 0), kv_heads: Integer = 0, head_dim: Integer = 0, qk_norm: Literal['none', 'rms_norm', 'l2_norm', 'layer_norm'] = 'none', rope_theta: float = 10000.0, rope_scaling: Literal['none', 'linear', 'ntk', 'yarn', 'llama3', 'published_llama3', 'published_yarn'] = 'none', rope_scale: float = 1.0, window_size: Integer = 0, logit_softcap: float = 0.0, eps: float = 1e-06, biases: str = 'auto', scale: float = 0.0, rope_context: Integer = 0, rope_slow_turns: float = 0.0, rope_fast_turns: float = 0.0, rope_gain: float = 0.0, mask: Symbol | None = None, score_bias: Symbol | None = None, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
@@ -87,10 +87,10 @@ class BuiltinOps(Ops):
     def cast(self, dtype: Literal['compute', 'float32', 'float16', 'bfloat16', 'float64', 'int64', 'int32', 'bool'] = 'compute', *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Converts to another dtype."""
     @overload
-    def chunk(self, x: Symbol = ..., chunks: Integer = ..., *, dim: Integer = 1, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> tuple[Symbol, ...]:
+    def chunk(self, x: Symbol = ..., chunks: Integer = ..., *, dim: Integer = 1, axis: Integer = 1, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> tuple[Symbol, ...]:
         """Cuts one axis into equal parts."""
     @overload
-    def chunk(self, chunks: Integer, *, dim: Integer = 1, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> tuple[Symbol, ...]:
+    def chunk(self, chunks: Integer, *, dim: Integer = 1, axis: Integer = 1, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> tuple[Symbol, ...]:
         """Cuts one axis into equal parts."""
     @overload
     def circular_pad(self, x: Symbol = ..., *values: Integer | Sequence[Integer], padding: Sequence[Integer] = (), name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
@@ -106,7 +106,7 @@ class BuiltinOps(Ops):
         """Limits values to a range."""
     def cls_token(self, x: Symbol = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Puts a learnt token before the others."""
-    def concat(self, *x: Symbol, input_count: Integer, axis: Integer = 1, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+    def concat(self, *x: Symbol, input_count: Integer, axis: Integer = 1, dim: Integer = 1, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Joins tensors along one axis."""
     @overload
     def constant(self, x: Symbol = ..., *values: Integer | Sequence[Integer], shape: Sequence[Integer] = (), value: float = 0.0, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
@@ -115,10 +115,10 @@ class BuiltinOps(Ops):
     def constant(self, *values: Integer | Sequence[Integer], shape: Sequence[Integer] = (), value: float = 0.0, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """A tensor filled with one value."""
     @overload
-    def conv(self, x: Symbol = ..., out_channels: Integer = ..., *, in_channels: Integer = ..., kernel_size: Integer | Sequence[Integer], stride: Integer | Sequence[Integer] = (1, 1), padding: Integer | Sequence[Integer] | Literal['same'] = (0, 0), dilation: Integer | Sequence[Integer] = (1, 1), groups: Integer | Literal['depthwise'] = 1, bias: bool = True, spectral_norm: bool = False, padding_mode: Literal['zeros', 'reflect', 'replicate', 'circular'] = 'zeros', name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+    def conv(self, x: Symbol = ..., out_channels: Integer = ..., kernel_size: Integer | Sequence[Integer] = ..., *, in_channels: Integer = ..., stride: Integer | Sequence[Integer] = (1, 1), padding: Integer | Sequence[Integer] | Literal['same'] = (0, 0), dilation: Integer | Sequence[Integer] = (1, 1), groups: Integer | Literal['depthwise'] = 1, bias: bool = True, spectral_norm: bool = False, padding_mode: Literal['zeros', 'reflect', 'replicate', 'circular'] = 'zeros', name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Convolves an image with learnt kernels."""
     @overload
-    def conv(self, out_channels: Integer = ..., *, in_channels: Integer = ..., kernel_size: Integer | Sequence[Integer], stride: Integer | Sequence[Integer] = (1, 1), padding: Integer | Sequence[Integer] | Literal['same'] = (0, 0), dilation: Integer | Sequence[Integer] = (1, 1), groups: Integer | Literal['depthwise'] = 1, bias: bool = True, spectral_norm: bool = False, padding_mode: Literal['zeros', 'reflect', 'replicate', 'circular'] = 'zeros', name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+    def conv(self, out_channels: Integer = ..., kernel_size: Integer | Sequence[Integer] = ..., *, in_channels: Integer = ..., stride: Integer | Sequence[Integer] = (1, 1), padding: Integer | Sequence[Integer] | Literal['same'] = (0, 0), dilation: Integer | Sequence[Integer] = (1, 1), groups: Integer | Literal['depthwise'] = 1, bias: bool = True, spectral_norm: bool = False, padding_mode: Literal['zeros', 'reflect', 'replicate', 'circular'] = 'zeros', name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Convolves an image with learnt kernels."""
     @overload
     def conv1d(self, x: Symbol = ..., out_channels: Integer = ..., kernel_size: Integer = ..., *, in_channels: Integer = ..., stride: Integer = 1, padding: Integer | Literal['same'] = 0, dilation: Integer = 1, groups: Integer | Literal['depthwise'] = 1, bias: bool = True, spectral_norm: bool = False, padding_mode: Literal['zeros', 'reflect', 'replicate', 'circular'] = 'zeros', causal: bool = False, channels_last: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
@@ -147,10 +147,10 @@ class BuiltinOps(Ops):
     def cross_attention(self, x: Symbol, context: Symbol, heads: Integer, *, bias: bool = True, dropout: float = 0.0, qkv_bias: bool = True, out_bias: bool = True, kv_heads: Integer = 0, head_dim: Integer = 0, qk_norm: Literal['none', 'rms_norm', 'l2_norm', 'layer_norm'] = 'none', logit_softcap: float = 0.0, eps: float = 1e-06, biases: str = 'auto', scale: float = 0.0, mask: Symbol | None = None, score_bias: Symbol | None = None, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Each token of `x` gathers values from the tokens of another sequence, `context`."""
     @overload
-    def deconv(self, x: Symbol = ..., out_channels: Integer = ..., *, in_channels: Integer = ..., kernel_size: Integer | Sequence[Integer], stride: Integer | Sequence[Integer] = (1, 1), padding: Integer | Sequence[Integer] | Literal['same'] = (0, 0), dilation: Integer | Sequence[Integer] = (1, 1), output_padding: Integer | Sequence[Integer] = (0, 0), groups: Integer | Literal['depthwise'] = 1, bias: bool = True, spectral_norm: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+    def deconv(self, x: Symbol = ..., out_channels: Integer = ..., kernel_size: Integer | Sequence[Integer] = ..., *, in_channels: Integer = ..., stride: Integer | Sequence[Integer] = (1, 1), padding: Integer | Sequence[Integer] | Literal['same'] = (0, 0), dilation: Integer | Sequence[Integer] = (1, 1), output_padding: Integer | Sequence[Integer] = (0, 0), groups: Integer | Literal['depthwise'] = 1, bias: bool = True, spectral_norm: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Enlarges an image with a transposed convolution."""
     @overload
-    def deconv(self, out_channels: Integer = ..., *, in_channels: Integer = ..., kernel_size: Integer | Sequence[Integer], stride: Integer | Sequence[Integer] = (1, 1), padding: Integer | Sequence[Integer] | Literal['same'] = (0, 0), dilation: Integer | Sequence[Integer] = (1, 1), output_padding: Integer | Sequence[Integer] = (0, 0), groups: Integer | Literal['depthwise'] = 1, bias: bool = True, spectral_norm: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+    def deconv(self, out_channels: Integer = ..., kernel_size: Integer | Sequence[Integer] = ..., *, in_channels: Integer = ..., stride: Integer | Sequence[Integer] = (1, 1), padding: Integer | Sequence[Integer] | Literal['same'] = (0, 0), dilation: Integer | Sequence[Integer] = (1, 1), output_padding: Integer | Sequence[Integer] = (0, 0), groups: Integer | Literal['depthwise'] = 1, bias: bool = True, spectral_norm: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Enlarges an image with a transposed convolution."""
     @overload
     def deconv1d(self, x: Symbol = ..., out_channels: Integer = ..., kernel_size: Integer = ..., *, in_channels: Integer = ..., stride: Integer = 1, padding: Integer | Literal['same'] = 0, dilation: Integer = 1, output_padding: Integer = 0, groups: Integer | Literal['depthwise'] = 1, bias: bool = True, spectral_norm: bool = False, causal: bool = False, channels_last: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
@@ -164,6 +164,8 @@ class BuiltinOps(Ops):
     @overload
     def deconv3d(self, out_channels: Integer = ..., kernel_size: Integer | Sequence[Integer] = ..., *, in_channels: Integer = ..., stride: Integer | Sequence[Integer] = (1, 1, 1), padding: Integer | Sequence[Integer] | Literal['same'] = (0, 0, 0), dilation: Integer | Sequence[Integer] = (1, 1, 1), output_padding: Integer | Sequence[Integer] = (0, 0, 0), groups: Integer | Literal['depthwise'] = 1, bias: bool = True, spectral_norm: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Enlarges a volume with a transposed convolution."""
+    def detach(self, x: Symbol = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Passes values on, and stops their gradient."""
     @overload
     def distance_bias(self, x: Symbol = ..., heads: Integer = ..., *, buckets: Integer = 32, max_distance: Integer = 128, causal: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """A learnt score for the distance between two tokens, for an attention's `score_bias`."""
@@ -171,7 +173,7 @@ class BuiltinOps(Ops):
     def distance_bias(self, heads: Integer, *, buckets: Integer = 32, max_distance: Integer = 128, causal: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """A learnt score for the distance between two tokens, for an attention's `score_bias`."""
     def div(self, a: Symbol, b: Symbol, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
-        """Divides `a` by `b`, which has the same shape."""
+        """Divides `a` by `b`."""
     @overload
     def drop_path(self, x: Symbol = ..., drop_prob: float = 0.0, *, scale_by_keep: bool = True, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Zeroes whole samples at random in training; also called stochastic depth."""
@@ -273,10 +275,10 @@ class BuiltinOps(Ops):
     def joint_attention(self, x: Symbol, context: Symbol, heads: Integer, *, head_dim: Integer = 0, qk_norm: Literal['none', 'rms_norm', 'l2_norm', 'layer_norm'] = 'none', bias: bool = True, dropout: float = 0.0, eps: float = 1e-06, mask: Symbol | None = None, x_mask: Symbol | None = None, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> tuple[Symbol, Symbol]:
         """One attention over the tokens of two sequences, each of which has its own projections."""
     @overload
-    def l2_norm(self, x: Symbol = ..., dim: Integer = -1, *, eps: float = 1e-06, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+    def l2_norm(self, x: Symbol = ..., dim: Integer = -1, *, eps: float = 1e-06, axis: Integer = -1, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Scales vectors along one axis to length 1."""
     @overload
-    def l2_norm(self, dim: Integer = -1, *, eps: float = 1e-06, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+    def l2_norm(self, dim: Integer = -1, *, eps: float = 1e-06, axis: Integer = -1, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Scales vectors along one axis to length 1."""
     @overload
     def latent_attention(self, x: Symbol = ..., heads: Integer = ..., kv_lora_rank: Integer = ..., *, q_lora_rank: Integer = 0, qk_nope_head_dim: Integer = 0, qk_rope_head_dim: Integer = 0, v_head_dim: Integer = 0, causal: bool = True, rope_theta: float = 10000.0, rope_scaling: Literal['none', 'linear', 'ntk', 'yarn', 'llama3', 'published_llama3', 'published_yarn'] = 'none', rope_scale: float = 1.0, spatial_shape: Integer | Sequence[Integer] = (0, 0), bias: bool = False, softmax_scale: float = 0.0, rope_context: Integer = 0, rope_slow_turns: float = 0.0, rope_fast_turns: float = 0.0, rope_gain: float = 0.0, mask: Symbol | None = None, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
@@ -303,10 +305,10 @@ class BuiltinOps(Ops):
     def log(self, x: Symbol = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Takes the natural logarithm."""
     @overload
-    def log_softmax(self, x: Symbol = ..., dim: Integer = -1, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+    def log_softmax(self, x: Symbol = ..., dim: Integer = -1, *, axis: Integer = -1, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Turns scores along one axis into log-probabilities."""
     @overload
-    def log_softmax(self, dim: Integer = -1, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+    def log_softmax(self, dim: Integer = -1, *, axis: Integer = -1, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Turns scores along one axis into log-probabilities."""
     @overload
     def lstm(self, x: Symbol = ..., hidden_size: Integer = ..., *, input_size: Integer = ..., num_layers: Integer = 1, bidirectional: bool = False, bias: bool = True, dropout: float = 0.0, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
@@ -323,10 +325,10 @@ class BuiltinOps(Ops):
     def matmul(self, a: Symbol, b: Symbol, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Multiplies the matrices on the last two axes."""
     @overload
-    def max(self, x: Symbol = ..., dim: Integer = ..., *, keepdim: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+    def max(self, x: Symbol = ..., dim: Integer = ..., *, keepdim: bool = False, axis: Integer = ..., name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Takes the greatest value along one axis."""
     @overload
-    def max(self, dim: Integer, *, keepdim: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+    def max(self, dim: Integer = ..., *, keepdim: bool = False, axis: Integer = ..., name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Takes the greatest value along one axis."""
     @overload
     def max_pool(self, x: Symbol = ..., kernel_size: Integer | Sequence[Integer] = ..., *, stride: Integer | Sequence[Integer] = (0, 0), padding: Integer | Sequence[Integer] | Literal['same'] = (0, 0), ceil_mode: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
@@ -347,10 +349,10 @@ class BuiltinOps(Ops):
     def max_pool3d(self, kernel_size: Integer | Sequence[Integer], *, stride: Integer | Sequence[Integer] = (0, 0, 0), padding: Integer | Sequence[Integer] | Literal['same'] = (0, 0, 0), ceil_mode: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Takes the largest value in each window of a volume."""
     @overload
-    def mean(self, x: Symbol = ..., dim: Integer = ..., *, keepdim: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+    def mean(self, x: Symbol = ..., dim: Integer = ..., *, keepdim: bool = False, axis: Integer = ..., name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Averages the values along one axis."""
     @overload
-    def mean(self, dim: Integer, *, keepdim: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+    def mean(self, dim: Integer = ..., *, keepdim: bool = False, axis: Integer = ..., name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Averages the values along one axis."""
     def mish(self, x: Symbol = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Gates each value by the tanh of its softplus."""
@@ -361,7 +363,7 @@ class BuiltinOps(Ops):
     def moe(self, experts: Integer, top_k: Integer = 2, hidden: Integer = ..., *, activation: Literal['gelu', 'gelu_tanh', 'relu', 'silu', 'quick_gelu'] = 'gelu', expert_kind: Literal['mlp', 'swiglu'] = 'mlp', bias: bool = True, scoring: Literal['softmax', 'sigmoid'] = 'softmax', routed_scaling_factor: float = 1.0, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """A mixture of experts: each token runs the few feed-forward layers that a router picks for it."""
     def mul(self, a: Symbol, b: Symbol, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
-        """Multiplies two tensors of one shape, element by element."""
+        """Multiplies two tensors, element by element."""
     @overload
     def pad(self, x: Symbol = ..., *values: Integer | Sequence[Integer], padding: Sequence[Integer] = (), value: float = 0.0, mode: Literal['constant', 'reflect', 'replicate'] = 'constant', name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Adds cells before and after the last axes."""
@@ -381,10 +383,10 @@ class BuiltinOps(Ops):
     def patch_embed(self, dim: Integer = ..., patch_size: Integer = ..., *, in_channels: Integer = ..., name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Cuts an image into patches and maps each to a token."""
     @overload
-    def permute(self, x: Symbol = ..., *values: Integer | Sequence[Integer], dims: Sequence[Integer] = (), name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+    def permute(self, x: Symbol = ..., *values: Integer | Sequence[Integer], dims: Sequence[Integer] = (), axes: Sequence[Integer] = (), name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Reorders the axes after the batch."""
     @overload
-    def permute(self, *values: Integer | Sequence[Integer], dims: Sequence[Integer] = (), name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+    def permute(self, *values: Integer | Sequence[Integer], dims: Sequence[Integer] = (), axes: Sequence[Integer] = (), name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Reorders the axes after the batch."""
     @overload
     def pixel_shuffle(self, x: Symbol = ..., upscale_factor: Integer = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
@@ -424,6 +426,14 @@ class BuiltinOps(Ops):
         """Runs a model from transformers, timm or your own code, with its trained weights."""
     def quick_gelu(self, x: Symbol = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """The sigmoid approximation of `gelu`, as CLIP uses it."""
+    def randn_like(self, x: Symbol = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Draws standard normal noise in training, in the shape of its input."""
+    @overload
+    def rearrange(self, tensor: Symbol = ..., pattern: str = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ..., **axis_lengths: Integer) -> Symbol:
+        """Splits, reorders and joins axes, as a pattern in einops' notation says."""
+    @overload
+    def rearrange(self, pattern: str, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ..., **axis_lengths: Integer) -> Symbol:
+        """Splits, reorders and joins axes, as a pattern in einops' notation says."""
     def relu(self, x: Symbol = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Replaces negative values with zero."""
     @overload
@@ -447,6 +457,12 @@ class BuiltinOps(Ops):
     def rms_norm(self, x: Symbol = ..., *, eps: float = 1e-06, affine: bool = True, zero_centered: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Scales the last axis to a mean square of 1."""
     @overload
+    def roll(self, x: Symbol = ..., shifts: Sequence[Integer] | Integer = ..., dims: Sequence[Integer] | Integer = ..., *, shift: Sequence[Integer] | Integer = ..., dim: Sequence[Integer] | Integer = ..., axis: Sequence[Integer] | Integer = ..., name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Moves entries along axes, and wraps around those that pass the end."""
+    @overload
+    def roll(self, shifts: Sequence[Integer] | Integer = ..., dims: Sequence[Integer] | Integer = ..., *, shift: Sequence[Integer] | Integer = ..., dim: Sequence[Integer] | Integer = ..., axis: Sequence[Integer] | Integer = ..., name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Moves entries along axes, and wraps around those that pass the end."""
+    @overload
     def rope(self, x: Symbol = ..., heads: Integer = 1, *, theta: float = 10000.0, rope_scaling: Literal['none', 'linear', 'ntk', 'yarn', 'llama3', 'published_llama3', 'published_yarn'] = 'none', rope_scale: float = 1.0, spatial_shape: Integer | Sequence[Integer] = (0, 0), rope_context: Integer = 0, rope_slow_turns: float = 0.0, rope_fast_turns: float = 0.0, rope_gain: float = 0.0, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Rotary position embedding: turns each head's features by the token's position."""
     @overload
@@ -459,10 +475,10 @@ class BuiltinOps(Ops):
     def scale(self, factor: float, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Multiplies by a constant."""
     @overload
-    def select(self, x: Symbol = ..., dim: Integer = ..., index: Integer = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+    def select(self, x: Symbol = ..., dim: Integer = ..., index: Integer = ..., *, axis: Integer = ..., name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Picks one entry of an axis, and removes the axis."""
     @overload
-    def select(self, dim: Integer, index: Integer, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+    def select(self, dim: Integer = ..., index: Integer = ..., *, axis: Integer = ..., name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Picks one entry of an axis, and removes the axis."""
     @overload
     def shift(self, x: Symbol = ..., offset: float = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
@@ -481,10 +497,10 @@ class BuiltinOps(Ops):
     def sinusoidal_embed(self, features: Integer = ..., *, dim: Integer = 0, max_period: float = 10000.0, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Describes each input value by sines and cosines of geometrically spaced frequencies."""
     @overload
-    def slice(self, x: Symbol = ..., dim: Integer = ..., start: Integer = 0, stop: Integer | Literal['end'] = 'end', step: Integer = 1, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+    def slice(self, x: Symbol = ..., dim: Integer = ..., start: Integer = 0, stop: Integer | Literal['end'] = 'end', step: Integer = 1, *, axis: Integer = ..., name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Takes a range of entries along one axis."""
     @overload
-    def slice(self, dim: Integer, start: Integer = 0, stop: Integer | Literal['end'] = 'end', step: Integer = 1, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+    def slice(self, dim: Integer = ..., start: Integer = 0, stop: Integer | Literal['end'] = 'end', step: Integer = 1, *, axis: Integer = ..., name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Takes a range of entries along one axis."""
     @overload
     def snake(self, x: Symbol = ..., channels: Integer = 0, *, dim: Integer = 0, alpha: float = 1.0, eps: float = 1e-09, axis: Integer = 0, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
@@ -493,10 +509,10 @@ class BuiltinOps(Ops):
     def snake(self, channels: Integer = 0, *, dim: Integer = 0, alpha: float = 1.0, eps: float = 1e-09, axis: Integer = 0, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Adds a periodic term with a learnt frequency, as audio models do."""
     @overload
-    def softmax(self, x: Symbol = ..., dim: Integer = -1, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+    def softmax(self, x: Symbol = ..., dim: Integer = -1, *, axis: Integer = -1, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Turns scores along one axis into probabilities."""
     @overload
-    def softmax(self, dim: Integer = -1, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+    def softmax(self, dim: Integer = -1, *, axis: Integer = -1, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Turns scores along one axis into probabilities."""
     @overload
     def softplus(self, x: Symbol = ..., beta: float = 1.0, *, threshold: float = 20.0, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
@@ -511,20 +527,20 @@ class BuiltinOps(Ops):
     def spatial_attention(self, reduction: Integer = 8, *, mask: Symbol | None = None, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Lets each pixel of an image attend to all the others."""
     @overload
-    def split(self, x: Symbol = ..., size: Integer = ..., *, dim: Integer = 1, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> tuple[Symbol, Symbol]:
+    def split(self, x: Symbol = ..., size: Integer = ..., *, dim: Integer = 1, axis: Integer = 1, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> tuple[Symbol, Symbol]:
         """Cuts one axis into two parts."""
     @overload
-    def split(self, size: Integer = ..., *, dim: Integer = 1, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> tuple[Symbol, Symbol]:
+    def split(self, size: Integer = ..., *, dim: Integer = 1, axis: Integer = 1, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> tuple[Symbol, Symbol]:
         """Cuts one axis into two parts."""
     def sqrt(self, x: Symbol = ..., *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Takes the square root."""
     def sub(self, a: Symbol, b: Symbol, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
-        """Subtracts `b` from `a`, which has the same shape."""
+        """Subtracts `b` from `a`."""
     @overload
-    def sum(self, x: Symbol = ..., dim: Integer = ..., *, keepdim: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+    def sum(self, x: Symbol = ..., dim: Integer = ..., *, keepdim: bool = False, axis: Integer = ..., name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Adds up the values along one axis."""
     @overload
-    def sum(self, dim: Integer, *, keepdim: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+    def sum(self, dim: Integer = ..., *, keepdim: bool = False, axis: Integer = ..., name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Adds up the values along one axis."""
     @overload
     def swiglu(self, x: Symbol = ..., hidden: Integer = ..., *, bias: bool = False, gating: Literal['gelu', 'gelu_tanh', 'relu', 'silu', 'quick_gelu'] = 'silu', name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
@@ -546,6 +562,12 @@ class BuiltinOps(Ops):
     @overload
     def transpose(self, dim0: Integer, dim1: Integer, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Swaps two axes."""
+    @overload
+    def unsqueeze(self, x: Symbol = ..., dim: Integer = ..., *, axis: Integer = ..., name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Adds an axis of extent 1."""
+    @overload
+    def unsqueeze(self, dim: Integer = ..., *, axis: Integer = ..., name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+        """Adds an axis of extent 1."""
     @overload
     def upsample(self, x: Symbol = ..., scale_factor: Integer = 2, *, mode: Literal['nearest', 'bilinear', 'bicubic'] = 'nearest', align_corners: bool = False, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Enlarges an image by a whole factor."""

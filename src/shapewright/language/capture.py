@@ -79,6 +79,8 @@ class FunctionCapture:
     ) -> Symbol | tuple[Symbol, ...]:
         """Add the node that the code in `caller` asks for."""
         span = self.span_of(caller)
+        if operator.variadic and positional and type(positional[0]) is list:
+            positional = (*positional[0], *positional[1:])
         try:
             values = {name: self.unwrap(value) for name, value in keywords.items()}
             result = self.builder.call(operator, tuple(map(self.unwrap, positional)), values, span)

@@ -20,7 +20,7 @@ Each page gives an operator's shapes, ports, arguments and behaviour, with solve
 
 | Notation | Meaning |
 |---|---|
-| `[B, ..., D]` | A shape of rank 2 to 5, batch first. Equal letters are equal sizes |
+| `[B, ..., D]` | A shape of rank 1 to 8, batch first. Equal letters are equal sizes |
 | `compute` | The plan's dtype: `float32`, `float16` or `bfloat16` |
 | `pair`, `triple` | An integer for all axes, or one for each |
 | `ints`, `strs` | A list; each entry meets the constraints |
@@ -87,13 +87,14 @@ def _usage(operator: Operator) -> str:
 
     by_position = list(operator.positional_names())
     rest = operator.positional_rest
-    apart = {*by_position, rest, operator.input_count}
+    apart = {*by_position, rest, operator.input_count, *(operator.keyword_rest or ())}
     by_name = [f"{port.name}=None" for port in operator.inputs if port.optional]
     by_name += [spelled(name) for name in operator.args if name not in apart]
     parts = [_port_names(port) for port in operator.inputs if not port.optional]
     parts += map(spelled, by_position)
     parts += [f"*{rest}"] if rest else ["*"] if by_name else []
     parts += by_name
+    parts += [f"**{operator.keyword_rest[1]}"] if operator.keyword_rest else []
     lines = [f"{operator.alias}("]
     indent = " " * len(lines[0])
     for part in parts:
@@ -142,7 +143,7 @@ def _arguments(operator: Operator) -> list[str]:
     if not operator.args:
         return ["None."]
     rows = (
-        (f"`{name}`", arg.kind, _default(operator, name, arg), _constraints(arg), arg.help)
+        (_names(name, arg), arg.kind, _default(operator, name, arg), _constraints(arg), arg.help)
         for name, arg in operator.args.items()
     )
     blocks = [_table(("Argument", "Type", "Default", "Constraints", "Description"), rows)]
@@ -153,6 +154,10 @@ def _arguments(operator: Operator) -> list[str]:
         )
         blocks += ["`policy=` sets several at once:", _table(("Policy", "Sets"), policies)]
     return blocks
+
+
+def _names(name: str, arg: Arg) -> str:
+    return " or ".join(f"`{each}`" for each in (name, *arg.synonyms))
 
 
 def _default(operator: Operator, name: str, arg: Arg) -> str:

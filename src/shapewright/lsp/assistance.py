@@ -91,6 +91,7 @@ def _about_argument(snapshot: Snapshot, cursor: Cursor, call: OpenCall) -> str |
     name = cursor.word or call.keyword
     if name is None:
         return _solved_text(solved) or None
+    name = operator.synonyms.get(name, name)
     if name not in operator.args:
         return _NODE_KEYWORDS.get(name)
     found = _solved_text({name: solved[name]} if name in solved else {})
@@ -151,6 +152,7 @@ def _in_call(snapshot: Snapshot, cursor: Cursor, call: OpenCall) -> Iterator[Sug
         details = dict.fromkeys(plain, "")
         if operator is not None:
             details |= {name: arg.help for name, arg in operator.args.items()} | _NODE_KEYWORDS
+            details |= {other: details[name] for other, name in operator.synonyms.items()}
         for name in details:
             if name not in call.keywords:
                 yield Suggestion(f"{name}=", "Property", details[name])

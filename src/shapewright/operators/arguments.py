@@ -61,7 +61,8 @@ class Arg:
     `inferable` argument is solved for when omitted. `dim` names the size of the shape pattern that
     it equals. `words` are strings accepted in place of a number. A `symbolic` argument may depend
     on a size that varies at run time. One with `since` is left out of a saved plan while it has
-    its default, so that adding it changes no digest.
+    its default, so that adding it changes no digest. A call may name it by one of its `synonyms`.
+    With `one_or_more`, a lone value stands for a list of one.
     """
 
     type: Any
@@ -79,6 +80,8 @@ class Arg:
     since: str | None = None
     words: Sequence[str] = ()
     symbolic: bool = False
+    synonyms: Sequence[str] = ()
+    one_or_more: bool = False
 
     def __post_init__(self) -> None:
         if self.kind not in _EXPECTED:
@@ -145,7 +148,9 @@ class Arg:
                 raise self._mistyped(name, value)
         elif kind in ("ints", "strs"):
             if not isinstance(value, tuple | list):
-                raise self._mistyped(name, value)
+                if not self.one_or_more:
+                    raise self._mistyped(name, value)
+                value = (value,)
             if len(value) > MAX_LIST_ITEMS:
                 raise ShapewrightError(
                     "E_RESOURCE", f"{name} has {len(value)} items; the limit is {MAX_LIST_ITEMS}"

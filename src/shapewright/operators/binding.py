@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 from shapewright.diagnostics import ShapewrightError, closest, counted, listed
-from shapewright.operators.arguments import Formula, is_open
+from shapewright.operators.arguments import REQUIRED, Formula, is_open
 from shapewright.operators.declaration import NODE_KEYWORDS, Args, Operator
 
 Tensor = TypeVar("Tensor")
@@ -75,6 +76,8 @@ def bind_arguments(
     input_count: int = 1,
 ) -> Call:
     """Check the values of a call, without its tensors, and fill in the rest."""
+    if operator.synonyms or operator.keyword_rest:
+        keywords = _by_argument(operator, keywords)
     values = _name_positionals(operator, positional, keywords) if positional else keywords
     args = dict(operator.defaults)
     for name, value in values.items():
@@ -118,6 +121,25 @@ def check_arguments(operator: Operator, args: Mapping[str, Any]) -> None:
 _PLAIN = frozenset((int, float, bool, str))
 
 
+def _by_argument(operator: Operator, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """The values of a call's keywords, under the names of the arguments that take them."""
+    values: dict[str, Any] = {}
+    for keyword, value in keywords.items():
+        name = operator.synonyms.get(keyword, keyword)
+        if name in values:
+            first = next(each for each in keywords if operator.synonyms.get(each, each) == name)
+            message = f"{first} and {keyword} are one argument of {operator.alias}"
+            raise ShapewrightError("E_ARGUMENT", message, fix="leave one of them out")
+        values[name] = value
+    if operator.keyword_rest and values.keys().isdisjoint(operator.keyword_rest):
+        names, entries = operator.keyword_rest
+        rest = {name: values.pop(name) for name in list(values) if name not in operator.args}
+        entry = replace(operator.args[entries], type=int, default=REQUIRED)
+        accepted = tuple(entry.accept(name, value) for name, value in rest.items())
+        values |= {names: tuple(rest), entries: accepted} if rest else {}
+    return values
+
+
 def _name_positionals(
     operator: Operator, positional: Sequence[Any], keywords: Mapping[str, Any]
 ) -> dict[str, Any]:
@@ -132,30 +154,30 @@ def _name_positionals(
             )
         values[operator.positional_rest] = rest[0] if whole else tuple(rest)
     elif rest:
-        raise _too_many(operator, names, positional, keywords)
+        raise _too_many(operator, names, positional)
     for name, value in keywords.items():
         if name in values:
-            raise ShapewrightError(
-                "E_ARGUMENT", f"{operator.alias} is given {name} twice: by position and by name"
-            )
+            message = f"{operator.alias} is given {name} twice: by position and by name"
+            fix = _without_input_width(operator, positional)
+            raise ShapewrightError("E_ARGUMENT", message, fix=fix)
         values[name] = value
     return values
 
 
-def _too_many(
-    operator: Operator, names: Sequence[str], values: Sequence[Any], keywords: Mapping[str, Any]
-) -> ShapewrightError:
+def _without_input_width(operator: Operator, values: Sequence[Any]) -> str | None:
+    """The fix for a call that begins with the input width, as those of PyTorch's layers do."""
+    infers = any(name.startswith("in_") and arg.inferable for name, arg in operator.args.items())
+    if not infers or len(values) < 2 or any(type(value) is not int for value in values[:2]):
+        return None
+    kept = values[1 : 1 + len(operator.positional_names())]
+    return f"input widths are inferred: {operator.alias}({', '.join(map(repr, kept))})"
+
+
+def _too_many(operator: Operator, names: Sequence[str], values: Sequence[Any]) -> ShapewrightError:
     alias = operator.alias
     others = [name for name in operator.args if name not in names]
     fix = f"give the others by name: {listed(others, 'or')}" if others else None
-    widths = [name for name in others if name.startswith("in_") and operator.args[name].inferable]
-    if widths and len(names) == 1 and all(type(value) is int for value in values[:2]):
-        # PyTorch's layers take the input width first.
-        required = [name for name in operator.required if name not in (*names, *keywords)]
-        rest = [f"{name}={value!r}" for name, value in zip(required, values[2:], strict=False)]
-        fix = f"input widths are inferred: {alias}({', '.join([str(values[1]), *rest])})"
-        if required and not rest:
-            fix = f"write {alias}({values[0]}, {required[0]}={values[1]})"
+    fix = _without_input_width(operator, values) or fix
     takes = f"{counted(len(names), 'positional argument')} ({', '.join(names)})"
     return ShapewrightError(
         "E_ARGUMENT",
@@ -165,7 +187,7 @@ def _too_many(
 
 
 def _unknown_argument(operator: Operator, name: str) -> ShapewrightError:
-    near = closest(name, [*operator.args, *NODE_KEYWORDS])
+    near = closest(name, [*operator.args, *operator.synonyms, *NODE_KEYWORDS])
     known = f"it takes {listed(operator.args, 'and')}" if operator.args else "it takes none"
     return ShapewrightError(
         "E_ARGUMENT",

@@ -57,11 +57,13 @@ class Operator:
     args: Mapping[str, Arg] = field(default_factory=dict)
     positional: Sequence[str] | Callable[[int], Sequence[str]] = ()
     positional_rest: str | None = None
+    keyword_rest: tuple[str, str] | None = None
     policies: Mapping[str, Policy] = field(default_factory=dict)
     examples: Sequence[Example] = ()
     check: Callable[[Args], str | None] | None = None
     relation: Callable[[Shapes], None] | None = None
     shape_text: str = ""
+    broadcasts: bool = False
     input_count: str | None = None
     outputs_from: str | Callable[[Args], Sequence[str]] | None = None
     output_dtype: Callable[[Args], str] | None = None
@@ -115,6 +117,11 @@ class Operator:
     @cached_property
     def required(self) -> tuple[str, ...]:
         return tuple(name for name, arg in self.args.items() if arg.required)
+
+    @cached_property
+    def synonyms(self) -> dict[str, str]:
+        """The argument that each other name stands for, as `axis` does for `dim`."""
+        return {other: name for name, arg in self.args.items() for other in arg.synonyms}
 
     @cached_property
     def dims(self) -> tuple[tuple[str, str], ...]:
@@ -202,6 +209,7 @@ class Operator:
             if arg.dim is not None and (arg.dim not in sizes or arg.kind != "int"):
                 return f"{name} must be an integer, and {arg.dim} a size in the shape pattern"
         mentioned = [*self.positional_names(), self.positional_rest, self.input_count]
+        mentioned += self.keyword_rest or ()
         mentioned += [name for policy in self.policies.values() for name in policy.requires]
         mentioned += [self.outputs_from] if isinstance(self.outputs_from, str) else []
         if missing := [name for name in mentioned if name and name not in self.args]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from shapewright.dims import Size
 from shapewright.operators.ports import Axis, Pattern
 from shapewright.operators.shapes import Shapes
@@ -14,7 +16,7 @@ def constrain(s: Shapes) -> None:
     for name, dim in operator.dims:
         if s.call.args[name] is not ...:
             s.separately(_link, name, dim)
-    s.separately(_match_patterns)
+    s.separately(_match_broadcasting if operator.broadcasts else _match_patterns)
     if operator.relation is not None:
         s.separately(operator.relation)
     for name in s.call.open:
@@ -50,6 +52,32 @@ def _match_patterns(s: Shapes) -> None:
         s.rank(*(port for port, _ in elastic))
     for port, pattern in elastic:
         _match(s, port, pattern, middle or ())
+
+
+def _match_broadcasting(s: Shapes) -> None:
+    """All ports have one shape, except that an input's axis that is 1 by now stretches."""
+    rank = s.rank(*s.slots)
+    known = [s.slots[port].axes or () for port in s.inputs if s.has_rank(port)]
+    has_one = any(s.peek(size) == 1 for axes in known for size in axes)
+    if not has_one or any(len(slot.axes) != rank for slot in s.slots.values() if slot.axes):
+        _match_patterns(s)
+        return
+    shapes = {port: s.axes(port, rank) for port in s.inputs}
+    result = []
+    for k in range(rank):
+        sizes = {port: axes[k] for port, axes in shapes.items()}
+        whole = {port: size for port, size in sizes.items() if s.peek(size) != 1}
+        result.append(next(iter((whole or sizes).values())))
+        for port, size in whole.items():
+            s.equal(size, result[k], f"axis {k} of {port}")
+        if len(whole) < len(sizes) and s.peek(result[k]) is None:
+            s.problem.stretches.append((s, partial(_one_unless_known, size=result[k], axis=k)))
+    s.set(s.outputs[0], result)
+
+
+def _one_unless_known(s: Shapes, size: Size, axis: int) -> None:
+    if s.peek(size) is None:
+        s.equal(size, 1, f"axis {axis} of {s.outputs[0]}")
 
 
 def _middle(s: Shapes, port: str, pattern: Pattern) -> tuple[Size, ...]:

@@ -10,7 +10,7 @@ from shapewright.diagnostics import ShapewrightError
 COMPUTE_DTYPES = ("float32", "float16", "bfloat16")
 DATA_DTYPES = ("int64", "int32", "bool")
 DTYPES = (*COMPUTE_DTYPES, "float64", *DATA_DTYPES)
-RANKS = range(2, 6)
+RANKS = range(1, 9)
 
 _PORT = re.compile(r"\s*([a-z][a-z0-9_]*)([*?]?)\s*(?:\[([^\]]*)\])?\s*(?::\s*(\w+))?\s*(?:,|$)")
 _AXIS = re.compile(r"(?:([1-9][0-9]*)\s*\*\s*)?([A-Za-z]\w*)|([1-9][0-9]*)", re.ASCII)
@@ -104,7 +104,7 @@ def _parse_pattern(axes: str, text: str) -> Pattern:
         else:
             raise _malformed(text, f"{entry!r} cannot stand there")
     count = sum(map(len, parts))
-    if count > RANKS[-1] or (len(parts) == 1 and count < RANKS[0]):
+    if count > RANKS[-1]:
         raise _malformed(text, f"ranks are {RANKS[0]} to {RANKS[-1]}")
     return Pattern(tuple(parts[0]), tuple(parts[1]) if len(parts) > 1 else None)
 

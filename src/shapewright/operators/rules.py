@@ -5,10 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from shapewright.dims import MAX_SIZE, Expr, Size, bounds, clamp
+from shapewright.operators.arguments import REQUIRED, Arg
 from shapewright.operators.shapes import Shapes
 
 # What messages call the last one, two or three axes of a signal, an image or a volume.
 SPATIAL_NAMES = {1: ("length",), 2: ("height", "width"), 3: ("depth", "height", "width")}
+BROADCASTING = "An input's axis that is known to be 1 stretches to that of the others."
 
 
 def per_axis(value: Any) -> tuple[Any, ...]:
@@ -75,25 +77,24 @@ def transposed(
     return (size - 1) * stride - 2 * padding + dilation * (kernel - 1) + output_padding + 1
 
 
+def axis_argument(default: int = REQUIRED, *, help: str, synonym: str = "axis") -> Arg:
+    """An argument that selects an axis. PyTorch calls it `dim`, and NumPy `axis`."""
+    return Arg(int, default, synonyms=(synonym,), help=help)
+
+
 def axis_index(s: Shapes, name: str, rank: int, *, batch: bool = False) -> int:
     """The axis that the argument `name` selects, counted from 0. Only with `batch` may it be 0."""
-    given: int = s.argument(name)
+    return counted_axis(s, name, s.argument(name), rank, batch=batch)
+
+
+def counted_axis(s: Shapes, name: str, given: int, rank: int, *, batch: bool = False) -> int:
+    """As `axis_index`, for one axis of an argument that may hold several."""
     index = given + rank if given < 0 else given
     if not 0 <= index < rank:
         s.fail("E_ARGUMENT", f"{name}={given} is not an axis of a tensor of rank {rank}")
     if index == 0 and not batch:
         s.fail("E_ARGUMENT", f"{name}={given} is the batch axis")
     return index
-
-
-def not_an_image(s: Shapes, port: str = "x", result: str = "out") -> None:
-    """A layer that acts on the last axis refuses rank 4, where that is the width of an image."""
-    if s.rank(port, result) == 4:
-        s.fail(
-            "E_CONSTRAINT",
-            f"{s.call.operator.alias} acts on the last axis, and does not take images (rank 4)",
-            fix="put flatten() or global_avg_pool() before it",
-        )
 
 
 def broadcast(s: Shapes, ports: tuple[str, str, str] = ("a", "b", "out")) -> None:

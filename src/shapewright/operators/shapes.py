@@ -32,13 +32,15 @@ class Problem:
     """What the rules of all nodes share while a network is being solved.
 
     `named` gives the unknowns that some of the user's symbols stand for. `constants` are claims
-    whose left side may not vary at run time. `usual_ranks` are used after every last resort.
+    whose left side may not vary at run time. `stretches` make an open size equal the 1 that it
+    met, before any last resort is used, and `usual_ranks` are used after all of those.
     """
 
     system: System
     providers: Mapping[str, Provider]
     named: dict[Symbol, Size] = field(default_factory=dict)
     constants: list[Claim] = field(default_factory=list)
+    stretches: deque[tuple[Shapes, Callable[[Shapes], None]]] = field(default_factory=deque)
     last_resorts: deque[tuple[Shapes, Callable[[Shapes], None]]] = field(default_factory=deque)
     usual_ranks: deque[tuple[Shapes, Callable[[Shapes], None]]] = field(default_factory=deque)
     failures: list[tuple[Shapes, ShapewrightError]] = field(default_factory=list)

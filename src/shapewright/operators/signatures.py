@@ -47,6 +47,7 @@ def signature_of(operator: Operator, *, on_current: bool = False) -> Signature:
     for name in [] if operator.variadic else by_position:
         # It may follow a tensor that is left out, so Python wants a default for it.
         needs_default = any(each.default is not Parameter.empty for each in parameters)
+        needs_default |= bool(operator.args[name].synonyms)
         parameters.append(_argument(name, operator.args[name], _EITHER, needs_default))
     if operator.positional_rest and not operator.variadic:
         kind = "Integer | Sequence[Integer]"
@@ -55,11 +56,17 @@ def signature_of(operator: Operator, *, on_current: bool = False) -> Signature:
     parameters += [
         _argument(name, arg, _BY_NAME, name == operator.positional_rest)
         for name, arg in operator.args.items()
-        if name not in named
+        if name not in named and name not in (operator.keyword_rest or ())
+    ]
+    parameters += [
+        _argument(other, operator.args[name], _BY_NAME, needs_default=True)
+        for other, name in operator.synonyms.items()
     ]
     optional = [port.name for port in operator.inputs if port.optional]
     parameters += [_parameter(name, _BY_NAME, "Symbol | None", None) for name in optional]
     parameters += [_parameter(name, _BY_NAME, kind, OMITTED) for name, kind in _OPTIONS.items()]
+    if operator.keyword_rest:
+        parameters.append(_parameter(operator.keyword_rest[1], Parameter.VAR_KEYWORD, "Integer"))
     return Signature(parameters, return_annotation=_Text(_result(operator)))
 
 
@@ -78,6 +85,7 @@ def _result(operator: Operator) -> str:
 def _argument(name: str, arg: Arg, kind: Any, needs_default: bool) -> Parameter:
     words = arg.words or (arg.choices if arg.kind == "str" else None)
     types = [] if arg.kind == "str" and words else [_TYPES.get(arg.kind, arg.kind)]
+    types += [_TYPES["int"]] if arg.one_or_more else []
     types += [f"Literal[{', '.join(map(repr, words))}]"] if words else []
     is_omissible = arg.default is REQUIRED and (arg.inferable or needs_default)
     return _parameter(name, kind, " | ".join(types), OMITTED if is_omissible else arg.default)

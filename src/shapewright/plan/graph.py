@@ -62,7 +62,8 @@ class Node(NamedTuple):
     """One call of an operator.
 
     `init`, `trainable` and `tie` are as the user wrote them, and None if absent. `shares` is the
-    id of a node whose whole state this one uses. `scope` lists the enclosing macro calls.
+    id of a node whose whole state this one uses. `scope` lists the enclosing macro calls, and
+    `trainable_default` is the `trainable` of the innermost that has one.
     """
 
     id: str
@@ -74,6 +75,7 @@ class Node(NamedTuple):
     tie: Any = None
     shares: str | None = None
     scope: tuple[str, ...] = ()
+    trainable_default: bool | None = None
 
 
 @dataclass(frozen=True, slots=True)

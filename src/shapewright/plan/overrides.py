@@ -54,6 +54,7 @@ def read_overrides(graph: Graph) -> tuple[dict[str, Overrides], list[Shapewright
         node
         for node in graph.nodes
         if not (node.init is node.trainable is node.tie is node.shares is None)
+        or node.trainable_default is not None
         or node.call.operator.presets
     ]
     ids: dict[str, str] = {}
@@ -72,6 +73,7 @@ def read_overrides(graph: Graph) -> tuple[dict[str, Overrides], list[Shapewright
 def _read(node: Node, ids: Mapping[str, str]) -> Overrides:
     whole = node.trainable if isinstance(node.trainable, bool) else None
     flags = _by_path(node.trainable if whole is None else None, "trainable", "E_TRAINABILITY")
+    whole = node.trainable_default if whole is None else whole
     for path, flag in flags.items():
         if not isinstance(flag, bool):
             message = f"trainable[{path!r}] must be True or False, not {flag!r}"

@@ -79,7 +79,7 @@ from shapewright.tensor.tracing import (
     submodule,
 )
 from shapewright.tensor.tracing import trace as trace
-from shapewright.tensor.training import attention, drop_path, dropout
+from shapewright.tensor.training import attention, drop_path, dropout, randn_like
 from shapewright.tensor.trees import tree_map
 
 __all__ = [
@@ -153,6 +153,7 @@ __all__ = [
     "positions",
     "prelu",
     "quick_gelu",
+    "randn_like",
     "relu",
     "require",
     "resize",

@@ -12,6 +12,8 @@ from shapewright.ir.tensor import Tensor, scalar
 from shapewright.tensor.layers import ONES, ZEROS, Layer
 from shapewright.tensor.training import Training, training
 
+_HIGHEST_STOCK_RANK = 5  # That of PyTorch's BatchNorm3d and InstanceNorm3d.
+
 
 class _Norm(Layer):
     def __init__(self, path: str, width: Size, eps: float, *, weight: bool, bias: bool) -> None:
@@ -98,6 +100,8 @@ class InstanceNorm(_Norm):
         super().__init__(path, channels, eps, weight=affine, bias=affine)
 
     def __call__(self, x: Tensor) -> Tensor:
+        if x.rank > _HIGHEST_STOCK_RANK:
+            return self(x.flatten(2)).reshape(x.shape)
         if _are_several(math.prod(x.shape[2:])):
             affine = self.weight is not None
             self._stock_if_fixed(f"InstanceNorm{x.rank - 2}d", x.shape[1], affine=affine)
@@ -133,6 +137,8 @@ class BatchNorm(_Norm):
             self._batches = self._buffer("num_batches_tracked", (), ZEROS, DType.I64)
 
     def __call__(self, x: Tensor) -> Tensor:
+        if x.rank > _HIGHEST_STOCK_RANK:
+            return self(x.flatten(2)).reshape(x.shape)
         self._stock_if_fixed(f"BatchNorm{max(x.rank - 2, 1)}d", x.shape[1], **self._options)
         return super().__call__(x)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
 from shapewright.dims import Size
-from shapewright.ir.composites import activations
+from shapewright.ir.composites import activations, randomness
 from shapewright.ir.composites.attention import attend
 from shapewright.ir.composites.attention import attention as plain_attention
 from shapewright.ir.composites.randomness import random_bits
@@ -87,6 +87,7 @@ def _keyed(draw: Function) -> Function:
 
 dropout = _keyed(activations.dropout)
 drop_path = _keyed(activations.drop_path)
+randn_like = _keyed(randomness.randn_like)
 
 
 @functools.wraps(plain_attention)

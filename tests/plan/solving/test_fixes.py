@@ -22,7 +22,7 @@ FIXES = {
         "input([B, 4, 5, 5]); output([B, 10]); reshape(-1, 4 * 5 * 5); linear()": "B, 10",
         "input([B, T, 8]); reshape(B, T, 4, 2); relu(); reshape(B, T, 8); linear(3)": "B, T, 3",
         "input([B, 2, 2, 2]); reshape(linear(flatten(), 8), x.shape)": "B, 2, 2, 2",
-        "input([B, 8]); reshape(-1, 1, 2, 2, 2)": "B, 1, 2, 2, 2",
+        "input([B, 8]); reshape(-1, 1, 1, 1, 1, 2, 2, 2)": "B, 1, 1, 1, 1, 2, 2, 2",
         "input([B, 4, 8]); permute(0, 2, 1)": "B, 8, 4",
     },
     "transpose(": {
@@ -63,13 +63,11 @@ FIXES = {
         'input([B, 4, 8, 8]); deconv(2, policy="up2") + x': "B, 2, 16, 16",
         f"input([B, 4, 8, 8]); for _ in range(2):;     x = conv(x, 8, {DOWN}) + x": "B, 8, 2, 2",
     },
-    "does not broadcast": {
+    "only at equal ranks": {
         f"input([B, 8, H, W]); {GATE} * x": "B, 8, H, W",
         f"input([B, 8, 4, 4]); gate = {GATE}; mul(gate, x, name='scaled')": "B, 8, 4, 4",
-        "input([B, 8, 4, 4]); x * sigmoid(conv(1, kernel_size=1))": "B, 8, 4, 4",
         "input([B, T, 8]); x - mean(x, 1)": "B, T, 8",
         "input([B, T, 8]); x / sum(x, 2)": "B, T, 8",
-        "input([B, T, 8]); x + mean(x, 1, keepdim=True)": "B, T, 8",
         "input([B, 8, T]); h = conv1d(8, 1); (h + x) * global_avg_pool1d(h)": "B, 8, T",
     },
     "pool_tokens()": {
@@ -156,7 +154,7 @@ def test_a_projection_does_not_become_the_input_of_the_other_branch():
 
 
 def test_a_gate_goes_on_the_channels_although_every_axis_would_fit():
-    assert ", 8, 1, 1))" in mended(refusal(f"input([B, 8, 8, 8]); x * {GATE}"))
+    assert ", 8)), 2), 3)" in mended(refusal(f"input([B, 8, 8, 8]); x * {GATE}"))
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import math
 from shapewright.dims import Size
 from shapewright.ir.composites.declaration import composite, require
 from shapewright.ir.nodes import DType
-from shapewright.ir.tensor import Tensor, arange
+from shapewright.ir.tensor import Tensor, arange, full
 
 # SplitMix64's constants, as signed integers. Arithmetic on i64 wraps around.
 _STEP = 0x9E3779B97F4A7C15 - 2**64
@@ -37,3 +37,17 @@ def random_mask(key: Tensor, shape: tuple[Size, ...], chance: float) -> Tensor:
     """Bools that are each true with this chance."""
     draws = _shifted_right(random_bits(key, shape=shape), 64 - _FLOAT_BITS)
     return draws < round(chance * (1 << _FLOAT_BITS))
+
+
+@composite()
+def randn_like(x: Tensor, key: Tensor | None = None) -> Tensor:
+    """Standard normal draws in the shape of `x`, by the Box-Muller transform; 0 without a key."""
+    if key is None:
+        return full(x.shape, 0.0, x.dtype)
+    bits, steps = random_bits(key, shape=x.shape), 1 << _FLOAT_BITS
+    radial, angular = (
+        each.cast(DType.I32).cast(DType.F32)
+        for each in (_shifted_right(bits, 64 - _FLOAT_BITS), bits % steps)
+    )
+    radius = (((radial + 1) * (1 / steps)).log() * -2).sqrt()
+    return (radius * (angular * (math.tau / steps)).cos()).cast(x.dtype)

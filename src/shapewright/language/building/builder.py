@@ -33,6 +33,7 @@ class GraphBuilder:
         self._cleared_at: Span | None = None
         self._scope: tuple[str, ...] = ()
         self._prefix = ""
+        self._trainable: bool | None = None
         self._calls: dict[object, tuple[Call, bool]] = {}
 
     def declare(self, inputs: Mapping[str, Input]) -> dict[str, Tensor]:
@@ -43,14 +44,15 @@ class GraphBuilder:
         return tensors
 
     @contextmanager
-    def scope(self, name: str) -> Iterator[None]:
-        """Begin the ids of the nodes made meanwhile with `name_`."""
-        outer = self._scope, self._prefix
+    def scope(self, name: str, *, trainable: bool | None = None) -> Iterator[None]:
+        """Begin the ids of the nodes made meanwhile with `name_`. `trainable` is their default."""
+        outer = self._scope, self._prefix, self._trainable
+        self._trainable = self._trainable if trainable is None else trainable
         self._scope, self._prefix = (*self._scope, name), f"{self._prefix}{name}_"
         try:
             yield
         finally:
-            self._scope, self._prefix = outer
+            self._scope, self._prefix, self._trainable = outer
 
     def call(
         self,
@@ -91,6 +93,7 @@ class GraphBuilder:
             self._local_ties(options["tie"]) if "tie" in options else None,
             shares,
             self._scope,
+            self._trainable,
         )
         self._add(node)
         if returns_tuple:

@@ -8,10 +8,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Final
 
+from shapewright.diagnostics import ShapewrightError
 from shapewright.dims import Expr
 from shapewright.plan import Ref
 
 Value = Any
+
+# A list can change, and is otherwise the same as a tuple.
+SEQUENCES = (tuple, list)
+# A list that grows can make the values that hold it far larger than any that can be written.
+_MAX_PARTS = 2**17
 
 
 class Failed(enum.Enum):
@@ -38,11 +44,23 @@ def parts(value: Value) -> list[Value]:
     """`value` and everything that it contains."""
     found = [value]
     for part in found:
-        if type(part) is tuple:
+        if type(part) in SEQUENCES:
             found += part
+            if len(found) > _MAX_PARTS:
+                message = f"this list holds itself, or more than {_MAX_PARTS:,} items in all"
+                raise ShapewrightError("E_RESOURCE", message)
         elif type(part) is dict:
             found += part.values()
     return found
+
+
+def frozen(value: Value) -> Value:
+    """`value` as it is now, with a tuple in place of each list."""
+    if type(value) not in (*SEQUENCES, dict) or all(type(p) is not list for p in parts(value)):
+        return value
+    if type(value) is dict:
+        return {key: frozen(item) for key, item in value.items()}
+    return tuple(map(frozen, value))
 
 
 def has_failed(value: Value) -> bool:
@@ -57,7 +75,7 @@ def tensors_in(value: Value) -> list[Tensor]:
 
 def constants_among(variables: Iterable[tuple[str, Value]]) -> str:
     """Such as `width=64, bias=False`, for those variables that hold one constant or size."""
-    simple = (pair for pair in variables if type(pair[1]) not in (Tensor, tuple, dict))
+    simple = (pair for pair in variables if type(pair[1]) not in (Tensor, dict, *SEQUENCES))
     return ", ".join(f"{name}={describe(value)}" for name, value in simple)
 
 
@@ -66,8 +84,8 @@ def describe(value: Value) -> str:
     match value:
         case Expr():
             return re.sub(r"#\d+", "", str(value))
-        case tuple():
-            return f"a tuple of {len(value)}"
+        case tuple() | list():
+            return f"a {type(value).__name__} of {len(value)}"
         case dict():
             return "a dict"
     return "..." if value is Ellipsis else f"{value!r:.60}"

@@ -28,7 +28,7 @@ def with_edits(
         return fault.replace(fix=advised[0], edits=advised[1])
     for keyword in call.keywords:
         name = keyword.arg or ""
-        known = [*operator.args, *NODE_KEYWORDS]
+        known = [*operator.args, *operator.synonyms, *NODE_KEYWORDS]
         if name not in known and operator.input_port(name) is None:
             if (meant := closest(name, known)) and fault.fix and meant in fault.fix:
                 start = span(keyword)

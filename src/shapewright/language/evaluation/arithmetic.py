@@ -7,7 +7,7 @@ import math
 
 from shapewright.diagnostics import ShapewrightError
 from shapewright.dims import Expr, bounds, divide_exactly
-from shapewright.language.building.values import Value, describe, parts, tensors_in
+from shapewright.language.building.values import SEQUENCES, Value, describe, parts, tensors_in
 from shapewright.language.syntax.operations import BINARY, COMPARISONS
 
 MAX_INTEGER_BITS = 256
@@ -29,6 +29,8 @@ def calculate(operation: ast.operator, left: Value, right: Value) -> Value:
         raise _too_large()
     if (sign in ("/", "//", "%") and right == 0) or (sign == "**" and left == 0 and right < 0):
         raise ShapewrightError("E_ARGUMENT", "division by zero")
+    if type(left) in SEQUENCES and type(right) in SEQUENCES:
+        right = type(left)(right)
     try:
         result = function(left, right)
     except OverflowError:
@@ -96,13 +98,13 @@ def is_defined(operation: ast.operator, left: Value, right: Value) -> bool:
     sign, _ = BINARY[type(operation)]
     kinds = {type(left), type(right)}
     if kinds <= {int, float}:
-        return True
+        return sign != "@"
     if kinds <= {int, Expr}:
         divides = sign in ("//", "%") and isinstance(right, int)
         return sign in ("+", "-", "*") or divides or _cancels(sign, left, right)
     if sign == "+":
-        return kinds in ({tuple}, {str})
-    return sign == "*" and kinds == {tuple, int}
+        return kinds <= {*SEQUENCES} or kinds == {str}
+    return sign == "*" and kinds in ({tuple, int}, {list, int})
 
 
 def _cancels(sign: str, left: Value, right: Value) -> bool:
@@ -113,8 +115,8 @@ def _explodes(sign: str, left: Value, right: Value) -> bool:
     """Whether the result would be too large even to compute."""
     if sign == "**" and isinstance(left, int) and isinstance(right, int):
         return (abs(left).bit_length() - 1) * right > MAX_INTEGER_BITS and left != 0
-    if sign == "*" and tuple in (type(left), type(right)):
-        items, count = (left, right) if isinstance(left, tuple) else (right, left)
+    if sign == "*" and (type(left) in SEQUENCES or type(right) in SEQUENCES):
+        items, count = (left, right) if type(left) in SEQUENCES else (right, left)
         return bool(len(parts(items)) * count > 2 * MAX_ITEMS)
     return False
 

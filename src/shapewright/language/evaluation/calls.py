@@ -15,9 +15,13 @@ from shapewright.language.building.values import (
     Tensor,
     Value,
     constants_among,
+    describe,
+    frozen,
     has_failed,
+    parts,
     tensors_in,
 )
+from shapewright.language.evaluation import lists
 from shapewright.language.evaluation.argument_fixes import with_edits
 from shapewright.language.evaluation.expressions import ExpressionEvaluator
 from shapewright.language.evaluation.frames import Frame, Macro, Site
@@ -43,6 +47,8 @@ class CallEvaluator(ExpressionEvaluator):
     def call(self, node: ast.Call) -> Value:
         file = self.frame.file
         meaning = None if node in file.faulty else file.meanings[node]
+        if meaning in ("function", "method"):
+            return self._on_lists(node)
         try:
             macro = self._callee(node.func) if meaning == "macro" else None
         except ShapewrightError as fault:
@@ -58,7 +64,7 @@ class CallEvaluator(ExpressionEvaluator):
         tainted = bool(self.session.faults) and has_failed(operands)
         try:
             if meaning == "initializer":
-                return FAILED if tainted else _initializer(node, keywords)
+                return FAILED if tainted else _initializer(node, frozen(keywords))
             if macro is not None:
                 return self._expand(node, macro, number, positional, keywords)
             if meaning == "operator" and not self.session.importing:
@@ -78,6 +84,26 @@ class CallEvaluator(ExpressionEvaluator):
         """A copy of a macro, all calls of which use the parameters of the first."""
         macro = self._callee(name)
         return macro and replace(macro, owners={})
+
+    def _on_lists(self, node: ast.Call) -> Value:
+        """The result of a list's method, or of a function such as `len`."""
+        callee = node.func
+        items = self.evaluate(callee.value) if isinstance(callee, ast.Attribute) else []
+        values = [self.evaluate(each) for each in _written(node)]
+        name = callee.attr if isinstance(callee, ast.Attribute) else ast.unparse(callee)
+        try:
+            self.session.spend(len(parts((items, values))))
+            if node.keywords:
+                raise ShapewrightError("E_ARGUMENT", f"{name} takes no keywords")
+            if isinstance(callee, ast.Name):
+                return self._weighed(lists.apply_function(name, values))
+            return lists.apply_method(
+                name, items, self.settled(values) if name == "pop" else values
+            )
+        except ShapewrightError as fault:
+            # After a fault, a list may lack what a skipped line would have appended.
+            is_explained = has_failed((items, values)) or (name == "pop" and self.session.faults)
+            return FAILED if is_explained else self.report(fault, node)
 
     def _guess_again(self, node: ast.Call, tensors: Sequence[Tensor]) -> None:
         """Advise on an unknown operator anew, now that the rank of its tensor is known."""
@@ -105,9 +131,18 @@ class CallEvaluator(ExpressionEvaluator):
     ) -> Value:
         assert isinstance(node.func, ast.Name)
         operator = self.session.registry.get(node.func.id)
+        # A list that was built up may hold all the tensors, as in concat(features).
+        is_spread = operator.variadic and positional and _is_list_of_tensors(positional[0])
+        is_spread = is_spread and not isinstance(node.args[0], ast.List)
+        has_containers = False
         for place, value in enumerate((*positional, *keywords.values())):
-            if type(value) in (tuple, dict):
+            if type(value) in (tuple, list, dict) and not (is_spread and place == 0):
                 self._refuse_tensors(_written(node)[place], value)
+                has_containers = True
+        if is_spread:
+            positional = (*positional[0], *positional[1:])
+        if has_containers:
+            positional, keywords = frozen(positional), frozen(keywords)
         sites, shares = [], None
         if self._sharing:
             sites = [(owners, (node, reached[node])) for owners, reached in self._sharing]
@@ -159,7 +194,12 @@ class CallEvaluator(ExpressionEvaluator):
         if definition in self._active:
             raise ShapewrightError("E_SYNTAX", f"the macro {definition.name} calls itself")
         prefix, loops_named = f"{definition.name}_{number}", self._loops_named
-        if "name" in keywords and all(each.arg != "name" for each in definition.args.args):
+        options = keywords.keys() - {each.arg for each in definition.args.args}
+        trainable = keywords.pop("trainable") if "trainable" in options else None
+        if "trainable" in options and not isinstance(trainable, bool):
+            message = f"trainable on a macro's call is True or False, not {describe(trainable)}"
+            raise ShapewrightError("E_TRAINABILITY", message)
+        if "name" in options:
             prefix = numbered(keywords.pop("name"), self._indices())
             loops_named = len(self.iterations)
         given = _bind_parameters(macro, positional, keywords)
@@ -173,11 +213,15 @@ class CallEvaluator(ExpressionEvaluator):
             self._sharing = [*self._sharing, (macro.owners, Counter())]
         self._active.add(definition)
         try:
-            with self.builder.scope(prefix):
+            with self.builder.scope(prefix, trainable=trainable):
                 return self.run_macro(definition)
         finally:
             self._active.remove(definition)
             self.frame, self._loops_named, self._sharing = outer
+
+
+def _is_list_of_tensors(value: Value) -> bool:
+    return type(value) is list and all(type(item) is Tensor for item in value)
 
 
 def _written(call: ast.Call) -> list[ast.expr]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from shapewright.diagnostics import Note, ShapewrightError, Span
 from shapewright.dims import Size, as_symbol, symbol, symbols_of
 from shapewright.language.building.contract import Contract
-from shapewright.language.building.values import Tensor, Value, describe, has_failed
+from shapewright.language.building.values import Tensor, Value, describe, frozen, has_failed
 from shapewright.language.evaluation.expressions import ExpressionEvaluator
 from shapewright.language.evaluation.session import AbandonedError
 from shapewright.language.syntax import spelling
@@ -95,7 +95,7 @@ class Ends:
                 if type(value) is Tensor:
                     size = evaluator.session.sizes.size(value.ref, axis, item.id, span)
                 evaluator.frame.variables[item.id] = size
-        shape = self._shape(written, self._contract_sizes.get)
+        shape = self._shape(annotation, self._contract_sizes.get)
         if shape is not None and type(value) is Tensor:
             self._builder.annotations.append(Annotation(value.ref, shape, dtype, span))
 
@@ -181,9 +181,9 @@ class Ends:
                 if has_failed(value):
                     raise AbandonedError
                 self.defaults[name] = Default(value, evaluator.span(parts[1]))
-            dtype, extents = _split_dtype(node)
+            dtype, _ = _split_dtype(node)
             is_free = lone == "output" and isinstance(node, ast.Constant) and node.value is ...
-            shape = () if is_free else self._shape(extents, lambda each: self._new_size(each, call))
+            shape = () if is_free else self._shape(node, lambda each: self._new_size(each, call))
             if shape is None:
                 raise AbandonedError
             ports[name] = Input(shape, dtype, evaluator.span(node))
@@ -196,14 +196,17 @@ class Ends:
 
     def _shape(self, node: ast.expr, size_named: Callable[[str], Size | None]) -> Stated | None:
         evaluator = self._evaluator
+        dtype, node = _split_dtype(node)
         evaluator.size_named = size_named
         try:
-            value = evaluator.evaluate(node)
+            value = frozen(evaluator.evaluate(node))
         finally:
             evaluator.size_named = None
         if has_failed(value):
             return None
         span = evaluator.span(node)
+        if dtype is not None and type(value) is not tuple:  # The one axis of int64[B].
+            value = (value,)
         if type(value) is not tuple or any(type(extent) is Tensor for extent in value):
             culprit = "a tensor" if type(value) is tuple else describe(value)
             note = Note("a shape is a list of sizes, such as [B, 3, 32, 32] or int64[B, T]")

@@ -12,9 +12,11 @@ from shapewright.diagnostics import Note, Round, ShapewrightError, Span
 from shapewright.dims import Expr, Size
 from shapewright.language.building.values import (
     FAILED,
+    SEQUENCES,
     Tensor,
     Value,
     describe,
+    frozen,
     has_failed,
     parts,
     tensors_in,
@@ -72,9 +74,9 @@ class ExpressionEvaluator(ABC):
 
     def settled(self, value: Value) -> Value:
         """`value`, with each size in it replaced by what the nodes so far make it."""
-        if type(value) is tuple:
-            return tuple(map(self.settled, value))
-        return self.session.sizes.settle(value) if isinstance(value, Expr) else value
+        if type(value) in SEQUENCES:
+            return tuple(map(self.settled, frozen(value)))
+        return self.session.sizes.settle(value) if isinstance(value, Expr) else frozen(value)
 
     def lookup(self, name: str) -> Value:
         """The value of a variable. Raises `KeyError` if there is none."""
@@ -97,15 +99,17 @@ class ExpressionEvaluator(ABC):
             self.session.sizes.size(tensor.ref, k, f"{name}.shape[{k}]", span) for k in axes
         )
 
-    def _apply(self, node: ast.expr, alias: str, *positional: Value, **keywords: Value) -> Tensor:
+    def _apply(self, node: Located, alias: str, *positional: Value, **keywords: Value) -> Tensor:
         operator = unshadowed(self.session.registry, alias)
         result = self.builder.call(operator, positional, keywords, self.span(node))
         assert isinstance(result, Tensor)
         return result
 
     def _truth(self, value: Value, node: ast.expr) -> Value:
+        if has_failed(value):
+            return FAILED
         try:
-            return FAILED if has_failed(value) else arithmetic.truth(self.settled(value))
+            return arithmetic.truth(len(value) if type(value) is list else self.settled(value))
         except ShapewrightError as fault:
             return self.report(fault, node)
 
@@ -132,7 +136,8 @@ class ExpressionEvaluator(ABC):
         return node.value
 
     def _sequence(self, node: ast.Tuple | ast.List) -> Value:
-        return self._weighed(tuple(map(self.evaluate, node.elts)))
+        items = list(map(self.evaluate, node.elts))
+        return self._weighed(items if isinstance(node, ast.List) else tuple(items))
 
     def _mapping(self, node: ast.Dict) -> Value:
         keys = [key.value for key in node.keys if isinstance(key, ast.Constant)]
@@ -146,16 +151,22 @@ class ExpressionEvaluator(ABC):
         left, right = self.evaluate(node.left), self.evaluate(node.right)
         return self._combine(node, node.op, left, right)
 
-    def _combine(self, node: ast.expr, operation: ast.operator, left: Value, right: Value) -> Value:
+    def _combine(self, node: Located, operation: ast.operator, left: Value, right: Value) -> Value:
         if left is FAILED or right is FAILED:
             return FAILED
         if type(left) is Tensor or type(right) is Tensor:
-            if isinstance(operation, ast.Div):
-                right = self.settled(right)
+            if isinstance(operation, ast.Div | ast.Pow):
+                left, right = self.settled(left), self.settled(right)
+            if isinstance(operation, ast.MatMult) and self._are_matrices(left, right):
+                return self._apply(node, "einsum", left, right, "ik,kj->ij")
             return tensor_syntax.combine(partial(self._apply, node), operation, left, right)
         if not arithmetic.is_defined(operation, left, right):
             left, right = self.settled(left), self.settled(right)
         return self._weighed(arithmetic.calculate(operation, left, right))
+
+    def _are_matrices(self, *values: Value) -> bool:
+        sizes = self.session.sizes
+        return all(type(each) is Tensor and sizes.known_rank(each.ref) == 2 for each in values)
 
     def _unary(self, node: ast.UnaryOp) -> Value:
         operand = self.evaluate(node.operand)
@@ -194,8 +205,17 @@ class ExpressionEvaluator(ABC):
         verdict = self.holds(node.test)
         return FAILED if verdict is None else self.evaluate(node.body if verdict else node.orelse)
 
-    def _shape(self, node: ast.Attribute) -> Value:
-        return self._whole_shape(node, self.evaluate(node.value))
+    def _attribute(self, node: ast.Attribute) -> Value:
+        tensor = self.evaluate(node.value)
+        if node.attr == "shape" or has_failed(tensor):
+            return self._whole_shape(node, tensor)
+        if type(tensor) is not Tensor:
+            raise ShapewrightError("E_SYNTAX", f"{describe(tensor)} cannot be transposed")
+        if (rank := self.session.sizes.known_rank(tensor.ref)) not in (None, 2):
+            message = f".T transposes a matrix, not a tensor of rank {rank}"
+            fix = f"write transpose({self.span(node.value).text}, -2, -1)" if rank != 1 else None
+            raise ShapewrightError("E_CONSTRAINT", message, fix=fix)
+        return self._apply(node, "rearrange", tensor, "i j -> j i")
 
     def _whole_shape(self, node: ast.Attribute, tensor: Value) -> Value:
         if has_failed(tensor):
@@ -213,7 +233,12 @@ class ExpressionEvaluator(ABC):
         return slice(*ends)
 
     def _subscript(self, node: ast.Subscript) -> Value:
-        if isinstance(node.value, ast.Attribute) and node.value not in self.frame.file.faulty:
+        faulty = self.frame.file.faulty
+        if (
+            isinstance(node.value, ast.Attribute)
+            and node.value.attr == "shape"
+            and node.value not in faulty
+        ):
             tensor, index = self.evaluate(node.value.value), self.evaluate(node.slice)
             if type(index) is int:  # One size can be named before the rank is known.
                 return self.axes(node.value, tensor, (index,))[0]
@@ -225,11 +250,11 @@ class ExpressionEvaluator(ABC):
         if type(value) is Tensor:
             if value.failed:
                 return value
-            indices = index if type(index) is tuple else (index,)
+            indices = tuple(index) if type(index) in SEQUENCES else (index,)
             if count := tensor_syntax.unchecked_rank(indices):
                 self.session.sizes.check_indices(value.ref, count)
             return tensor_syntax.index(partial(self._apply, node), value, indices)
-        if type(value) not in (tuple, dict) or tensors_in(index):
+        if type(value) not in (*SEQUENCES, dict) or tensors_in(index):
             raise ShapewrightError("E_SYNTAX", f"{describe(value)} cannot be indexed like this")
         try:
             return self._weighed(value[self.settled(index)])
@@ -240,7 +265,7 @@ class ExpressionEvaluator(ABC):
             raise ShapewrightError("E_ARGUMENT", message) from None
 
     _RULES: ClassVar[dict[type[ast.expr], Callable[[Any, Any], Value]]] = {
-        ast.Attribute: _shape,
+        ast.Attribute: _attribute,
         ast.BinOp: _binary,
         ast.BoolOp: _logical,
         ast.Compare: _comparison,

@@ -10,7 +10,7 @@ from shapewright.diagnostics import ShapewrightError, Span
 from shapewright.dims import Expr, Size, Symbol, substitute, symbols_of
 from shapewright.language.building.builder import GraphBuilder
 from shapewright.operators import Registry
-from shapewright.plan import Forecast, Measure, Ref, Stated
+from shapewright.plan import Annotation, Forecast, Measure, Ref, Stated
 
 Item = TypeVar("Item")
 
@@ -38,7 +38,9 @@ class SizesSoFar:
         """`size`, without those of its symbols that have become known since they were made."""
         values: dict[Symbol, Size] = {}
         for symbol in symbols_of(size) & self._builder.measures.keys():
-            ref, axis, _ = self._builder.measures[symbol]
+            ref, axis, span = self._builder.measures[symbol]
+            if self._extent(ref, axis) is None:
+                self._stretch_no_further(span)
             if (known := self._extent(ref, axis)) is not None:
                 values[symbol] = known
         return substitute(size, values)
@@ -52,6 +54,10 @@ class SizesSoFar:
                 fix="ask for one size, as in h.shape[-1], or state the shape, as in h: [B, T, ...]",
             )
         return len(shape)
+
+    def known_rank(self, ref: Ref) -> int | None:
+        """The number of axes of a tensor, if the lines so far fix it."""
+        return len(self._shape(ref) or ()) or None
 
     def likely_rank(self, ref: Ref) -> int | None:
         """The rank of a tensor, or of the nearest one before it that has a known rank."""
@@ -69,6 +75,12 @@ class SizesSoFar:
         if (shape := self._shape(ref)) is not None and count > len(shape):
             message = f"a tensor of rank {len(shape)} cannot take {count} indices"
             raise ShapewrightError("E_CONSTRAINT", message)
+
+    def _stretch_no_further(self, span: Span | None) -> None:
+        """A size is needed now, so later lines may not widen what has only met a 1."""
+        for ref in self._forecast.stretch_no_further() if self._forecast else ():
+            if shape := self._shape(ref):
+                self._builder.annotations.append(Annotation(ref, shape, None, span))
 
     def _extent(self, ref: Ref, axis: int) -> Size | None:
         if (shape := self._shape(ref)) is None:

@@ -13,14 +13,16 @@ from shapewright.dims import Expr
 from shapewright.language.building.contract import Contract
 from shapewright.language.building.values import (
     FAILED,
+    SEQUENCES,
     Tensor,
     Value,
     constants_among,
     describe,
+    frozen,
     has_failed,
     tensors_in,
 )
-from shapewright.language.evaluation import imports
+from shapewright.language.evaluation import imports, lists
 from shapewright.language.evaluation.arithmetic import not_fixed
 from shapewright.language.evaluation.calls import CallEvaluator
 from shapewright.language.evaluation.ends import Ends
@@ -105,10 +107,14 @@ class Evaluator(CallEvaluator):
                 self._expression_statement(value)
             case ast.Assign([ast.Name(name)], ast.Call() as call) if file.calls(call, "shared"):
                 self.frame.macros[name] = self.shared(call.args[0])
-            case ast.Assign([ast.Tuple(names) | ast.List(names)], ast.Attribute() as shape):
+            case ast.Assign(
+                [ast.Tuple(names) | ast.List(names)], ast.Attribute(_, "shape") as shape
+            ):
                 self._unpack_shape(names, shape)
             case ast.Assign([target], value):
                 self._assign(target, self.evaluate(value), node)
+            case ast.AugAssign():
+                self._update(node)
             case ast.AnnAssign(ast.Name() as target, annotation, value):
                 result = self.evaluate(value or target)
                 if value is not None:
@@ -180,11 +186,22 @@ class Evaluator(CallEvaluator):
             if name.isupper() and not tensors_in(part) and part is not FAILED:
                 self.frame.constants[name] = statement
 
+    def _update(self, node: ast.AugAssign) -> None:
+        """`h += f(h)` is `h = h + f(h)`, except that a list changes in place, as in Python."""
+        old, operand = self.evaluate(node.target), self.evaluate(node.value)
+        new = self._combine(node, node.op, old, operand)
+        if type(old) is list and type(new) is list:
+            old.clear()
+            lists.extend(old, new)
+            new = old
+        self._assign(node.target, new, node)
+
     def _bind(self, name: str, value: Value, statement: Located) -> None:
         if name.isupper() and name in self.frame.constants:
             self.report(self._rebound(name), statement)
             return
-        self.frame.variables[name] = value
+        is_constant = name.isupper() and not tensors_in(value)
+        self.frame.variables[name] = frozen(value) if is_constant else value
         if type(value) is Tensor and value.ref.node is not None:
             self.builder.variables.setdefault(value.ref, name)
 
@@ -242,8 +259,8 @@ class Evaluator(CallEvaluator):
             if has_failed(bounds):
                 return None
             items = self._range(node, bounds)
-        elif type(value := self.evaluate(node)) is tuple:
-            items = value
+        elif type(value := self.evaluate(node)) in SEQUENCES:
+            items = tuple(value)
         elif has_failed(value):
             return None
         else:
@@ -290,7 +307,7 @@ class Evaluator(CallEvaluator):
         """Whether an imported file has `node` only for the sake of its own network."""
         if self.frame.expansion is not None or not isinstance(node, ast.Expr):
             return False
-        return self.frame.file.meanings.get(node.value) not in ("arguments", "shared")
+        return self.frame.file.meanings.get(node.value) not in ("arguments", "shared", "method")
 
     def _import(self, node: ast.ImportFrom) -> None:
         path = imports.locate(node, self.directory)
@@ -329,9 +346,9 @@ def _unpack(target: ast.expr, value: Value) -> list[tuple[str, Value]]:
         return [(target.id, value)] if target.id != "_" else []
     assert isinstance(target, ast.Tuple | ast.List)
     count = len(target.elts)
-    if type(value) is not tuple and has_failed(value):
+    if type(value) not in SEQUENCES and has_failed(value):
         value = (value,) * count
-    if type(value) is not tuple or len(value) != count:
+    if type(value) not in SEQUENCES or len(value) != count:
         message = f"{counted(count, 'name')} cannot unpack {describe(value)}"
         raise ShapewrightError("E_OUTPUT_ARITY", message)
     return [pair for each in zip(target.elts, value, strict=True) for pair in _unpack(*each)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 from collections.abc import Callable
 
 from shapewright.diagnostics import ShapewrightError
@@ -14,22 +15,25 @@ from shapewright.language.syntax.operations import BINARY
 # Adds a node: `apply("scale", h, 0.5)`.
 Apply = Callable[..., Tensor]
 
-_ELEMENTWISE = {"+": "add", "-": "sub", "*": "mul", "/": "div"}
+_BETWEEN_TENSORS = {"+": "add", "-": "sub", "*": "mul", "/": "div", "@": "matmul"}
 _WHOLE = slice(None)
 
 
 def combine(apply: Apply, operation: ast.operator, left: Value, right: Value) -> Tensor:
     """`left` and `right`, of which at least one is a tensor, joined by `operation`."""
     sign, _ = BINARY[type(operation)]
-    if sign not in _ELEMENTWISE:
-        fix = "call pow(h, exponent)" if sign == "**" else "tensors take + - * /"
+    if sign not in (*_BETWEEN_TENSORS, "**"):
+        fix = "tensors take + - * / ** @"
         raise ShapewrightError("E_SYNTAX", f"{sign} does not apply to a tensor", fix=fix)
     if type(left) is type(right):
-        return apply(_ELEMENTWISE[sign], left, right)
+        if sign == "**":
+            fix = "for a positive base, write exp(b * log(a))"
+            raise ShapewrightError("E_SYNTAX", "** takes a tensor and a number", fix=fix)
+        return apply(_BETWEEN_TENSORS[sign], left, right)
     tensor, number = (left, right) if type(left) is Tensor else (right, left)
-    if isinstance(number, Expr) and sign == "/":
+    if isinstance(number, Expr) and sign in ("/", "**"):
         raise not_fixed(number)
-    if not is_number(number) and not isinstance(number, Expr):
+    if sign == "@" or not (is_number(number) or isinstance(number, Expr)):
         message = f"cannot apply {sign} to {describe(left)} and {describe(right)}"
         raise ShapewrightError("E_ARGUMENT", message)
     match sign, tensor is left:
@@ -41,6 +45,13 @@ def combine(apply: Apply, operation: ast.operator, left: Value, right: Value) ->
             return apply("shift", tensor, -number)
         case "-", False:
             return apply("shift", apply("scale", tensor, -1), number)
+        case "**", True:
+            return apply("pow", tensor, number)
+        case "**", False:
+            if number <= 0:
+                message = f"the base of a tensor's power must be positive, not {number}"
+                raise ShapewrightError("E_ARGUMENT", message)
+            return apply("exp", apply("scale", tensor, math.log(number)))
         case "/", True:
             return apply("scale", tensor, calculate(operation, 1, number))
     return apply("scale", apply("pow", tensor, -1), number)
@@ -48,22 +59,27 @@ def combine(apply: Apply, operation: ast.operator, left: Value, right: Value) ->
 
 def unchecked_rank(indices: tuple[Value, ...]) -> int | None:
     """The least rank that `indices` need, unless the nodes that `index` adds demand it already."""
-    count = sum(item is not ... for item in indices)
-    # Every tensor has two axes, and the node for a last index names its axis.
-    return count if count > 2 and (count < len(indices) or indices[-1] == _WHOLE) else None
+    count = sum(item is not ... and item is not None for item in indices)
+    # The node for a last index names its axis.
+    return count if count > 1 and (count < len(indices) or indices[-1] == _WHOLE) else None
 
 
 def index(apply: Apply, tensor: Tensor, indices: tuple[Value, ...]) -> Tensor:
-    """`tensor[indices]`: a node for each axis that is cut, and for each that is picked from."""
+    """`tensor[indices]`: a node for each axis that is cut, picked from or added."""
     if (ellipses := sum(item is ... for item in indices)) > 1:
         raise ShapewrightError("E_SYNTAX", "an index can have only one ...")
     split = indices.index(...) if ellipses else len(indices)
-    # Picking removes an axis, so each side is taken from its inner end: no later axis moves.
-    leading = reversed(list(enumerate(indices[:split])))
-    trailing = [(axis - len(indices), indices[axis]) for axis in range(split + 1, len(indices))]
+    # Axes come and go, so each side is taken from its inner end: no later axis moves.
+    steps = [
+        (-1 - _axes_among(indices[k + 1 :]), indices[k]) for k in range(split + 1, len(indices))
+    ]
+    steps += [(_axes_among(indices[:k]), indices[k]) for k in reversed(range(split))]
     result = tensor
-    for axis, item in (*trailing, *leading):
+    for axis, item in steps:
         if item == _WHOLE:
+            continue
+        if item is None:
+            result = apply("unsqueeze", result, dim=axis)
             continue
         if axis == 0:
             raise ShapewrightError(
@@ -76,7 +92,11 @@ def index(apply: Apply, tensor: Tensor, indices: tuple[Value, ...]) -> Tensor:
         elif type(item) in (int, Expr):
             result = apply("select", result, dim=axis, index=item)
         else:
-            message = f"a tensor is indexed by integers and slices, not by {describe(item)}"
-            fix = "add an axis with reshape" if item is None else None
-            raise ShapewrightError("E_SYNTAX", message, fix=fix)
+            message = f"a tensor is indexed by integers, slices and None, not by {describe(item)}"
+            raise ShapewrightError("E_SYNTAX", message)
     return apply("slice", tensor, dim=1) if result is tensor else result
+
+
+def _axes_among(indices: tuple[Value, ...]) -> int:
+    """How many of a tensor's own axes these indices stand for."""
+    return sum(item is not None for item in indices)

@@ -18,6 +18,8 @@ from shapewright.operators import NAME, Registry
 from shapewright.tensor.init import SCHEMES
 
 FORMS = ("arguments", "input", "output", "shared")
+LIST_METHODS = ("append", "pop")
+FUNCTIONS = ("len", "reversed", "enumerate", "zip")
 MAX_FAULTS = 100
 
 # The operator that an unknown name was meant to be, given the rank of its tensor.
@@ -29,7 +31,8 @@ class Checked:
     """A document with what checking it found.
 
     `meanings` says of each call whether it is of an `operator`, `macro` or `initializer`, or is one
-    of `FORMS`. Names are looked up where the call is written, so a later macro cannot change it.
+    of `FORMS`, or is a `function` or a list's `method`. Names are looked up where the call is
+    written, so a later macro cannot change it.
     """
 
     document: Document
@@ -107,7 +110,8 @@ class _Checker:
                 self.form(call, name, top)
             case ast.Expr(ast.Call() | ast.BinOp() | ast.UnaryOp() | ast.Subscript() | ast.IfExp()):
                 self.expression(node.value)
-                self.checked.has_network |= self.defining is None
+                if not self.checked.calls(node.value, "method"):
+                    self.checked.has_network |= self.defining is None
                 return True
             case ast.Expr(ast.Name(name)) if self.meaning(name) in ("operator", "macro"):
                 self.report(node, spelling.uncalled("E_SYNTAX", name, self.span(node)))
@@ -119,6 +123,10 @@ class _Checker:
             case ast.Assign([target], value):
                 self.expression(value)
                 return self.target(target)
+            case ast.AugAssign(ast.Name() as target, operation, value) if type(operation) in BINARY:
+                self.operations += 1
+                self.expressions([target, value])
+                return True
             case ast.AnnAssign(ast.Name(), annotation, value):
                 self.annotations([annotation])
                 self.expressions([value])
@@ -273,7 +281,7 @@ class _Checker:
                 self.expressions([left, *rights])
             case ast.IfExp(test, body, orelse):
                 self.expressions([test, body, orelse])
-            case ast.Attribute(value, "shape"):
+            case ast.Attribute(value, "shape" | "T"):
                 self.operations += 1
                 self.expression(value)
             case ast.Subscript(value, index):
@@ -314,6 +322,11 @@ class _Checker:
                 self.form(inner, "shared", top=False)
                 if inner not in self.checked.faulty:
                     self.checked.meanings[node] = "macro"
+            case ast.Name(name) if name in FUNCTIONS:
+                self.checked.meanings[node] = "function"
+            case ast.Attribute(owner, name) if name in LIST_METHODS:
+                self.checked.meanings[node] = "method"
+                self.expression(owner)
             case ast.Name(name) if name in (*FORMS, *SCHEMES, "range"):
                 self.refuse(node, f"{name} cannot be used here", _PLACES.get(name, _IN_INIT))
             case (

@@ -16,6 +16,7 @@ BINARY: dict[type[ast.AST], tuple[str, Callable[[Value, Value], Value]]] = {
     ast.FloorDiv: ("//", operator.floordiv),
     ast.Mod: ("%", operator.mod),
     ast.Pow: ("**", operator.pow),
+    ast.MatMult: ("@", operator.matmul),
 }
 COMPARISONS: dict[type[ast.AST], tuple[str, Callable[[Value, Value], bool]]] = {
     ast.Eq: ("==", operator.eq),

@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 
 from shapewright.dims import Expr
-from shapewright.language.building.values import Tensor
+from shapewright.language.building.values import SEQUENCES, Tensor
 
-_ANYTHING: tuple[type, ...] = (Tensor, tuple, dict, str, bool, int, float, Expr, type(None))
+_ANYTHING: tuple[type, ...] = (Tensor, *SEQUENCES, dict, str, bool, int, float, Expr, type(None))
 _TYPES: dict[str, tuple[type, ...]] = {
     "int": (int, Expr),
     "float": (int, float, Expr),
@@ -16,7 +16,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "dict": (dict,),
     "Any": _ANYTHING,
     **dict.fromkeys(("Tensor", "Symbol"), (Tensor,)),
-    **dict.fromkeys(("tuple", "list", "Tuple", "List", "Sequence"), (tuple,)),
+    **dict.fromkeys(("tuple", "list", "Tuple", "List", "Sequence"), SEQUENCES),
 }
 
 
@@ -31,6 +31,6 @@ def hinted_types(annotation: ast.expr | None) -> tuple[type, ...]:
             return hinted_types(left) + hinted_types(right)
         case ast.Subscript(ast.Name("Optional"), inner) if hinted_types(inner):
             return (*hinted_types(inner), type(None))
-        case ast.Subscript(container) if hinted_types(container) in ((tuple,), (dict,)):
+        case ast.Subscript(container) if hinted_types(container) in (SEQUENCES, (dict,)):
             return hinted_types(container)
     return ()

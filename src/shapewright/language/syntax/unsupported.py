@@ -7,12 +7,11 @@ import ast
 from shapewright.diagnostics import ShapewrightError
 from shapewright.language.syntax.operations import BINARY
 from shapewright.language.syntax.parsing import Document
-from shapewright.language.syntax.spelling import respelt
 
 _LOOP = "write for i in range(count):"
 _NAMES: dict[type[ast.AST], tuple[str, str | None]] = {
     ast.Assert: ("assert", "state a shape with an annotation, as in h: [B, 64]"),
-    ast.Attribute: ("an attribute other than .shape", None),
+    ast.Attribute: ("an attribute other than .shape and .T", None),
     ast.BinOp: ("this operation", f"the operations are {' '.join(s for s, _ in BINARY.values())}"),
     ast.ClassDef: ("a class", "define a macro with def"),
     ast.DictComp: ("a comprehension", _LOOP),
@@ -45,14 +44,7 @@ def explain(node: ast.stmt | ast.expr, document: Document) -> ShapewrightError:
             return fault("this line has no effect", "call an operator; out = h selects the result")
         case ast.Assign():
             return fault("an assignment has one target", "write one assignment for each")
-        case ast.AugAssign(ast.Name(name), operation, value) if type(operation) in BINARY:
-            sign, _ = BINARY[type(operation)]
-            operand = document.span(value).text
-            if isinstance(value, ast.BinOp | ast.IfExp | ast.BoolOp | ast.Compare):
-                operand = f"({operand})"
-            refusal = fault(f"{sign}= is not part of the language")
-            return respelt(refusal, f"{name} = {name} {sign} {operand}")
-        case ast.BinOp(op=ast.MatMult()):
-            return fault("@ is not part of the language", "call matmul(a, b)")
+        case ast.AugAssign(_, operation) if type(operation) in BINARY:
+            return fault("only a name can be assigned to")
     name, fix = _NAMES.get(type(node), ("this", None))
     return fault(f"{name} is not part of the language", fix)

@@ -1,8 +1,8 @@
 """The `softmax` operator."""
 
 from shapewright import tensor
-from shapewright.operators import Arg, Args, Example, Shapes, declare
-from shapewright.operators.rules import axis_index
+from shapewright.operators import Args, Example, Shapes, declare
+from shapewright.operators.rules import axis_argument, axis_index
 from shapewright.tensor import Tensor
 
 
@@ -14,7 +14,9 @@ def _relation(s: Shapes) -> None:
     "softmax",
     category="activation",
     shape="x[B, ...] -> out[B, ...]",
-    args={"dim": Arg(int, -1, help="The axis that sums to one; -1 is the last. Not the batch.")},
+    args={
+        "dim": axis_argument(-1, help="The axis that sums to one; -1 is the last. Not the batch.")
+    },
     positional=("dim",),
     relation=_relation,
     examples=[

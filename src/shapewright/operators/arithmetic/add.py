@@ -1,6 +1,7 @@
 """The `add` operator."""
 
 from shapewright.operators import Args, Example, declare
+from shapewright.operators.rules import BROADCASTING
 from shapewright.tensor import Tensor
 
 
@@ -8,6 +9,8 @@ from shapewright.tensor import Tensor
     "add",
     category="arithmetic",
     shape="a[B, ...], b[B, ...] -> out[B, ...]",
+    shape_text=BROADCASTING,
+    broadcasts=True,
     examples=[
         Example(
             "linear(16)\nrelu()\nadd(x, linear())",
@@ -17,9 +20,9 @@ from shapewright.tensor import Tensor
     ],
 )
 def add(args: Args, a: Tensor, b: Tensor) -> Tensor:
-    """Adds two tensors of one shape.
+    """Adds two tensors.
 
-    A config may write it as `a + b`. Nothing is broadcast; `broadcast_add` does that. Both inputs
-    receive the result's gradient unchanged. Training and eval are alike.
+    A config may write it as `a + b`. Each input receives the result's gradient, summed over the
+    axes along which it was stretched. Training and eval are alike.
     """
     return a + b

@@ -23,8 +23,6 @@ def _check(args: Args) -> str | None:
     if len(terms) != args.input_count:
         return f"the equation is for {counted(len(terms), 'input')}, not {args.input_count}"
     for term in (*terms, result):
-        if term[0] != terms[0][0]:
-            return f"{term} must start with {terms[0][0]}, the letter of the batch"
         if len(set(term)) < len(term):
             return f"{term} has a letter twice"
     if unknown := sorted(set(result).difference(*terms)):
@@ -71,8 +69,9 @@ def einsum(args: Args, *operands: Tensor) -> Tensor:
     """Multiplies tensors and sums over axes, as an equation of letters says.
 
     The equation follows the tensors, and gives a letter to each axis of each input and of the
-    result, as in `"bij,bjk->bik"`. Axes whose letter is not in the result are summed over. Every
-    term starts with the batch's letter, and has no letter twice.
+    result, as in `"bij,bjk->bik"`. Axes whose letter is not in the result are summed over. No
+    term has a letter twice. The batch is an axis like any other, so `"id,jd->ij"` compares every
+    pair of samples.
 
     Inputs are multiplied from left to right, so their order sets the cost. Gradients reach all of
     them. Training and eval are alike.

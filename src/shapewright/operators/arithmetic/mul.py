@@ -1,6 +1,7 @@
 """The `mul` operator."""
 
 from shapewright.operators import Args, Example, declare
+from shapewright.operators.rules import BROADCASTING
 from shapewright.tensor import Tensor
 
 
@@ -8,6 +9,8 @@ from shapewright.tensor import Tensor
     "mul",
     category="arithmetic",
     shape="a[B, ...], b[B, ...] -> out[B, ...]",
+    shape_text=BROADCASTING,
+    broadcasts=True,
     examples=[
         Example(
             "mul(x, sigmoid(linear()))",
@@ -17,9 +20,9 @@ from shapewright.tensor import Tensor
     ],
 )
 def mul(args: Args, a: Tensor, b: Tensor) -> Tensor:
-    """Multiplies two tensors of one shape, element by element.
+    """Multiplies two tensors, element by element.
 
-    A config may write it as `a * b`. Nothing is broadcast; `broadcast_mul` does that. Each input's
-    gradient is the result's times the other input. Training and eval are alike.
+    A config may write it as `a * b`. Each input's gradient is the result's times the other input.
+    Training and eval are alike.
     """
     return a * b

@@ -18,7 +18,7 @@ from shapewright.tensor import Tensor
 def pow_(args: Args, x: Tensor) -> Tensor:
     """Raises each value to a constant power.
 
-    A negative value gives NaN unless the exponent is a whole number. The gradient is
-    `exponent * x**(exponent - 1)`. Training and eval are alike.
+    A config may write it as `x ** 2`. A negative value gives NaN unless the exponent is a whole
+    number. The gradient is `exponent * x**(exponent - 1)`. Training and eval are alike.
     """
     return x ** float(args.exponent)

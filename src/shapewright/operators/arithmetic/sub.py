@@ -1,6 +1,7 @@
 """The `sub` operator."""
 
 from shapewright.operators import Args, Example, declare
+from shapewright.operators.rules import BROADCASTING
 from shapewright.tensor import Tensor
 
 
@@ -8,6 +9,8 @@ from shapewright.tensor import Tensor
     "sub",
     category="arithmetic",
     shape="a[B, ...], b[B, ...] -> out[B, ...]",
+    shape_text=BROADCASTING,
+    broadcasts=True,
     examples=[
         Example(
             "x - linear(relu(linear(3)))",
@@ -17,9 +20,9 @@ from shapewright.tensor import Tensor
     ],
 )
 def sub(args: Args, a: Tensor, b: Tensor) -> Tensor:
-    """Subtracts `b` from `a`, which has the same shape.
+    """Subtracts `b` from `a`.
 
-    A config may write it as `a - b`. Nothing is broadcast. `a` receives the result's gradient, and
-    `b` its negative. Training and eval are alike.
+    A config may write it as `a - b`. `a` receives the result's gradient, and `b` its negative.
+    Training and eval are alike.
     """
     return a - b

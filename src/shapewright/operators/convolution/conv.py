@@ -28,7 +28,7 @@ def _relation(s: Shapes) -> None:
     shape="x[B, C_in, H_in, W_in] -> out[B, C_out, H_out, W_out]",
     shape_text=f"{SHAPE_TEXT} The policy `down2` demands `in = 2*out`.",
     args=convolution_args("pair"),
-    positional=("out_channels",),
+    positional=("out_channels", "kernel_size"),
     policies={
         "down2": Policy(
             "spatial.down2@1",

@@ -19,7 +19,7 @@ from shapewright.tensor import Tensor
     shape="x[B, C_in, H_in, W_in] -> out[B, C_out, H_out, W_out]",
     shape_text=SHAPE_TEXT,
     args=transposed_args("pair"),
-    positional=("out_channels",),
+    positional=("out_channels", "kernel_size"),
     policies=doubling_policy("spatial.up2_transpose@1"),
     check=check_transposed,
     relation=transposed_relation,

@@ -1,7 +1,6 @@
 """The `linear` operator."""
 
 from shapewright.operators import Arg, Args, Example, declare
-from shapewright.operators.rules import not_an_image
 from shapewright.tensor import Linear, Tensor
 
 
@@ -15,7 +14,6 @@ def _check(args: Args) -> str | None:
     "linear",
     category="core",
     shape="x[B, ..., D_in] -> out[B, ..., D_out]",
-    shape_text="Ranks 2, 3 and 5; an image (rank 4) is refused.",
     args={
         "out_features": Arg(int, inferable=True, min=1, dim="D_out", help="Width of the result."),
         "in_features": Arg(int, inferable=True, min=1, dim="D_in", help="Width of the input."),
@@ -30,7 +28,6 @@ def _check(args: Args) -> str | None:
     },
     positional=("out_features",),
     check=_check,
-    relation=not_an_image,
     examples=[
         Example("linear(8)\nrelu()\nlinear()", ("B", 16), ("B", 10), "The last width is solved."),
         Example("linear(6, bias=False)", ("B", "T", 4), note="Each token is mapped on its own."),

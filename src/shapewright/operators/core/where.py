@@ -2,6 +2,7 @@
 
 from shapewright import tensor
 from shapewright.operators import Args, Example, declare
+from shapewright.operators.rules import BROADCASTING
 from shapewright.tensor import Tensor
 
 
@@ -9,6 +10,8 @@ from shapewright.tensor import Tensor
     "where",
     category="core",
     shape="cond[B, ...]:bool, a[B, ...], b[B, ...] -> out[B, ...]",
+    shape_text=BROADCASTING,
+    broadcasts=True,
     examples=[
         Example(
             "where(known, x, parameter(x))",

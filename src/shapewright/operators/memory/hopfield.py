@@ -11,7 +11,6 @@ from shapewright.tensor import Tensor, attention, init, layer_norm, parameter
     "hopfield",
     category="memory",
     shape=_tokenwise.SHAPE,
-    shape_text=_tokenwise.SHAPE_TEXT,
     args={
         "patterns": Arg(int, min=1, max=_tokenwise.MAX_COUNT, help="Number of stored patterns."),
         "beta": Arg(

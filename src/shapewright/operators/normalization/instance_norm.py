@@ -20,7 +20,7 @@ def _relation(s: Shapes) -> None:
     "instance_norm",
     category="normalization",
     shape="x[B, C, ...] -> out[B, C, ...]",
-    shape_text="Ranks 3 to 5.",
+    shape_text="Ranks 3 to 8.",
     args={
         "eps": Arg(float, 1e-5, min=0, exclusive_min=True, help="Added to the variance."),
         "affine": Arg(bool, False, help="Learn a gain and a bias for each channel."),

@@ -2,7 +2,7 @@
 
 from shapewright import tensor
 from shapewright.operators import Arg, Args, Example, Shapes, declare
-from shapewright.operators.rules import axis_index
+from shapewright.operators.rules import axis_argument, axis_index
 from shapewright.tensor import Tensor
 
 
@@ -15,7 +15,7 @@ def _relation(s: Shapes) -> None:
     category="normalization",
     shape="x[B, ...] -> out[B, ...]",
     args={
-        "dim": Arg(int, -1, help="The axis of the vectors; -1 is the last. Not the batch."),
+        "dim": axis_argument(-1, help="The axis of the vectors; -1 is the last. Not the batch."),
         "eps": Arg(float, 1e-6, min=0, exclusive_min=True, help="The least divisor."),
     },
     positional=("dim",),

@@ -1,12 +1,10 @@
 """What the layers share that transform each token on its own."""
 
 from shapewright.operators import Arg, Shapes
-from shapewright.operators.rules import not_an_image
 
 MAX_COUNT = 2**31 - 1
 
 SHAPE = "x[B, ..., D] -> out[B, ..., D]"
-SHAPE_TEXT = "Ranks 2, 3 and 5; an image (rank 4) is refused."
 
 HIDDEN = Arg(int, min=1, max=MAX_COUNT, help="Width of the hidden layer.")
 ACTIVATION = Arg(
@@ -18,5 +16,4 @@ ACTIVATION = Arg(
 
 
 def relation(s: Shapes) -> None:
-    not_an_image(s)
     s.fixed(s["D"], "the width")

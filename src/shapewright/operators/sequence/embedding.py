@@ -1,19 +1,26 @@
 """The `embedding` operator."""
 
-from shapewright.operators import Arg, Args, Example, declare
+from shapewright.operators import Arg, Args, Example, Shapes, declare
 from shapewright.operators.sequence._tokenwise import MAX_COUNT
 from shapewright.tensor import Embedding, Tensor
+
+
+def _relation(s: Shapes) -> None:
+    if not s.has_rank("ids") or s.rank("ids") > 1:
+        s.axes("ids", 2)
 
 
 @declare(
     "embedding",
     category="sequence",
-    shape="ids[B, T]:int64 -> out[B, T, D]",
+    shape="ids[B, ...]:int64 -> out[B, ..., D]",
+    shape_text="The ids are a sequence `[B, T]`, or one for each sample, `[B]`.",
     args={
         "num_embeddings": Arg(int, min=1, max=MAX_COUNT, help="Size of the vocabulary."),
         "dim": Arg(int, inferable=True, min=1, max=MAX_COUNT, dim="D", help="Width of a row."),
     },
     positional=("num_embeddings", "dim"),
+    relation=_relation,
     examples=[
         Example("embedding(16, 8)", ("B", "T"), note="Sixteen words.", input_dtype="int64"),
         Example(

@@ -9,7 +9,6 @@ from shapewright.tensor import ACTIVATIONS, Dropout, Linear, Tensor
     "feed_forward",
     category="sequence",
     shape=_tokenwise.SHAPE,
-    shape_text=_tokenwise.SHAPE_TEXT,
     args={
         "hidden": _tokenwise.HIDDEN,
         "activation": _tokenwise.ACTIVATION,

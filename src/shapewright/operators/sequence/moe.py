@@ -50,7 +50,6 @@ def _weights(scoring: str, logits: Tensor) -> Tensor:
     "moe",
     category="sequence",
     shape=_tokenwise.SHAPE,
-    shape_text=_tokenwise.SHAPE_TEXT,
     args={
         "experts": Arg(int, min=1, max=_tokenwise.MAX_COUNT, help="Number of experts."),
         "hidden": replace(_tokenwise.HIDDEN, help="Width of each expert's hidden layer."),

@@ -12,6 +12,10 @@ def _use_dim(s: Shapes) -> None:
 
 
 def _relation(s: Shapes) -> None:
+    is_flat = s.has_rank("x") and s.rank("x") == 1
+    batch, values = (*s.axes("x"), 1) if is_flat else s.axes("x", 2)
+    s.equal(batch, s["B"], "the batch")
+    s.equal(values, s["D_in"], "axis 1 of x")
     s.last_resort(_use_dim)
     s.fixed(s["D_in"], "the number of values")
     s.divides(2, s["D_out"], "features")
@@ -21,8 +25,8 @@ def _relation(s: Shapes) -> None:
 @declare(
     "sinusoidal_embed",
     category="sequence",
-    shape="x[B, D_in] -> out[B, D_out]",
-    shape_text="`2 * D_in` divides `D_out`.",
+    shape="x -> out[B, D_out]",
+    shape_text="`x` is `[B, D_in]`, or `[B]` for one value each. `2 * D_in` divides `D_out`.",
     args={
         "features": Arg(int, inferable=True, min=1, dim="D_out", help="Width of the result."),
         "dim": Arg(
@@ -47,6 +51,7 @@ def sinusoidal_embed(args: Args, x: Tensor) -> Tensor:
 
     The gradient reaches only the input. Training and eval are alike.
     """
+    x = x.unsqueeze(1) if x.rank == 1 else x
     count = args.features // (2 * x.shape[1])
     step = -math.log(args.max_period) / max(count - 1, 1)
     phases = x.unsqueeze(2) * computed_buffer("freqs", (arange(count, DType.F32) * step).exp())

@@ -11,7 +11,6 @@ from shapewright.tensor import ACTIVATIONS, Linear, Tensor
     "swiglu",
     category="sequence",
     shape=_tokenwise.SHAPE,
-    shape_text=_tokenwise.SHAPE_TEXT,
     args={
         "hidden": _tokenwise.HIDDEN,
         "bias": Arg(bool, False, help="Give the layers biases."),

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from shapewright.diagnostics import counted
 from shapewright.dims import Size
-from shapewright.operators import RANKS, Arg, Shapes
+from shapewright.operators import Arg, Shapes
 from shapewright.operators.rules import axis_index
 
 KEEPDIM = Arg(bool, False, help="Keep the axis, with an extent of 1.")
-REDUCTION = "`dim` is removed, or has an extent of 1 with `keepdim`. At least two axes must remain."
+REDUCTION = "`dim` is removed, or has an extent of 1 with `keepdim`."
 
 
 def replaced(axes: Sequence[Size], axis: int, *extents: Size) -> tuple[Size, ...]:
@@ -16,13 +16,11 @@ def replaced(axes: Sequence[Size], axis: int, *extents: Size) -> tuple[Size, ...
     return (*axes[:axis], *extents, *axes[axis + 1 :])
 
 
-def remove_axis(s: Shapes, fix: str) -> Size:
-    """The result lacks the axis `dim`, whose extent is returned. `fix` is for rank 2."""
+def remove_axis(s: Shapes) -> Size:
+    """The result lacks the axis `dim`, whose extent is returned."""
     s.rank("x", "out")
     rank = s.rank("x") if s.has_rank("x") else s.rank("out") + 1
     axis = axis_index(s, "dim", rank)
-    if rank == RANKS[0]:
-        s.fail("E_CONSTRAINT", f"{s.call.operator.alias} would leave only the batch axis", fix=fix)
     x = s.axes("x", rank)
     s.set("out", replaced(x, axis))
     return x[axis]
@@ -35,7 +33,7 @@ def reduction(s: Shapes) -> None:
         axis = axis_index(s, "dim", rank)
         s.set("out", replaced(s.axes("x", rank), axis, 1))
     else:
-        remove_axis(s, "add keepdim=True")
+        remove_axis(s)
 
 
 def margins_by_axis(amounts: Sequence[Size], rank: int) -> dict[int, tuple[Size, Size]]:

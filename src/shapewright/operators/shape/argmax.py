@@ -1,7 +1,8 @@
 """The `argmax` operator."""
 
 from shapewright import tensor
-from shapewright.operators import Arg, Args, Example, declare
+from shapewright.operators import Args, Example, declare
+from shapewright.operators.rules import axis_argument
 from shapewright.operators.shape._axes import KEEPDIM, REDUCTION, reduction
 from shapewright.tensor import Tensor
 
@@ -12,7 +13,7 @@ from shapewright.tensor import Tensor
     shape="x -> out:int64",
     shape_text=REDUCTION,
     args={
-        "dim": Arg(int, -1, help="The axis to search; -1 is the last. Not the batch."),
+        "dim": axis_argument(-1, help="The axis to search; -1 is the last. Not the batch."),
         "keepdim": KEEPDIM,
     },
     positional=("dim",),

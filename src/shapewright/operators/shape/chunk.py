@@ -2,7 +2,7 @@
 
 from shapewright.dims import divide_exactly
 from shapewright.operators import Arg, Args, Example, Shapes, declare
-from shapewright.operators.rules import axis_index
+from shapewright.operators.rules import axis_argument, axis_index
 from shapewright.operators.shape._axes import replaced
 from shapewright.tensor import Tensor
 
@@ -30,7 +30,7 @@ def _relation(s: Shapes) -> None:
     "batch: `2*B` can be halved, and `B` cannot.",
     args={
         "chunks": Arg(int, min=1, max=32, help="Number of parts."),
-        "dim": Arg(int, 1, min=0, help="The axis to cut."),
+        "dim": axis_argument(1, help="The axis to cut; -1 is the last."),
     },
     positional=("chunks",),
     outputs_from="chunks",

@@ -2,7 +2,7 @@
 
 from shapewright import tensor
 from shapewright.operators import Arg, Args, Example, Shapes, declare
-from shapewright.operators.rules import axis_index
+from shapewright.operators.rules import axis_argument, axis_index
 from shapewright.operators.shape._axes import replaced
 from shapewright.tensor import Tensor
 
@@ -26,7 +26,7 @@ def _relation(s: Shapes) -> None:
     "`B` and `2*B` give `3*B`.",
     args={
         "input_count": Arg(int, min=2, help="Number of inputs; it is filled in."),
-        "axis": Arg(int, 1, min=0, help="The axis to join along."),
+        "axis": axis_argument(1, help="The axis to join along; -1 is the last.", synonym="dim"),
     },
     input_count="input_count",
     relation=_relation,

@@ -31,4 +31,4 @@ def flatten(args: Args, x: Tensor) -> Tensor:
     Elements keep their row-major order, and the gradient is put back into the input's shape.
     Training and eval are alike.
     """
-    return x.flatten(1)
+    return x.flatten(1) if x.rank > 1 else x.unsqueeze(1)

@@ -1,6 +1,7 @@
 """The `max` operator."""
 
-from shapewright.operators import Arg, Args, Example, declare
+from shapewright.operators import Args, Example, declare
+from shapewright.operators.rules import axis_argument
 from shapewright.operators.shape._axes import KEEPDIM, REDUCTION, reduction
 from shapewright.tensor import Tensor
 
@@ -11,7 +12,7 @@ from shapewright.tensor import Tensor
     shape="x -> out",
     shape_text=REDUCTION,
     args={
-        "dim": Arg(int, help="The axis to search; -1 is the last. Not the batch."),
+        "dim": axis_argument(help="The axis to search; -1 is the last. Not the batch."),
         "keepdim": KEEPDIM,
     },
     positional=("dim",),

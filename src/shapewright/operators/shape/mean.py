@@ -1,6 +1,7 @@
 """The `mean` operator."""
 
-from shapewright.operators import Arg, Args, Example, declare
+from shapewright.operators import Args, Example, declare
+from shapewright.operators.rules import axis_argument
 from shapewright.operators.shape._axes import KEEPDIM, REDUCTION, reduction
 from shapewright.tensor import Tensor
 
@@ -11,7 +12,7 @@ from shapewright.tensor import Tensor
     shape="x -> out",
     shape_text=REDUCTION,
     args={
-        "dim": Arg(int, min=1, max=4, help="The axis to average."),
+        "dim": axis_argument(help="The axis to average; -1 is the last. Not the batch."),
         "keepdim": KEEPDIM,
     },
     positional=("dim",),

@@ -4,8 +4,12 @@ from shapewright.operators import Arg, Args, Example, Shapes, declare
 from shapewright.tensor import Tensor
 
 
+def _from_front(dims: tuple[int, ...]) -> list[int]:
+    return [axis + len(dims) + 1 if axis < 0 else axis for axis in dims]
+
+
 def _check(args: Args) -> str | None:
-    if not args.dims or sorted(args.dims) != list(range(1, len(args.dims) + 1)):
+    if not args.dims or sorted(_from_front(args.dims)) != list(range(1, len(args.dims) + 1)):
         return f"permute lists each axis after the batch once, from 1 on, not {list(args.dims)}"
     return None
 
@@ -26,7 +30,14 @@ def _relation(s: Shapes) -> None:
     category="shape",
     shape="x -> out",
     shape_text="The rank is one more than the length of `dims`.",
-    args={"dims": Arg("ints", (), min=1, max=4, help="The axes 1, 2, ... in their new order.")},
+    args={
+        "dims": Arg(
+            "ints",
+            (),
+            synonyms=("axes",),
+            help="The axes 1, 2, ... in their new order; -1 is the last.",
+        )
+    },
     positional_rest="dims",
     check=_check,
     relation=_relation,

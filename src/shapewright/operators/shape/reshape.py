@@ -35,7 +35,7 @@ def _relation(s: Shapes) -> None:
     "reshape",
     category="shape",
     shape="x -> out",
-    shape_text="The batch and the number of elements are kept. With a -1, or with three or four "
+    shape_text="The batch and the number of elements are kept. With a -1, or with three or more "
     "extents, `shape` is the whole result. Fewer are only its first extents: the rank must then "
     "follow from what reads the result.",
     args={

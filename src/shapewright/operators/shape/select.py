@@ -1,13 +1,14 @@
 """The `select` operator."""
 
 from shapewright.operators import Arg, Args, Example, Shapes, declare
+from shapewright.operators.rules import axis_argument
 from shapewright.operators.shape._axes import remove_axis
 from shapewright.operators.shape._positions import from_front, is_from_end, position_argument
 from shapewright.tensor import Tensor
 
 
 def _relation(s: Shapes) -> None:
-    extent = remove_axis(s, "keep the axis with a slice, as in h[:, 0:1]")
+    extent = remove_axis(s)
     index = position_argument(s, "index")
     s.at_least(
         extent, -index if is_from_end(index) else index + 1, "the extent of the indexed axis"
@@ -18,9 +19,9 @@ def _relation(s: Shapes) -> None:
     "select",
     category="shape",
     shape="x:any -> out:x",
-    shape_text="`dim` is removed, and `index` lies within it. At least two axes must remain.",
+    shape_text="`dim` is removed, and `index` lies within it.",
     args={
-        "dim": Arg(int, help="The axis; -1 is the last. Not the batch."),
+        "dim": axis_argument(help="The axis; -1 is the last. Not the batch."),
         "index": Arg(int, symbolic=True, help="The entry; -1 is the last."),
     },
     positional=("dim", "index"),

@@ -2,7 +2,7 @@
 
 from shapewright.dims import Size
 from shapewright.operators import Arg, Args, Example, Shapes, declare
-from shapewright.operators.rules import axis_index, window
+from shapewright.operators.rules import axis_argument, axis_index, window
 from shapewright.operators.shape._axes import replaced
 from shapewright.operators.shape._positions import from_front, is_from_end, position_argument
 from shapewright.tensor import Tensor
@@ -50,7 +50,7 @@ def _relation(s: Shapes) -> None:
     "A range that overhangs a fixed extent is cut back to it, as in Python. An extent that "
     "varies at run time, or is solved from the slice, must hold the whole range.",
     args={
-        "dim": Arg(int, help="The axis; -1 is the last. Not the batch."),
+        "dim": axis_argument(help="The axis; -1 is the last. Not the batch."),
         "start": Arg(int, 0, symbolic=True, help="The first position."),
         "stop": Arg(int, END, words=(END,), symbolic=True, help="The position after the last."),
         "step": Arg(int, 1, min=1, help="The distance between entries."),

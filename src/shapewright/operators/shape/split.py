@@ -1,7 +1,7 @@
 """The `split` operator."""
 
 from shapewright.operators import Arg, Args, Example, Shapes, declare
-from shapewright.operators.rules import axis_index
+from shapewright.operators.rules import axis_argument, axis_index
 from shapewright.operators.shape._axes import replaced
 from shapewright.tensor import Tensor
 
@@ -22,7 +22,7 @@ def _relation(s: Shapes) -> None:
     shape_text="The parts add up to the input on `dim`, and neither is empty.",
     args={
         "size": Arg(int, inferable=True, min=1, symbolic=True, help="The extent of `first`."),
-        "dim": Arg(int, 1, min=1, help="The axis to cut."),
+        "dim": axis_argument(1, help="The axis to cut; -1 is the last. Not the batch."),
     },
     positional=("size",),
     relation=_relation,

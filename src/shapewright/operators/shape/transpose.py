@@ -22,8 +22,8 @@ def _relation(s: Shapes) -> None:
     shape_text="The extents of the two axes change places. With an axis 3, the rank is 4 if "
     "nothing in the network gives it.",
     args={
-        "dim0": Arg(int, min=1, max=3, help="One axis."),
-        "dim1": Arg(int, min=1, max=3, help="The other."),
+        "dim0": Arg(int, help="One axis; -1 is the last. Not the batch."),
+        "dim1": Arg(int, help="The other."),
     },
     positional=("dim0", "dim1"),
     relation=_relation,
@@ -39,7 +39,6 @@ def _relation(s: Shapes) -> None:
 def transpose(args: Args, x: Tensor) -> Tensor:
     """Swaps two axes.
 
-    The two may be the same axis. `permute` reaches axis 4 as well. The gradient is swapped back.
-    Training and eval are alike.
+    The two may be the same axis. The gradient is swapped back. Training and eval are alike.
     """
     return x.transpose(args.dim0, args.dim1)

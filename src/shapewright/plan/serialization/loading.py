@@ -188,12 +188,14 @@ def _node(name: str, entry: Entry, operator: Operator) -> Node:
     origins = _field(entry, "provenance", dict, {})
     call = call._replace(given={key: str(origins.get(key, call.given[key])) for key in call.given})
     trainability = _field(entry, "trainability", dict, {})
+    default = trainability.get("default")
     return Node(
         name,
         call,
         inputs,
         init=_field(entry, "initialization", dict, {}).get("overrides") or None,
-        trainable=trainability.get("overrides") or trainability.get("default"),
+        trainable=trainability.get("overrides") or default,
+        trainable_default=default if isinstance(default, bool) else None,
         tie=entry.get("tie", source.get("tie")),
         shares=entry.get("shares"),
         scope=tuple(map(str, _field(source, "scope", list, []))),

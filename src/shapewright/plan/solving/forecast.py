@@ -20,6 +20,15 @@ class Forecast(Network):
         ref, shape, _, span = annotation
         self.state(Statement("annotation", str(ref), ref, shape, span))
 
+    def stretch_no_further(self) -> list[Ref]:
+        """Make each open size that met a 1 equal it. Returns the results that this may decide."""
+        results = []
+        while self.problem.stretches:
+            view, rule = self.problem.stretches.popleft()
+            view.separately(rule)
+            results.append(Ref(view.node.id, view.outputs[0]))
+        return results
+
     def shape(self, ref: Ref) -> Stated | None:
         """The extents known so far; None if not even the rank is."""
         deduce(self.system)

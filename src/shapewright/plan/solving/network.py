@@ -99,7 +99,8 @@ class Network:
         deduce(self.system)
         while self._ties.equate_shapes():
             deduce(self.system)
-        while defaults := self.problem.last_resorts or self.problem.usual_ranks:
+        problem = self.problem
+        while defaults := problem.stretches or problem.last_resorts or problem.usual_ranks:
             view, rule = defaults.popleft()
             view.separately(rule)
             deduce(self.system)

@@ -164,7 +164,7 @@ def _rank_question(network: Network, view: Shapes, ref: Ref) -> Question:
     return Question(
         f"the rank of {network.name(ref)}",
         view,
-        iter(RANKS),
+        iter([*RANKS[1:], RANKS[0]]),  # A tensor of the batch alone is the least likely.
         lambda rank: _annotated(network.graph, ref, (None,) * rank),
         lambda examples: _stating(network, ref, examples),
     )

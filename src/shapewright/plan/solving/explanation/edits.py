@@ -84,6 +84,7 @@ def written_call(node: Node) -> WrittenCall | None:
     if "#" in text.rstrip(") \n").rpartition("\n")[2]:  # What is added last would be a comment.
         return None
     values = {keyword.arg or "": keyword.value for keyword in call.keywords}
+    values = {operator.synonyms.get(name, name): value for name, value in values.items()}
     unnamed = [
         name
         for name, origin in node.call.given.items()

@@ -25,7 +25,9 @@ def layout_at(view: Shapes, port: str) -> Channels | None:
     names = [axis.name or "" for axis in pattern.head[1:]] if pattern else []
     if names and names[0].startswith("C"):
         return Channels.FIRST
-    return Channels.LAST if len(names) == 2 else None
+    given = view.call.operator.inputs[0].pattern
+    adds_last_axis = pattern and pattern.tail and given and given.tail == ()
+    return Channels.LAST if len(names) == 2 or adds_last_axis else None
 
 
 def layout_of(network: Network, ref: Ref) -> Channels | None:

@@ -24,13 +24,6 @@ _DIVISIBLE = 2**8 * 3**2 * 5
 
 # The end of an operator's name, by the rank that it takes.
 _SUFFIXES = {3: "1d", 4: "", 5: "3d"}
-# For an elementwise operator, the one that broadcasts and what its second operand needs first.
-_BROADCASTING: dict[str, tuple[str, list[Layer]]] = {
-    "add": ("broadcast_add", []),
-    "sub": ("broadcast_add", [Layer("scale", (-1,))]),
-    "mul": ("broadcast_mul", []),
-    "div": ("broadcast_mul", [Layer("pow", (-1,))]),
-}
 
 
 def other_rank(network: Network, view: Shapes) -> Iterator[Change]:
@@ -59,6 +52,13 @@ def reductions(network: Network, site: Shapes) -> Iterator[Change]:
         for layer, advice in _reducing_layers(network, result, _shapes(network, site)[0]):
             place = f"after {site.call.operator.alias}{{where}}"
             yield Change(site.node, advice.format(place), after=[layer])
+
+
+def image_reductions(network: Network, site: Shapes) -> Iterator[Change]:
+    """The same, for a layer that acts on the last axis and was given the width of an image."""
+    ref = next(iter(site.node.inputs.values()))
+    if len(network.stated(ref) or ()) == 4 and layout_of(network, ref) is Channels.FIRST:
+        yield from (change for change in reductions(network, site) if change.before)
 
 
 def _last_axis_layers(network: Network, site: Shapes) -> list[Node]:
@@ -133,42 +133,24 @@ def _transposed(network: Network, view: Shapes, port: str, ref: Ref) -> Iterator
 
 
 def broadcasts(network: Network, view: Shapes) -> Iterator[Change]:
-    """An elementwise operation as one that broadcasts, with the axes that an operand lacks."""
-    alias = view.call.operator.alias
-    if alias not in _BROADCASTING or len(view.inputs) != 2:
+    """The operand of an elementwise operation, with the axes that it lacks."""
+    operator = view.call.operator
+    if not operator.broadcasts or len(view.inputs) != 2:
         return
-    broadcasting, inverse = _BROADCASTING[alias]
     (small, port), (large, other) = sorted(
         zip(_shapes(network, view), view.inputs, strict=True), key=lambda each: len(each[0])
     )
-    if not small or (len(small) == len(large) and 1 not in (*small[1:], *large[1:])):
+    if not 0 < len(small) < len(large):
         return
     layout = layout_of(network, view.node.inputs[other])
     is_last = layout is Channels.LAST or (layout is None and len(large) == 3)
-    for layers in _alignments(small[1:], large[1:], from_end=is_last):
-        before = {port: layers, other: []}
-        before[view.inputs[1]] = [*before[view.inputs[1]], *inverse]
-        operands = (through(before[each], _quoted(network, view, each)) for each in view.inputs)
-        advice = f"{alias} does not broadcast; write {broadcasting}({', '.join(operands)}){{where}}"
-        yield Change(view.node, advice, before, alias=broadcasting)
-
-
-def _alignments(small: Stated, large: Stated, *, from_end: bool) -> Iterator[list[Layer]]:
-    """The reshapes that put each of the `small` extents on an axis of `large` that it matches."""
-    if len(small) == len(large):
-        yield []
-        return
-    places = list(combinations(range(len(large)), len(small)))
-    for axes in reversed(places) if from_end else places:
-        pairs = dict(zip(axes, small, strict=True))
-        if any(size not in (None, 1, large[axis]) for axis, size in pairs.items()):
-            continue
-        extents = [pairs.get(axis, 1) or large[axis] for axis in range(len(large))]
-        # Fewer than three extents leave the rank open unless one is -1, which also suits a macro.
-        if len(extents) > 2 and all(isinstance(size, int) for size in extents):
-            yield [Layer("reshape", tuple(extents))]
-        free = next((axis for axis in axes if not isinstance(extents[axis], int)), axes[-1])
-        yield [Layer("reshape", (*extents[:free], -1, *extents[free + 1 :]))]
+    places = list(combinations(range(1, len(large)), len(small) - 1))
+    for axes in reversed(places) if is_last else places:
+        if all(size in (None, 1, large[k]) for k, size in zip(axes, small[1:], strict=True)):
+            layers = [Layer("unsqueeze", (k,)) for k in range(1, len(large)) if k not in axes]
+            text = through(layers, _quoted(network, view, port))
+            advice = f"{operator.alias} broadcasts only at equal ranks; write {text}{{where}}"
+            yield Change(view.node, advice, {port: layers})
 
 
 def projections(network: Network, view: Shapes) -> Iterator[Change]:

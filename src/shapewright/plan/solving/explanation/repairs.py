@@ -122,12 +122,14 @@ class Repairer:
     def _moved_channels(self) -> Repair | None:
         """An input that ends in a colour axis, where a channels-first one would do."""
         for statement in self._statements:
-            batch, *extents, last = statement.shape
-            if statement.kind != "input" or len(extents) != 2 or last not in COLOUR_CHANNELS:
+            if statement.kind != "input" or len(statement.shape) != 4:
                 continue
-            shape = (batch, last, *extents)
-            if extents[0] not in COLOUR_CHANNELS and (
-                after := self._mended(with_shape(self._graph, statement, shape))
+            batch, height, width, last = statement.shape
+            shape = (batch, last, height, width)
+            if (
+                last in COLOUR_CHANNELS
+                and height not in COLOUR_CHANNELS
+                and (after := self._mended(with_shape(self._graph, statement, shape)))
             ):
                 advice = f"{format_shape(shape)} would fit; permute(3, 1, 2) converts it"
                 return Repair(f"is the input channels-last? {advice}", after)
@@ -136,7 +138,11 @@ class Repairer:
     def _changed_rank(self) -> Repair | None:
         """An operator for another rank, or a missing layer that leaves a vector."""
         network, site = self._before.network, self._site
-        if site is None or not self._concerns_rank or self._failure.concerns_symbols:
+        if site is None:
+            return None
+        if self._failure.concerns_symbols:
+            return self._first_to_fit(proposals.image_reductions(network, site))
+        if not self._concerns_rank:
             return None
         changes = *proposals.other_rank(network, site), *proposals.reductions(network, site)
         return self._first_to_fit(changes)

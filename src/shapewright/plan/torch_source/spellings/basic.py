@@ -71,6 +71,9 @@ SPELLINGS = {
     "drop_path": Spelling(
         _unless_keyed("drop_path({x}, {p}, {scale_by_keep}, self.training)"), _DROP_PATH
     ),
+    "randn_like": Spelling(
+        _unless_keyed("(torch.randn_like({x}) if self.training else torch.zeros_like({x}))")
+    ),
     "less_equal": Spelling("{a} <= {b}"),
     "equal": Spelling("{a} == {b}"),
     "absolute": Spelling("{x}.abs()"),

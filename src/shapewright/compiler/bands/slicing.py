@@ -61,10 +61,21 @@ class _Summary(NamedTuple):
     rows: Axes
 
 
+class _Sliced(NamedTuple):
+    """A kernel in all its slices. Traffic is in the bytes that arithmetic does not hide."""
+
+    arithmetic: float
+    traffic: float
+    in_tiles: float
+    touched: Sequence[tuple[Buffer, float, float, float]]
+    """Each buffer's bytes in one slice, the time to fetch it first, and the traffic of that."""
+
+
 class Slicer:
     def __init__(self, kernels: Sequence[Kernel], layouts: Layouts, options: Options) -> None:
         self._layouts, self._options, self._tuning = layouts, options, options.tuning
         self._summary = functools.cache(self._summarise)
+        self._sliced = functools.cache(self._cost_in_slices)
         self._masks_by = functools.cache(masks_by)
         self._quadratic = {k.target.buffer.shape for k in kernels if _is_outer_product(k)}
 
@@ -138,36 +149,48 @@ class Slicer:
     def _together(
         self, chain: Chain, common_axes: Sequence[CommonAxis], block: int, grown: bool
     ) -> float:
-        summaries = [self._summary(kernel, grown) for kernel in chain.kernels]
-        *outer, last = (summaries[0].lengths[common[0]] for common in common_axes)
+        lengths = self._summary(chain.kernels[0], grown).lengths
+        *outer, last = (lengths[common[0]] for common in common_axes)
         block = min(block, last)
         count = math.prod(outer) * last / block
         footprint: dict[Buffer, float] = {}
         arithmetic = first_touch = cached = in_tiles = 0.0
-        for number, (kernel, summary) in enumerate(zip(chain.kernels, summaries, strict=True)):
-            cut = {**{common[number]: 1 for common in common_axes}, common_axes[-1][number]: block}
-            arithmetic += self._arithmetic(kernel, summary, cut) * count
-            for buffer, strides, size in summary.touched:
-                part, run = size, float(self._tuning.min_run_bytes)
-                for along in strides.keys() & cut.keys():
-                    part *= cut[along] / summary.lengths[along]
-                    run = min(run, strides[along] * cut[along])
-                waste = (
-                    1
-                    if buffer in chain.internal or size <= self._tuning.min_run_bytes * count
-                    else self._tuning.min_run_bytes / run
-                )
-                fetched = 0 if buffer in chain.internal or buffer in footprint else size
-                first_touch += waste * fetched * self._resting_rate(size) * self._exposure(kernel)
-                cached += (part * count - fetched) * self._exposure(kernel)
-                # A tile's cost already counts its operands as coming from L2.
-                in_tiles += (part * count - size) * self._exposure(kernel) * bool(kernel.strips)
-                footprint[buffer] = max(footprint.get(buffer, 0), part)
+        for kernel, axes in zip(chain.kernels, zip(*common_axes, strict=True), strict=True):
+            cost = self._sliced(kernel, axes, block, grown)
+            arithmetic += cost.arithmetic
+            cached += cost.traffic
+            in_tiles += cost.in_tiles
+            for buffer, part, fetching, fetched in cost.touched:
+                if (known := footprint.get(buffer)) is None and buffer not in chain.internal:
+                    first_touch += fetching
+                    cached -= fetched
+                if known is None or known < part:
+                    footprint[buffer] = part
         rate = self._rate(sum(footprint.values()))
         time = arithmetic + first_touch + cached * rate - in_tiles * min(rate, self._tuning.l2_byte)
         if self._is_triangular(chain, common_axes[-1]):
             time -= arithmetic * max(0, 1 - max(block, self._tuning.diagonal) / last) / 2
         return self._on_all_cores(time, count)
+
+    def _cost_in_slices(self, kernel: Kernel, axes: Axes, block: int, grown: bool) -> _Sliced:
+        """Many chains have the same kernel, cut in the same way."""
+        summary, exposure = self._summary(kernel, grown), self._exposure(kernel)
+        cut, least_run = {**dict.fromkeys(axes, 1), axes[-1]: block}, self._tuning.min_run_bytes
+        count = math.prod(summary.lengths[along] for along in axes) / block
+        touched, traffic, again = [], 0.0, 0.0
+        for buffer, strides, size in summary.touched:
+            part, run = size, least_run
+            for along in strides.keys() & cut.keys():
+                part *= cut[along] / summary.lengths[along]
+                run = min(run, strides[along] * cut[along])
+            waste = 1 if size <= least_run * count else least_run / run
+            fetching = waste * size * self._resting_rate(size) * exposure
+            touched.append((buffer, part, fetching, size * exposure))
+            traffic += part * count * exposure
+            again += (part * count - size) * exposure
+        arithmetic = self._arithmetic(kernel, summary, cut) * count
+        # A tile's cost already counts its operands as coming from L2.
+        return _Sliced(arithmetic, traffic, again if kernel.strips else 0, touched)
 
     def _is_triangular(self, chain: Chain, rows: CommonAxis) -> bool:
         """Whether `skip_masked` will shorten the slices: it must see all uses of what is masked."""

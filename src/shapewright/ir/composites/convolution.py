@@ -266,9 +266,12 @@ def conv_transpose(
 
 
 def _suits_one_product(kernel: Shape, stride: tuple[int, ...], dilation: tuple[int, ...]) -> bool:
-    """One product also computes the cropped cells, so it must waste none or save many kernels."""
+    """One product also computes the cropped cells, so it must waste few or save many kernels.
+
+    A sequence is long, and loses only its two ends.
+    """
     is_even = all(size % step == 0 for size, step in zip(kernel, stride, strict=True))
-    is_worthwhile = kernel == stride or math.prod(stride) > _FEW_PHASES
+    is_worthwhile = kernel == stride or len(kernel) == 1 or math.prod(stride) > _FEW_PHASES
     return is_even and is_worthwhile and set(dilation) == {1}
 
 

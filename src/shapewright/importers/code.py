@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from weakref import WeakValueDictionary
 
 from shapewright.ir.arrays import Array
 from shapewright.module import Module
+from shapewright.native.dispatch import Call
 from shapewright.native.model import Model
 from shapewright.native.settings import Settings
 from shapewright.native.varying import Varying
+
+
+class _Model(Model):
+    def kept_call(self, arrays: Sequence[Array]) -> Call | None:
+        """The call that these have had, if others may keep it too: a specialisation is evicted."""
+        return self._calls.get(tuple(each.shape for each in arrays))
 
 
 class Code:
@@ -20,12 +27,12 @@ class Code:
         self.text: str | None = None
         """The module as JSON, once that has been made."""
         self._settings = settings
-        self._model: Model | None = None
+        self._model: _Model | None = None
 
     @property
-    def model(self) -> Model:
+    def model(self) -> _Model:
         if self._model is None:
-            self._model = Model(self.module, self.weights, self._settings, self.varying)
+            self._model = _Model(self.module, self.weights, self._settings, self.varying)
         return self._model
 
     @property

@@ -24,6 +24,8 @@ from shapewright.ir.passes import bind, symbols_in, to_primitives
 from shapewright.ir.program import Program
 
 MAX_SYMBOLIC_ELEMENTS = 256
+EXACT_RANGE = {**WHOLE_RANGE, DType.F32: (-(2**24), 2**24), DType.F64: (-(2**53), 2**53)}
+"""The whole numbers that a dtype holds without a gap. Exporters compute some sizes in floats."""
 
 Truth = bool | Callable[[], bool]
 """A comparison without a proof is put off, since deciding it costs a guard."""
@@ -66,7 +68,7 @@ class Folder:
         program = bind(program, self._sizes.replaced)
         if not symbols_in(post_order(program.roots)):
             return evaluate(program.roots, self._weights)[0]
-        if not symbolic:
+        if not symbolic or node.dtype.is_float:
             return None
         nodes = post_order(to_primitives(program).roots)
         values = _SymbolicValues(self._weights, self._sizes)
@@ -100,14 +102,16 @@ class _SymbolicValues(Values):
         if not any(each.dtype == object for each in operands):
             super().compute(node)
             return
-        if node.dtype not in WHOLE_RANGE or math.prod(node.shape) > MAX_SYMBOLIC_ELEMENTS:  # type: ignore[operator]
+        if node.dtype not in EXACT_RANGE or math.prod(node.shape) > MAX_SYMBOLIC_ELEMENTS:  # type: ignore[operator]
             raise _NotIntegerArithmeticError
+        if node.dtype.is_float and node.op is Op.REDUCE:
+            raise _NotIntegerArithmeticError  # Its partial results may round.
         if node.op in ELEMENTWISE:
             self.known[node] = _each(partial(self._apply, node), *operands)
         elif node.op is Op.REDUCE:
             rows = operands[0].reshape(-1, *operands[0].shape[node.attrs["pop"] :])
             step = partial(self._arithmetic, node.attrs["op"])
-            self.known[node] = reduce(partial(_each, step), (row for row in rows))
+            self.known[node] = np.asarray(reduce(partial(_each, step), list(rows)), object)
         elif node.op is Op.STACK:
             self.known[node] = np.stack([each.astype(object) for each in operands])
         else:
@@ -120,6 +124,7 @@ class _SymbolicValues(Values):
         return np.asarray(super().__getitem__(node))
 
     def _apply(self, node: Node, *operands: Any) -> Any:
+        operands = tuple(_whole(x) if isinstance(x, float) else x for x in operands)
         if node.op is Op.WHERE:
             condition, chosen, otherwise = operands
             return chosen if chosen == otherwise or _decided(condition) else otherwise
@@ -131,10 +136,11 @@ class _SymbolicValues(Values):
             return partial(self._sizes.at_most, left + 1, right) if proved is None else proved
         if node.dtype is DType.BOOL:
             return lambda: not self._sizes.equal(operands[0], 0)
-        result = operands[0] if node.op is Op.CAST else self._arithmetic(node.op, *operands)
-        low, high = WHOLE_RANGE[node.dtype]
+        is_same = node.op in (Op.CAST, Op.DETACH)
+        result = operands[0] if is_same else self._arithmetic(node.op, *operands)
+        low, high = EXACT_RANGE[node.dtype]
         if not (self._sizes.at_most(low, result) and self._sizes.at_most(result, high)):
-            raise _NotIntegerArithmeticError  # It wraps around.
+            raise _NotIntegerArithmeticError  # It wraps around, or rounds.
         return result
 
     def _arithmetic(self, op: Op, *operands: Size) -> Size:
@@ -151,6 +157,12 @@ class _SymbolicValues(Values):
                     return quotient if op is Op.DIV else 0
                 return a // self._sizes.fixed(b) if op is Op.DIV else a % self._sizes.fixed(b)
         raise _NotIntegerArithmeticError
+
+
+def _whole(number: float) -> int:
+    if not number.is_integer():
+        raise _NotIntegerArithmeticError
+    return int(number)
 
 
 def _logic(node: Node, *operands: Truth) -> Truth | int:

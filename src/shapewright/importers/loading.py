@@ -46,9 +46,9 @@ def load(
         return native.load(
             path, threads=threads, numerics=numerics, hints=hints, registry=registry, limits=limits
         )
-    from shapewright.importers.model import ImportedModel
+    from shapewright.importers.onnx.model import OnnxModel
     from shapewright.importers.onnx.network import Network
 
     if registry is not None or limits is not None:
         raise ShapewrightError("E_ARGUMENT", "a registry and limits are for plans, not for ONNX")
-    return ImportedModel(Network(path, Settings.of(numerics, threads), hints))
+    return OnnxModel(Network(path, Settings.of(numerics, threads), hints))

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from shapewright.diagnostics import ShapewrightError
 from shapewright.dims import Size
+from shapewright.importers.counting import holds, limits_of
 from shapewright.importers.dtypes import port_dtype
 from shapewright.importers.runner import Runner
+from shapewright.importers.stages import SYMBOL_VALUES
 from shapewright.importers.tracing import NeedsStepError, tracer
 from shapewright.importers.values import (
     Operand,
@@ -24,6 +28,7 @@ from shapewright.importers.values import (
     on_host,
     unsupported,
 )
+from shapewright.ir import build
 from shapewright.ir.arrays import NUMPY_DTYPES, Array
 from shapewright.ir.tensor import Tensor, scan_with_carries, stack
 
@@ -55,34 +60,38 @@ class Loop:
         values = [each for each in operands if isinstance(each, Value)]
         if len(values) < len(operands):
             return self._unrolled(count, starts, carries)
-        if count is not None and _is_true(starts):
-            (length,) = count.sizes()
-            if at_most(1, length) and (results := self._as_scan(length, values[: len(carries)])):
-                return results
+        own = values[: len(carries)]
+        if (starts is None or holds(starts.tensor.node)) and not any(x.is_empty for x in own):
+            with suppress(NeedsStepError):
+                return self._as_scan(count, own)
         return self._driven(count, starts, values, len(carries))
 
-    def _as_scan(self, length: Size, carries: Sequence[Value]) -> list[Operand] | None:
-        """None unless the steps are alike, in their shapes and in all that tracing needs."""
-        draws, emitted = tracer().draws, list[Value]()
+    def _as_scan(self, count: Value | None, carries: Sequence[Value]) -> list[Operand]:
+        """The steps must be alike, in their shapes and in all that tracing needs."""
+        draws, emitted, limits = tracer().draws, list[Value](), list[Size]()
 
         def step(states: list[Tensor], _: object, at: Tensor) -> tuple[list[Tensor], list[Tensor]]:
             given = [Value(x, each.dtype) for x, each in zip(states, carries, strict=True)]
             result = self.body(Value(at), given, self.captured)
             following = _like(given, result.carries)
-            emitted.extend(result.emitted)
+            emitted[:] = result.emitted
             is_alike = all(_has_shape(*pair) for pair in zip(following, given, strict=True))
-            is_regular = is_alike and _is_true(result.goes_on) and tracer().draws == draws
-            if not is_regular or any(each.is_empty for each in emitted):
+            if not is_alike or tracer().draws != draws or any(each.is_empty for each in emitted):
                 raise NeedsStepError
             updates = [conform(x.tensor, s.shape) for x, s in zip(following, states, strict=True)]
+            if result.goes_on is not None:
+                nodes = {old.node: new.node for old, new in zip(states, updates, strict=True)}
+                limits[:] = limits_of(result.goes_on.tensor.node, at.node, nodes)
             return updates, [each.tensor for each in emitted]
 
-        if any(each.is_empty for each in carries):
-            return None
-        try:
-            lasts, stacks = scan_with_carries(step, [x.tensor for x in carries], length=length)
-        except NeedsStepError:
-            return None
+        # A scan's length is part of its body, so a first trace is only to find that.
+        initial, position = [x.tensor for x in carries], build.step(SYMBOL_VALUES[-1])
+        step([Tensor(build.carry(x.node, position)) for x in initial], None, Tensor(position))
+        bounds = [*limits, *(count.sizes() if count else ())]
+        length = reduce(lambda a, b: a if at_most(a, b) else b, bounds) if bounds else 0
+        if not at_most(1, length):
+            raise NeedsStepError
+        lasts, stacks = scan_with_carries(step, initial, length=length)
         pairs = zip([*lasts, *stacks], [*carries, *emitted], strict=True)
         return [Value(tensor, like.dtype) for tensor, like in pairs]
 
@@ -149,10 +158,6 @@ class Loop:
                 f"loop {tracer().nodes} {len(tracer().slots)}", drive, [*limits, *passed.values()]
             )
         ]
-
-
-def _is_true(condition: Value | None) -> bool:
-    return condition is None or ((known := condition.constant()) is not None and bool(known.item()))
 
 
 def _has_shape(value: Value, other: Value) -> bool:

@@ -24,14 +24,20 @@ def cone(roots: Iterable[Node], stored: Collection[Node]) -> list[Node]:
     return post_order(roots, lambda node: () if node in stored else node.operands)
 
 
+def dependent(roots: Iterable[Node], stored: Collection[Node]) -> set[Node]:
+    """The nodes of that cone which follow from some node that is `stored`."""
+    found: set[Node] = set()
+    for node in cone(roots, stored):
+        if node in stored or not found.isdisjoint(node.operands):
+            found.add(node)
+    return found
+
+
 def worth_storing(
     wanted: Sequence[Node], live: Iterable[Node], stored: Collection[Node]
 ) -> list[Node]:
     """What is computed on the way to `wanted`, and would be computed again for `live`."""
-    computed: set[Node] = set()
-    for node in cone(wanted, stored):
-        if node in stored or not computed.isdisjoint(node.operands):
-            computed.add(node)
+    computed = dependent(wanted, stored)
 
     def is_kept(node: Node) -> bool:
         source = node.operands[0] if node.op is Op.RESULT else node

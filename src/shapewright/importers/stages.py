@@ -76,29 +76,28 @@ class Segment:
         return all(isinstance(each, int) and each <= _SMALL_BYTES for each in sizes_in_bytes)
 
     def __call__(self, slots: Slots, values: Values) -> None:
-        arrays = [slots[name] for name in self.inputs]
+        arrays = self.arguments(slots, values)
         if not self.is_small:
-            results = self._run(arrays, values)
+            results = self._run(arrays)
         else:
-            key = *[each.tobytes() for each in arrays], *[values[s] for s in self.witnesses]
+            data = [slots[name].tobytes() for name in self.inputs]
+            key = *data, *[values[name] for name in self.witnesses]
             if not (results := self._results.get(key, ())):
                 if len(self._results) >= _REMEMBERED:
                     self._results.clear()
-                results = self._results[key] = self._run(arrays, values)
+                results = self._results[key] = self._run(arrays)
         slots.update(zip(self.outputs, results, strict=True))
 
     def profile(self, slots: Slots, values: Values, repeats: int) -> list[KernelTiming]:
-        arrays = [slots[name] for name in self.inputs] + self._witnesses(values)
-        return self.code.model.profile(*arrays, repeats=repeats)
+        return self.code.model.profile(*self.arguments(slots, values), repeats=repeats)
 
-    def _run(self, arrays: list[Array], values: Values) -> Sequence[Array]:
-        if self.witnesses:
-            arrays += self._witnesses(values)
+    def arguments(self, slots: Slots, values: Values) -> list[Array]:
+        arrays = [slots[name] for name in self.inputs]
+        return arrays + [np.empty(values[name], np.bool_) for name in self.witnesses]
+
+    def _run(self, arrays: list[Array]) -> Sequence[Array]:
         results = self.code.model(*arrays)
         return (results,) if len(self.outputs) == 1 else list(results.values())
-
-    def _witnesses(self, values: Values) -> list[Array]:
-        return [np.empty(values[name], np.bool_) for name in self.witnesses]
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -66,7 +67,9 @@ class Tracer:
         self.live: list[Callable[[], Iterable[Node]]] = []
         """Each gives nodes that the rest of the graph will use, so that segments keep them."""
         self.stored: dict[Node, str] = {}
-        """The slot of each node that has one."""
+        """The slot of each node that has one, and that later segments read from it."""
+        self._constant_slots: dict[Node, str] = {}
+        """Those of nodes that depend on no data. Read from a slot, a 0 would be no offset."""
         self.draws = 0
         """How many random keys have been made."""
         self.nodes = 0
@@ -156,14 +159,15 @@ class Tracer:
         compiler = self.compiler
         if any(node.free for node in wanted):
             raise NeedsStepError
-        if missing := [node for node in wanted if node not in self.stored]:
+        slots = ChainMap(self.stored, self._constant_slots)
+        if missing := [node for node in wanted if node not in slots]:
             if keep_live:
                 live = (node for nodes in self.live for node in nodes())
                 missing += segments.worth_storing(missing, live, self.stored)
             segment = self._segment(list(dict.fromkeys(missing)), compiler, keep_live)
             segment(self.slots, self.sizes.examples)
             self.steps.append(segment)
-        return [self.stored[node] for node in wanted]
+        return [slots[node] for node in wanted]
 
     def new_slot(self) -> str:
         name = f"slot {len(self.slots)}"
@@ -209,8 +213,10 @@ class Tracer:
         hints = {name: self.sizes.examples[name] for name in module.signature.symbols}
         code = compiler.code_for(module, {key: self.weights[key] for key in module.state}, hints)
         inputs = tuple(self.stored[node] for node in read)
-        self.stored |= {node: self.new_slot() for node in wanted}
-        outputs = tuple(self.stored[node] for node in wanted)
+        outputs = tuple(self.new_slot() for _ in wanted)
+        dependent = segments.dependent(wanted, self.stored)
+        for node, slot in zip(wanted, outputs, strict=True):
+            (self.stored if node in dependent else self._constant_slots)[node] = slot
         is_small = is_inner and Segment.counts_as_small(list(map(_bytes, (*read, *wanted))))
         return Segment(code, inputs, tuple(witnesses), outputs, is_small)
 

@@ -38,7 +38,10 @@ def test_if_traces_each_branch_once():
     ports = [port("c", bool, []), port("x", F32, ["B", 2])]
     model = model_of([make_node("If", ["c"], ["y"], **branches)], ports, ["y"])
     calls = [{"c": np.array(n % 2 == 0), "x": ramp(n, 2)} for n in range(1, 6)]
-    assert len(traces(assert_model_agrees(model, *calls))) == 2
+    session = assert_model_agrees(model, *calls)
+    assert len(traces(session)) == 2
+    again = [{"c": np.array(n % 3 == 0), "x": ramp(2, 2) + n} for n in range(6)]
+    assert_model_agrees(model, *again)  # Calls of one shape take a shortcut for each branch.
 
 
 def test_a_computed_size_is_a_symbol_and_what_led_to_it_is_kept():
@@ -175,3 +178,92 @@ def test_functions_that_multiply_are_refused_at_once(levels, limit):
     model = model_of([node], [port("x", F32, [2])], ["y"], functions=functions)
     with pytest.raises(sw.ShapewrightError, match=f"E_RESOURCE.*{limit}"):
         InferenceSession(model.SerializeToString())
+
+
+def while_model(condition, first=0, stride=1):
+    """As TensorFlow writes it: no count, and the counter, its bound and the weights are carried."""
+    nodes = [
+        make_node("Gather", ["table", "at"], ["row"]),
+        make_node("Add", ["state", "row"], ["sum"]),
+        make_node("MatMul", ["sum", "weight"], ["next"]),
+        make_node("Add", ["at", "stride"], ["after"]),
+        make_node("Identity", ["weight"], ["same"]),
+        *(make_node("Cast", [name], [f"real {name}"], to=1) for name in ("after", "bound")),
+        *condition,
+    ]
+    inputs, outputs = (
+        [
+            port(at, np.int32, []),
+            port("bound", np.int32, []),
+            port(w, F32, [2, 2]),
+            port(x, F32, [2]),
+        ]
+        for at, w, x in (("at", "weight", "state"), ("after", "same", "next"))
+    )
+    stacks = [port("row", F32, [2])]
+    body = graph_of(nodes, [*STEP, *inputs], [port("more", bool, []), *outputs, *stacks])
+    results = ["steps", "last bound", "last weight", "last", "rows"]
+    nodes = [
+        make_node("Shape", ["table"], ["shape"]),
+        make_node("Cast", ["shape"], ["narrow"], to=6),
+        make_node("Gather", ["narrow", "zero"], ["length"]),
+        make_node("Cast", ["length"], ["real length"], to=1),
+        make_node("Less", ["nought", "real length"], ["starts"]),
+        make_node("Loop", ["", "starts", "first", "length", "w", "x"], results, body=body),
+    ]
+    constants = {"first": np.int32(first), "stride": np.int32(stride), "w": ramp(2, 2) / 4}
+    constants |= {"zero": 0, "nought": F32(0), "three": 3, "low": np.int32(-2)}
+    return model_of(nodes, [port("x", F32, [2]), port("table", F32, ["T", 2])], results, constants)
+
+
+BELOW = [make_node("Less", ["real after", "real bound"], ["more"])]
+BOTH = [
+    make_node("Less", ["after", "bound"], ["below"]),
+    make_node("LessOrEqual", ["i", "three"], ["early"]),
+    make_node("And", ["below", "early"], ["more"]),
+]
+DOWN = [make_node("GreaterOrEqual", ["after", "low"], ["more"])]
+
+
+@pytest.mark.parametrize("counter", [(BELOW, 0, 1), (BELOW, 1, 3), (BOTH, 0, 1), (DOWN, 1, -1)])
+def test_a_loop_that_counts_up_to_a_bound_is_a_scan(counter):
+    calls = ({"x": ramp(2), "table": ramp(length, 2)} for length in (7, 2, 4, 9))
+    session = assert_model_agrees(while_model(*counter), *calls)
+    assert not is_driven_by_python(session)
+    assert all(len(trace) == 1 for trace in traces(session))
+
+
+def test_a_constant_that_python_was_given_stays_a_constant():
+    """The loop's 0 is also the offset of the slice after it."""
+    until_zero = [
+        make_node("Gather", ["table", "at"], ["row"]),
+        make_node("Add", ["at", "one"], ["after"]),
+        make_node("Gather", ["row", "zero"], ["first"]),
+        make_node("Cast", ["first"], ["more"], to=9),
+    ]
+    outputs = [port("more", bool, []), port("after", np.int32, []), port("row", F32, [2])]
+    body = graph_of(until_zero, [*STEP, port("at", np.int32, [])], outputs)
+    nodes = [
+        make_node("Loop", ["", "yes", "zero"], ["steps", "rows"], body=body),
+        make_node("Gather", ["rows", "zero"], ["y"]),
+    ]
+    constants = {"yes": True, "zero": np.int32(0), "one": np.int32(1)}
+    model = model_of(nodes, [port("table", F32, [6, 2])], ["y"], constants)
+    assert is_driven_by_python(assert_model_agrees(model, {"table": ramp(6, 2)[::-1].copy()}))
+
+
+def test_sizes_that_are_multiplied_up_or_scaled_in_floats_reach_no_kernel():
+    nodes = [
+        make_node("Shape", ["x"], ["shape"]),
+        make_node("ReduceProd", ["shape"], ["count"], keepdims=0),
+        make_node("Unsqueeze", ["count", "first"], ["counts"]),
+        make_node("Cast", ["counts"], ["real"], to=1),
+        make_node("Mul", ["real", "two"], ["twice"]),
+        make_node("Floor", ["twice"], ["whole"]),
+        make_node("Cast", ["whole"], ["size"], to=7),
+        make_node("Concat", ["x", "x"], ["both"], axis=0),
+        make_node("Reshape", ["both", "size"], ["y"]),
+    ]
+    model = model_of(nodes, [port("x", F32, ["B", "T"])], ["y"], {"first": [0], "two": F32(2)})
+    (trace,) = traces(assert_model_agrees(model, {"x": ramp(2, 3)}, {"x": ramp(4, 5)}))
+    assert len(trace) == 1

@@ -1,8 +1,17 @@
 import numpy as np
 import pytest
-from support.onnx_nodes import Constant, assert_node_agrees, run_node
+from onnx.helper import make_node
+from support.onnx_nodes import (
+    Constant,
+    assert_model_agrees,
+    assert_node_agrees,
+    model_of,
+    port,
+    run_node,
+)
 
 import shapewright as sw
+from shapewright.ir.nodes import post_order
 
 
 def ramp(*shape, dtype=np.float32):
@@ -37,6 +46,98 @@ def test_updates_of_one_place(reduction):
 def test_a_scatter_of_constants():
     indices = Constant([[1, 0, 1]])
     assert_node_agrees("ScatterElements", Constant(ramp(2, 3)), indices, Constant(-ramp(1, 3)))
+
+
+def composites(session):
+    return {
+        node.attrs.get("name") for node in post_order(session._network.whole()[0].program.roots)
+    }
+
+
+@pytest.mark.parametrize(
+    ("indices", "is_slice"),
+    [
+        ([[[1, 2], [1, 3]], [[2, 2], [2, 3]]], True),
+        ([[-1, 0], [-1, 1]], True),
+        ([[3]], True),
+        ([[[1, 2], [2, 2]], [[1, 3], [2, 3]]], False),
+        ([[0, 0], [1, 1]], False),
+        ([[-1], [0]], False),
+        ([[0], [2]], False),
+        ([[1], [1]], False),
+    ],
+)
+def test_a_scatter_to_stored_positions(indices, is_slice):
+    x, indices = ramp(4, 5, 2), np.array(indices)
+    updates = -ramp(*indices.shape[:-1], *x.shape[indices.shape[-1] :])
+    session = assert_node_agrees("ScatterND", x, Constant(indices), updates)
+    assert ("scatter_max" not in composites(session)) == is_slice
+
+
+def test_an_assignment_to_the_last_column_needs_no_scatter():
+    nodes = [
+        make_node("Shape", ["x"], ["shape"]),
+        make_node("Gather", ["shape", "zero"], ["rows"]),
+        make_node("Gather", ["shape", "one"], ["columns"]),
+        make_node("Range", ["zero", "rows", "one"], ["each"]),
+        make_node("Reshape", ["each", "column"], ["row"]),
+        make_node("Sub", ["columns", "one"], ["last"]),
+        make_node("Shape", ["row"], ["grid"]),
+        make_node("Expand", ["last", "grid"], ["place"]),
+        make_node("Concat", ["row", "place"], ["indices"], axis=-1),
+        make_node("ScatterND", ["x", "indices", "new"], ["y"]),
+    ]
+    ports = [port("x", "f4", ["B", "T"]), port("new", "f4", ["B"])]
+    model = model_of(nodes, ports, ["y"], {"zero": 0, "one": 1, "column": [-1, 1]})
+    calls = ({"x": ramp(b, t), "new": -ramp(b) - 1} for b, t in [(3, 4), (1, 1), (2, 9)])
+    assert "scatter_max" not in composites(assert_model_agrees(model, *calls))
+
+
+@pytest.mark.parametrize(
+    ("hot", "classes", "is_lookup"),
+    [
+        ("OneHot", [0, 1], True),
+        ("OneHot", [1, 2], False),
+        ("Equal", range(5), True),
+        ("Equal", [0, 1, 2, 4, 3], False),
+    ],
+)
+def test_a_one_hot_product_picks_rows(hot, classes, is_lookup):
+    constants = {"w": ramp(5, 3), "depth": 5, "last": [-1]}
+    nodes = [make_node("OneHot", ["x", "depth", "classes"], ["hot"])]
+    if hot == "Equal":
+        nodes = [
+            make_node("Unsqueeze", ["x", "last"], ["column"]),
+            make_node("Equal", ["column", "classes"], ["is"]),
+            make_node("Cast", ["is"], ["hot"], to=1),
+        ]
+    constants["classes"] = np.array(classes, "i8" if hot == "Equal" else "f4")
+    nodes.append(make_node("MatMul", ["hot", "w"], ["y"]))
+    model = model_of(nodes, [port("x", "i8", ["B", "T"])], ["y"], constants)
+    session = assert_model_agrees(model, {"x": np.array([[0, 4, 5], [-1, -9, 3]])})
+    assert ("matmul" not in composites(session)) == is_lookup
+
+
+@pytest.mark.parametrize("is_centred", [0, 1])
+def test_boxes_are_suppressed_as_onnx_runtime_does(is_centred):
+    def call(batch, classes, count, most, overlap, least):
+        random = np.random.default_rng(count)
+        boxes = random.integers(0, 9, (batch, count, 4)).astype("f4")  # With ties and flat boxes.
+        scores = random.integers(0, 50, (batch, classes, count)).astype("f4")
+        return [boxes, scores, np.array([most]), np.float32([overlap]), np.float32([least])]
+
+    others = [
+        (1, 1, 400, 999, 0.5, -1),
+        (1, 2, 9, 0, 0.5, 0),
+        (3, 1, 9, 5, 0, 99),
+        (1, 1, 50, 9, 0, 3),
+    ]
+    also = [call(*each) for each in others]
+    first = call(2, 3, 300, 40, 0.3, 10)
+    assert_node_agrees("NonMaxSuppression", *first, center_point_box=is_centred, also=also)
+    assert_node_agrees("NonMaxSuppression", *first[:3], center_point_box=is_centred)
+    with pytest.raises(sw.ShapewrightError, match=r"E_CONSTRAINT.*iou_threshold"):
+        run_node("NonMaxSuppression", *call(1, 1, 3, 1, 1.5, 0))
 
 
 def test_nonzero_finds_any_number():

@@ -110,6 +110,7 @@ def test_running_sums(exclusive, reverse, dtype):
     first, *others = ([drawn(*shape, dtype=dtype)] for shape in [(2, 9, 3), (1, 1, 1), (2, 0, 3)])
     options = {"exclusive": exclusive, "reverse": reverse, "also": others}
     assert_node_agrees("CumSum", *first, Constant(-2), **options)
+    assert_node_agrees("CumSum", *first, Constant(-2), exclusive=exclusive, reverse=reverse)
 
 
 @some_combinations(1, {"largest": [0, 1], "dtype": [np.float32, np.float64]})

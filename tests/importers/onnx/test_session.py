@@ -108,6 +108,24 @@ def test_wrong_calls(path):
         run(None, {"input.1": X.astype(float)})
 
 
+def test_repeated_calls_take_a_shortcut_and_are_still_checked(path):
+    model, frozen = sw.load(path), X.copy()
+    frozen.flags.writeable = False
+    for rows in 3, 3, 3, 2, 3, 2, 2:
+        assert_close(model(X[:rows]), WANTED[:rows])
+        assert model.graph.typical_shapes() == {"input.1": (rows, 8)}
+    assert list(model._calls) == [((2, 8),)]
+    for x in frozen, np.asfortranarray(X), X, X:
+        out = np.empty_like(WANTED)
+        assert model(x, out=out) is out
+        assert_close(out)
+        assert_close(model({"input.1": x}))
+    with refused("E_RUNTIME", "float32, not int32"):
+        model(X.view(np.int32))
+    with refused("E_RUNTIME", "out"):
+        model(X, out=out[:2])
+
+
 def test_an_initializer_may_be_overridden():
     model = layer()
     model.graph.input.append(port("w", F32, [8, 64]))

@@ -13,7 +13,7 @@ from shapewright.diagnostics.extras import import_extra
 from shapewright.diagnostics.numbers import checked_number
 from shapewright.diagnostics.resources import ran_out_of_memory
 from shapewright.importers.code import Compiler
-from shapewright.importers.dtypes import port_dtype
+from shapewright.importers.dtypes import Dtype, port_dtype
 from shapewright.importers.onnx.files import Files, Source
 from shapewright.importers.onnx.interface import Interface, Port
 from shapewright.importers.runner import Runner, Trace
@@ -46,7 +46,8 @@ class Network:
         self.outputs: Sequence[str] = tuple(self.interface.outputs)
         self.metadata: Mapping[str, str] = self.interface.metadata.custom_metadata_map
         self.compiler = Compiler(settings, _checked_hints(hints or {}, self.interface))
-        self._latest_shapes: Mapping[str, tuple[int, ...]] = {}
+        self.latest: Runner | None = None
+        """The one that was called last."""
         self._ports = self.interface.inputs | self.interface.overridable
         # An array of such a dtype needs no converting.
         self._plain = {
@@ -55,6 +56,12 @@ class Network:
             if port.dtype == NUMPY_DTYPES[port_dtype(port.dtype)]
         }
         self._runners: dict[tuple[Names, Names], Runner] = {}
+
+    @property
+    def lone_dtype(self) -> Dtype | None:
+        """That of the input, if the model has only one, and only one output."""
+        is_lone = len(self.inputs) == len(self.outputs) == 1
+        return self._plain.get(self.inputs[0]) if is_lone else None
 
     def parsed(self) -> Parsed:
         if (parsed := self._parsed) is None:
@@ -66,9 +73,10 @@ class Network:
 
     def run(self, outputs: Sequence[str], feeds: Mapping[str, Any]) -> list[Array]:
         try:
-            runner, arrays = self._runner(feeds, outputs), self._arrays(feeds)
-            results = runner(arrays)
-            self._latest_shapes = {name: array.shape for name, array in arrays.items()}
+            runner = self._runners.get((tuple(feeds), tuple(outputs)))
+            runner = runner or self._runner(feeds, outputs)
+            results = runner(self._arrays(feeds))
+            self.latest = runner
             return results
         except MemoryError as error:
             raise ran_out_of_memory("this call", error) from None
@@ -80,7 +88,7 @@ class Network:
         """By the hints, or else by the last call, or else by a guess."""
 
         def shape_of(port: Port) -> tuple[int, ...]:
-            latest, declared = self._latest_shapes.get(port.name), port.shape
+            latest, declared = latest_shapes.get(port.name), port.shape
             if declared is None:
                 if latest is None:
                     message = f"the model does not state the rank of its input {port.name}"
@@ -93,6 +101,7 @@ class Network:
             )
 
         hints = self.compiler.hints
+        latest_shapes = self.latest.latest_shapes() if self.latest else {}
         return {name: shape_of(port) for name, port in self.interface.inputs.items()}
 
     def whole(self) -> tuple[Module, Mapping[str, Array]]:
@@ -106,15 +115,12 @@ class Network:
         return describe(self)
 
     def _arrays(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
-        plain = self._plain
-        return {
-            name: given
-            if type(given) is np.ndarray
-            and given.dtype is plain.get(name)
-            and given.flags.c_contiguous
-            else _converted(given, self._ports[name])
-            for name, given in feeds.items()
-        }
+        plain, arrays = self._plain, {}
+        for name, given in feeds.items():
+            is_plain = type(given) is np.ndarray and given.dtype is plain.get(name)
+            is_ready = is_plain and given.flags.c_contiguous
+            arrays[name] = given if is_ready else _converted(given, self._ports[name])
+        return arrays
 
     def _runner(self, feeds: Mapping[str, Any], outputs: Sequence[str]) -> Runner:
         key = tuple(feeds), tuple(outputs)

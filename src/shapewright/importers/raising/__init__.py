@@ -12,6 +12,7 @@ from functools import cache, partial
 
 from shapewright.importers.raising.activations import raised_activation
 from shapewright.importers.raising.attention import raised_attention
+from shapewright.importers.raising.lookups import raised_lookup
 from shapewright.importers.raising.norms import raised_norm
 from shapewright.importers.raising.triangles import triangle
 from shapewright.ir import build
@@ -21,7 +22,7 @@ from shapewright.ir.program import Program
 
 
 def raise_composites(program: Program, weights: Mapping[str, Array]) -> Program:
-    """The outermost match wins. `weights` are read only to recognise a causal mask."""
+    """The outermost match wins. `weights` are read only to recognise masks and ranges."""
     uses = Counter(each for node in post_order(program.roots) for each in node.operands)
     uses.update(program.outputs.values())
     triangles = cache(partial(triangle, weights=weights))  # Layers share their mask.
@@ -29,7 +30,10 @@ def raise_composites(program: Program, weights: Mapping[str, Array]) -> Program:
 
     def parts(node: Node) -> tuple[Node, ...]:
         found = (
-            raised_attention(node, uses, triangles) or raised_activation(node) or raised_norm(node)
+            raised_attention(node, uses, triangles)
+            or raised_activation(node)
+            or raised_norm(node)
+            or raised_lookup(node, weights)
         )
         if found is None:
             return node.operands

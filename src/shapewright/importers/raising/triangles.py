@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shapewright.dims import Size
+from shapewright.importers.affine import Affine, affine
 from shapewright.importers.raising.polynomials import (
     applied,
     composite_name,
@@ -21,15 +22,8 @@ from shapewright.importers.raising.polynomials import (
 )
 from shapewright.ir.arrays import Array
 from shapewright.ir.interpreter import evaluate
-from shapewright.ir.nodes import ELEMENTWISE, DType, Node, Op, post_order
+from shapewright.ir.nodes import ELEMENTWISE, Node, Op, post_order
 from shapewright.ir.passes import symbols_in
-
-
-class _Affine(NamedTuple):
-    """An element is `start`, plus each of its indices times that axis's slope."""
-
-    start: Size
-    slopes: tuple[int, ...]
 
 
 class Triangle(NamedTuple):
@@ -44,7 +38,7 @@ class Triangle(NamedTuple):
         return self.below == self.above
 
 
-_Known = _Affine | Triangle | None
+_Known = Affine | Triangle | None
 _MOST_EVALUATED = 2**22
 _VIEWS = (Op.RESHAPE, Op.EXPAND, Op.SHRINK)
 
@@ -61,10 +55,10 @@ def triangle(mask: Node, weights: Mapping[str, Array]) -> Triangle | None:
         else:
             known[node] = _of_integers(node, operands)
     found = known[mask]
-    return found if isinstance(found, Triangle) else _stored(_evaluated(mask, weights))
+    return found if isinstance(found, Triangle) else _stored(evaluated(mask, weights))
 
 
-def _evaluated(mask: Node, weights: Mapping[str, Array]) -> Array | None:
+def evaluated(mask: Node, weights: Mapping[str, Array]) -> Array | None:
     """A mask of fixed sizes that depends on no data may be computed in any way at all."""
     count = math.prod(mask.shape)
     if mask.free or not isinstance(count, int) or count > _MOST_EVALUATED:
@@ -97,7 +91,7 @@ def _of_triangles(node: Node, operands: list[_Known]) -> Triangle | None:
     first = min(triangles, key=lambda each: each.is_uniform)
     if node.op is Op.SHRINK:
         row, column = operands[-2:]
-        if isinstance(row, _Affine) and isinstance(column, _Affine):
+        if isinstance(row, Affine) and isinstance(column, Affine):
             return first._replace(diagonal=first.diagonal + row.start - column.start)
         return None
     if node.op in _VIEWS:
@@ -115,47 +109,18 @@ def _of_triangles(node: Node, operands: list[_Known]) -> Triangle | None:
 
 
 def _of_integers(node: Node, operands: list[_Known]) -> _Known:
-    if node.op in (Op.CONST, Op.SIZE) and node.dtype.is_integer:
-        return _Affine(node.attrs["value" if node.op is Op.CONST else "size"], ())
-    if node.dtype is not DType.I64 and node.op is not Op.CMPLT:
-        return None  # Narrower integers may wrap.
-    if node.op is Op.IOTA:
-        return _Affine(0, (1,))
-    known = [each for each in operands if isinstance(each, _Affine)]
-    if not known or len(known) < len(operands):
+    known = [each for each in operands if isinstance(each, Affine)]
+    if len(known) < len(operands):
         return None
-    a, b = known[0], known[-1]
-    match node.op:
-        case Op.RESHAPE | Op.EXPAND:
-            return _viewed(a, node)
-        case Op.SHRINK if stacked_element(node):
-            return _Affine(a.start, (0,))
-        case Op.SHRINK:
-            moved = sum(n * offset.start for n, offset in zip(a.slopes, known[1:], strict=True))
-            return a._replace(start=a.start + moved)
-        case Op.ADD:
-            return _Affine(a.start + b.start, tuple(map(sum, zip(a.slopes, b.slopes, strict=True))))
-        case Op.MUL:
-            for x, factor in ((a, b), (b, a)):
-                if isinstance(n := factor.start, int) and not any(factor.slopes):
-                    return _Affine(x.start * n, tuple(slope * n for slope in x.slopes))
-        case Op.CMPLT:
-            *leading, down, across = 0, 0, *(y - x for x, y in zip(a.slopes, b.slopes, strict=True))
-            gap = b.start - a.start
-            if not any(leading) and (down, across) == (1, -1):
-                return Triangle(True, False, gap - 1)
-            if not any(leading) and (down, across) == (-1, 1):
-                return Triangle(False, True, -gap)
+    if stacked_element(node):
+        return Affine(known[0].start, (0,))
+    if node.op is not Op.CMPLT:
+        return affine(node, known)
+    a, b = known
+    *leading, down, across = 0, 0, *(y - x for x, y in zip(a.slopes, b.slopes, strict=True))
+    gap = b.start - a.start
+    if not any(leading) and (down, across) == (1, -1):
+        return Triangle(True, False, gap - 1)
+    if not any(leading) and (down, across) == (-1, 1):
+        return Triangle(False, True, -gap)
     return None
-
-
-def _viewed(x: _Affine, view: Node) -> _Affine | None:
-    """Only axes of size 1 may come, go or stretch."""
-    pairs = list(zip(view.operands[0].shape, x.slopes, strict=True))
-    if view.op is Op.EXPAND:
-        slopes = tuple(0 if size == 1 else slope for size, slope in pairs)
-        return _Affine(x.start, slopes or (0,) * len(view.shape))
-    if [size for size, _ in pairs if size != 1] != [size for size in view.shape if size != 1]:
-        return None
-    long = (slope for size, slope in pairs if size != 1)
-    return _Affine(x.start, tuple(0 if size == 1 else next(long) for size in view.shape))

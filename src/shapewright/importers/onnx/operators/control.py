@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
-from onnx import ValueInfoProto
+from onnx import GraphProto, ValueInfoProto
 
 from shapewright.importers.loops import Loop, Step
 from shapewright.importers.onnx.graphs import Graph, captures
@@ -33,15 +33,35 @@ def loop(
     if count is None and condition is None:
         raise invalid("with neither a count nor a condition, it would never end")
     call, captured = _closed(body)
+    kept = [n for n in range(len(carries)) if _is_passed_on(body.proto, n)]
+    changed = [n for n in range(len(carries)) if n not in kept]
+
+    def in_order(states: Sequence[Operand], others: Sequence[Operand]) -> list[Operand]:
+        placed = dict(zip(changed, states, strict=False)) | dict(zip(kept, others, strict=False))
+        return [placed[n] for n in range(len(carries))]
 
     def step(position: Value, states: Sequence[Operand], around: Sequence[Operand]) -> Step:
-        goes_on, *results = call([position, Value.of(True), *states], around)
+        given = [position, Value.of(True), *in_order(states, around)]
+        goes_on, *results = call(given, around[len(kept) :])
         (goes_on,) = _tensors([goes_on])
-        emitted = _tensors(results[len(states) :])
-        return Step(None if condition is None else goes_on, results[: len(states)], emitted)
+        emitted = _tensors(results[len(carries) :])
+        return Step(None if condition is None else goes_on, [results[n] for n in changed], emitted)
 
-    stacks = body.proto.output[1 + len(carries) :]
-    return tuple(Loop(step, captured, lambda: _no_rows(stacks)).run(count, condition, carries))
+    stacks, constants = body.proto.output[1 + len(carries) :], [carries[n] for n in kept]
+    repeated = Loop(step, [*constants, *captured], lambda: _no_rows(stacks))
+    results = repeated.run(count, condition, [carries[n] for n in changed])
+    return *in_order(results, constants), *results[len(changed) :]
+
+
+def _is_passed_on(body: GraphProto, carry: int) -> bool:
+    """Whether the body leaves it as it is. TensorFlow carries a loop's weights in that way."""
+    sources = {
+        n.output[0]: n.input[0] for n in body.node if n.op_type == "Identity" and not n.domain
+    }
+    name = body.output[1 + carry].name
+    while name in sources:
+        name = sources.pop(name)
+    return bool(name == body.input[2 + carry].name)
 
 
 @operator("Scan", since=9, exact=True)

@@ -8,6 +8,7 @@ import numpy as np
 
 from shapewright import dims, tensor
 from shapewright.importers import host
+from shapewright.importers.assigning import assigned, box_named
 from shapewright.importers.indexing import (
     checked_indices,
     element_offsets,
@@ -84,7 +85,12 @@ def scatter_elements(
 
 @operator("ScatterND", uint64=True)
 def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
-    return x if updates.is_empty else _scattered(x, *_rows_named(x, indices), updates, reduction)
+    if updates.is_empty:
+        return x
+    if reduction == "none" and indices.rank and (box := box_named(indices, x.shape)):
+        given = conform(updates.tensor, [*indices.shape[:-1], *x.shape[len(box) :]])
+        return Value(assigned(x.tensor, box, given), x.dtype)
+    return _scattered(x, *_rows_named(x, indices), updates, reduction)
 
 
 def _scattered(x: Value, table: Tensor, rows: Tensor, updates: Value, reduction: str) -> Value:
@@ -159,4 +165,6 @@ def one_hot(indices: Value, depth: Value, values: Value, *, axis: int, node: Sit
         wanted = from_front(wanted, classes)
     is_on = tensor.equal(wanted.unsqueeze(axis), positions_along(axis, classes, indices.rank + 1))
     pair = conform(values.tensor, [2])
-    return Value(where(is_on, pair[1], pair[0]), values.dtype)
+    known = values.constant()
+    off, on = (pair[k] if known is None else Value.of(known[k]).tensor for k in range(2))
+    return Value(where(is_on, on, off), values.dtype)

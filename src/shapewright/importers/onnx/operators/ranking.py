@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from shapewright import tensor
+from shapewright.importers import host
 from shapewright.importers.onnx.operators.logic import ordered
 from shapewright.importers.onnx.table import Site, operator
 from shapewright.importers.reductions import greatest_positions, integer_keys, reversed_order
 from shapewright.importers.values import Value, at_most, conform, described, invalid, on_host
-from shapewright.ir.arrays import Array
 from shapewright.tensor import Tensor
 
 MAX_SELECTED = 16
@@ -47,20 +47,7 @@ def top_k(
         positions = greatest_positions(keys, count)
     else:
         operands = [Value(keys), Value.of_sizes([count])]
-        (found,) = on_host("greatest keys", _partitioned, operands, [np.int64])
+        (found,) = on_host("greatest keys", host.greatest, operands, [np.int64])
         positions = conform(found.tensor, [*keys.shape[:-1], count])
     positions = positions.moveaxis(-1, axis)
     return Value(tensor.take_along(x.tensor, positions, axis=axis), x.dtype), Value(positions)
-
-
-def _partitioned(keys: Array, wanted: Array) -> list[Array]:
-    """As `greatest_positions`. Of the keys that equal the last one taken, the first are taken."""
-    count = wanted.item()
-    last = np.partition(keys, -count)[..., -count, None]
-    is_above, is_tied = keys > last, keys == last
-    room = count - is_above.sum(-1, keepdims=True)
-    if (is_tied.sum(-1, keepdims=True) > room).any():
-        is_tied &= is_tied.cumsum(-1) <= room
-    positions = np.flatnonzero(is_above | is_tied).reshape(*keys.shape[:-1], count) % keys.shape[-1]
-    order = np.argsort(~np.take_along_axis(keys, positions, -1), kind="stable")
-    return [np.take_along_axis(positions, order, -1)]

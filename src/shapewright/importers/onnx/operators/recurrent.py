@@ -71,8 +71,8 @@ def _recurrence(
     cell: Cell,
     gates: int,
     usual_activations: tuple[str, ...],
-    operands: tuple[Value, Value, Value, Value | None, Value | None],
-    initial: Sequence[Value | None],
+    state_count: int,
+    operands: Sequence[Value | None],
     *,
     direction: str,
     hidden_size: int | None = None,
@@ -83,7 +83,9 @@ def _recurrence(
     activation_beta: tuple[float, ...] = (),
 ) -> list[Tensor]:
     """The hidden state after each token, and then each state after the last."""
-    x, w, r, b, lengths = operands
+    x, w, r, b, lengths, *initial = [*operands, *[None] * (5 + state_count)][: 5 + state_count]
+    if not (x and w and r):
+        raise invalid("it lacks its input or its weights")
     if direction not in _IS_REVERSED:
         raise invalid(f"there is no direction {direction!r:.40}")
     count, per_direction = len(_IS_REVERSED[direction]), len(usual_activations)
@@ -137,33 +139,15 @@ def _step(
 
 
 @operator("RNN")
-def rnn(
-    x: Value,
-    w: Value,
-    r: Value,
-    b: Value | None = None,
-    lengths: Value | None = None,
-    initial_h: Value | None = None,
-    **attributes: Any,
-) -> list[Tensor]:
+def rnn(*operands: Value | None, **attributes: Any) -> list[Tensor]:
     def cell(layer: _Direction, given: Tensor, states: list[Tensor]) -> list[Tensor]:
         return [layer.activated(0, given + layer.recalled(states[0]))]
 
-    return _recurrence(cell, 1, ("tanh",), (x, w, r, b, lengths), [initial_h], **attributes)
+    return _recurrence(cell, 1, ("tanh",), 1, operands, **attributes)
 
 
 @operator("GRU")
-def gru(
-    x: Value,
-    w: Value,
-    r: Value,
-    b: Value | None = None,
-    lengths: Value | None = None,
-    initial_h: Value | None = None,
-    *,
-    linear_before_reset: int,
-    **attributes: Any,
-) -> list[Tensor]:
+def gru(*operands: Value | None, linear_before_reset: int, **attributes: Any) -> list[Tensor]:
     def cell(layer: _Direction, given: Tensor, states: list[Tensor]) -> list[Tensor]:
         (hidden,), inputs, width = states, given.chunk(3, 1), states[0].shape[1]
 
@@ -183,24 +167,13 @@ def gru(
         new = layer.activated(1, inputs[2] + memory)
         return [new + keep * (hidden - new)]
 
-    operands = x, w, r, b, lengths
-    return _recurrence(cell, 3, ("sigmoid", "tanh"), operands, [initial_h], **attributes)
+    return _recurrence(cell, 3, ("sigmoid", "tanh"), 1, operands, **attributes)
 
 
 @operator("LSTM")
-def lstm(
-    x: Value,
-    w: Value,
-    r: Value,
-    b: Value | None = None,
-    lengths: Value | None = None,
-    initial_h: Value | None = None,
-    initial_c: Value | None = None,
-    peepholes: Value | None = None,
-    *,
-    input_forget: int,
-    **attributes: Any,
-) -> list[Tensor]:
+def lstm(*operands: Value | None, input_forget: int, **attributes: Any) -> list[Tensor]:
+    peepholes = operands[7] if len(operands) > 7 else None
+
     def cell(layer: _Direction, given: Tensor, states: list[Tensor]) -> list[Tensor]:
         hidden, memory = states
         parts = (given + layer.recalled(hidden)).chunk(4, 1)
@@ -216,5 +189,4 @@ def lstm(
         memory = keep * memory + write * layer.activated(1, parts[3])
         return [gate(1, memory) * layer.activations[2](memory), memory]
 
-    operands, initial = (x, w, r, b, lengths), [initial_h, initial_c]
-    return _recurrence(cell, 4, ("sigmoid", "tanh", "tanh"), operands, initial, **attributes)
+    return _recurrence(cell, 4, ("sigmoid", "tanh", "tanh"), 2, operands, **attributes)

@@ -21,6 +21,9 @@ from shapewright.tensor import DType, Tensor, scalar, where
 
 Axes = Sequence[int]
 
+_SHORT = 16
+"""Up to this length, adding up each partial sum on its own costs less than the steps of a scan."""
+
 
 def _sum(x: Value, axes: Axes) -> Tensor:
     return x.tensor.sum(axes, keepdim=True)
@@ -105,6 +108,10 @@ def _nearest(number: float, like: Value) -> Value:
 @operator("CumSum", "CumProd", uint64=True)
 def accumulate(x: Value, axis: Value, *, exclusive: int, reverse: int, node: Site) -> Tensor:
     along = x.axis(axis.item())
+    if node.op_type == "CumSum" and isinstance(n := x.shape[along], int) and 0 < n <= _SHORT:
+        lead = (tensor.arange(n)[:, None] - tensor.arange(n)) * (-1 if reverse else 1)
+        terms = where(lead >= exclusive, x.tensor.moveaxis(along, -1).unsqueeze(-2), 0)
+        return terms.sum(-1).moveaxis(-1, along)
     combine, start = (Tensor.__add__, 0) if node.op_type == "CumSum" else (Tensor.__mul__, 1)
     if not reverse:
         return accumulated(x.tensor, along, combine, start, bool(exclusive))

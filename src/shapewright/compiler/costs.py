@@ -9,6 +9,7 @@ import functools
 import math
 
 from shapewright import dims
+from shapewright.compiler.kernels.kernel import Reduction
 from shapewright.compiler.options import Options
 from shapewright.ir.nodes import DType
 
@@ -18,8 +19,15 @@ def barrier(threads: int, options: Options) -> float:
     return options.tuning.barrier * math.log2(threads)
 
 
-def most_rows(vectors: int, options: Options) -> int:
+def most_rows(vectors: int, options: Options, reduction: Reduction | None = None) -> int:
     """The tallest tile of that width which fits the registers."""
+    if reduction and (dot := reduction.dot):
+        each, is_scaled = dot.instruction.operand_registers, reduction.scaled is not None
+        # Flipped zeros and the mask for nibbles each take one, and so does a scaled sum.
+        spare = dot.instruction.spare_registers + (dot.flips_rows or dot.flips_panel) + is_scaled
+        room = options.target.registers - spare - each * (vectors + 1)
+        sums = vectors * (1 + is_scaled) + dot.flips_panel
+        return min(options.tuning.max_tile_rows, max(1, room // sums - dot.flips_rows))
     # An unfused multiply needs a register for its product, beside the one for the broadcast.
     registers = options.target.registers - (1 if options.reassociates else 2)
     return min(options.tuning.max_tile_rows, max(1, registers // vectors - 1))

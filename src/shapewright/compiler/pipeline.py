@@ -17,7 +17,9 @@ from shapewright.compiler.llvm import Assembler, emit_function
 from shapewright.compiler.loops.statements import Routine
 from shapewright.compiler.options import Options
 from shapewright.compiler.passes import run_pass
+from shapewright.compiler.rewrites.block_sums import join_block_sums
 from shapewright.compiler.rewrites.broadcasts import sink_broadcasts
+from shapewright.compiler.rewrites.bytes import use_dot_products
 from shapewright.compiler.rewrites.expansion import expand_for_kernels
 from shapewright.compiler.rewrites.groups import join_narrow_groups
 from shapewright.compiler.rewrites.regions import narrow_to_what_is_used
@@ -39,6 +41,8 @@ def to_kernels(
     program = run_pass(narrow_to_what_is_used, program, options)
     program = run_pass(sink_broadcasts, program)
     kernels = run_pass(form_kernels, program, in_place)
+    kernels = run_pass(use_dot_products, kernels, options)
+    kernels = run_pass(join_block_sums, kernels)
     kernels = run_pass(split_depths, kernels)
     kernels = run_pass(join_narrow_groups, kernels, options)
     kernels = run_pass(use_winograd, kernels, options)

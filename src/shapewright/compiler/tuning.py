@@ -34,6 +34,9 @@ class Tuning:
     finished_vectors: int = 4  # An epilogue of more at once would spill the sums that still wait.
     whole_product_blocks: int = 10  # A sum of so many blocks stays whole, as 3x3x512 terms do.
 
+    # Dot products of bytes.
+    flipped_bytes: float = 1.2  # An operand of the wrong sign adds a row or a vector to the tile.
+
     # The choice of a contraction's operands.
     min_packed_multiply_adds: int = 256  # A smaller product does not repay its packing.
     unpacked_tiles: int = 3  # A panel that is used this few times is read where it lies.

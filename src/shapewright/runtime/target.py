@@ -8,6 +8,14 @@ from pathlib import Path
 
 from shapewright.diagnostics.resources import available_cores as available_cores
 from shapewright.diagnostics.resources import machine_cores, read_words
+from shapewright.runtime.dot_products import (
+    AVX2,
+    AVX512_VNNI,
+    DOT_PRODUCTS,
+    SDOT,
+    SSE,
+    DotProduct,
+)
 from shapewright.runtime.machine import host_features
 
 KIB = 1024
@@ -24,15 +32,29 @@ class Target:
     l1_bytes: int = 32 * KIB
     l2_bytes: int = 512 * KIB
     cores: int = 2  # Work is cut for this many, however many threads a model is given.
+    dot_products: tuple[DotProduct, ...] = ()
 
 
 TARGETS = {
     target.name: target
     for target in (
-        Target("sse", vector_bytes=16, registers=16, l2_bytes=256 * KIB),
-        Target("avx2", vector_bytes=32, registers=16),
-        Target("avx512", vector_bytes=64, registers=32, l2_bytes=1024 * KIB),
-        Target("neon", vector_bytes=16, registers=32, l1_bytes=64 * KIB, l2_bytes=1024 * KIB),
+        Target("sse", vector_bytes=16, registers=16, l2_bytes=256 * KIB, dot_products=SSE),
+        Target("avx2", vector_bytes=32, registers=16, dot_products=AVX2),
+        Target(
+            "avx512",
+            vector_bytes=64,
+            registers=32,
+            l2_bytes=1024 * KIB,
+            dot_products=(AVX512_VNNI,),
+        ),
+        Target(
+            "neon",
+            vector_bytes=16,
+            registers=32,
+            l1_bytes=64 * KIB,
+            l2_bytes=1024 * KIB,
+            dot_products=(SDOT,),
+        ),
     )
 }
 
@@ -48,11 +70,17 @@ def host_target() -> Target:
     else:
         target = TARGETS["sse" if "sse2" in features else "neon"]
     sizes = _data_cache_sizes()
+    dot_products = tuple(
+        each
+        for each in DOT_PRODUCTS
+        if 4 * each.lanes == target.vector_bytes and not features.isdisjoint(each.features)
+    )
     return replace(
         target,
         l1_bytes=sizes.get(1, target.l1_bytes),
         l2_bytes=sizes.get(2, target.l2_bytes),
         cores=machine_cores(),
+        dot_products=dot_products or target.dot_products,
     )
 
 

@@ -126,6 +126,8 @@ class Body:
                 text = index(value.attribute, self.symbols, self._prelude)
             case Code.READ:
                 text = self._names[value.attribute]
+            case Code.LOAD if value.dtype is not value.attribute[0].dtype:
+                text = f"{self._prelude.word_loader()}(&{self._element(*value.attribute)})"
             case Code.LOAD:
                 text = self._element(*value.attribute)
             case Code.SHUFFLE:

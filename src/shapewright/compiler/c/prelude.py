@@ -10,6 +10,7 @@ import numpy as np
 from shapewright.compiler.loops.statements import Array
 from shapewright.ir.intervals import WHOLE_RANGE
 from shapewright.ir.nodes import DType
+from shapewright.runtime.dot_products import WORD_BYTES, DotProduct
 
 REALS = (DType.F32, DType.F64)
 SCALAR_TYPES = {
@@ -86,6 +87,33 @@ class Prelude:
         """The name of a macro for `a*b + c` on a type such as `f32x8`."""
         self._macro(f"fma_{kind}(a, b, c)", _FUSED_IN_GCC.get(kind, {}), "((a) * (b) + (c))")
         return f"fma_{kind}"
+
+    def word_loader(self) -> str:
+        """The name of a function that reads four bytes as an `int32_t`."""
+        self.declare("typedef int32_t any_word __attribute__((aligned(1), may_alias));")
+        return self.helper("int32_t", "word_at", "const int8_t *a", "*(const any_word *)a")
+
+    def dot_product(self, instruction: DotProduct, signed: str, unsigned: str) -> str:
+        """The name of a macro for the instruction, on those vector types.
+
+        The plain form needs no saturation, which the compiler has proved cannot occur.
+        """
+        name = f"{instruction.name}_{signed}"
+        head = f"#define {name}(total, left, right)"
+
+        def byte(word: str, number: int, is_signed: bool) -> str:
+            top = f"(({unsigned}){word} << {24 - 8 * number})"
+            return f"({unsigned})({f'({signed})' * is_signed}{top} >> 24)"
+
+        products = (
+            f"{byte('left', n, instruction.is_left_signed)} * {byte('right', n, True)}"
+            for n in range(WORD_BYTES)
+        )
+        plain = " \\\n  + ".join([f"({unsigned})total", *products])
+        lines = [f"#if {instruction.c_test}", f"#include <{instruction.c_header}>"]
+        lines += [f"{head} (({signed}){instruction.c})", "#else", f"{head} (({signed})({plain}))"]
+        self.declare("\n".join([*lines, "#endif"]))
+        return name
 
     def hold(self, name: str, kind: str) -> list[str]:
         """Statements that keep a vector which has just been loaded in a register."""

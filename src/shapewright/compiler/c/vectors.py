@@ -74,6 +74,10 @@ class Vectors:
                 return self._blend(mask, names[1], names[2], kind, width)
             case Code.FMA:
                 return f"{self._prelude.fused_multiply_add(kind)}({', '.join(names)})"
+            case Code.DOT:
+                unsigned = self._declared("u32", "uint32_t", source.itemsize)
+                macro = self._prelude.dot_product(value.attribute, kind, unsigned)
+                return f"{macro}({', '.join(names)})"
             case Code.ROUND:
                 return self._round(names[0], source)
             case Code.BITCAST:

@@ -56,11 +56,13 @@ class Buffer:
     data: bytes | None = None
     streams: int = 0  # how many leading dimensions a kernel walks at every point of, side by side
     is_packed: bool = False  # a copy of an operand, in the order in which one kernel reads it
+    innermost: int | None = None  # a dimension whose elements must be adjacent, to be read in words
 
     @property
     def kind(self) -> Hashable:
         """All but its name and identity."""
-        return self.role, self.dtype, self.shape, self.data, self.streams, self.is_packed
+        placement = self.streams, self.is_packed, self.innermost
+        return self.role, self.dtype, self.shape, self.data, placement
 
 
 @dataclass(frozen=True, slots=True, eq=False)

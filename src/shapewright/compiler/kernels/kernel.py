@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias, cast
+from typing import NamedTuple, TypeAlias, cast
 from weakref import WeakValueDictionary
 
 from shapewright import dims
@@ -19,6 +19,7 @@ from shapewright.compiler.kernels.formulas import (
     Index,
     Rewriter,
     Total,
+    depends_on,
     parts,
     structure_of,
     with_buffers,
@@ -26,6 +27,7 @@ from shapewright.compiler.kernels.formulas import (
 from shapewright.compiler.kernels.layouts import Layouts
 from shapewright.dims import Size, Symbol
 from shapewright.ir.nodes import ACCURATE_MATH, DType, Op
+from shapewright.runtime.dot_products import DotProduct
 from shapewright.runtime.image import Check
 
 Axes: TypeAlias = tuple[Symbol, ...]
@@ -83,6 +85,19 @@ def new_axes(
     return tuple(axes), index
 
 
+class Dot(NamedTuple):
+    """How a term `rows * panel` stands for `group` products of bytes.
+
+    `rows` is the first of that many adjacent bytes, and `panel` a word of as many bytes or nibbles.
+    """
+
+    instruction: DotProduct
+    group: int
+    is_swapped: bool  # The panel is the instruction's left operand.
+    flips_rows: bool
+    flips_panel: bool
+
+
 @dataclass(frozen=True, slots=True)
 class Reduction:
     """Folds `term` over `axes`, in row-major order, and in blocks as the IR's `reduce` does."""
@@ -91,6 +106,21 @@ class Reduction:
     axes: Axes
     term: Formula
     block: int = 0
+    dot: Dot | None = None
+    scaled: Formula | None = None
+    """If given, this is summed over `block_axes`. Its own total is the sum over the other axes."""
+
+    @property
+    def block_axes(self) -> Axes:
+        return tuple(a for a in self.axes if self.scaled and a in depends_on(self.scaled))
+
+    @property
+    def roots(self) -> list[Formula]:
+        return [self.term, self.scaled] if self.scaled else [self.term]
+
+    def mapped(self, change: Callable[[Formula], Formula]) -> Reduction:
+        scaled = self.scaled and change(self.scaled)
+        return Reduction(self.op, self.axes, change(self.term), self.block, self.dot, scaled)
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,9 +161,18 @@ class Kernel:
     def reduction_axes(self) -> Axes:
         return self.reduction.axes if self.reduction else ()
 
+    @property
+    def dot(self) -> Dot | None:
+        return self.reduction.dot if self.reduction else None
+
+    @property
+    def group(self) -> int:
+        """How many products each term stands for."""
+        return self.dot.group if self.dot else 1
+
     @functools.cached_property
     def formulas(self) -> list[Formula]:
-        term = [self.reduction.term] if self.reduction else []
+        term = self.reduction.roots if self.reduction else []
         return parts([*(position for _, position in self.bindings), *term, self.value])
 
     @functools.cached_property
@@ -152,9 +191,9 @@ class Kernel:
         roots = [*(position for _, position in self.bindings), self.value]
         structure = (
             (self.axes, self.unrolled, self.lanes, self.strips, self.target.is_flat),
-            reduction and (reduction.op, reduction.axes, reduction.block),
+            reduction and (reduction.op, reduction.axes, reduction.block, reduction.dot),
             tuple(symbol for symbol, _ in self.bindings),
-            tuple(map(formulas.index, roots + ([reduction.term] if reduction else []))),
+            tuple(map(formulas.index, roots + (reduction.roots if reduction else []))),
             tuple(buffer.kind for buffer in self.buffers),
             tuple(structure_of(formulas, {b: n for n, b in enumerate(self.buffers)})),
         )
@@ -167,8 +206,7 @@ class Kernel:
             self.axes,
             cast(Element, copy(self.target)),
             copy(self.value),
-            reduction
-            and Reduction(reduction.op, reduction.axes, copy(reduction.term), reduction.block),
+            reduction and reduction.mapped(copy),
             tuple((symbol, copy(position)) for symbol, position in self.bindings),
             line,
             self.unrolled,
@@ -243,7 +281,7 @@ class Kernel:
             target=target,
             value=rewrite(self.value),
             reduction=reduction
-            and replace(reduction, axes=renamed(reduction.axes), term=rewrite(reduction.term)),
+            and replace(reduction.mapped(rewrite), axes=renamed(reduction.axes)),
             bindings=tuple((symbol, rewrite(position)) for symbol, position in self.bindings),
             lanes=lanes[-1] if lanes else None,
         )

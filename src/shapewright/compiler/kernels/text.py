@@ -20,6 +20,7 @@ from shapewright.compiler.kernels.kernel import (
     Axes,
     Band,
     Case,
+    Dot,
     Item,
     Kernel,
     KernelProgram,
@@ -54,9 +55,10 @@ def format_kernels(program: KernelProgram) -> str:
 def summarise(item: Item) -> str:
     """A few words for a profile, with the typical sizes."""
     if isinstance(item, Kernel):
-        points, depth = usual(*item.axes), usual(*item.reduction_axes)
+        points, depth = usual(*item.axes), usual(*item.reduction_axes) * item.group
         if item.strips and item.lanes:
-            return f"contract {points // usual(item.lanes)}x{usual(item.lanes)}x{depth}"
+            kind = f"int{32 // item.group} " if item.dot else ""
+            return f"{kind}contract {points // usual(item.lanes)}x{usual(item.lanes)}x{depth}"
         if item.reduction:
             return f"{item.reduction.op.value} {points}x{depth}"
         return f"{'transform' if item.unrolled else 'map'} {points}"
@@ -87,6 +89,15 @@ def _axes(axes: Axes) -> str:
     return ", ".join(f"{symbol.name} < {extent(symbol)}" for symbol in axes)
 
 
+def _dot(dot: Dot) -> str:
+    notes = {
+        "swapped": dot.is_swapped,
+        "rows flipped": dot.flips_rows,
+        "panel flipped": dot.flips_panel,
+    }
+    return ", ".join([f"{dot.instruction.name} on {dot.group}", *(n for n in notes if notes[n])])
+
+
 class _Printer:
     def __init__(self, name: Callable[[Buffer], str], kernel: Kernel | None = None) -> None:
         self._name = name
@@ -105,7 +116,11 @@ class _Printer:
             term = self.text(reduction.term)
             how = f"{reduction.op.value} over {_axes(reduction.axes)}"
             how += f" in blocks of {reduction.block}" if reduction.block else ""
+            how += f" by {_dot(reduction.dot)}" if reduction.dot else ""
             self._lines.append(f"total = {how}: {term}")
+            if reduction.scaled:
+                scaled = self.text(reduction.scaled)
+                self._lines.append(f"with each block's total as {scaled}")
         self._lines.append(f"{self.text(kernel.target)} = {self.text(kernel.value)}")
         note = ""
         if strips := kernel.strips:

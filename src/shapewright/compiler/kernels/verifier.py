@@ -80,6 +80,8 @@ class _Verifier:
         _require(kernel, target.buffer.role not in _GIVEN, "it writes to what it is given")
         if kernel.strips:
             _require(kernel, kernel.factors and kernel.lanes in kernel.axes, "it has no columns")
+        if kernel.dot and self._layouts:
+            _require(kernel, kernel.strips and kernel.strips.packed, "its words are not packed")
         if self._is_flat:
             _require(kernel, kernel.lanes in (None, *every), "the vector axis is not its own")
             _require(kernel, not kernel.strips or kernel.strips.rows, "its tile has no height")
@@ -90,8 +92,8 @@ class _Verifier:
             bound.add(symbol)
         _require_bound(kernel, target, bound)
         _require_bound(kernel, kernel.value, bound)
-        if kernel.reduction:
-            _require_bound(kernel, kernel.reduction.term, {*bound, *kernel.reduction_axes})
+        for root in kernel.reduction.roots if kernel.reduction else ():
+            _require_bound(kernel, root, {*bound, *kernel.reduction_axes})
         without_total = [kernel.reduction.term if kernel.reduction else kernel.value]
         has_total = any(isinstance(each, Total) for each in parts(without_total))
         _require(kernel, not has_total, "it uses a total that it does not have")

@@ -152,10 +152,14 @@ class _Chooser:
         )
         reduction = replace(kernel.reduction, axes=depth, term=apply(Op.MUL, *factors))
         kernel = replace(kernel, reduction=reduction, lanes=columns, strips=strips)
-        packed = yield from self._pack_constants(kernel, columns, skip=(rows, panel))
-        if strips.packed and not packed_vectors(kernel, panel, columns, self._options):
+        # The scales of a panel's blocks are read as the panel is.
+        scales = [each for each in parts(reduction.roots[1:]) if isinstance(each, Element)]
+        panels = [panel, *(each for each in scales if columns in each.symbols)]
+        packed = yield from self._pack_constants(kernel, columns, skip=(rows, *panels))
+        is_in_strips = packed_vectors(kernel, panel, columns, self._options)
+        for each in panels if strips.packed and not is_in_strips else ():
             width = strips.vectors * self._options.lanes(kernel.value_dtype)
-            copy, packed[panel] = pack_panels(kernel, panel, columns, width)
+            copy, packed[each] = pack_panels(kernel, each, columns, width)
             self.place(copy.target)
             yield copy
         yield kernel.with_elements(lambda element: packed.get(element, element))

@@ -57,7 +57,7 @@ def _with_tile(kernel: Kernel, options: Options) -> Kernel:
     axes = exclusive_axes(kernel, *kernel.factors)
     vectors = dims.ceil_div(usual(kernel.lanes), options.lanes(kernel.value_dtype))
     rows, width = kernel.factors[0], kernel.strips.vectors
-    _, height = best_height(rows, axes, vectors, width, flat_stride, options)
+    _, height = best_height(kernel, rows, axes, vectors, width, flat_stride, options)
     return replace(kernel, strips=replace(kernel.strips, rows=height))
 
 

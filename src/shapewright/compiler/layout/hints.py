@@ -23,6 +23,8 @@ class LayoutHints:
 
     def innermost(self, buffer: Buffer, steps: int = _MAX_STEPS) -> int | None:
         """The dimension that is innermost, or had best be; None if any will do."""
+        if buffer.innermost is not None:
+            return buffer.innermost
         if buffer in self._layouts or not buffer.role.has_free_layout:
             order = (
                 self._layouts[buffer].order if buffer in self._layouts else range(len(buffer.shape))

@@ -32,6 +32,7 @@ def split_reduction(
     if (
         not (options.reassociates and kernel.reduction)
         or kernel.bindings
+        or kernel.dot
         or usual(*every) < options.tuning.min_split_terms
     ):
         return None

@@ -25,6 +25,7 @@ def arrange(buffer: Buffer, order: Iterable[int] | None = None, halo: Halo = ())
     """Lay the dimensions out in `order`; by default, densely and row-major."""
     spread = order is not None
     order = tuple(range(len(buffer.shape)) if order is None else order)
+    order = tuple(sorted(order, key=lambda dimension: dimension == buffer.innermost))
     strides: list[Size] = [0] * len(order)
     origin: Size = 0
     size: Size = 1
@@ -46,7 +47,7 @@ def arrange(buffer: Buffer, order: Iterable[int] | None = None, halo: Halo = ())
 def find_halos(kernels: Iterable[Kernel]) -> dict[Buffer, Halo]:
     """How far beyond its shape each scratch buffer is read, before and after each dimension."""
     halos: dict[Buffer, Halo] = {}
-    for read in (read for kernel in kernels for read in kernel.reads):
+    for read in (read for kernel in kernels for read in _reached(kernel)):
         if read.buffer.role is not Role.SCRATCH:
             continue
         known = halos.get(read.buffer, ((0, 0),) * len(read.index))
@@ -62,6 +63,17 @@ def find_halos(kernels: Iterable[Kernel]) -> dict[Buffer, Halo]:
             if not is_fixed and max(map(max, halo)) > _MAX_HALO:
                 raise NeedsSizesError("the padding of a window depends on the sizes")
     return halos
+
+
+def _reached(kernel: Kernel) -> list[Element]:
+    """The reads, and the last of the bytes that a dot product takes at once."""
+    if not (kernel.dot and kernel.factors):
+        return kernel.reads
+    rows = kernel.factors[0]
+    last = (
+        at + (n == rows.buffer.innermost) * (kernel.group - 1) for n, at in enumerate(rows.index)
+    )
+    return [*kernel.reads, Element(rows.buffer, tuple(last))]
 
 
 def stride_of(offset: Size, axis: Symbol) -> int | None:

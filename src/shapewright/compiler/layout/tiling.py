@@ -61,6 +61,14 @@ def choose_operands(
 
     `repeats` says how many runs of the kernel would use one packed copy of an operand.
     """
+    if kernel.dot and kernel.factors:
+        rows, panel = kernel.factors
+        offers = (
+            _candidate(kernel, rows, panel, columns, repeats(panel), stride, options)
+            for columns in exclusive_axes(kernel, panel, rows)
+        )
+        found = min(offers, key=lambda offer: offer.cost)
+        return found._replace(strips=Strips(found.strips.vectors, packed=True))
     work = volume(kernel.axes + kernel.reduction_axes)
     if (
         kernel.factors is None
@@ -102,13 +110,19 @@ def _dot_products(kernel: Kernel, stride: Stride, options: Options) -> float:
 
 
 def best_height(
-    rows: Element, axes: Axes, vectors: int, width: int, stride: Stride, options: Options
+    kernel: Kernel,
+    rows: Element,
+    axes: Axes,
+    vectors: int,
+    width: int,
+    stride: Stride,
+    options: Options,
 ) -> tuple[float, int]:
     """The cost of a step over all of `axes` and `vectors`, and the best height for that width."""
     if not axes:
         return costs.tiled_step(1, vectors, 1, width, options), 1
     inner = outermost_first(axes, rows, stride)[-1]
-    step, most = stride(rows, inner), costs.most_rows(width, options)
+    step, most = stride(rows, inner), costs.most_rows(width, options, kernel.reduction)
     if (step or 1) * rows.dtype.itemsize % PAGE_BYTES == 0:
         most = min(most, options.tuning.max_aliased_rows)
     is_fixed, limit = isinstance(volume(axes), int), dims.bounds(volume(axes))[1]
@@ -142,7 +156,9 @@ def _candidate(
 
     (step, height), width = min(
         (
-            with_code_size(*best_height(rows, row_axes, vectors, width, stride, options), width),
+            with_code_size(
+                *best_height(kernel, rows, row_axes, vectors, width, stride, options), width
+            ),
             width,
         )
         for width in (

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 
 from shapewright import dims
+from shapewright.compiler.llvm.dot_products import emit_dot_product
 from shapewright.compiler.llvm.indices import Indices
 from shapewright.compiler.llvm.values import constant, operation, stored_dtype, type_name
 from shapewright.compiler.llvm.writer import Writer
@@ -25,22 +26,24 @@ from shapewright.compiler.loops.statements import (
 )
 from shapewright.dims import Size
 from shapewright.ir.nodes import DType
+from shapewright.runtime.machine import host_features
 
 # `#0` is the host's. Without the second, LLVM halves 512-bit vectors on some Intel CPUs.
 _ATTRIBUTES = '#0 "min-legal-vector-width"="512"'
 
 
-def emit_function(name: str, routine: Routine) -> str:
+def emit_function(name: str, routine: Routine, features: Set[str] | None = None) -> str:
     """The text of `void name(task, thread, counters, bases, arrays)`, with the data that it needs.
 
     `bases` starts with the run-time sizes. `arrays` says where in it each argument's address is.
+    `features` are those of the machine, if it is not this one.
     """
-    return _Function(name, routine).text
+    return _Function(name, routine, host_features() if features is None else features).text
 
 
 class _Function:
-    def __init__(self, name: str, routine: Routine) -> None:
-        self._writer = Writer()
+    def __init__(self, name: str, routine: Routine, features: Set[str]) -> None:
+        self._writer, self._features = Writer(), features
         self._emit, self._do = self._writer.emit, self._writer.do
         self._indices = Indices(self._writer)
         self._names: dict[Value | Variable | Array, str] = {}
@@ -127,6 +130,9 @@ class _Function:
                 return vector
             case Code.SHUFFLE:
                 return self._shuffle(value)
+            case Code.DOT:
+                names = (self._names[each] for each in value.operands)
+                return emit_dot_product(self._emit, value.attribute, self._features, *names)
             case Code.SELECT if _is_broadcast(value.operands[0]):
                 # A mask would be rebuilt each time, and could turn a store into a slow masked one.
                 operands = (value.operands[0].operands[0], *value.operands[1:])

@@ -25,6 +25,7 @@ from shapewright.compiler.loops.statements import (
 )
 from shapewright.dims import Size, Symbol
 from shapewright.ir.nodes import DType
+from shapewright.runtime.dot_products import DotProduct
 
 Operand: TypeAlias = Value | float
 
@@ -142,6 +143,11 @@ class Builder:
         parts = [self._load(array, lowest + start, count) for start in sorted({0, second})]
         places = [abs(stride) * each for each in range(count)][:: 1 if stride > 0 else -1]
         return self.shuffle(parts, [p if p < count else count + p - second for p in places])
+
+    def load_word(self, array: Array, offset: Size) -> Value:
+        """Four adjacent bytes as an i32, the first lowest."""
+        key = (array, offset, self._epoch)
+        return self._value(Code.LOAD, (), DType.I32, 1, (array, offset), key)
 
     def load_square(self, array: Array, offsets: Sequence[Size]) -> None:
         """Prepare the loads at `offsets`, which are adjacent while their lanes are far apart.
@@ -264,6 +270,9 @@ class Builder:
         )
         result = DType.BOOL if code in (Code.LESS, Code.EQUAL) else dtype
         return self._value(code, matched, result, lanes)
+
+    def dot(self, instruction: DotProduct, total: Value, left: Value, right: Value) -> Value:
+        return self._value(Code.DOT, (total, left, right), DType.I32, total.lanes, instruction)
 
     def convert(self, value: Value, dtype: DType, code: Code = Code.CONVERT) -> Value:
         return value if value.dtype is dtype else self._value(code, (value,), dtype, value.lanes)

@@ -49,12 +49,12 @@ def _never_above(left: Size, right: Size) -> bool:
 def _accesses(block: Block, bound: set[Symbol]) -> Iterator[tuple[Array, Size, int]]:
     for instruction in block:
         match instruction:
-            case Value(Code.LOAD, lanes=lanes, attribute=(array, offset)) | Store(
-                array, offset, Value(lanes=lanes)
+            case Value(Code.LOAD, _, dtype, lanes, (array, offset)) | Store(
+                array, offset, Value(dtype=dtype, lanes=lanes)
             ):
                 if not dims.symbols_of(offset) <= bound:
                     raise _fault(f"{offset} uses a counter outside its loop")
-                yield array, offset, lanes
+                yield array, offset, lanes * dtype.itemsize // array.dtype.itemsize
             case Bind(symbol):
                 bound.add(symbol)
             case Loop(symbol, body=body) | Within(symbol, body=body):

@@ -23,7 +23,7 @@ class Code(Enum):
 
     CONST = "const"  # attribute: a tuple with one number per lane
     INDEX = "index"  # attribute: a size; gives an i64 scalar
-    LOAD = "load"  # attribute: (array, offset); reads adjacent elements
+    LOAD = "load"  # attribute: (array, offset); reads adjacent elements, or bytes as a word
     READ = "read"  # attribute: a variable
     PACK = "pack"  # scalars to a vector
     SHUFFLE = "shuffle"  # attribute: for each lane, a lane of the operands laid end to end
@@ -33,6 +33,7 @@ class Code(Enum):
     DIV = "div"  # integers truncate, and the divisor is never 0 or -1
     REM = "rem"  # integers only, as for DIV
     FMA = "fma"  # a*b + c, fused where the machine can
+    DOT = "dot"  # attribute: a `DotProduct`, of total, left and right
     SQRT = "sqrt"
     ROUND = "round"  # to the nearest whole float, ties to even
     AND = "and"

@@ -69,7 +69,8 @@ class _Printer:
         if value.code is Code.SHUFFLE and value.operands[0].lanes == 1:
             return f"broadcast {self._name(value.operands[0])}"
         places = [str(list(value.attribute))] if value.code is Code.SHUFFLE else []
-        return " ".join([value.code.value, *map(self._name, value.operands), *places])
+        name = value.attribute.name if value.code is Code.DOT else value.code.value
+        return " ".join([name, *map(self._name, value.operands), *places])
 
     def _name(self, item: Value | Variable) -> str:
         if isinstance(item, Value) and item.code is Code.CONST:

@@ -17,6 +17,7 @@ from shapewright.compiler.schedules.nests import tile_counts, unrolling, wanted_
 from shapewright.compiler.schedules.summation import period_for
 from shapewright.dims import Size, Symbol
 from shapewright.ir.nodes import PRODUCT_BLOCK
+from shapewright.runtime.dot_products import WORD_BYTES
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +55,8 @@ def contraction_work(kernel: Kernel, options: Options) -> Size:
     assert kernel.factors
     rows = exclusive_axes(kernel, *kernel.factors)
     steps = volume(a for a in kernel.axes + kernel.reduction_axes if a not in rows)
-    return steps * (volume(rows) + options.tuning.panel_fetch) // options.lanes(kernel.value_dtype)
+    products = volume(rows) * dims.ceil_div(kernel.group, WORD_BYTES)
+    return steps * (products + options.tuning.panel_fetch) // options.lanes(kernel.value_dtype)
 
 
 def block(kernel: Kernel, row_elements: int, parallel: bool, options: Options) -> Blocking:
@@ -72,16 +74,18 @@ def block(kernel: Kernel, row_elements: int, parallel: bool, options: Options) -
     is_exact = not options.reassociates
     exact_period = period_for(kernel.reduction.block, volume(depth)) if is_exact else 0
     at_once = 1 if exact_period else _steps_at_once(kernel, row_axes, height * vectors, options)
-    unrolled = unrolling(depth, at_once)
+    within = tuple(a for a in depth if a not in kernel.reduction.block_axes)
+    unrolled = unrolling(within, at_once)
     l2_bytes, itemsize = options.target.l2_bytes, kernel.value_dtype.itemsize
     strip_bytes = usual(*depth) * width * panel.dtype.itemsize
     block_bytes = l2_bytes * options.tuning.panel_in_l2
     wanted = math.ceil(strip_bytes / block_bytes) if tiles != 1 and not exact_period else 1
-    blocks = _cut([max(1, dims.typical(n)) for n in tile_counts(depth, unrolled)], wanted)
+    counts = [max(1, dims.typical(n)) for n in tile_counts(depth, unrolled)]
+    blocks = _cut(counts, 1 if kernel.dot else wanted)  # A strip of bytes is small enough whole.
     period = exact_period if is_exact else _period(kernel, unrolled, math.prod(blocks), options)
 
     one_batch = row_elements / usual(*(set(batch) & rows.symbols))
-    row_bytes = min(usual(*depth, *row_axes), one_batch) * rows.dtype.itemsize
+    row_bytes = min(usual(*depth, *row_axes) * kernel.group, one_batch) * rows.dtype.itemsize
     tile_bytes = row_bytes / usual(*row_axes) * height
     chunk_tiles = int(l2_bytes * options.tuning.rows_in_l2 / tile_bytes) if strips != 1 else 1 << 30
     if math.prod(blocks) > 1:

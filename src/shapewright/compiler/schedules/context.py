@@ -87,9 +87,11 @@ class Context:
             return self.builder.apply(Code.FMA, left, right, addend)
         return self.combine(Op.ADD, addend, self.combine(Op.MUL, left, right))
 
-    def fold(self, op: Op, total: Value, term: Formula, point: Point) -> Value:
-        """`total` with one more term in it."""
-        return _Evaluator(self, point, None, {}).fold(op, total, term)
+    def fold(
+        self, op: Op, total: Value, term: Formula, point: Point, inner: Value | None = None
+    ) -> Value:
+        """`total` with one more term in it, which may use the total of an `inner` fold."""
+        return _Evaluator(self, point, inner, {}).fold(op, total, term)
 
 
 class _Evaluator:

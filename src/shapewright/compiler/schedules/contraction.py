@@ -25,6 +25,7 @@ from shapewright.compiler.loops.builder import lane
 from shapewright.compiler.loops.statements import Array, Value
 from shapewright.compiler.schedules.blocking import Strip, Tile, block
 from shapewright.compiler.schedules.context import Context, Point
+from shapewright.compiler.schedules.dot_products import sums_of_bytes
 from shapewright.compiler.schedules.nests import (
     consecutive,
     even_part,
@@ -90,7 +91,11 @@ class _Generator:
     def _whole_depth(self, tiles: tuple[Size, Size], strip: Strip) -> None:
         for tile in self._each_tile(*tiles):
             prefetch_results(self._context, self._kernel, tile, strip)
-            sums = self._accumulate(tile, strip, [0] * len(self._plan.blocks), self._zero)
+            if self._kernel.dot:
+                count = len(self._widths(strip))
+                sums = sums_of_bytes(self._context, self._kernel, self._plan, tile, strip, count)
+            else:
+                sums = self._accumulate(tile, strip, [0] * len(self._plan.blocks), self._zero)
             self._finish(tile.rows, strip, sums)
 
     def _in_blocks(self, tiles: tuple[Size, Size], strip: Strip) -> None:
@@ -217,7 +222,7 @@ class _Generator:
         with builder.within(strip.number, whole) as number:
             self._store(rows, number * width, width, sums)
         with builder.within(strip.number - whole, 1):
-            waiting = builder.private(self._dtype, len(sums) * width)
+            waiting = builder.private(sums[0][0].dtype, len(sums) * width)
             self._put(waiting, 0, sums)
             for start, count in remainder(builder, whole * width, length, [self._lanes]):
                 column = dims.clamp(start - whole * width, 0, width - count)

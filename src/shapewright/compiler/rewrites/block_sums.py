@@ -1,0 +1,103 @@
+"""Joins the dot products of blocks with the sum that scales them, so that none reaches memory."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+
+from shapewright import dims
+from shapewright.compiler.kernels.formulas import (
+    Apply,
+    Buffer,
+    Constant,
+    Element,
+    Formula,
+    Rewriter,
+    Role,
+    Total,
+    depends_on,
+    parts,
+)
+from shapewright.compiler.kernels.kernel import Kernel, KernelProgram, axis, extent, kernels_in
+from shapewright.compiler.layout.tiling import exclusive_axes
+from shapewright.ir.nodes import DType, Op
+
+
+def join_block_sums(program: KernelProgram) -> KernelProgram:
+    kernels = list(kernels_in(program.items))
+    products = {
+        each.target.buffer: each
+        for each in kernels
+        if each.dot and isinstance(each.value, Total) and each.target.buffer.role is Role.SCRATCH
+    }
+    if not products:
+        return program
+    mentions = Counter(each.buffer for k in kernels for each in (k.target, *k.reads))
+    halves = {k.target.buffer: k for k in kernels if _widens_halves(k)}
+    replaced: dict[Kernel, list[Kernel]] = {}
+    for outer in kernels:
+        for read in outer.reads:
+            inner = products.get(read.buffer) if mentions[read.buffer] == 2 else None
+            if inner and outer not in replaced and (both := _joined(inner, outer, read, halves)):
+                replaced |= {inner: [], outer: [both]}
+    program = program.map(lambda kernel: replaced.get(kernel, [kernel]))
+    needed = {read.buffer for kernel in kernels_in(program.items) for read in kernel.reads}
+    unread = halves.keys() - needed
+    return program.map(lambda kernel: [kernel] * (kernel.target.buffer not in unread))
+
+
+def _joined(
+    inner: Kernel, outer: Kernel, read: Element, halves: Mapping[Buffer, Kernel]
+) -> Kernel | None:
+    """`outer` takes each result of `inner` once, as `read`."""
+    scaling, own = outer.reduction, {*outer.axes, *outer.reduction_axes}
+    if not scaling or scaling.op is not Op.ADD or scaling.block or outer.dot or outer.bindings:
+        return None
+    pairs = [
+        (dims.as_symbol(made), dims.as_symbol(taken))
+        for made, taken in zip(inner.target.index, read.index, strict=True)
+        if (made, taken) != (0, 0)
+    ]
+    places = {made: taken.expr for made, taken in pairs if made and taken}
+    formulas = parts([scaling.term])
+    if (
+        len(places) != len(pairs)
+        or {taken for _, taken in pairs} != own
+        or len(own) != len(pairs)
+        or read not in formulas
+        or read in parts([outer.value])
+        or scaling.term.dtype is not DType.F32
+        or not all(isinstance(each, Apply | Constant | Element) for each in formulas)
+        or not all(each.symbols <= own for each in formulas if isinstance(each, Element))
+    ):
+        return None
+
+    def leaf(each: Element | Total) -> Formula:
+        if isinstance(each, Total) or each is read:
+            return Total(DType.I32)
+        return _as_computed(halves[each.buffer], each) if each.buffer in halves else each
+
+    scaled = Rewriter({}, leaf)(scaling.term)
+    assert inner.reduction
+    within = {old: axis(f"j{n}", extent(old)) for n, old in enumerate(inner.reduction_axes)}
+    term = Rewriter(places | {old: new.expr for old, new in within.items()})(inner.reduction.term)
+    axes = (*scaling.axes, *within.values())
+    both = replace(outer, reduction=replace(inner.reduction, axes=axes, term=term, scaled=scaled))
+    assert both.factors
+    is_scaled_apart = scaling.axes and {*scaling.axes} <= depends_on(scaled)
+    return both if is_scaled_apart and exclusive_axes(both, *both.factors[::-1]) else None
+
+
+def _widens_halves(kernel: Kernel) -> bool:
+    """Scales are a good part of what a product reads, so they are widened in registers."""
+    match kernel.value:
+        case Apply(Op.CAST, (Element(Buffer(dtype=DType.F16)),)) if not kernel.bindings:
+            is_plain = all(at == 0 or dims.as_symbol(at) for at in kernel.target.index)
+            return is_plain and kernel.target.buffer.role is Role.CONSTANT
+    return False
+
+
+def _as_computed(maker: Kernel, read: Element) -> Formula:
+    axes = map(dims.as_symbol, maker.target.index)
+    return Rewriter({a: at for a, at in zip(axes, read.index, strict=True) if a})(maker.value)

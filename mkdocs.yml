@@ -24,6 +24,7 @@ nav:
       - Coming from HNDL: hndl.md
   - Running them:
       - Native models: native.md
+      - Quantisation: quantization.md
       - Running ONNX: onnx.md
       - PyTorch modules: torch.md
       - Weights: weights.md

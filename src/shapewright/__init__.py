@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from shapewright.plan import Plan as Plan
     from shapewright.plan.diff import PlanDiff as PlanDiff
     from shapewright.plan.profile import PlanProfile as PlanProfile
+    from shapewright.quantization import quantize as quantize
     from shapewright.tensor.init import kaiming_normal as kaiming_normal
     from shapewright.tensor.init import kaiming_uniform as kaiming_uniform
     from shapewright.tensor.init import normal as normal
@@ -63,6 +64,7 @@ _EXPORTS = {
     "native.training": "Adam AdamW LoRA SGD Trainer",
     "operators": "Arg Example NodeView Operator Policy Registry declare operator",
     "plan": "Limits Plan PlanDiff PlanProfile",
+    "quantization": "quantize",
     "tensor.init": "kaiming_normal kaiming_uniform normal orthogonal truncated_normal uniform "
     "xavier_normal xavier_uniform",
 }

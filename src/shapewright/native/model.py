@@ -107,6 +107,14 @@ class Model:
         return self.module.plan
 
     @property
+    def settings(self) -> Settings:
+        return self._settings
+
+    @property
+    def varying(self) -> Varying:
+        return self._varying
+
+    @property
     def compilations(self) -> int:
         """How many pieces of code this model has needed. New sizes normally need none."""
         decoder = self._made_decoder

@@ -1,6 +1,8 @@
 import numpy as np
+import pytest
 from support.c_programs import needs_gcc, run_c
 from support.native import tensors
+from support.quantized import EVERY_TARGET, layer_program
 from support.random_programs import random_program, same_bits
 
 import shapewright.tensor as st
@@ -27,9 +29,9 @@ static void launch(const struct call *call, routine *code, const int32_t *arrays
 STATEMENT = "struct call c = {0, 0, (char **)arrays, (int64_t[99]){0}}; prepare(&c); run(&c);"
 
 
-def outputs_in_c(samples, numerics, folder):
+def outputs_in_c(samples, numerics, folder, *flags, targets=TARGETS):
     """Each sample's outputs from tuned C, beside the interpreter's. The targets take turns."""
-    jobs, wanted, targets = [], [], list(TARGETS.values())
+    jobs, wanted, targets = [], [], list(targets.values())
     for number, (program, arrays) in enumerate(samples):
         module = to_loops(program, Options(targets[number % len(targets)], numerics, threads=2))
         image = module.image
@@ -39,7 +41,7 @@ def outputs_in_c(samples, numerics, folder):
         given += map(np.zeros_like, wanted[-1])
         prelude = Prelude()
         jobs.append((prelude.file([LAUNCH, *emit_module(module, prelude)]), STATEMENT, given))
-    for results, expected in zip(run_c(jobs, folder), wanted, strict=True):
+    for results, expected in zip(run_c(jobs, folder, *flags), wanted, strict=True):
         yield from zip(results[-len(expected) :], expected, strict=True)
 
 
@@ -48,6 +50,15 @@ def test_exact_vector_code_gives_the_interpreters_bits(tmp_path):
     samples = [random_program(seed, steps=8, max_elements=300) for seed in range(16)]
     samples.append(tensors(lambda x: x.cast(DType.F16).cast(DType.F32).cast(DType.I64), [(11,)]))
     assert all(same_bits(*pair) for pair in outputs_in_c(samples, Numerics.EXACT, tmp_path))
+
+
+@needs_gcc
+@pytest.mark.parametrize("flags", [(), ("-march=native",)], ids=["plain", "intrinsics"])
+def test_dot_products_give_the_interpreters_bits(flags, tmp_path):
+    names = ["int4 blocks", "int8 rows", "int4 blocks", "int8 rows", "int8 rows", "int4 blocks"]
+    samples = [layer_program(name, outputs=3) for name in names]
+    pairs = outputs_in_c(samples, Numerics.EXACT, tmp_path, *flags, targets=EVERY_TARGET)
+    assert all(same_bits(*pair) for pair in pairs)
 
 
 @needs_gcc

@@ -1,0 +1,109 @@
+"""The one form of a quantised weight, as arrays and in the tensor IR.
+
+A matrix `[rows, columns]` has a code of `bits` bits for each element, from 0 up, and each row is
+cut into equal blocks:
+
+    weight = scale * (code - 2**(bits - 1)) + offset
+
+A block has one scale, and may have an offset. One block to a row is a scale for each channel.
+"""
+
+from __future__ import annotations
+
+from collections.abc import MutableMapping
+from typing import NamedTuple
+
+import numpy as np
+
+from shapewright.ir import build
+from shapewright.ir.arrays import NUMPY_DTYPES, Array
+from shapewright.ir.nodes import DType
+from shapewright.ir.tensor import Tensor, arange
+from shapewright.weights.files import widen
+
+NIBBLE_BITS = 4
+
+_DTYPES = {numpy: dtype for dtype, numpy in NUMPY_DTYPES.items()}
+
+
+class QuantizedWeight(NamedTuple):
+    codes: Array
+    """int8 `[rows, columns]`. Up to four bits, a byte has two codes, the first in its low half."""
+    scales: Array
+    """`[rows, blocks]`, of float32, float16 or bfloat16."""
+    bits: int
+    offsets: Array | None = None
+
+    @staticmethod
+    def of(codes: Array, scales: Array, bits: int, offsets: Array | None = None) -> QuantizedWeight:
+        """From uint8 codes, one to a byte."""
+        stored = codes[:, ::2] | codes[:, 1::2] << NIBBLE_BITS if bits <= NIBBLE_BITS else codes
+        return QuantizedWeight(np.ascontiguousarray(stored).view(np.int8), scales, bits, offsets)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(each.nbytes for each in self if isinstance(each, np.ndarray))
+
+    def values(self, rows: slice = slice(None)) -> Array:
+        """The float32 matrix that these rows stand for."""
+        codes, scales = self.codes[rows].view(np.uint8), widen(self.scales[rows])[..., None]
+        if self.bits <= NIBBLE_BITS:
+            codes = np.stack([codes & 15, codes >> NIBBLE_BITS], -1)
+        blocks: Array = codes.reshape(*scales.shape[:2], -1).astype(np.float32) - 2 ** (
+            self.bits - 1
+        )
+        blocks *= scales
+        if self.offsets is not None:
+            blocks += widen(self.offsets[rows])[..., None]
+        return blocks.reshape(len(codes), -1)
+
+    def declare(self, name: str, state: MutableMapping[str, Array]) -> QuantizedTensor:
+        """As weights of a program, which are added to `state` under keys that start with `name`."""
+        return QuantizedTensor(
+            declare(f"{name}.codes", self.codes, state),
+            declare(f"{name}.scales", self.scales, state),
+            self.bits,
+            None if self.offsets is None else declare(f"{name}.offsets", self.offsets, state),
+        )
+
+
+class QuantizedTensor(NamedTuple):
+    """The fields of a `QuantizedWeight`, in a graph."""
+
+    codes: Tensor
+    scales: Tensor
+    bits: int
+    offsets: Tensor | None = None
+
+    @property
+    def zero(self) -> int:
+        return 1 << self.bits - 1
+
+    def unsigned(self) -> Tensor:
+        """Each code as an int32. The remainder is what proves its range to the compiler."""
+        stored = self.codes.cast(DType.I32)
+        if self.bits <= NIBBLE_BITS:
+            # As a product, the two halves are one formula: the low one is moved up to the other.
+            factors = (1 << NIBBLE_BITS) - arange(2, DType.I32) * ((1 << NIBBLE_BITS) - 1)
+            stored = (stored[..., None] * factors // (1 << NIBBLE_BITS)).flatten(-2)
+        return stored % (1 << self.bits)
+
+    def signed(self) -> Tensor:
+        return self.unsigned() - self.zero
+
+    def values(self) -> Tensor:
+        blocks = self.signed().cast(DType.F32).unflatten(-1, (self.scales.shape[-1], -1))
+        scaled = blocks * self.scales.cast(DType.F32)[..., None]
+        if self.offsets is not None:
+            scaled += self.offsets.cast(DType.F32)[..., None]
+        return scaled.flatten(-2)
+
+    def gather(self, ids: Tensor) -> QuantizedTensor:
+        offsets = None if self.offsets is None else self.offsets.gather(ids)
+        return QuantizedTensor(self.codes.gather(ids), self.scales.gather(ids), self.bits, offsets)
+
+
+def declare(key: str, array: Array, state: MutableMapping[str, Array]) -> Tensor:
+    """A weight of a program, whose value is added to `state`."""
+    state[key] = np.asarray(array, order="C")
+    return Tensor(build.weight(key, _DTYPES[array.dtype], array.shape))

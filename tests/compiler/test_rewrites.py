@@ -128,6 +128,16 @@ CAUSAL = {
 }
 
 
+def test_a_window_starts_its_loops_late_even_beside_a_mask():
+    def windowed(q, k, v, real):
+        return st.attention(q, k, v, None, real > 0, scale=0.2, window=40)
+
+    program, arrays = tensors(windowed, [*[(1, 2, 900, 20)] * 3, (900,)])
+    arrays["x1"][:, :, 0] = arrays["x2"][:, :, 0] = arrays["x2"][:, :, -1] = np.nan
+    actual = run_program(program, arrays, numerics="fast", threads=1)["y"]
+    assert np.isfinite(actual[:, :, 400:500]).all()
+
+
 @pytest.mark.parametrize("name", CAUSAL)
 def test_the_masked_half_of_attention_is_skipped(name, target):
     groups, queries, keys, options = CAUSAL[name]

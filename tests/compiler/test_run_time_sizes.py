@@ -21,6 +21,9 @@ NETWORKS = {
     "attention": ("attention(4, kv_heads=2, causal=True, rope=True)", ("B", "T", 32), SEQUENCES),
     "causal heads": ("attention(2, causal=True)", ("B", "T", 48), SEQUENCES),
     "one key head": ("transformer_block(3, causal=True, kv_heads=1)", ("B", "T", 72), SEQUENCES),
+    "window": ("attention(2, causal=True, window_size=20)", ("B", "T", 32), SEQUENCES),
+    "window both ways": ("attention(2, window_size=20)", ("B", "T", 32), SEQUENCES),
+    "experts": ("moe(5, 2, 24)", ("B", "T", 20), SEQUENCES),
     "class token": ("cls_token()\nlayer_norm()\npool_tokens()", ("B", "T", 12), SEQUENCES),
     "recurrent": ("gru(10)", ("B", "T", 6), SEQUENCES),
     "winograd": (

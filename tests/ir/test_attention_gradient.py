@@ -9,7 +9,13 @@ from support.traced import placeholders, random
 
 import shapewright.tensor as st
 from shapewright.dims import symbol
-from shapewright.ir.composites import attention_gradient, decompose
+from shapewright.ir.composites import (
+    attention_gradient,
+    attention_softmax,
+    attention_tiles,
+    decompose,
+)
+from shapewright.ir.composites.attention import dropped_attention
 from shapewright.ir.gradient import gradients
 from shapewright.ir.interpreter import interpret
 from shapewright.ir.nodes import Op, post_order
@@ -27,12 +33,25 @@ def composite_names(program):
     return {node.attrs["name"] for node in post_order(program.roots) if node.op is Op.COMPOSITE}
 
 
-@pytest.mark.parametrize("blocked", [False, True])
+@pytest.fixture
+def tiny_tiles(monkeypatch):
+    monkeypatch.setattr(attention_gradient, "MOST_KEPT_WEIGHTS", 0)
+    monkeypatch.setattr(attention_softmax, "MOST_WHOLE_KEYS", 0)
+    monkeypatch.setattr(attention_softmax, "FEWEST_QUERIES", 0)
+    monkeypatch.setattr(attention_tiles, "TILE", 3)
+    monkeypatch.setattr(attention_tiles, "GRADIENT_TASKS", 1)
+
+
+def plainly(result):
+    """The whole softmax that `result` stands for, which has no gradient rule."""
+    return Tensor(decompose(result.node))
+
+
+@pytest.mark.parametrize("tiled", [False, True])
 @pytest.mark.parametrize(("queries", "groups"), [(7, 2), (4, 4)])
-def test_the_rule_gives_the_gradient_of_the_decomposition(monkeypatch, blocked, queries, groups):
-    if blocked:
-        monkeypatch.setattr(attention_gradient, "MOST_KEPT_WEIGHTS", 0)
-        monkeypatch.setattr(attention_gradient, "BLOCK", 3)
+def test_the_rule_gives_the_gradient_of_the_decomposition(request, tiled, queries, groups):
+    if tiled:
+        request.getfixturevalue("tiny_tiles")
     real = random(2, 1, 1, 7) > 0
     real[0] = False
     shapes = [(2, 4, queries, 3), (2, groups, 7, 3), (2, groups, 7, 5), (4, queries, 7)]
@@ -46,13 +65,13 @@ def test_the_rule_gives_the_gradient_of_the_decomposition(monkeypatch, blocked, 
         result = st.attention(q, k, v, given_bias, given_mask, **options)
         by_rule = cotangents(result, g, (q, k, v, bias))
         assert "attention_gradient" in composite_names(by_rule)
-        expected = interpret(cotangents(Tensor(decompose(result.node)), g, (q, k, v, bias)), values)
-        for name, actual in interpret(by_rule, values).items():
+        expected = interpret(cotangents(plainly(result), g, (q, k, v, bias)), values)
+        for name, actual in interpret(expand_composites(by_rule, (), tiled), values).items():
             assert np.isfinite(actual).all()
             np.testing.assert_allclose(actual, expected[name], atol=1e-5, err_msg=str(options))
 
 
-def test_keys_past_the_end_of_the_last_block_have_no_weight(monkeypatch):
+def test_keys_past_the_end_of_the_last_tile_have_no_weight(monkeypatch):
     arrays = [*(random(1, 1, 7, 3, seed=i) for i in range(4)), np.full((7, 7), -200, np.float32)]
     tensors = placeholders(arrays)
     q, k, v, g, bias = tensors.values()
@@ -64,6 +83,30 @@ def test_keys_past_the_end_of_the_last_block_have_no_weight(monkeypatch):
         np.testing.assert_allclose(actual, expected[name], atol=1e-4)
 
 
+@pytest.mark.parametrize("tiled", [False, True])
+def test_the_gradient_drops_the_weights_that_the_result_dropped(request, monkeypatch, tiled):
+    if tiled:
+        request.getfixturevalue("tiny_tiles")
+        monkeypatch.setattr(attention_tiles, "GRADIENT_TASKS", 8)
+    shapes = [(2, 2, 5, 3), (2, 1, 7, 3), (2, 1, 7, 3), (2, 2, 5, 3)]
+    arrays = [*(random(*each, seed=n) for n, each in enumerate(shapes)), np.array(7, np.int64)]
+    tensors = placeholders(arrays)
+    q, k, v, g, key = tensors.values()
+    values = dict(zip(tensors, arrays, strict=True))
+    result = dropped_attention(key, q, k, v, scale=0.7, dropout=0.4)
+
+    def found(result, reassociates):
+        outputs = {"result": result.node, **cotangents(result, g, (q, k, v)).outputs}
+        return interpret(expand_composites(Program(outputs=outputs), (), reassociates), values)
+
+    expected = found(plainly(result), False)
+    assert not np.allclose(
+        expected["result"], found(st.attention(q, k, v, scale=0.7), False)["result"]
+    )
+    for name, actual in found(result, tiled).items():
+        np.testing.assert_allclose(actual, expected[name], atol=1e-5)
+
+
 def causal_cotangents(length):
     q, k, v, g = (placeholder(name, (1, 2, symbol("T"), 8)) for name in "qkvg")
     result = st.attention(q, k, v, scale=0.5, causal=True)
@@ -73,7 +116,7 @@ def causal_cotangents(length):
 
 def test_a_long_sequence_needs_no_matrix_of_all_pairs():
     def largest(length):
-        nodes = post_order(expand_composites(causal_cotangents(length), keep={"attention"}).roots)
+        nodes = post_order(expand_composites(causal_cotangents(length), reassociates=True).roots)
         return max(math.prod(node.shape) for node in nodes)
 
     assert largest(8192) == 2 * largest(4096)
@@ -85,7 +128,7 @@ def test_a_short_sequence_reuses_the_forward_weights():
     assert len(products) == 2 + 4
 
 
-def test_with_dropout_the_decomposition_is_differentiated():
+def test_with_dropout_but_no_key_the_decomposition_is_differentiated():
     q = placeholder("q", (1, 1, 3, 2))
     result = st.attention(q, q, q, scale=1, dropout=0.5)
     assert "attention_gradient" not in composite_names(cotangents(result, q, [q]))

@@ -245,7 +245,7 @@ def test_a_causal_convolution_needs_a_fixed_number_of_channels():
 
 @pytest.mark.parametrize(
     ("name", "count", "attrs"),
-    [("attention", 3, {}), ("attention_gradient", 5, {}), ("attention_log_total", 2, {})],
+    [("attention", 3, {}), ("attention_gradient", 5, {}), ("attention_with_statistics", 3, {})],
 )
 def test_each_operand_of_attention_needs_four_axes(name, count, attrs):
     sound, flat = st.placeholder("x", (2, 2, 3, 1)).node, st.placeholder("y", (3, 1)).node

@@ -11,7 +11,7 @@ from support.plain_sequences import ACTIVATIONS, call, feed_forward, under
 from support.traced import interpreted, random
 
 import shapewright as sw
-from shapewright.ir.composites.routing import TILE, routed_linear
+from shapewright.ir.composites.routing import TILE, routed_gradient, routed_linear
 from shapewright.ir.passes import to_primitives
 from shapewright.tensor import count_flops
 
@@ -92,12 +92,21 @@ def test_moe_on_many_tokens_wastes_at_most_a_tile_for_each_expert():
     assert 0 < waste <= 2 * experts * TILE * 2 * width * hidden
 
 
-@pytest.mark.parametrize("counts", [(0, 96, 0), (24, 48, 24), (1, 25, 73), (97, 0, 1)])
+@pytest.mark.parametrize("counts", [(0, 96, 0), (32, 64, 32), (1, 25, 73), (97, 0, 1)])
 def test_tiles_serve_any_division_of_the_rows(counts):
     chosen = np.random.default_rng(0).permutation(np.repeat(np.arange(3), counts))
     x, weights = random(len(chosen), 2), random(3, 4, 2)
     expected = np.einsum("noi,ni->no", weights[chosen], x)
     backends.assert_close(interpreted(routed_linear, x, chosen, weights), expected)
+
+
+def test_an_experts_gradient_holds_only_its_own_rows():
+    chosen = np.random.default_rng(0).permutation(np.repeat(np.arange(4), (1, 0, 70, 32)))
+    g, x = random(len(chosen), 3), random(len(chosen), 2, seed=1)
+    expected = [g[chosen == entry].T @ x[chosen == entry] for entry in (1, 2, 3)]
+    g[chosen == 0] = x[chosen == 0] = math.nan
+    found = interpreted(lambda *operands: routed_gradient(*operands, entries=4)[0], g, x, chosen)
+    backends.assert_close(found[1:], np.stack(expected))
 
 
 def test_an_expert_that_is_not_chosen_has_no_effect():

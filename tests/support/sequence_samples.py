@@ -4,8 +4,10 @@ import torch
 from support.plain_sequences import causal_filter, fading_memory
 
 import shapewright.tensor as st
-from shapewright.ir.composites.attention_gradient import attention_gradient, attention_log_total
-from shapewright.ir.composites.routing import routed_linear, running_counts
+from shapewright.ir.composites.attention import dropped_attention
+from shapewright.ir.composites.attention_gradient import attention_gradient
+from shapewright.ir.composites.attention_softmax import attention_with_statistics
+from shapewright.ir.composites.routing import routed_gradient, routed_linear, running_counts
 
 HEADS = (2, 2, 5, 3)
 
@@ -62,9 +64,21 @@ SEQUENCE_SAMPLES = {
         lambda g, q, k: (q @ k.mT / 2).softmax(-1).mT @ g,
         *(HEADS, HEADS, HEADS),
     ),
-    "attention_log_total": (
-        lambda q, k: attention_log_total(q, k, scale=0.5),
-        lambda q, k: (q @ k.mT / 2).logsumexp(-1, keepdim=True),
+    "attention_with_statistics": (
+        lambda q, k: attention_with_statistics(q, k, k, scale=0.5)[2].squeeze(2),
+        lambda q, k: (q @ k.mT / 2).softmax(-1).amax(-1, keepdim=True),
         *(HEADS, HEADS),
+    ),
+    "dropped_attention": (
+        lambda q, k: dropped_attention(st.arange(1)[0], q, k, k, scale=0.5),
+        lambda q, k: (q @ k.mT / 2).softmax(-1) @ k,
+        *(HEADS, HEADS),
+    ),
+    "routed_gradient": (
+        lambda g, x: routed_gradient(g, x, st.argmax(x, axis=1), entries=3)[0],
+        lambda g, x: torch.einsum(
+            "ne,no,ni->eoi", torch.nn.functional.one_hot(x.argmax(1), 3).to(g.dtype), g, x
+        ),
+        *((6, 4), (6, 3)),
     ),
 }

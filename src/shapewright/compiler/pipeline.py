@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from shapewright.compiler.bands import form_bands, skip_masked
+from shapewright.compiler.bands import find_parallel_scans, form_bands, form_tasks, skip_masked
 from shapewright.compiler.kernels.axes import split_depths
 from shapewright.compiler.kernels.in_place import update_in_place
 from shapewright.compiler.kernels.kernel import KernelProgram
@@ -47,10 +47,12 @@ def to_kernels(
     kernels = run_pass(join_narrow_groups, kernels, options)
     kernels = run_pass(use_winograd, kernels, options)
     kernels = run_pass(update_in_place, kernels, in_place)
+    kernels = run_pass(find_parallel_scans, kernels, options)
     kernels = run_pass(choose_layouts, kernels, options)
     kernels = run_pass(pack_as_computed, kernels)
     kernels = run_pass(form_bands, kernels, options)
     kernels = run_pass(skip_masked, kernels, options)
+    kernels = run_pass(form_tasks, kernels)
     return run_pass(flatten, kernels, options)
 
 

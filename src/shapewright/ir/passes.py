@@ -78,9 +78,11 @@ def expand_recipes(program: Program) -> Program:
     return _expand(program, expand_recipe)
 
 
-def expand_composites(program: Program, keep: Container[str] = ()) -> Program:
-    """Leave no composite but those named in `keep`."""
-    return _expand(program, lambda node: _decomposition(node, keep))
+def expand_composites(
+    program: Program, keep: Container[str] = (), reassociates: bool = False
+) -> Program:
+    """Leave no composite but those named in `keep`. `reassociates` is as for `decompose`."""
+    return _expand(program, lambda node: _decomposition(node, keep, reassociates))
 
 
 def to_primitives(program: Program) -> Program:
@@ -93,12 +95,14 @@ def to_primitives(program: Program) -> Program:
     return program
 
 
-def _decomposition(node: Node, keep: Container[str] = ()) -> Node | None:
+def _decomposition(
+    node: Node, keep: Container[str] = (), reassociates: bool = False
+) -> Node | None:
     if node.op is not Op.COMPOSITE or node.attrs["name"] in keep:
         return None
     from shapewright.ir.composites import decompose  # Most .uir programs never need them.
 
-    return decompose(node)
+    return decompose(node, reassociates)
 
 
 def _expand(program: Program, expansion: Callable[[Node], Node | None]) -> Program:

@@ -11,8 +11,8 @@ from typing import Any, TypeVar, cast
 
 from shapewright.dims import Size
 from shapewright.ir.composites import activations, randomness
-from shapewright.ir.composites.attention import attend
 from shapewright.ir.composites.attention import attention as plain_attention
+from shapewright.ir.composites.attention import dropped_attention
 from shapewright.ir.composites.randomness import random_bits
 from shapewright.ir.nodes import Node
 from shapewright.ir.tensor import Tensor
@@ -102,4 +102,4 @@ def attention(
     result, step = plain_attention(q, k, v, bias, mask, **options), training()
     if step is None or not options.get("dropout"):
         return result
-    return attend(q, k, v, bias, mask, key=step.fresh_key(), **options)
+    return dropped_attention(step.fresh_key(), q, k, v, bias, mask, **options)

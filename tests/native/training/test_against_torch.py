@@ -168,6 +168,15 @@ def test_each_loss_and_its_gradient(name):
         assert trainer.evaluate(x, target).loss == pytest.approx(expected.item(), rel=1e-5)
 
 
+@pytest.mark.parametrize("layer", ["attention(2, kv_heads=1, causal=True)", "moe(5, 2, 7)"])
+def test_tiles_serve_lengths_that_keep_changing(layer, monkeypatch):
+    monkeypatch.setattr("shapewright.native.training.code.MAX_SHAPES", 1)
+    plan = backends.plan_of(f"{layer}\nlinear()", ("B", "T", 4), ("B", "T", 3))
+    batches = [labelled_batch(plan, t, B=b, T=t) for b, t in ((2, 70), (3, 131), (1, 1), (2, 64))]
+    trainer, _ = follow(plan, sw.SGD(0.1), batches)
+    assert trainer.compilations == 2
+
+
 def test_lengths_that_keep_changing_share_one_piece_of_code():
     plan = backends.plan_of("linear(6)\nlayer_norm()\nlinear()", ("B", "T", 3), ("B", "T", 4))
     batches = [labelled_batch(plan, n, B=1 + n % 3, T=n + 1) for n in range(12)]

@@ -2,5 +2,6 @@
 
 from shapewright.compiler.bands.forming import form_bands
 from shapewright.compiler.bands.masking import skip_masked
+from shapewright.compiler.bands.tasks import find_parallel_scans, form_tasks
 
-__all__ = ["form_bands", "skip_masked"]
+__all__ = ["find_parallel_scans", "form_bands", "form_tasks", "skip_masked"]

@@ -1,13 +1,14 @@
-"""Ends a band's loops where a mask begins, which halves the work of causal attention.
+"""Keeps a band's loops to what a mask allows: half of causal attention, or a sliding window.
 
 Past some point of an axis, a masked value is a constant for every row of a slice. A reduction can
-stop there if that constant leaves it unchanged, and then so can whatever only it reads.
+stop there if that constant leaves it unchanged, and then so can whatever only it reads. The same
+holds of the start of an axis, seen from the other side.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
@@ -41,14 +42,16 @@ _UNCHANGED_BY = {Op.ADD: 0.0, Op.MAX: -math.inf}
 
 
 class _Tail(NamedTuple):
-    """From `start` on, along some axis, every element is `value`."""
+    """Beyond `edge`, along some axis, every element is `value`."""
 
-    start: Size
+    edge: Size
     value: float
 
 
 _Tails: TypeAlias = Mapping[tuple[Buffer, int], _Tail]  # by buffer and dimension
-_Stops: TypeAlias = dict[Symbol, Size]
+_Edges: TypeAlias = dict[Symbol, Size]
+_Side: TypeAlias = Callable[[Kernel, Size, Symbol], Size | None]
+"""Finds the edge beyond which a position is not negative, wherever the other axes stand."""
 
 
 def skip_masked(program: KernelProgram, options: Options) -> KernelProgram:
@@ -59,9 +62,12 @@ def skip_masked(program: KernelProgram, options: Options) -> KernelProgram:
             return replace(item, body=tuple(map(shortened, item.body)))
         if isinstance(item, Case):
             kernels = list(kernels_in(item.body))
-            return replace(
-                item, body=tuple(map(_stopping, kernels, _stops(kernels, program.layouts)))
-            )
+            starts, stops = (_edges(kernels, program.layouts, side) for side in (_start, _stop))
+            # A loop starts with a whole strip, as the panels are packed.
+            widths = (k.strips.vectors * options.lanes(k.value_dtype) for k in kernels if k.strips)
+            unit = math.lcm(*widths)
+            narrowed = (_between(*each, unit) for each in zip(kernels, starts, stops, strict=True))
+            return replace(item, body=tuple(narrowed))
         return item
 
     return (
@@ -76,41 +82,41 @@ def masks_by(kernel: Kernel, rows: Symbol) -> bool:
     if not any(isinstance(f, Constant) and f.value == -math.inf for f in kernel.formulas):
         return False
     in_one_row = replace(kernel, axes=tuple(a for a in kernel.axes if a != rows))
-    tails = (_tail(in_one_row, kernel.value, along, {}) for along in in_one_row.axes)
-    return any(tail and rows in dims.symbols_of(tail.start) for tail in tails)
+    tails = (_tail(in_one_row, kernel.value, along, {}, _stop) for along in in_one_row.axes)
+    return any(tail and rows in dims.symbols_of(tail.edge) for tail in tails)
 
 
-def _stops(kernels: Sequence[Kernel], layouts: Layouts) -> list[_Stops]:
-    """Where each kernel's axes can end."""
+def _edges(kernels: Sequence[Kernel], layouts: Layouts, side: _Side) -> list[_Edges]:
+    """Where each kernel's axes can end, on one side."""
     targets = [kernel.target.buffer for kernel in kernels]
     own = {b for b in targets if b.role is Role.SLICE and targets.count(b) == 1}
     own -= {buffer for buffer in own if layouts[buffer].halo}
     tails: dict[tuple[Buffer, int], _Tail] = {}
-    stops: list[_Stops] = [{} for _ in kernels]
-    for kernel, found in zip(kernels, stops, strict=True):
+    edges: list[_Edges] = [{} for _ in kernels]
+    for kernel, found in zip(kernels, edges, strict=True):
         if reduction := kernel.reduction:
             for along in reduction.axes:
-                tail = _tail(kernel, reduction.term, along, tails)
+                tail = _tail(kernel, reduction.term, along, tails, side)
                 if tail and tail.value == _UNCHANGED_BY.get(reduction.op):
-                    found[along] = tail.start
+                    found[along] = tail.edge
         for dimension, along in _whole_axes(kernel) if kernel.target.buffer in own else ():
-            if tail := _tail(kernel, kernel.value, along, tails):
+            if tail := _tail(kernel, kernel.value, along, tails, side):
                 tails[kernel.target.buffer, dimension] = tail
 
-    for kernel, found in reversed(list(zip(kernels, stops, strict=True))):
+    for kernel, found in reversed(list(zip(kernels, edges, strict=True))):
         for dimension, along in _whole_axes(kernel):
             needed = {
                 ends.get(position) if (position := dims.as_symbol(read.index[dimension])) else None
-                for reader, ends in zip(kernels, stops, strict=True)
+                for reader, ends in zip(kernels, edges, strict=True)
                 for read in reader.reads
                 if read.buffer is kernel.target.buffer
             }
             tail = tails.get((kernel.target.buffer, dimension))
             # A last strip of unknown width is read whole, which only a packed panel allows.
             is_exposed = kernel.strips and along == kernel.lanes and not kernel.strips.packed
-            if tail and needed == {tail.start} and not is_exposed:
-                found[along] = tail.start
-    return stops
+            if tail and needed == {tail.edge} and not is_exposed:
+                found[along] = tail.edge
+    return edges
 
 
 def _whole_axes(kernel: Kernel) -> list[tuple[int, Symbol]]:
@@ -119,9 +125,11 @@ def _whole_axes(kernel: Kernel) -> list[tuple[int, Symbol]]:
     return [(at, a) for at, a in axes if a in kernel.axes and a and not kernel.unrolled]
 
 
-def _tail(kernel: Kernel, formula: Formula, along: Symbol, tails: _Tails) -> _Tail | None:
+def _tail(
+    kernel: Kernel, formula: Formula, along: Symbol, tails: _Tails, side: _Side
+) -> _Tail | None:
     def tail(formula: Formula) -> _Tail | None:
-        return _tail(kernel, formula, along, tails)
+        return _tail(kernel, formula, along, tails, side)
 
     def ending_in(value: float, operands: Sequence[Formula]) -> _Tail | None:
         return next((t for t in map(tail, operands) if t and t.value == value), None)
@@ -130,10 +138,10 @@ def _tail(kernel: Kernel, formula: Formula, along: Symbol, tails: _Tails) -> _Ta
         case Element(buffer, index) if along.expr in index:
             found = tails.get((buffer, index.index(along.expr)))
             # An axis that reads only the first few elements may end before the tail begins.
-            return found if found and dims.at_most(found.start, extent(along)) else None
+            return found if found and dims.at_most(found.edge, extent(along)) else None
         case Choice(position, limit, _, Constant(value)):
-            start = _first_beyond(kernel, position - limit, along)
-            return None if start is None else _Tail(start, value)
+            edge = side(kernel, position - limit, along)
+            return None if edge is None else _Tail(edge, value)
         case Apply(Op.WHERE, (condition, _, Constant(value))):
             return (found := ending_in(0, [condition])) and found._replace(value=value)
         case Apply(Op.MUL, factors, dtype) if dtype is DType.BOOL or _is_term(kernel, formula):
@@ -150,19 +158,35 @@ def _is_term(kernel: Kernel, formula: Formula) -> bool:
     return bool(kernel.factors and kernel.reduction and formula is kernel.reduction.term)
 
 
-def _first_beyond(kernel: Kernel, position: Size, along: Symbol) -> Size | None:
-    """From where on `position` is not negative, wherever the kernel's other axes stand."""
+def _stop(kernel: Kernel, position: Size, along: Symbol) -> Size | None:
+    least = _least_at_first(kernel, position, along, step=1)
+    if least is None or not dims.at_most(1, -least) or dims.at_most(extent(along), -least):
+        return None
+    return -least if dims.at_most(-least, extent(along)) else dims.clamp(-least, 1, extent(along))
+
+
+def _start(kernel: Kernel, position: Size, along: Symbol) -> Size | None:
+    least = _least_at_first(kernel, position, along, step=-1)
+    if least is None or dims.at_most(least, -1) or not dims.at_most(least + 2, extent(along)):
+        return None
+    # One that only the sizes give is that of a last, short slice: not worth its harder proof.
+    is_moving = any(each.last is not None for each in dims.symbols_of(least))
+    return least + 1 if is_moving else None
+
+
+def _least_at_first(kernel: Kernel, position: Size, along: Symbol, step: int) -> Size | None:
+    """The least `position` at the first point of an axis, along which it moves by `step`."""
     others = {*kernel.axes, *kernel.reduction_axes} - {along}
     steps = {other: dims.coefficient(position, other) for other in others}
-    if dims.coefficient(position, along) != 1 or None in steps.values() or kernel.bindings:
+    if dims.coefficient(position, along) != step or None in steps.values() or kernel.bindings:
         return None
-    lowest = {other: extent(other) - 1 if (step or 0) < 0 else 0 for other, step in steps.items()}
-    start = -dims.substitute(position, {**lowest, along: 0})
-    is_inside = dims.at_most(1, start) and dims.at_most(start, extent(along))
-    return start if is_inside and start != extent(along) else None
+    lowest = {other: extent(other) - 1 if (each or 0) < 0 else 0 for other, each in steps.items()}
+    return dims.substitute(position, {**lowest, along: 0})
 
 
-def _stopping(kernel: Kernel, stops: _Stops) -> Kernel:
-    if not stops:
-        return kernel
-    return kernel.rewritten({along: axis(along.name, stop).expr for along, stop in stops.items()})
+def _between(kernel: Kernel, starts: _Edges, stops: _Edges, unit: int) -> Kernel:
+    for along in starts | stops:
+        start = dims.clamp(starts.get(along, 0) // unit, 0) * unit
+        shorter = axis(along.name, stops.get(along, extent(along)) - start)
+        kernel = kernel.rewritten({along: shorter.expr}).shifted(shorter, start)
+    return kernel

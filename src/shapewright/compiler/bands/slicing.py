@@ -118,9 +118,13 @@ class Slicer:
                 if isinstance(length, int)
                 else max(usual(common[0]), self._tuning.min_grown_size) + 1
             )
-            yield from (
-                ([*outer, common], n * unit) for n in self._tuning.band_blocks if n * unit < limit
-            )
+            # Of a last slice within one strip, no proof could tell that the strip exists.
+            widths = {
+                self._unit(k, a) for k, a in zip(chain.kernels, common, strict=True) if k.strips
+            }
+            unproved = set() if isinstance(length, int) else widths - {1}
+            blocks = (n * unit for n in self._tuning.band_blocks)
+            yield from (([*outer, common], n) for n in blocks if n < limit and n not in unproved)
             outer += [common] * (unit == 1)
 
     def _unit(self, kernel: Kernel, along: Symbol) -> int:

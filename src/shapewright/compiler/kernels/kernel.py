@@ -286,6 +286,12 @@ class Kernel:
             lanes=lanes[-1] if lanes else None,
         )
 
+    def shifted(self, along: Symbol, start: Size) -> Kernel:
+        """With an axis that counts from `start`, which may hold the counters of outer loops."""
+        moved = self.rewritten({along: start + along.expr})
+        reduction = moved.reduction and replace(moved.reduction, axes=self.reduction_axes)
+        return replace(moved, axes=self.axes, reduction=reduction, lanes=self.lanes)
+
     def with_elements(self, new: Callable[[Element], Formula]) -> Kernel:
         """Replace each element that is read or written."""
         return self.rewritten({}, lambda leaf: leaf if isinstance(leaf, Total) else new(leaf))
@@ -301,10 +307,11 @@ def _stored(formula: Formula) -> Formula:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Scan:
-    """Runs its kernels once for each value of `counter`; each of them may use every thread."""
+    """Runs its kernels once for each value of `counter`; outside a band each uses every thread."""
 
     counter: Symbol
     body: tuple[Item, ...]
+    is_parallel: bool = False  # No step waits for another, and `form_tasks` will make it a band.
 
 
 @dataclass(frozen=True, slots=True, eq=False)

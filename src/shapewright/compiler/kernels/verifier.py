@@ -67,7 +67,7 @@ class _Verifier:
                 self._kernel(item, bound)
                 continue
             is_placed = parent is None or isinstance(parent, Scan)
-            _require(item, is_placed or not isinstance(item, Scan | Band), "it is inside a routine")
+            _require(item, is_placed or not isinstance(item, Band), "it is inside a routine")
             counters = item.counters if isinstance(item, Band) else (item.counter,)
             self.block(item.body, {*bound, *counters}, item)
 

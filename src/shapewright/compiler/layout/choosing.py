@@ -83,9 +83,13 @@ class _Chooser:
         """What the rest of the program has to do with this kernel's choices."""
         return (
             self._hint(kernel.target.buffer),
+            self._is_on_one_thread(),
             *((self._halos.get(b), b in self._parameters) for b in kernel.buffers),
             *(self._repeats(kernel, factor) for factor in kernel.factors or ()),
         )
+
+    def _is_on_one_thread(self) -> bool:
+        return any(scan.is_parallel for scan in self._scans)
 
     def _hint(self, target: Buffer) -> int | None:
         is_free = target.role.has_free_layout and target not in self.layouts
@@ -102,6 +106,8 @@ class _Chooser:
     def _split(self, kernel: Kernel) -> tuple[Kernel, Kernel] | None:
         """A factor that is packed once is divided among threads by its strips, as a constant is."""
         if any(self._repeats(kernel, factor) > 1 for factor in kernel.factors or ()):
+            return None
+        if self._is_on_one_thread():
             return None
         return split_reduction(kernel, self._stride, self._options)
 

@@ -15,10 +15,13 @@ from shapewright.compiler.loops.statements import (
     Store,
     Value,
     Within,
+    last_of,
 )
 from shapewright.compiler.sizes import NeedsSizesError
 from shapewright.diagnostics import ShapewrightError
 from shapewright.dims import Size, Symbol
+
+_MAX_QUOTIENTS = 4  # A start, a stop and the tiles between them.
 
 
 def prove_in_bounds(routine: Routine) -> None:
@@ -43,7 +46,48 @@ def _never_above(left: Size, right: Size) -> bool:
         return True
     # A counter that can only be 0 is tried as that, since its symbolic end may say less.
     zeros = {each: 0 for each in dims.symbols_of(right - left) if each.low == each.high == 0}
-    return bool(zeros) and dims.at_most(0, dims.substitute(right - left, zeros))
+    if zeros and dims.at_most(0, dims.substitute(right - left, zeros)):
+        return True
+    return any(dims.at_most(0, gap) for gap in _with_inner_loops_at_their_ends(right - left))
+
+
+def _with_inner_loops_at_their_ends(gap: Size) -> Iterator[Size]:
+    """Gaps that are negative wherever `gap` is, in which a loop's start cancels against its length.
+
+    A loop from `start` to `stop` counts `stop - start` points, and both may move with an outer one.
+    """
+    while inner := [each for each in dims.symbols_of(gap) if _depth(each) > 1]:
+        counter = max(inner, key=lambda each: (_depth(each), each.name))
+        if (slope := dims.slope(gap, counter)) is None or not _has_one_sign(slope):
+            return
+        end = last_of(counter) if dims.at_most(slope, 0) else counter.low
+        gap = dims.substitute(gap, {counter: end})
+    yield gap
+    for _ in range(_MAX_QUOTIENTS):
+        if not (quotients := list(_moving_quotients(gap))):
+            return
+        # The longest may hold the others, which then cancel.
+        (dividend, divisor, _operator), factor = max(quotients, key=lambda each: len(str(each[0])))
+        least = dividend if dims.at_most(factor, 0) else dividend - (divisor - 1)
+        gap = (gap - factor * (dividend // divisor)) * divisor + factor * least + divisor - 1
+        yield gap
+
+
+def _moving_quotients(size: Size) -> Iterator[tuple[dims.Quotient, Size]]:
+    for atoms, factor in dims.by_counters(size).items():
+        if len(atoms) == 1 and isinstance(atoms[0], dims.Quotient) and _has_one_sign(factor):
+            yield atoms[0], factor
+
+
+def _depth(symbol: Symbol) -> int:
+    """0 for a size, and for a counter one more than for any symbol that its end depends on."""
+    if symbol.last is None:
+        return 0
+    return 1 + max(map(_depth, dims.symbols_of(symbol.last)), default=0)
+
+
+def _has_one_sign(size: Size) -> bool:
+    return dims.at_most(size, 0) or dims.at_most(0, size)
 
 
 def _accesses(block: Block, bound: set[Symbol]) -> Iterator[tuple[Array, Size, int]]:

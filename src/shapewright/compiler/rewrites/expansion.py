@@ -11,7 +11,8 @@ from shapewright.ir.program import Program
 
 def expand_for_kernels(program: Program, options: Options) -> Program:
     """A scatter stays, to become a loop, unless one lies inside a loop or a scan already."""
-    program = expand_composites(inline_calls(program), keep=("scatter_add", "scatter_max"))
+    reassociates = options.reassociates and not options.is_plain
+    program = expand_composites(inline_calls(program), ("scatter_add", "scatter_max"), reassociates)
     scatters = [node for node in post_order(program.roots) if node.op is Op.COMPOSITE]
     if scatters and (options.is_plain or program.body or any(node.free for node in scatters)):
         program = expand_composites(program)

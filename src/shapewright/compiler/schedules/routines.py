@@ -13,6 +13,7 @@ from shapewright.compiler.kernels.kernel import (
     Item,
     Kernel,
     Nest,
+    Scan,
     axis,
     buffers_in,
     extent,
@@ -78,8 +79,9 @@ def _emit(context: Context, items: Iterable[Item], parallel: bool = False) -> No
                     dims.substitute(position, context.outer), extent(counter)
                 ) as at:
                     _emit(context.inside({counter: at}), body)
-            case _:
-                raise AssertionError("a scan cannot stand in a loop")
+            case Scan(counter, body):
+                with builder.loop(extent(counter)) as step:
+                    _emit(context.inside({counter: step}), body)
 
 
 def _with_extents(kernel: Kernel, context: Context) -> Kernel:

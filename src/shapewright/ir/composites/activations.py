@@ -141,8 +141,13 @@ def _dropped(x: Tensor, key: Tensor | None, draws: Shape, p: float, *, rescale: 
     if key is None or p == 0:
         return x
     # Multiplying, unlike selecting, keeps a NaN in a dropped place, as PyTorch does.
-    kept = random_mask(key, draws, 1 - p).cast(x.dtype)
-    return x * (kept * (1 / (1 - p)) if rescale and p < 1 else kept)
+    kept = random_mask(key, draws, 1 - p)
+    return x * (dropout_factors(kept, x.dtype, p) if rescale else kept.cast(x.dtype))
+
+
+def dropout_factors(kept: Tensor, dtype: DType, p: float) -> Tensor:
+    """What `dropout` multiplies by, given the bools that say which elements it keeps."""
+    return kept.cast(dtype) * (1 / (1 - p)) if p < 1 else kept.cast(dtype)
 
 
 @composite()

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from shapewright.ir.composites import activations
-from shapewright.ir.composites.attention_gradient import attention_vjp
-from shapewright.ir.composites.attention_scores import Scores, check_scores, check_values, grouped
+from shapewright.ir.composites.attention_gradient import attention_vjp, dropped_attention_vjp
+from shapewright.ir.composites.attention_softmax import attention_with_statistics
 from shapewright.ir.composites.declaration import composite
 from shapewright.ir.tensor import Tensor
 
@@ -31,27 +30,28 @@ def attention(
     `[B, H, T, S]`, and a query that the mask allows no key gives 0. For `causal` and `window`, the
     queries are the last T of the S positions.
     """
-    check_scores(q, k, causal=causal, window=window, softcap=softcap)
-    check_values(k, v)
     options: dict[str, Any] = {"causal": causal, "window": window, "softcap": softcap}
-    return attend(q, k, v, bias, mask, scale=scale, dropout=dropout, **options)
+    return attention_with_statistics(q, k, v, bias, mask, scale=scale, dropout=dropout, **options)[
+        0
+    ]
 
 
-def attend(
+@composite(gradient=dropped_attention_vjp)
+def dropped_attention(
+    key: Tensor,
     q: Tensor,
     k: Tensor,
     v: Tensor,
-    bias: Tensor | None,
-    mask: Tensor | None,
+    bias: Tensor | None = None,
+    mask: Tensor | None = None,
     *,
-    dropout: float,
-    key: Tensor | None = None,
-    **options: Any,
+    scale: float,
+    causal: bool = False,
+    window: int = 0,
+    softcap: float = 0.0,
+    dropout: float = 0.0,
 ) -> Tensor:
-    """The decomposition of `attention`. `key` is as for `dropout`."""
-    scores = Scores.of(q, k, bias, mask, **options)
-    weights, factor = scores.unnormalised
-    if dropout:
-        weights = activations.dropout(weights, key, p=dropout)
-    # The factor comes last, where there are fewest elements to scale.
-    return ((weights @ grouped(v, k.shape[1])) * factor).flatten(1, 2)
+    """`attention` in training. `key` is as for `dropout`."""
+    options: dict[str, Any] = {"causal": causal, "window": window, "softcap": softcap}
+    operands = q, k, v, bias, mask, key
+    return attention_with_statistics(*operands, scale=scale, dropout=dropout, **options)[0]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from shapewright.dims import Size, bounds
@@ -41,7 +41,7 @@ def grouped(x: Tensor, groups: Size) -> Tensor:
 class Scores:
     """How some queries match some keys. `first` is the first query's position among those keys.
 
-    Every tensor here is `grouped`.
+    Every tensor here is `grouped`, or else is a matrix: one tile of one head.
     """
 
     q: Tensor
@@ -66,7 +66,7 @@ class Scores:
     @property
     def squashed(self) -> Tensor:
         """The scaled products; with `softcap`, as fractions of the cap."""
-        products = (self.q * self.scale) @ self.k.transpose(-2, -1)
+        products = (self.q if self.scale == 1 else self.q * self.scale) @ self.k.transpose(-2, -1)
         return (products / self.softcap).tanh() if self.softcap else products
 
     @property
@@ -99,42 +99,34 @@ class Scores:
 
     @property
     def masked(self) -> Tensor:
-        """What the softmax takes. A query with no key takes them all, so that nothing is NaN."""
-        scores, allowed, sees_any = self.unmasked, self.allowed, self.sees_any
-        if allowed is None:
-            return scores
-        if sees_any is not None:
-            allowed |= ~sees_any
-        return where(allowed.expand(scores.shape), scores, -math.inf)
+        """What the softmax takes."""
+        scores, allowed = self.unmasked, self.allowed
+        return scores if allowed is None else where(allowed.expand(scores.shape), scores, -math.inf)
+
+    @property
+    def greatest(self) -> Tensor:
+        """Each query's greatest score, or 0 if the mask leaves it none, so that nothing is NaN."""
+        greatest = self.masked.max(-1, keepdim=True).detach()
+        return greatest if self.mask is None else where(greatest > -math.inf, greatest, 0)
 
     @property
     def unnormalised(self) -> tuple[Tensor, Tensor]:
-        """The softmax, as weights and a factor for each query, which is 0 if it sees no key."""
-        scores, sees_any = self.masked, self.sees_any
-        weights = (scores - scores.max(-1, keepdim=True).detach()).exp()
-        factor = 1 / weights.sum(-1, keepdim=True)
-        return weights, factor if sees_any is None else where(sees_any, factor, 0)
+        """The softmax, as weights and a factor for each query."""
+        weights = (self.masked - self.greatest).exp()
+        return weights, self.factor(weights.sum(-1, keepdim=True))
 
-    def of_queries(self, start: Tensor, count: int) -> Scores:
-        """The scores of `count` queries from `start` on."""
-        bias, mask = (_pair_block(each, -2, start, count) for each in (self.bias, self.mask))
-        q = block(self.q, -2, start, count)
-        return replace(self, q=q, bias=bias, mask=mask, first=start + self.first)
+    def factor(self, total: Tensor) -> Tensor:
+        """What normalises weights that add up to `total`: at least 1, or 0 if there is no key."""
+        return 1 / (total if self.mask is None else where(total < 0.5, 1, total))
 
-    def of_keys(self, start: Tensor, count: int) -> Scores:
-        """The scores of `count` keys from `start` on."""
-        bias, mask = (_pair_block(each, -1, start, count) for each in (self.bias, self.mask))
-        k = block(self.k, -2, start, count)
-        return replace(self, k=k, bias=bias, mask=mask, first=self.first - start)
+    def pull_back(
+        self, weights: Tensor, kept: Tensor | None, g: Tensor, mean: Tensor, v: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The cotangents of the scores and of the scaled products, and the weights as `v` met them.
 
-
-def block(x: Tensor, axis: int, start: Tensor, count: int) -> Tensor:
-    """`count` entries of an axis from `start`, a multiple of `count`. Past the end are zeros."""
-    return x.pad({axis: (0, -x.shape[axis] % count)}).slice(axis, start, count)
-
-
-def _pair_block(x: Tensor | None, axis: int, start: Tensor, count: int) -> Tensor | None:
-    """The same of a bias or mask, unless it is broadcast along that axis."""
-    if x is None or x.shape[axis] == 1:
-        return x
-    return block(x, axis, start, count)
+        `kept` is what dropout multiplied the weights by.
+        """
+        of_weights = g @ v.transpose(-2, -1)
+        of_scores = weights * ((of_weights if kept is None else of_weights * kept) - mean)
+        of_products = of_scores * (1 - self.squashed**2) if self.softcap else of_scores
+        return of_scores, of_products, weights if kept is None else weights * kept

@@ -21,6 +21,7 @@ Result = TypeVar("Result", bound=Tensor | tuple[Tensor, ...])
 
 TorchSpelling = str | Callable[..., str | Tensor | tuple[Tensor, ...] | None] | None
 GradientRule = Callable[..., Sequence[Tensor | None] | None]
+Reassociated = Callable[..., Tensor | tuple[Tensor, ...] | None]
 _RESERVED = ("name", "omitted", RESULT_TYPES)
 
 
@@ -44,6 +45,7 @@ class Composite:
     torch: Spelling
     multiply_adds: Callable[..., Size] | None
     gradient: GradientRule | None
+    reassociated: Reassociated | None = None
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
@@ -76,6 +78,7 @@ def composite(
     torch_helper: str | None = None,
     multiply_adds: Callable[..., Size] | None = None,
     gradient: GradientRule | None = None,
+    reassociated: Reassociated | None = None,
 ) -> Callable[[Callable[P, Result]], Callable[P, Result]]:
     """Declare a composite by its decomposition. Calling the result adds one named node.
 
@@ -87,6 +90,9 @@ def composite(
     `gradient(g, result, *operands, **attributes)` is the VJP: it gives each operand's cotangent, or
     None for zero, from `g`, the result's. With several results, `g` and `result` are tuples. If
     there is no rule, or it declines by giving None, the decomposition is differentiated.
+
+    `reassociated` is a second decomposition, which differs from the first only in rounding and in
+    skipping products with zero. Native code takes it unless it is exact, or this gives None.
     """
 
     def declare(decomposition: Callable[P, Result]) -> Callable[P, Result]:
@@ -94,7 +100,12 @@ def composite(
         if name in COMPOSITES:
             raise InvalidProgramError("E_REGISTRY", f"there already is a composite named {name}")
         declared = Composite(
-            name, decomposition, Spelling(torch, torch_helper), multiply_adds, gradient
+            name,
+            decomposition,
+            Spelling(torch, torch_helper),
+            multiply_adds,
+            gradient,
+            reassociated,
         )
         COMPOSITES[name] = declared
 
@@ -134,10 +145,15 @@ def final_composite(node: Node) -> str | None:
     return str(node.attrs["name"]) if node.op is Op.COMPOSITE else None
 
 
-def decompose(node: Node) -> Node:
+def decompose(node: Node, reassociates: bool = False) -> Node:
     """What a composite node stands for, which may hold other composites. Several are a tuple."""
     tensors, attributes = arguments(node)
-    result = COMPOSITES[node.attrs["name"]].decomposition(*tensors, **attributes)
+    declared, result = COMPOSITES[node.attrs["name"]], None
+    if reassociates and declared.reassociated:
+        bound = declared.bind(*tensors, **attributes)
+        result = declared.reassociated(*bound.args, **bound.kwargs)
+    if result is None:
+        result = declared.decomposition(*tensors, **attributes)
     if isinstance(result, Tensor):
         return result.reshape(node.shape).node
     pairs = zip(result, node.results, strict=True)

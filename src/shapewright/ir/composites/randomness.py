@@ -27,16 +27,28 @@ def _shifted_right(bits: Tensor, count: int) -> Tensor:
 def random_bits(key: Tensor, *, shape: tuple[Size, ...]) -> Tensor:
     """SplitMix64's sequence for the i64 scalar `key`, in row-major order. Each is a good key."""
     require(key.dtype is DType.I64 and not key.shape, f"a key is an i64 scalar, not {key}")
-    bits = key + (arange(math.prod(shape)) + 1) * _STEP
+    return _bits_at(key, arange(math.prod(shape))).reshape(shape)
+
+
+def _bits_at(key: Tensor, positions: Tensor) -> Tensor:
+    bits = key + (positions + 1) * _STEP
     for count, factor in _ROUNDS:
         bits = (bits ^ _shifted_right(bits, count)) * factor
-    return (bits ^ _shifted_right(bits, _LAST_SHIFT)).reshape(shape)
+    return bits ^ _shifted_right(bits, _LAST_SHIFT)
 
 
 def random_mask(key: Tensor, shape: tuple[Size, ...], chance: float) -> Tensor:
     """Bools that are each true with this chance."""
-    draws = _shifted_right(random_bits(key, shape=shape), 64 - _FLOAT_BITS)
-    return draws < round(chance * (1 << _FLOAT_BITS))
+    return _is_drawn(random_bits(key, shape=shape), chance)
+
+
+def random_mask_at(key: Tensor, positions: Tensor, chance: float) -> Tensor:
+    """The elements of `random_mask` that have these positions in row-major order."""
+    return _is_drawn(_bits_at(key, positions), chance)
+
+
+def _is_drawn(bits: Tensor, chance: float) -> Tensor:
+    return _shifted_right(bits, 64 - _FLOAT_BITS) < round(chance * (1 << _FLOAT_BITS))
 
 
 @composite()

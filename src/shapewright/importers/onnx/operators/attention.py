@@ -12,7 +12,7 @@ from shapewright.importers.onnx.table import Site, operator
 from shapewright.importers.raising.attention import without_infinity
 from shapewright.importers.values import Value, at_most, conform, equal, fixed, invalid
 from shapewright.ir.composites.attention_scores import Scores
-from shapewright.tensor import DType, Tensor, arange, concat, stack, where
+from shapewright.tensor import DType, Tensor, arange, concat, stack
 
 
 def heads(x: Tensor, count: int | None) -> Tensor:
@@ -95,8 +95,7 @@ class Attention:
             raise invalid(f"there is no qk_matmul_output_mode {stage}")
         if stage < 2:
             return replace(scores, bias=None, softcap=self.softcap * stage).unmasked.flatten(1, 2)
-        allowed, whole = scores.allowed, scores.unmasked
-        return (whole if allowed is None else where(allowed, whole, -math.inf)).flatten(1, 2)
+        return scores.masked.flatten(1, 2)
 
     @property
     def _options(self) -> dict[str, Any]:

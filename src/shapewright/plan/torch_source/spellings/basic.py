@@ -95,5 +95,6 @@ SPELLINGS = {
     "scatter_add": Spelling(None),
     "scatter_max": Spelling(None),
     "routed_linear": Spelling(None),
+    "routed_gradient": Spelling(None),
     "running_counts": Spelling(None),
 }

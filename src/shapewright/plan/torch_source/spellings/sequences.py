@@ -121,7 +121,8 @@ def {name}(x, *weights):
 SPELLINGS = {
     "attention": Spelling(_attention),
     "attention_gradient": Spelling(None),
-    "attention_log_total": Spelling(None),
+    "attention_with_statistics": Spelling(None),
+    "dropped_attention": Spelling(None),
     "linear_attention": Spelling(
         "linear_attention({q}, {k}, {v}, {log_decay}, {rate}, {chunk})", _LINEAR_ATTENTION_BY_CHUNKS
     ),

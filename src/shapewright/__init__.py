@@ -7,8 +7,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from shapewright.chat import Chat as Chat
     from shapewright.diagnostics import ShapewrightError as ShapewrightError
     from shapewright.exporting import export as export
+    from shapewright.generation import Session as Session
     from shapewright.importers.families.table import resolve_checkpoint as resolve_checkpoint
     from shapewright.importers.loading import load as load
     from shapewright.language import Symbol as Symbol
@@ -54,9 +56,11 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _EXPORTS = {
+    "chat": "Chat",
     "diagnostics": "ShapewrightError",
     "exporting": "export",
     "importers.families.table": "resolve_checkpoint",
+    "generation": "Session",
     "importers.loading": "load",
     "language": "Symbol ops resolve resolve_callable resolve_file",
     "native": "Model compile",

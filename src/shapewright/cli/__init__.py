@@ -20,6 +20,7 @@ COMMANDS = {
     "draw": "draw:draw",
     "run": "run:run",
     "generate": "generate:generate",
+    "chat": "chat:chat",
     "train": "training.command:train",
     "bench": "compiling:bench",
     "lower": "compiling:lower",

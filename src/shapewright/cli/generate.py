@@ -2,25 +2,18 @@
 
 from __future__ import annotations
 
-import itertools
 import sys
-import time
-from collections.abc import Iterable, Iterator
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from shapewright.cli import INTERRUPTED, networks
-from shapewright.cli.networks import (
-    InputShapes,
-    Net,
-    NumericsOption,
-    Sidecar,
-    Threads,
-    Weights,
-)
+from shapewright.cli import INTERRUPTED, networks, prompts
+from shapewright.cli.networks import InputShapes, Net, NumericsOption, Sidecar, Threads, Weights
 from shapewright.diagnostics import ShapewrightError
 from shapewright.ir.numerics import Numerics
+
+if TYPE_CHECKING:
+    from shapewright.plan import Plan
 
 DEFAULT_NEW_TOKENS = 256
 
@@ -32,67 +25,65 @@ def generate(
     max_new_tokens: Annotated[
         int, typer.Option("--max-new-tokens", "-n", min=1, help="Stop after this many.")
     ] = DEFAULT_NEW_TOKENS,
-    temperature: Annotated[
-        float | None, typer.Option(help="Draw tokens. Default: take the likeliest.")
-    ] = None,
-    top_k: Annotated[int | None, typer.Option(help="Draw among this many likeliest.")] = None,
-    top_p: Annotated[
-        float | None, typer.Option(help="Draw among the fewest that hold this probability.")
-    ] = None,
-    seed: Annotated[int | None, typer.Option(help="Makes the draws repeatable.")] = None,
-    system: Annotated[str | None, typer.Option(help="A chat's system message.")] = None,
+    temperature: prompts.Temperature = None,
+    top_k: prompts.TopK = None,
+    top_p: prompts.TopP = None,
+    min_p: prompts.MinP = None,
+    repetition_penalty: prompts.RepetitionPenalty = None,
+    seed: prompts.Seed = None,
+    stop: prompts.Stop = None,
+    system: prompts.System = None,
     raw: Annotated[bool, typer.Option("--raw", help="Leave the chat template out.")] = False,
-    stats: Annotated[bool, typer.Option("--stats", help="Print the speed on stderr.")] = False,
+    stats: prompts.Stats = False,
     inputs: InputShapes = None,
     sidecar: Sidecar = None,
     threads: Threads = None,
     numerics: NumericsOption = Numerics.FAST,
 ) -> None:
-    """Continue a text, or answer it if the checkpoint has a chat template."""
+    """Continue a text, or answer it if the checkpoint has a chat template or an encoder."""
     from shapewright import native
-    from shapewright.cli import prompts
+    from shapewright.chat.answers import Answer
+    from shapewright.chat.conversation import check_options
+    from shapewright.chat.settings import GenerationConfig
     from shapewright.data.tokenizer import Tokenizer
-    from shapewright.generation import Sampler, check_room, position_limit, sequence_of
+    from shapewright.generation import check_room
 
     # Whatever can be refused is, before the weights are fetched.
     plan = networks.load_plan(net, inputs, None, sidecar)
-    _, length = sequence_of(plan)
-    Sampler(temperature, top_k, top_p, seed)
-    weights = networks.weights_of(net, weights)
-    if weights is None:
-        message = "generating needs trained weights, with a tokenizer beside them"
-        raise ShapewrightError("E_FILE", message, fix=f"give {networks.weights_option(net)}")
-    tokenizer = Tokenizer(weights)
-    ids = prompts.prompt_ids(tokenizer, _read(prompt), system, raw=raw)
-    limit = min(filter(None, [position_limit(plan, length), prompts.trained_positions(weights)]))
-    check_room(len(ids), 1, limit)
-    count = min(max_new_tokens, limit - len(ids) + 1)
-    stops = prompts.stop_tokens(tokenizer, weights)
+    source = _encoder_input(plan)
+    options = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "min_p": min_p}
+    options |= {"repetition_penalty": repetition_penalty, "seed": seed}
+    given = check_options({**options, "max_new_tokens": max_new_tokens, "stop_strings": stop})
+    weights = prompts.required_weights(net, weights)
+    tokenizer, config = Tokenizer(weights), GenerationConfig(weights)
+    ids, encoded = prompts.prompt_ids(tokenizer, _read(prompt), system, raw=raw), {}
+    if source:
+        ids, encoded = [config.decoder_start], {source: [ids]}
+    positions = config.position_limit(plan)
+    check_room(len(ids), 1, positions)
 
     model = native.compile(plan, weights, threads=threads, numerics=numerics.value)
-    steps = model.stream(
-        [ids],
-        count,
-        temperature=temperature,
-        top_k=top_k,
-        top_p=top_p,
-        seed=seed,
-        stop_tokens=stops,
-    )
-    times: list[float] = []
-    tokens = itertools.takewhile(lambda token: token not in stops, (int(x[0]) for x in steps))
+    session, stops = model.session(encoded), config.stop_tokens(tokenizer)
+    answer = Answer(session, tokenizer, ids, positions, stop_tokens=stops, **given)
     try:
-        for piece in tokenizer.continuation(ids, _timed(tokens, times)):
-            print(piece, end="", flush=True)
+        prompts.show(answer)
     except KeyboardInterrupt:
         raise typer.Exit(INTERRUPTED) from None  # Older releases of Typer would exit with 1.
-    finally:
-        print(flush=True)
-    if len(times) == count < max_new_tokens:
-        print(f"note: stopped at the limit of {limit} positions", file=sys.stderr)
-    if stats:
-        speed = f", {(len(times) - 1) / (times[-1] - times[0]):.1f} a second" if times[1:] else ""
-        print(f"{len(ids)} tokens in the prompt, {len(times)} new{speed}", file=sys.stderr)
+    prompts.report(answer.usage, stats=stats)
+
+
+def _encoder_input(plan: Plan) -> str | None:
+    """The input that takes the prompt, if it is not the one that the answer continues."""
+    from shapewright.generation import sequence_of
+
+    signature, (tokens, length) = plan.signature, sequence_of(plan)
+    ports = (x for x in signature.inputs.items() if x[0] != tokens and x[0] not in signature.defaults)
+    others = {name: port for name, port in ports if length.expr not in port.sizes}
+    for name, (dtype, sizes) in others.items():
+        if len(others) > 1 or not dtype.is_integer or len(sizes) != 2:
+            message = f"this network also needs the input {name}, which a prompt cannot give"
+            raise ShapewrightError("E_UNSUPPORTED", message, fix="run takes sound and pictures")
+    return next(iter(others), None)
 
 
 def _read(prompt: str) -> str:
@@ -102,9 +93,3 @@ def _read(prompt: str) -> str:
     except UnicodeError:
         raise ShapewrightError("E_ARGUMENT", "the prompt is not valid UTF-8") from None
     return text
-
-
-def _timed(tokens: Iterable[int], times: list[float]) -> Iterator[int]:
-    for token in tokens:
-        times.append(time.perf_counter())
-        yield token

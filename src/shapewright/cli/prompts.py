@@ -1,51 +1,77 @@
-"""The tokens that `generate` starts from, and where it stops."""
+"""What `generate` and `chat` share: their options, and how an answer is shown."""
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
-from shapewright.data.chat import render_chat
-from shapewright.data.tokenizer import Tokenizer
 from shapewright.diagnostics import ShapewrightError
-from shapewright.weights import companion_json
+
+if TYPE_CHECKING:
+    from shapewright.chat.answers import Usage
+    from shapewright.data.tokenizer import Tokenizer
+
+Temperature = Annotated[float | None, typer.Option(help="Draw tokens; 0 takes the likeliest.")]
+TopK = Annotated[int | None, typer.Option(help="Draw among this many likeliest.")]
+TopP = Annotated[
+    float | None, typer.Option(help="Draw among the fewest that hold this probability.")
+]
+MinP = Annotated[
+    float | None, typer.Option(help="Draw among those with this fraction of the top probability.")
+]
+RepetitionPenalty = Annotated[
+    float | None, typer.Option(help="Above 1, tokens that have occurred become less likely.")
+]
+Seed = Annotated[int | None, typer.Option(help="Makes the draws repeatable.")]
+Stop = Annotated[
+    list[str] | None, typer.Option(metavar="TEXT", help="End before this text. Repeat for several.")
+]
+System = Annotated[str | None, typer.Option(help="A chat's system message.")]
+Stats = Annotated[bool, typer.Option("--stats", help="Print the speed on stderr.")]
 
 
 def prompt_ids(tokenizer: Tokenizer, text: str, system: str | None, *, raw: bool) -> list[int]:
     """The text as a user's message, if there is a chat template, and otherwise as it is."""
+    from shapewright.chat.conversation import chat_ids
+
     template = None if raw else tokenizer.files.chat_template()
-    if template is not None:
-        turns = [("system", system), ("user", text)]
-        messages = [{"role": role, "content": said} for role, said in turns if said is not None]
-        if tokenizer.files.settings.get("sanitize_control_tokens"):
-            _refuse_control_tokens(tokenizer, [text, system or ""])
-        text = render_chat(template, messages, tokenizer.files)
-    elif system is not None:
+    if template is None and system is not None:
         reason = "--raw leaves the chat template out" if raw else "there is no chat template"
         raise typer.BadParameter(reason, param_hint="--system")
-    # A template writes the special tokens itself.
-    ids = tokenizer.encode(text, add_special_tokens=template is None)
+    turns = [("system", system), ("user", text)]
+    messages = [{"role": role, "content": said} for role, said in turns if said is not None]
+    ids = tokenizer.encode(text) if template is None else chat_ids(tokenizer, template, messages)
     if not ids:
         raise ShapewrightError("E_ARGUMENT", "the prompt is empty, so there is nothing to continue")
     return ids
 
 
-def _refuse_control_tokens(tokenizer: Tokenizer, texts: list[str]) -> None:
-    for token in tokenizer.added_tokens():
-        if not token.isspace() and any(token in text for text in texts):
-            message = f"this checkpoint does not let a message hold its control token {token}"
-            raise ShapewrightError("E_ARGUMENT", message, fix="take it out, or give --raw")
+def required_weights(net: str, weights: str | None) -> str:
+    from shapewright.cli import networks
+
+    if (found := networks.weights_of(net, weights)) is None:
+        message = "generating needs trained weights, with a tokenizer beside them"
+        raise ShapewrightError("E_FILE", message, fix=f"give {networks.weights_option(net)}")
+    return found
 
 
-def trained_positions(weights: str) -> int | None:
-    """The longest sequence that the weights were trained for, if their config says."""
-    limit = companion_json(weights, "config.json").get("max_position_embeddings")
-    return limit if type(limit) is int and limit > 0 else None
+def show(pieces: Iterable[str]) -> None:
+    try:
+        for piece in pieces:
+            print(piece, end="", flush=True)
+    finally:
+        print(flush=True)
 
 
-def stop_tokens(tokenizer: Tokenizer, weights: str) -> list[int]:
-    named = tokenizer.files.special_tokens.get("eos_token")
-    found = [tokenizer.id_of(named) if named else None]
-    for name in ("generation_config.json", "config.json"):
-        given = companion_json(weights, name).get("eos_token_id")
-        found += given if isinstance(given, list) else [given]
-    return [token for token in found if type(token) is int and token >= 0]
+def report(usage: Usage, *, stats: bool) -> None:
+    if usage.ending == "positions":
+        limit = usage.prompt_tokens + usage.new_tokens - 1
+        print(f"note: stopped at the limit of {limit} positions", file=sys.stderr)
+    if stats:
+        cached = f" ({usage.cached_tokens} cached)" if usage.cached_tokens else ""
+        speed = f", {usage.tokens_per_second:.1f} a second" if usage.tokens_per_second else ""
+        counts = f"{usage.prompt_tokens} tokens in the prompt{cached}, {usage.new_tokens} new"
+        print(counts + speed, file=sys.stderr)

@@ -22,7 +22,7 @@ def render_chat(template: str, messages: Sequence[Mapping[str, str]], files: Tok
         raise ShapewrightError(
             "E_FILE",
             f"the chat template of {files.weights} fails: {error}",
-            fix="--raw continues the prompt as it is",
+            fix="`generate --raw` continues the prompt as it is",
         ) from None
 
 

@@ -3,7 +3,7 @@
 from shapewright.generation.batches import Sequences
 from shapewright.generation.decoding import LanguageModel, check_room, sequence_of
 from shapewright.generation.sampling import Sampler
-from shapewright.generation.sessions import DEFAULT_NEW_TOKENS, Options, Session
+from shapewright.generation.sessions import DEFAULT_NEW_TOKENS, Options, SamplingOptions, Session
 from shapewright.generation.steps import Step, derive_step, length_symbol, position_limit
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "LanguageModel",
     "Options",
     "Sampler",
+    "SamplingOptions",
     "Sequences",
     "Session",
     "Step",

@@ -103,7 +103,7 @@ class Batch:
             alike = defaultdict(list)
             for place, row in enumerate(rows):
                 fed, ids = self._fed[row], sequences[row]
-                alike[len(fed), min(_common(fed, ids), len(ids) - 1), len(ids)].append(place)
+                alike[len(fed), min(common_prefix(fed, ids), len(ids) - 1), len(ids)].append(place)
             for (_, kept, _), places in alike.items():
                 own = state if len(alike) == 1 else state.copy(places)
                 kept = next((n for n in (kept, 0) if own and own.rewind(n)), -1)
@@ -139,7 +139,7 @@ class Batch:
             raise
 
 
-def _common(first: Sequence[int], second: Sequence[int]) -> int:
-    """The length of their common prefix."""
+def common_prefix(first: Sequence[int], second: Sequence[int]) -> int:
+    """How many ids they begin with alike."""
     differences = (n for n, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
     return next(differences, min(len(first), len(second)))

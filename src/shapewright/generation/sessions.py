@@ -24,8 +24,8 @@ Start = Callable[[Mapping[str, Array], bool], Sequences]
 """Begins sequences, given the inputs that do not grow, and whether a mask will hide anything."""
 
 
-class Options(TypedDict, total=False):
-    """The keywords of `generate` and `stream`."""
+class SamplingOptions(TypedDict, total=False):
+    """How tokens are chosen, and which of them end a sequence."""
 
     temperature: float | None
     top_k: int | None
@@ -36,6 +36,11 @@ class Options(TypedDict, total=False):
     process_logits: LogitsHook | None
     seed: int | None
     stop_tokens: int | Iterable[int] | None
+
+
+class Options(SamplingOptions, total=False):
+    """The keywords of `generate` and `stream`."""
+
     inputs: Mapping[str, Any] | None
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from safetensors.numpy import save_file
 from support.cli import run
+from support.extent import costly
 from support.published import checkpoint
 from support.tokenizers import byte_tokenizer
 
@@ -40,6 +41,27 @@ def test_a_prompt_is_continued_up_to_an_end_token():
     assert generate(*words) == (0, byte_tokenizer().decode(tokens) + "\n", "")
     Path("generation_config.json").write_text(json.dumps({"eos_token_id": [tokens[4]]}))
     assert generate(*words).out == byte_tokenizer().decode(tokens[: tokens.index(tokens[4])]) + "\n"
+
+
+def test_a_text_ends_before_a_stop_string():
+    words = "abc", "-n", 30, "--min-p", 0.1, "--repetition-penalty", 2, "--seed", 1
+    whole = byte_tokenizer().decode(
+        continuation("abc", 30, min_p=0.1, repetition_penalty=2, seed=1)
+    )
+    stop = next(letter for letter in whole[3:] if letter.isalnum())
+    assert generate(*words, "--stop", "never", "--stop", stop).out == whole.split(stop)[0] + "\n"
+
+
+@pytest.mark.parametrize("address", [costly("hf://google/flan-t5-small")])
+def test_an_encoder_decoder_takes_the_prompt_in_its_encoder(address):
+    from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+
+    text, name = "Translate to German: How old are you?", address.removeprefix("hf://")
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    ids = AutoModelForSeq2SeqLM.from_pretrained(name).generate(
+        **tokenizer(text, return_tensors="pt")
+    )
+    assert run("generate", address, text) == (0, tokenizer.decode(ids[0], True) + "\n", "")
 
 
 def test_a_chat_template_wraps_the_prompt_and_leaves_it_text():

@@ -89,7 +89,7 @@ def test_nothing_to_generate(model):
         ([[]], {}, "E_RUNTIME", "at least one"),
         ([[1.0]], {}, "E_RUNTIME", "not float64"),
         ([[1], []], {}, "E_RUNTIME", "at least one"),
-        ([[1], [[1, 2], 3]], {}, "E_RUNTIME", "a list of token ids"),
+        ([[1], [[1, 2], 3]], {}, "E_RUNTIME", "rows have one length"),
         (IDS, {"min_p": 2}, "E_ARGUMENT", "min_p"),
         (IDS, {"repetition_penalty": 0}, "E_ARGUMENT", "repetition_penalty"),
         (IDS, {"process_logits": 3}, "E_ARGUMENT", "process_logits"),

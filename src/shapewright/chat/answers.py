@@ -9,11 +9,11 @@ from typing import Any, Literal
 
 from shapewright.data.tokenizer import Tokenizer
 from shapewright.diagnostics import ShapewrightError
+from shapewright.diagnostics.numbers import checked_number
 from shapewright.generation import Session, check_room
 from shapewright.generation.batches import common_prefix
 from shapewright.generation.sampling import token_ids
 from shapewright.ir.arrays import Array
-from shapewright.diagnostics.numbers import checked_number
 
 
 @dataclass

@@ -51,7 +51,11 @@ class Chat:
         self._tokenizer, self._config = Tokenizer(location), GenerationConfig(location)
         self._template = chat_template(self._tokenizer)
         self._options = check_options(options)
-        check_options(self._config.options(options))
+        try:
+            check_options(self._config.options(self._options))
+        except ShapewrightError as error:
+            message = f"the generation settings of {location} are faulty: {error.message}"
+            raise ShapewrightError("E_FILE", message, fix="give that option yourself") from None
         self.messages = [] if system is None else [_message("system", system)]
         """Each has a `role` and a `content`. They may be edited, and the next turn follows them."""
         self.usage: Usage | None = None
@@ -113,7 +117,9 @@ def chat_template(tokenizer: Tokenizer) -> str:
     return template
 
 
-def chat_ids(tokenizer: Tokenizer, template: str, messages: Sequence[Mapping[str, str]]) -> list[int]:
+def chat_ids(
+    tokenizer: Tokenizer, template: str, messages: Sequence[Mapping[str, str]]
+) -> list[int]:
     """The tokens up to the assistant's answer."""
     if tokenizer.files.settings.get("sanitize_control_tokens"):
         texts = [each["content"] for each in messages if each["role"] != "assistant"]

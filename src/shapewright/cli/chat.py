@@ -94,11 +94,11 @@ def _converse(conversation: Chat, *, is_typed: bool, stats: bool) -> None:
 def _lines(*, is_typed: bool) -> Iterator[str]:
     if is_typed:
         print(_HELP, file=sys.stderr)
-        with contextlib.suppress(ImportError):  # It gives `input` editing keys; Windows has its own.
+        with contextlib.suppress(ImportError):  # Editing keys. Windows has its own.
             import_module("readline")
     while True:
         try:
-            yield input("> " if is_typed else "")
+            yield input("> " if is_typed else "").removesuffix("\r")
         except EOFError:
             print(end="\n" * is_typed)
             return

@@ -77,7 +77,9 @@ def _encoder_input(plan: Plan) -> str | None:
     from shapewright.generation import sequence_of
 
     signature, (tokens, length) = plan.signature, sequence_of(plan)
-    ports = (x for x in signature.inputs.items() if x[0] != tokens and x[0] not in signature.defaults)
+    ports = (
+        x for x in signature.inputs.items() if x[0] != tokens and x[0] not in signature.defaults
+    )
     others = {name: port for name, port in ports if length.expr not in port.sizes}
     for name, (dtype, sizes) in others.items():
         if len(others) > 1 or not dtype.is_integer or len(sizes) != 2:

@@ -11,9 +11,10 @@ import numpy as np
 
 from shapewright.diagnostics import ShapewrightError, listed
 from shapewright.dims import Symbol, ceil_div
+from shapewright.generation.prompts import as_array
 from shapewright.generation.stepping import refusal
 from shapewright.generation.steps import Step, derive_step, length_symbol, position_limit
-from shapewright.ir.arrays import Array, materialised
+from shapewright.ir.arrays import NUMPY_DTYPES, Array
 from shapewright.ir.nodes import DType, Op, post_order
 from shapewright.module import Module, Port, Signature
 from shapewright.module.signature import format_sizes
@@ -89,7 +90,7 @@ class LanguageModel:
             return {}
         if not isinstance(given, Mapping) or given.keys() - {*self.fixed, *self.mask_names}:
             raise self._wrong_inputs()
-        return {k: np.asarray(materialised(x)).copy() for k, x in given.items() if x is not None}
+        return {k: as_array(x, f"the input {k}").copy() for k, x in given.items() if x is not None}
 
     def batch_size(self, inputs: Mapping[str, Array]) -> int | None:
         """How many sequences these inputs are for, if they tell."""
@@ -101,10 +102,15 @@ class LanguageModel:
         """All the fixed inputs, which must fit prompts of this shape."""
         signature, shapes = self.signature, {name: x.shape for name, x in inputs.items()}
         shapes |= dict.fromkeys((self.tokens, *self.masks), (batch, length))
-        if set(self.fixed) - inputs.keys():
+        absent = [name for name in self.fixed if name not in inputs]
+        if any(name not in signature.defaults for name in absent):
             raise self._wrong_inputs()
-        signature.match(shapes)
-        return dict(inputs)
+        filled = {}
+        for name in absent:
+            shape, dtype = signature.default_shape(name, shapes), signature.inputs[name].dtype
+            filled[name] = np.full(shape, signature.defaults[name], NUMPY_DTYPES[dtype])
+        signature.match(shapes | {name: x.shape for name, x in filled.items()})
+        return {**inputs, **filled}
 
     def rows_of(self, inputs: Mapping[str, Array], rows: Sequence[int]) -> dict[str, Array]:
         """The fixed inputs of some of the sequences."""

@@ -14,7 +14,8 @@ from shapewright.ir.arrays import Array, materialised
 def as_rows(given: Any) -> list[list[int]]:
     """Each prompt's token ids."""
     is_nested = isinstance(given, list | tuple) and all(hasattr(x, "__len__") for x in given)
-    arrays = [_as_array(row)[None] for row in given] if is_nested else [_as_array(given)]
+    arrays = [as_array(x, "a prompt") for x in (given if is_nested else [given])]
+    arrays = [ids[None] for ids in arrays] if is_nested else arrays
     for ids in arrays:
         if ids.ndim != 2 or ids.dtype.kind not in "iu" or not ids.shape[1]:
             raise ShapewrightError(
@@ -27,7 +28,7 @@ def as_rows(given: Any) -> list[list[int]]:
 
 
 def unpadded(
-    rows: Sequence[list[int]], masks: Mapping[str, Any]
+    rows: Sequence[list[int]], masks: Mapping[str, Array]
 ) -> tuple[list[list[int]], dict[str, Array]]:
     """The prompts without the padding that the masks show; or else as they are, with the masks.
 
@@ -35,8 +36,7 @@ def unpadded(
     """
     if not masks:
         return list(rows), {}
-    arrays = {name: _as_array(mask) for name, mask in masks.items()}
-    for name, mask in arrays.items():
+    for name, mask in masks.items():
         if mask.dtype.kind not in "biu" or any(mask.shape != (len(rows), len(x)) for x in rows):
             raise ShapewrightError(
                 "E_RUNTIME",
@@ -44,16 +44,17 @@ def unpadded(
                 f"not be {mask.dtype.name} of shape {list(mask.shape)}",
                 fix="prompts of different lengths need no mask",
             )
-    first, *others = arrays.values()
+    first, *others = masks.values()
     real = [row.nonzero()[0] for row in first]
     is_one_mask = np.isin(first, (0, 1)).all() and all(np.array_equal(first, x) for x in others)
     if is_one_mask and all(len(at) and at[-1] - at[0] + 1 == len(at) for at in real):
         return [ids[at[0] : at[-1] + 1] for ids, at in zip(rows, real, strict=True)], {}
-    return list(rows), {name: mask.copy() for name, mask in arrays.items()}
+    return list(rows), dict(masks)
 
 
-def _as_array(given: Any) -> Array:
+def as_array(given: Any, what: str) -> Array:
     try:
         return np.asarray(materialised(given))
     except (RuntimeError, TypeError, ValueError):
-        raise ShapewrightError("E_RUNTIME", "each prompt must be a list of token ids") from None
+        message = f"{what} must be an array of numbers, whose rows have one length"
+        raise ShapewrightError("E_RUNTIME", message) from None

@@ -55,6 +55,7 @@ class Session:
     ) -> None:
         self._model, self._start = model, start
         self._inputs = model.checked_inputs(inputs)
+        self._fixed: Mapping[str, Array] = {}  # those inputs, with defaults and without masks
         self._tokens: list[list[int]] = []
         self._batch: Batch | None = None
         self._masks: Mapping[str, Array] = {}  # of the first prompts, if they have gaps
@@ -139,14 +140,14 @@ class Session:
             raise ShapewrightError("E_RUNTIME", "there is nothing to continue", fix="give a prompt")
         longest = max(map(len, sequences), default=1)
         check_room(longest, count, model.max_positions)
-        others = model.completed(others, len(rows), longest) if is_new else others
+        self._fixed = model.completed(others, len(rows), longest) if is_new else self._fixed
         begins = is_new and (given or masks or len(rows) != len(self._tokens))
         self._inputs, self._tokens, self._turn = others, sequences, self._turn + 1
         if begins:
             self._begin(masks)
 
     def _begin(self, masks: Mapping[str, Array]) -> None:
-        start = partial(_start_rows, self._model, self._start, self._inputs, bool(masks))
+        start = partial(_start_rows, self._model, self._start, self._fixed, bool(masks))
         inputs_of, size = partial(_growing_inputs, self._model, masks), len(self._tokens)
         self._masks, self._batch = masks, Batch(start, inputs_of, size) if size else None
 

@@ -1,4 +1,4 @@
-"""Tokens a second for SmolLM2-135M, beside its peers and the limit that memory sets.
+"""Tokens a second for SmolLM2-135M at 16 bits, beside its peers and the limit that memory sets.
 
 Each contestant has its own process, and they take turns. Each decodes greedily after the same
 prompts. Prefill is timed up to the first new token, and decoding from there on.
@@ -8,32 +8,45 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
-import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
 from functools import cache, partial
 from importlib.util import find_spec
-from pathlib import Path
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 
 from benchmarks import llama_cpp, report
 from benchmarks.cases import CACHE
+from benchmarks.processes import Process, Reply, replier
 from benchmarks.worker import peak_memory
 
 NAME = "smollm2_135m"
-OURS, REFERENCE = "shapewright", "transformers float32"
+OURS, PEER, REFERENCE = "shapewright", "llama.cpp f16", "transformers float32"
 # Rounded weights tip close calls, but a peer that is set up wrongly agrees on next to none.
 MIN_AGREEMENT = 0.5
+TURN_TOKENS = 32
 MIB = 2**20
 PROSE = CACHE / "prose.npy"
 
-Decode = Callable[[np.ndarray, int], Iterator[tuple[int, float]]]
-"""Each new token, with the time at which it was known."""
+
+class Decode(Protocol):
+    def __call__(
+        self, ids: np.ndarray, count: int, continues: bool = False
+    ) -> Iterator[tuple[int, float]]:
+        """Each new token, with the time at which it was known.
+
+        With `continues`, the ids follow all of the last call's but its last new token.
+        """
+
+
+Contestants = Mapping[str, Sequence[Callable[[int, int], Decode]]]
+"""Each one's settings, as functions of the threads and the most positions."""
+Runs = dict[str, list[Reply]]
+"""Each contestant's generations, in all its settings."""
 
 
 def checkpoint() -> str:
@@ -42,25 +55,40 @@ def checkpoint() -> str:
     return CHECKPOINTS[NAME]
 
 
+def decode_with(model) -> Decode:
+    """For one of our models."""
+    session = None
+
+    def decode(ids: np.ndarray, count: int, continues: bool = False) -> Iterator[tuple[int, float]]:
+        nonlocal session
+        if continues:
+            session.rewind(-1)
+        else:
+            session = model.session()
+        return ((int(x[0]), time.perf_counter()) for x in session.stream(ids, count))
+
+    return decode
+
+
 def shapewright(threads: int, positions: int) -> Decode:
     import shapewright as sw
 
-    model = sw.compile(sw.zoo(NAME), checkpoint(), threads=threads)
-    return lambda ids, count: ((int(x[0]), time.perf_counter()) for x in model.stream(ids, count))
+    return decode_with(sw.load(checkpoint(), threads=threads))
 
 
-def transformers(dtype: str, threads: int, positions: int) -> Decode:
+def transformers(threads: int, positions: int) -> Decode:
     import torch
     from transformers import AutoModelForCausalLM
 
     torch.set_num_threads(threads)
-    repository = checkpoint().removeprefix("hf://")
-    model = AutoModelForCausalLM.from_pretrained(repository, dtype=getattr(torch, dtype)).eval()
+    repository, cache = checkpoint().removeprefix("hf://"), None
+    model = AutoModelForCausalLM.from_pretrained(repository, dtype=torch.float32).eval()
 
     @torch.inference_mode()
-    def decode(ids: np.ndarray, count: int) -> Iterator[tuple[int, float]]:
+    def decode(ids: np.ndarray, count: int, continues: bool = False) -> Iterator[tuple[int, float]]:
         # A bare loop, which spares it the overhead of its own `generate`.
-        tokens, cache = torch.from_numpy(ids), None
+        nonlocal cache
+        tokens, cache = torch.from_numpy(ids), cache if continues else None
         for _ in range(count):
             result = model(tokens, past_key_values=cache, use_cache=True, logits_to_keep=1)
             tokens, cache = result.logits.argmax(2), result.past_key_values
@@ -74,19 +102,15 @@ def llama(kind: str, flash_attention: bool, threads: int, positions: int) -> Dec
     return llama_cpp.Decoder(path, threads, positions, flash_attention)
 
 
-# Each contestant's settings. Every figure is that of the setting which does best at it.
-CONTESTANTS: dict[str, list[Callable[[int, int], Decode]]] = {
-    OURS: [shapewright],
-    REFERENCE: [partial(transformers, "float32")],
-    "transformers bfloat16": [partial(transformers, "bfloat16")],
-    **{
-        f"llama.cpp {kind}": [partial(llama, kind, flash) for flash in (False, True)]
-        for kind in llama_cpp.KINDS
-    },
-}
+def llama_settings(kind: str) -> list[Callable[[int, int], Decode]]:
+    return [partial(llama, kind, flash) for flash in (False, True)]
 
-Run = dict[str, Any]
-"""One process's `peak`, and for each length of prompt its `prefill`, `decode` and `tokens`."""
+
+CONTESTANTS: Contestants = {
+    OURS: [shapewright],
+    PEER: llama_settings("f16"),
+    REFERENCE: [transformers],
+}
 
 
 def write_prose() -> None:
@@ -103,24 +127,6 @@ def write_prose() -> None:
 def prompt(length: int, repeat: int) -> np.ndarray:
     """Each begins at another place, so that nobody gains by remembering the last."""
     return np.resize(np.roll(np.load(PROSE), -length - 101 * repeat), (1, length))
-
-
-def measure(name: str, setting: int, options: argparse.Namespace) -> Run:
-    """The best of several whole generations, after a short one that warms up."""
-    count, run = options.tokens, {"prefill": [], "decode": [], "tokens": []}
-    decode = CONTESTANTS[name][setting](options.threads, max(options.prompts) + count)
-    for length in options.prompts:
-        list(decode(prompt(length, options.repeats), 2))
-        prefills, speeds = [], []
-        for repeat in reversed(range(options.repeats)):
-            ids, start = prompt(length, repeat), time.perf_counter()
-            tokens, times = zip(*decode(ids, count), strict=True)
-            prefills.append(length / (times[0] - start))
-            speeds.append((count - 1) / (times[-1] - times[0]))
-        run["prefill"].append(max(prefills))
-        run["decode"].append(max(speeds))
-        run["tokens"].append(tokens)  # Those of repeat 0.
-    return run | {"peak": peak_memory()}
 
 
 def bandwidth(size: int, threads: int, repeats: int = 15) -> float:
@@ -147,68 +153,104 @@ def _together(read: Callable[[np.ndarray], object], parts: list[np.ndarray]) -> 
     return max(stop for _, stop in spans) - min(start for start, _ in spans)
 
 
-def in_a_process(name: str, setting: int, threads: int) -> Any:
-    pool = 1 if name in (OURS, "memory") else threads
-    done = subprocess.run(
-        [
-            sys.executable,
-            "-m",
-            "benchmarks.decoding",
-            *sys.argv[1:],
-            "--worker",
-            name,
-            str(setting),
-        ],
-        cwd=Path(__file__).parents[1],
-        env=os.environ | {"OMP_NUM_THREADS": str(pool), "OPENBLAS_NUM_THREADS": "1"},
-        capture_output=True,
-        text=True,
-    )
-    if done.returncode:
-        raise SystemExit(f"{name} failed:\n{done.stderr[-2000:]}")
-    return json.loads(done.stdout.splitlines()[-1])
+def generation(decode: Decode, length: int, repeat: int, count: int) -> Reply:
+    """Speeds in tokens a second. `turn` is that of a further prompt in the same conversation."""
+    ids, more = prompt(length, repeat), prompt(TURN_TOKENS, repeat + 1)
+    start = time.perf_counter()
+    tokens, times = zip(*decode(ids, count), strict=True)
+    ((_, answered),) = decode(more, 1, continues=True)
+    return {
+        "length": length,
+        "repeat": repeat,
+        "tokens": tokens,
+        "prefill": length / (times[0] - start),
+        "decode": (count - 1) / (times[-1] - times[0]),
+        "turn": TURN_TOKENS / (answered - times[-1]),
+        "peak": peak_memory(),
+    }
 
 
-def race(names: list[str], options: argparse.Namespace) -> tuple[dict[str, list[Run]], float]:
-    """Each contestant's runs, and the bytes a second that memory gave between them."""
-    runs, rates = {name: [] for name in names}, []
-    for _ in range(options.rounds):
-        for name in names:
-            for setting in range(len(CONTESTANTS[name])):
-                runs[name].append(run := in_a_process(name, setting, options.threads))
-                print(f"{name}: {run['decode'][0]:.1f} tokens/s", file=sys.stderr)
-        rates.append(in_a_process("memory", 0, options.threads))
-    return runs, max(rates)
+def serve(contestants: Contestants, options: argparse.Namespace) -> None:
+    """Be the worker that `race` asked for."""
+    reply, (name, setting) = replier(), options.worker
+    positions = max(options.prompts) + options.tokens + TURN_TOKENS
+    decode = contestants[name][int(setting)](options.threads, positions)
+    list(decode(prompt(TURN_TOKENS, -1), 2))
+    reply({})
+    for line in sys.stdin:
+        reply(generation(decode, *json.loads(line), options.tokens))
 
 
-def agreements(runs: dict[str, list[Run]], lengths: list[int]) -> dict[str, float]:
-    """The fraction of tokens that are the likeliest after those before them, in each's worst run.
+def race(module: str, contestants: Contestants, options: argparse.Namespace) -> Runs:
+    """`module` must `serve` these contestants when it is given `--worker`."""
+    runs: Runs = {name: [] for name in contestants}
+
+    def checked(name: str, reply: Reply) -> Reply:
+        if "failure" in reply:
+            raise SystemExit(f"{name} failed: {reply['failure']}")
+        return reply
+
+    with ExitStack() as stack:
+        workers = []
+        for name, settings in contestants.items():
+            pool = 1 if name.startswith(OURS) else options.threads
+            pools = {"OMP_NUM_THREADS": str(pool), "OPENBLAS_NUM_THREADS": "1"}
+            for setting in range(len(settings)):
+                arguments = [*sys.argv[1:], "--worker", name, str(setting)]
+                worker = stack.enter_context(closing(Process(module, arguments, pools)))
+                checked(name, worker.listen())
+                workers.append((name, worker))
+        for repeat in range(options.rounds):
+            for length in options.prompts:
+                for name, worker in workers:
+                    runs[name].append(run := checked(name, worker.ask([length, repeat])))
+                    speeds = ", ".join(f"{x} {run[x]:.1f}" for x in ("prefill", "decode", "turn"))
+                    print(f"{name}, {length} tokens: {speeds}", file=sys.stderr)
+    return runs
+
+
+def agreements(runs: Runs) -> dict[str, float]:
+    """The fraction of the first round's tokens that are the likeliest after those before them.
 
     The judge is our whole network in one call, with float32 sums and no cache.
     """
     import shapewright as sw
 
-    model = sw.compile(sw.zoo(NAME), checkpoint())
+    model = sw.load(checkpoint())
 
     @cache
     def fraction(length: int, *tokens: int) -> float:
         logits = model(np.hstack([prompt(length, 0), [tokens[:-1]]]))
         return float(np.mean(logits[0, length - 1 :].argmax(1) == tokens))
 
-    def of_run(run: Run) -> float:
-        return np.mean([fraction(n, *new) for n, new in zip(lengths, run["tokens"], strict=True)])
+    return {
+        name: np.mean([fraction(x["length"], *x["tokens"]) for x in each if not x["repeat"]])
+        for name, each in runs.items()
+    }
 
-    return {name: min(map(of_run, each)) for name, each in runs.items()}
+
+def best_speeds(runs: Sequence[Reply]) -> dict[str, float]:
+    """By the title of their column. Each is that of the setting which does best at it."""
+    lengths = sorted({run["length"] for run in runs})
+    columns = {f"Prefill {n:,}": ("prefill", n) for n in lengths}
+    columns |= {f"Decode after {n:,}": ("decode", n) for n in lengths}
+    columns[f"Second turn after {lengths[-1]:,}"] = ("turn", lengths[-1])
+    return {
+        title: max(run[phase] for run in runs if run["length"] == length)
+        for title, (phase, length) in columns.items()
+    }
 
 
-def markdown(runs: dict[str, list[Run]], agreed: dict[str, float], lengths: list[int]) -> str:
-    columns = {f"Prefill {length:,}": ("prefill", n) for n, length in enumerate(lengths)}
-    columns |= {f"Decode after {length:,}": ("decode", n) for n, length in enumerate(lengths)}
-    rows = [["Tokens/s", *columns, "Same tokens", "Peak MiB"]]
+def markdown(runs: Runs, agreed: Mapping[str, float]) -> str:
+    speeds = {name: best_speeds(each) for name, each in runs.items()}
+    rows = [["Tokens/s", *speeds[OURS], "Same tokens", "Peak MiB"]]
     for name, each in runs.items():
-        speeds = (f"{max(run[phase][n] for run in each):.1f}" for phase, n in columns.values())
-        peak = min(run["peak"] for run in each)
-        rows.append([name, *speeds, f"{agreed[name]:.0%}", f"{peak / MIB:.0f}"])
+        cells = (f"{speed:.1f}" for speed in speeds[name].values())
+        peak = max(run["peak"] for run in each)
+        rows.append([name, *cells, f"{agreed[name]:.0%}", f"{peak / MIB:.0f}"])
+    if PEER in runs:
+        ratios = (f"{ours / speeds[PEER][title]:.2f}" for title, ours in speeds[OURS].items())
+        rows.append([f"Ours over {PEER}", *ratios, "", ""])
     return report.table(rows)
 
 
@@ -218,47 +260,61 @@ def checkpoint_bytes() -> int:
     return sum(path.stat().st_size for path in weight_files(checkpoint()))
 
 
-def results(options: argparse.Namespace) -> str:
-    if not options.alone:
+def prepare(names: Sequence[str]) -> None:
+    """Here, so that no contestant's peak includes the making."""
+    if PEER in names:
         if not find_spec("llama_cpp"):
             raise SystemExit("llama.cpp is not built: run `make bench-peers`, or give --alone")
-        for kind in llama_cpp.KINDS:  # Here, so that no contestant's peak includes the making.
-            llama_cpp.gguf_file(checkpoint(), kind)
-    write_prose()
-    runs, rate = race([OURS] if options.alone else list(CONTESTANTS), options)
-    if any(run["tokens"] != runs.get(REFERENCE, runs[OURS])[0]["tokens"] for run in runs[OURS]):
-        raise SystemExit("wrong: our tokens are not those of transformers in float32")
-    agreed = agreements(runs, options.prompts)
+        llama_cpp.gguf_file(checkpoint(), "f16")
+    if not PROSE.exists():
+        write_prose()
+
+
+def results(names: Sequence[str], options: argparse.Namespace) -> str:
+    size = checkpoint_bytes()
+    runs = race("benchmarks.decoding", {name: CONTESTANTS[name] for name in names}, options)
+    rate = bandwidth(size, options.threads)
+    for ours, theirs in zip(runs[OURS], runs.get(REFERENCE, ()), strict=False):
+        if ours["tokens"] != theirs["tokens"]:
+            raise SystemExit("wrong: our tokens are not those of transformers in float32")
+    agreed = agreements(runs)
     for name, fraction in agreed.items():
         if fraction < MIN_AGREEMENT:
             raise SystemExit(
                 f"wrong: only {fraction:.0%} of the tokens of {name} are the likeliest"
             )
-    size = checkpoint_bytes()
     facts = (
-        f"On {options.threads} threads, reading the {size / MIB:.0f} MiB of 16-bit weights at the "
-        f"measured {rate / 1e9:.1f} GB/s allows {rate / size:.1f} tokens/s in decoding."
+        f"On {options.threads} threads, NumPy reads memory at {rate / 1e9:.1f} GB/s, which is the "
+        f"{size / MIB:.0f} MiB of 16-bit weights {rate / size:.1f} times a second."
     )
-    peer = "" if options.alone else f" llama.cpp is that of {llama_cpp.build()}."
-    return f"{markdown(runs, agreed, options.prompts)}\n\n{facts}{peer}"
+    peer = f" llama.cpp is that of {llama_cpp.build()}." if PEER in runs else ""
+    return f"{markdown(runs, agreed)}\n\n{facts}{peer}"
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    """With the options that `race` and `serve` read."""
+    parser = report.parser(description)
+    parser.add_argument("--prepare", action="store_true", help="only make the files that it needs")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--tokens", type=int, default=32, help="new tokens in each generation")
+    parser.add_argument("--rounds", type=int, default=3, help="generations after each prompt")
+    parser.add_argument("--prompts", type=int, nargs="+", default=[32, 512, 1600], metavar="LENGTH")
+    parser.add_argument("--worker", nargs=2, help=argparse.SUPPRESS)
+    return parser
 
 
 def main() -> None:
-    parser = report.parser(__doc__)
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--tokens", type=int, default=64, help="new tokens in each generation")
-    parser.add_argument("--repeats", type=int, default=3, help="generations in each process")
-    parser.add_argument("--rounds", type=int, default=2, help="processes for each contestant")
-    parser.add_argument("--alone", action="store_true", help="no peers")
-    parser.add_argument("--prompts", type=int, nargs="+", default=[32, 512], metavar="LENGTH")
-    parser.add_argument("--worker", nargs=2, help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if not options.worker:
-        report.publish("decoding", results(options), options.write)
-    elif (name := options.worker[0]) == "memory":
-        print(bandwidth(checkpoint_bytes(), options.threads))
-    else:
-        print(json.dumps(measure(name, int(options.worker[1]), options)))
+    own = parser(__doc__)
+    own.add_argument("--alone", action="store_true", help="no peers")
+    own.add_argument("--no-transformers", action="store_true", help="only llama.cpp as a peer")
+    options = own.parse_args()
+    if options.worker:
+        serve(CONTESTANTS, options)
+        return
+    names = [OURS] if options.alone else [OURS, PEER] if options.no_transformers else [*CONTESTANTS]
+    prepare(names)
+    if not options.prepare:
+        report.publish("decoding", results(names, options), options.write)
 
 
 if __name__ == "__main__":

@@ -31,9 +31,12 @@ class Decoder:
         )
         self._context = llama.llama_init_from_model(model, settings)
 
-    def __call__(self, ids: np.ndarray, count: int) -> Iterator[tuple[int, float]]:
+    def __call__(
+        self, ids: np.ndarray, count: int, continues: bool = False
+    ) -> Iterator[tuple[int, float]]:
         llama, context, tokens = self._llama, self._context, ids[0].tolist()
-        llama.llama_memory_clear(llama.llama_get_memory(context), False)
+        if not continues:
+            llama.llama_memory_clear(llama.llama_get_memory(context), False)
         for _ in range(count):
             held = (llama.llama_token * len(tokens))(*tokens)
             if status := llama.llama_decode(context, llama.llama_batch_get_one(held, len(held))):

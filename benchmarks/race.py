@@ -2,27 +2,16 @@
 
 from __future__ import annotations
 
-import json
-import os
-import signal
 import statistics
-import subprocess
-import sys
 from collections.abc import Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from typing import Any
 
 from benchmarks.cases import Case
 from benchmarks.commits import source_at
 from benchmarks.contestants import is_peer
-from benchmarks.workloads import HERE, Workload
-
-_ENVIRONMENT = {
-    # glibc would hand PyTorch's freed tensors back to the kernel, and fault them in on each call.
-    "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
-    "MALLOC_MMAP_THRESHOLD_": str(1 << 30),
-}
+from benchmarks.processes import Process, Reply
+from benchmarks.workloads import Workload
 
 
 @dataclass(frozen=True)
@@ -43,7 +32,7 @@ class Score:
 
 
 class _Runner:
-    """A worker process that runs only while it is being asked something."""
+    """One contestant's process, and what it has replied."""
 
     def __init__(self, name: str, case: Case, threads: int) -> None:
         arguments = [name, case.workload.id, str(case.folder), str(threads)]
@@ -54,32 +43,16 @@ class _Runner:
         }
         commit = name.partition("@")[2]
         source = {"PYTHONPATH": str(source_at(commit))} if commit else {}
-        # In a group of its own, a stopped worker is hung up on if this process dies.
-        self._process = subprocess.Popen(
-            [sys.executable, "-m", "benchmarks.worker", *arguments],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            cwd=HERE.parent,
-            env=os.environ | _ENVIRONMENT | pools | source,
-            text=True,
-            process_group=0,
-        )
+        self._process = Process("benchmarks.worker", arguments, pools | source)
         self._tolerance = case.workload.tolerance
-        self._replies: list[dict[str, Any]] = []
+        self._replies: list[Reply] = []
 
     def listen(self) -> None:
-        if line := self._process.stdout.readline():
-            self._replies.append(json.loads(line))
-            self._process.send_signal(signal.SIGSTOP)
-        else:
-            self._replies.append({"failure": f"the process ended with {self._process.wait()}"})
+        self._replies.append(self._process.listen())
 
     def run_burst(self, seconds: float) -> None:
         if "failure" not in self._replies[-1]:
-            self._process.send_signal(signal.SIGCONT)
-            with suppress(BrokenPipeError):
-                print(seconds, file=self._process.stdin, flush=True)
-            self.listen()
+            self._replies.append(self._process.ask(seconds))
 
     def score(self) -> Score:
         if "failure" in self._replies[-1]:
@@ -96,8 +69,7 @@ class _Runner:
         )
 
     def close(self) -> None:
-        self._process.kill()
-        self._process.communicate()
+        self._process.close()
 
 
 def race(

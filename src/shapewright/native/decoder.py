@@ -17,6 +17,7 @@ from shapewright.native.settings import Settings
 from shapewright.native.varying import MAX_RUN_TIME_SIZE, Range, Varying
 from shapewright.runtime import Target
 from shapewright.runtime.locks import new_lock
+from shapewright.weights.modules import narrowest
 
 _TYPICAL_PAST = 512
 _TYPICAL_ROWS = 4
@@ -39,6 +40,13 @@ def step_sizes(
     return Varying(ranges, varying.aliases)
 
 
+def _for_steps(step: Step, weights: Mapping[str, Array]) -> dict[str, Array]:
+    """A step takes as long as reading its weights does."""
+    read = {id(weights[key]): weights[key] for key in step.program.weights}
+    narrow = {identity: narrowest(array) for identity, array in read.items()}
+    return {key: narrow.get(id(array), array) for key, array in weights.items()}
+
+
 class Decoder:
     """Makes each kind of step when it is first needed. Threads and sessions share it."""
 
@@ -47,7 +55,7 @@ class Decoder:
     ) -> None:
         self._page = page_for(settings.target)
         self.model = LanguageModel.of(module, self._page)
-        self._module, self._weights = module, weights
+        self._module, self._weights = module, _for_steps(self.model.step, weights)
         self._settings, self._varying = settings, varying
         self._dispatchers: list[Dispatcher] = []
         self._codes: dict[str, Code | None] = {}

@@ -84,7 +84,7 @@ class Dispatcher:
 
     `in_place` names, for some outputs, the input that they replace; a call passes only the output.
     `resident` has the arrays of the last inputs and outputs by name, and a call leaves out those
-    outputs. A float32 weight whose array is uint16 is bfloat16, and stays so in memory.
+    outputs. A float32 weight whose array is float16, or uint16 for bfloat16, stays so in memory.
 
     Threads take turns to compile. One whose code exists takes no lock.
     """
@@ -170,7 +170,7 @@ class Dispatcher:
 
     def _load(self, fixed: Values, varying: Varying) -> _Code:
         module, transform, in_place = self.module, self._transform, self._in_place
-        bfloat16 = narrowed_keys(module.state, self._weights)
+        halves = narrowed_keys(module.state, self._weights)
         is_cached = transform.digest is not None and module.digest is not None
 
         def build() -> Image:
@@ -181,13 +181,13 @@ class Dispatcher:
 
             with collector_paused():
                 program = bind(transform.apply(bind(module.program, fixed)), varying.forms)
-                program = with_weights_as_stored(program, set(bfloat16))
+                program = with_weights_as_stored(program, halves)
                 return build_image(program, self._settings, in_place, reuse=is_cached)
 
         if not is_cached:
             image = build()
         else:
-            options = self._settings, bfloat16, dict(in_place), sorted(fixed.items()), varying
+            options = self._settings, halves, dict(in_place), sorted(fixed.items()), varying
             image = cached_image(f"{module.digest} {transform.digest} {options}", build)
         executable = Executable(image, self._weights, self._settings.threads, release)
         self.compilations += 1

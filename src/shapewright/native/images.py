@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 
 from shapewright.diagnostics import ShapewrightError
 from shapewright.diagnostics.progress import long_work
@@ -46,15 +46,15 @@ def listing(
         return compiler.STAGES[stage](program, options)
 
 
-def with_weights_as_stored(program: Program, bfloat16: Container[str]) -> Program:
-    """The program, taking the named weights as bfloat16 and widening them itself."""
+def with_weights_as_stored(program: Program, halves: Mapping[str, DType]) -> Program:
+    """The program, taking the named weights in these dtypes and widening them itself."""
 
     def narrowed(node: Node) -> Node | None:
-        if node.op is Op.WEIGHT and node.attrs["name"] in bfloat16:
-            return build.cast(build.weight(node.attrs["name"], DType.BF16, node.shape), node.dtype)
+        if node.op is Op.WEIGHT and (name := node.attrs["name"]) in halves:
+            return build.cast(build.weight(name, halves[name], node.shape), node.dtype)
         return None
 
-    return program.with_nodes(build.rewrite(program.roots, narrowed)) if bfloat16 else program
+    return program.with_nodes(build.rewrite(program.roots, narrowed)) if halves else program
 
 
 def _require_sizes(program: Program) -> None:

@@ -12,9 +12,11 @@ from shapewright.ir.arrays import NUMPY_DTYPES, Array
 from shapewright.ir.nodes import DType
 from shapewright.module import Module, Weight
 from shapewright.module.signature import format_sizes
-from shapewright.weights.files import BFLOAT16, read_checkpoint, widen
+from shapewright.weights.files import BFLOAT16, read_checkpoint, release, widen
 
 _MAX_SHOWN = 6
+_HALVES = {NUMPY_DTYPES[each]: each for each in (DType.BF16, DType.F16)}
+_NARROWED_AT_ONCE = 2**16  # What fits in cache anyway gains nothing.
 
 
 def state_for(
@@ -46,14 +48,41 @@ def state_for(
     return {key: arrays[weight.tied_to or key] for key, weight in module.state.items()}
 
 
-def narrowed_keys(table: Mapping[str, Weight], state: Mapping[str, Array]) -> list[str]:
-    """The keys whose arrays are bfloat16, though the program takes float32."""
-    floats = (key for key, weight in table.items() if weight.dtype is DType.F32)
-    return [key for key in floats if key in state and state[key].dtype == BFLOAT16]
+def narrowed_keys(table: Mapping[str, Weight], state: Mapping[str, Array]) -> dict[str, DType]:
+    """The keys whose arrays have 16 bits, though the program takes float32, with their dtypes."""
+    floats = (key for key, weight in table.items() if weight.dtype is DType.F32 and key in state)
+    return {key: half for key in floats if (half := _HALVES.get(state[key].dtype))}
+
+
+def narrowest(array: Array) -> Array:
+    """A large float32 matrix in 16 bits, if that loses nothing, as when it was trained in them."""
+    if array.dtype != np.float32 or array.ndim != 2 or array.size < _NARROWED_AT_ONCE:
+        return array
+    flat = array.reshape(-1)
+    for dtype, rounded in (BFLOAT16, _upper_halves), (np.float16, _as_float16):
+        narrow = np.empty(len(flat), dtype)
+        for start in range(0, len(flat), _NARROWED_AT_ONCE):
+            part = slice(start, start + _NARROWED_AT_ONCE)
+            narrow[part] = rounded(flat[part])
+            if not np.array_equal(widen(narrow[part]), flat[part]):
+                break
+        else:
+            release(array)
+            return narrow.reshape(array.shape)
+    return array
+
+
+def _upper_halves(array: Array) -> Array:
+    return array.view(np.uint32) >> 16
+
+
+def _as_float16(array: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return array.astype(np.float16)
 
 
 def as_computed(table: Mapping[str, Weight], state: Mapping[str, Array]) -> dict[str, Array]:
-    """The state as kernels take it. Only matrices are large and simple enough to stay bfloat16."""
+    """The state as kernels take it. Only matrices are large and simple enough to stay narrow."""
     wide = (key for key in narrowed_keys(table, state) if state[key].ndim != 2)
     return {**state, **{key: widen(state[key]) for key in wide}}
 

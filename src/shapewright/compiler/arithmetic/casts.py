@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from shapewright.compiler.arithmetic.terms import Term
+from shapewright.compiler.loops.statements import Code
 from shapewright.ir.nodes import DType
 
 _QUIET_NAN = {DType.F32: 0x7FC00000, DType.F64: 0x7FF8000000000000}
@@ -55,6 +56,9 @@ def _to_float16(x: Term) -> Term:
 def _from_float16(x: Term) -> Term:
     bits = x.convert(DType.I32)
     magnitude = (bits & 0x7FFF) << 13
-    finite = (magnitude.bitcast(DType.F32) * 2.0 ** (127 - 15)).bits()
+    normal = magnitude + ((127 - 15) << 23)
+    # Scaling by a power of two would do for both, but is slow on a subnormal float32.
+    subnormal = ((normal + (1 << 23)).bitcast(DType.F32) - 2**-14).bits()
+    finite = (magnitude < 1 << 23).select(subnormal, normal)
     widened = (magnitude < 0x7C00 << 13).select(finite, magnitude | 0x7F800000)
-    return (widened | ((bits & 0x8000) << 16)).bitcast(DType.F32)
+    return x.apply(Code.WIDEN, x, (widened | ((bits & 0x8000) << 16)).bitcast(DType.F32))

@@ -43,6 +43,8 @@ def scalar_operation(value: Value, names: Sequence[str], prelude: Prelude) -> st
             function = prelude.fused_multiply_add(dtype.value)
         case Code.CONVERT:
             return f"({kind}){names[0]}"
+        case Code.WIDEN:
+            return names[1]
         case Code.SQRT | Code.ROUND:
             function = ("sqrt" if value.code is Code.SQRT else "rint") + "f" * (dtype is DType.F32)
         case Code.BITCAST:

@@ -80,6 +80,8 @@ class Vectors:
                 return f"{macro}({', '.join(names)})"
             case Code.ROUND:
                 return self._round(names[0], source)
+            case Code.WIDEN:
+                return names[1]
             case Code.BITCAST:
                 return f"({kind}){names[0]}"
             case Code.CONVERT:

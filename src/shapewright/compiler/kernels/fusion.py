@@ -144,8 +144,8 @@ def _pads_nothing(node: Node) -> bool:
 
 
 def _widens(node: Node) -> bool:
-    """A bfloat16 is widened in registers, which costs less than reading twice the bytes."""
-    return node.op is Op.CAST and node.operands[0].dtype is DType.BF16
+    """Half precision is widened in registers, which costs less than reading twice the bytes."""
+    return node.op is Op.CAST and node.operands[0].dtype in (DType.BF16, DType.F16)
 
 
 def _pads_zeros(node: Node) -> bool:

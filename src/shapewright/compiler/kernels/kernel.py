@@ -300,7 +300,7 @@ class Kernel:
 def _stored(formula: Formula) -> Formula:
     """What is in memory, if `formula` only widens it from half precision."""
     match formula:
-        case Apply(Op.CAST, (Element(Buffer(dtype=DType.BF16)) as element,)):
+        case Apply(Op.CAST, (Element(Buffer(dtype=DType.BF16 | DType.F16)) as element,)):
             return element
     return formula
 

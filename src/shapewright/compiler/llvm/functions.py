@@ -30,6 +30,7 @@ from shapewright.runtime.machine import host_features
 
 # `#0` is the host's. Without the second, LLVM halves 512-bit vectors on some Intel CPUs.
 _ATTRIBUTES = '#0 "min-legal-vector-width"="512"'
+_WIDENING_FEATURES = ("f16c", "fp-armv8")
 
 
 def emit_function(name: str, routine: Routine, features: Set[str] | None = None) -> str:
@@ -133,11 +134,20 @@ class _Function:
             case Code.DOT:
                 names = (self._names[each] for each in value.operands)
                 return emit_dot_product(self._emit, value.attribute, self._features, *names)
+            case Code.WIDEN:
+                return self._widened(*value.operands)
             case Code.SELECT if _is_broadcast(value.operands[0]):
                 # A mask would be rebuilt each time, and could turn a store into a slow masked one.
                 operands = (value.operands[0].operands[0], *value.operands[1:])
                 return self._emit(f"select {', '.join(map(self._typed, operands))}")
         return self._emit(operation(value, [self._names[each] for each in value.operands]))
+
+    def _widened(self, half: Value, computed: Value) -> str:
+        if self._features.isdisjoint(_WIDENING_FEATURES):  # LLVM would call a library.
+            return self._names[computed]
+        kind = "half" if half.lanes == 1 else f"<{half.lanes} x half>"
+        real = self._emit(f"bitcast {self._typed(half)} to {kind}")
+        return self._emit(f"fpext {kind} {real} to {type_name(computed.dtype, computed.lanes)}")
 
     def _shuffle(self, value: Value) -> str:
         source, *others = value.operands

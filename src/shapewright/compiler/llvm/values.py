@@ -18,7 +18,7 @@ _TYPES = {
     DType.I64: "i64",
     DType.F32: "float",
     DType.F64: "double",
-    # These are only moved, and converted by integer arithmetic.
+    # These are only moved and converted.
     DType.F16: "i16",
     DType.BF16: "i16",
 }

@@ -46,6 +46,7 @@ class Code(Enum):
     SELECT = "select"
     CONVERT = "convert"  # not to bool; a float becomes an integer only if it fits
     BITCAST = "bitcast"
+    WIDEN = "widen"  # a float16, and its float32 by arithmetic, for where no instruction gives it
 
 
 @dataclass(frozen=True, slots=True, eq=False)

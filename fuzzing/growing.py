@@ -26,6 +26,7 @@ MAX_FLOPS = 300_000_000
 
 _FLOAT = "float32"
 _GUESSES = 25
+_RANKS_BEYOND_HNDL = (1, 1, 6, 7, 8)
 # Where the compiler makes most of its choices.
 _COMMON = ("conv", "conv", "conv1d", "linear", "linear", "add", "concat", "relu", "layer_norm")
 _HEAVY = ("conv", "conv", "conv", "conv1d", "resblock", "deconv", "attention", "transformer_block")
@@ -112,11 +113,14 @@ class Grower:
 
     def _shape(self, port: Port) -> tuple[Any, ...]:
         rng, rank = self._rng, rank_of(port) or self._rng.choice([2, 3, 3, 3, 4, 4, 4, 5])
+        if not (rank_of(port) or self._portable or self._large) and rng.random() < 0.1:
+            rank = rng.choice(_RANKS_BEYOND_HNDL)
         width_axis = 1 if rank > 3 else rank - 1
         lengths = {3: (*WIDE, 197, 257), 4: (7, 13, 14, 19, 28, 30, 41, 56)}.get(rank, SMALL)
         shape: list[Any] = ["B"]
         for axis in range(1, rank):
             extent = rng.choice((WIDE if axis == width_axis else lengths) if self._large else SMALL)
+            extent = extent if rank <= 5 else 1 + extent % 3
             if self._symbolic and rng.random() < (0.1 if axis == width_axis else 0.7):
                 shape.append(f"S{len(self.wishes)}")
                 self.wishes[shape[-1]] = extent

@@ -161,7 +161,7 @@ class Variations:
 
     def with_extent(self, shape: tuple[Any, ...], extent: Any) -> tuple[Any, ...]:
         """The shape with another extent on one axis after the batch."""
-        axis = self._rng.randrange(1, len(shape))
+        axis = self._rng.randrange(min(1, len(shape) - 1), len(shape))
         return (*shape[:axis], extent, *shape[axis + 1 :])
 
     def _guess(self, name: str, operands: Mapping[str, str]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ SHAPE = ("B", 3, 4, 5)
 SAME_TEXT = [
     "x ** 2 + 2 ** x",
     "x @ transpose(x, -1, -2)",
+    "x @ transpose(x[:, :1], -1, -2)",
     "x[:, 0, 0] @ x[:, 1, 1].T",
     "x[:, None, 1, ..., None, 2:, None]",
     "x[..., None, 0, None, :]",
@@ -35,6 +36,10 @@ def test_an_expression_gives_what_pytorch_gives(text):
     ("text", "reference"),
     [
         ("concat(x, x, dim=-2)", lambda _, x: torch.cat([x, x], -2)),
+        (
+            'where(cast(relu(x[:, :1]), "bool"), x, -x[..., :1])',
+            lambda _, x: x.where(x[:, :1] > 0, -x[..., :1]),
+        ),
         ("permute(-1, 1, -2)", lambda _, x: x.permute(0, 3, 1, 2)),
         ("a, b = split(2, axis=-1)\nout = b", lambda _, x: x[..., 2:]),
         ("a, b = chunk(2, axis=-2)\na * b", lambda _, x: x[:, :, :2] * x[:, :, 2:]),
@@ -172,3 +177,10 @@ def test_a_mistake_is_named(text, code, message):
     with pytest.raises(sw.ShapewrightError) as refusal:
         backends.plan_of(text, SHAPE)
     assert (refusal.value.code, message in refusal.value.message) == (code, True), refusal.value
+
+
+def test_an_update_is_not_wrapped_in_a_call_by_a_fix():
+    with pytest.raises(sw.ShapewrightError) as refusal:
+        backends.plan_of("x += relu()", SHAPE, ("B", 60))
+    assert "flatten()" in refusal.value.fix
+    assert not refusal.value.edits

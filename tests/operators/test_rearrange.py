@@ -116,3 +116,27 @@ def test_what_einops_refuses_is_refused(pattern, lengths, code, message):
     with pytest.raises(sw.ShapewrightError) as refusal:
         backends.plan_of(call(pattern, lengths), ("B", 6))
     assert (refusal.value.code, message in refusal.value.message) == (code, True), refusal.value
+
+
+def refusal_of(text):
+    with pytest.raises(sw.ShapewrightError) as refusal:
+        sw.resolve(text)
+    return refusal.value
+
+
+def test_a_length_that_does_not_divide_is_mended_by_its_keyword():
+    error = refusal_of('input([B, 8, 30])\nrearrange("b (c d) (h p) -> b c d h p", d=2, p=4)')
+    assert error.fix.startswith("p=5 would fit")
+    assert [(edit.span.text, edit.replacement) for edit in error.edits] == [("4", "5")]
+
+
+def test_a_missing_length_is_asked_for_by_name():
+    error = refusal_of('input([B, 12])\nrearrange("b (c d) -> b c d")')
+    assert error.message == "nothing determines c of rearrange: it could be 1, 2 or 3"
+    assert error.fix == "give it, as in c=1"
+    error = refusal_of("""
+        input([B, H, W])
+        rearrange("b h w -> (b h w) 1")
+        rearrange("(b h w) 1 -> b h w")
+    """)
+    assert error.fix == "give enough of b, h and w, as in b=x.shape[0]"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, Final, NamedTuple, cast
 
 from shapewright.diagnostics import ShapewrightError, closest, listed
@@ -93,6 +93,11 @@ class Arg:
                 object.__setattr__(self, "default", self.accept("the default", self.default))
             except ShapewrightError as error:
                 raise error.replace(code="E_REGISTRY") from None
+
+    def __setstate__(self, state: Sequence[Any]) -> None:
+        """A pickle lists the fields in order, and an older one lacks the last."""
+        for k, each in enumerate(fields(self)):
+            object.__setattr__(self, each.name, state[k] if k < len(state) else each.default)
 
     @property
     def kind(self) -> str:

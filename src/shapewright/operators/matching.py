@@ -55,16 +55,19 @@ def _match_patterns(s: Shapes) -> None:
 
 
 def _match_broadcasting(s: Shapes) -> None:
-    """All ports have one shape, except that an input's axis that is 1 by now stretches."""
+    """As `_match_patterns`, but an input's axis up to the end of `...` stretches if it is 1."""
     rank = s.rank(*s.slots)
+    patterns = {port: s.call.operator.port(port).pattern for port in s.slots}
+    tails = {port: (pattern and pattern.tail) or () for port, pattern in patterns.items()}
+    leading = max(rank - len(tails[s.outputs[0]]), 0)
     known = [s.slots[port].axes or () for port in s.inputs if s.has_rank(port)]
-    has_one = any(s.peek(size) == 1 for axes in known for size in axes)
+    has_one = any(s.peek(size) == 1 for axes in known for size in axes[:leading])
     if not has_one or any(len(slot.axes) != rank for slot in s.slots.values() if slot.axes):
         _match_patterns(s)
         return
     shapes = {port: s.axes(port, rank) for port in s.inputs}
     result = []
-    for k in range(rank):
+    for k in range(leading):
         sizes = {port: axes[k] for port, axes in shapes.items()}
         whole = {port: size for port, size in sizes.items() if s.peek(size) != 1}
         result.append(next(iter((whole or sizes).values())))
@@ -72,7 +75,9 @@ def _match_broadcasting(s: Shapes) -> None:
             s.equal(size, result[k], f"axis {k} of {port}")
         if len(whole) < len(sizes) and s.peek(result[k]) is None:
             s.problem.stretches.append((s, partial(_one_unless_known, size=result[k], axis=k)))
-    s.set(s.outputs[0], result)
+    for port, axes in shapes.items():
+        _match(s, port, Pattern((), tails[port]), axes[:leading])
+    _match(s, s.outputs[0], Pattern((), tails[s.outputs[0]]), tuple(result))
 
 
 def _one_unless_known(s: Shapes, size: Size, axis: int) -> None:

@@ -18,6 +18,7 @@ def _assume_matrices(s: Shapes) -> None:
     category="arithmetic",
     shape="a[B, ..., N, K], b[B, ..., K, M] -> out[B, ..., N, M]",
     shape_text="Ranks 3 to 8. If nothing in the network gives the rank, it is 3.",
+    broadcasts=True,
     relation=_relation,
     examples=[
         Example(
@@ -30,8 +31,8 @@ def _assume_matrices(s: Shapes) -> None:
 def matmul(args: Args, a: Tensor, b: Tensor) -> Tensor:
     """Multiplies the matrices on the last two axes.
 
-    A config may write it as `a @ b`. Leading axes are matched, not broadcast. For a result with
-    gradient `g`, that of `a` is `g @ b.T` and that of `b` is `a.T @ g`. Training and eval are
+    A config may write it as `a @ b`. A leading axis that is known to be 1 stretches. For a result
+    with gradient `g`, that of `a` is `g @ b.T` and that of `b` is `a.T @ g`. Training and eval are
     alike.
     """
     return a @ b

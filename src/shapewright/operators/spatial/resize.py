@@ -20,8 +20,8 @@ def _check(args: Args) -> str | None:
 def _relation(s: Shapes) -> None:
     size = s["size"]
     count = len(size) if len(size) > 1 else _AXES_OF_MODE.get(s["mode"]) or s.rank("x", "out") - 2
-    if not count:
-        s.refute_rank("x" if s.has_rank("x") else "out", ">=", 3)
+    if count not in SPATIAL_NAMES:
+        s.refute_rank("x" if s.has_rank("x") else "out", *((">=", 3) if count < 1 else ("<=", 5)))
     x, out = s.axes("x", count + 2), s.axes("out", count + 2)
     s.equal(out[0], x[0], "the batch")
     s.equal(out[1], x[1], "the number of channels of the result")

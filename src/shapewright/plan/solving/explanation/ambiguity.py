@@ -114,6 +114,8 @@ def _questions(network: Network) -> Iterator[Question]:
         is_unresolved = shapes_are_known and name not in view.call.given
         question = _argument_question(network, view, name)
         yield question._replace(code="E_UNRESOLVED") if is_unresolved else question
+    for view in network.views.values():
+        yield from _keyword_questions(network, view)
     for view, ref in made:
         if None in (shape := shapes[ref] or ()):
             yield _extent_question(network, view, ref, shape.index(None))
@@ -232,6 +234,33 @@ def _argument_question(network: Network, view: Shapes, name: str) -> Question:
         advice,
         shown,
     )
+
+
+def _keyword_questions(network: Network, view: Shapes) -> Iterator[Question]:
+    """The first open size that a keyword of the user's naming would give, as in `rearrange`."""
+    operator = view.call.operator
+    if operator.keyword_rest is None:
+        return
+    names, entries = operator.keyword_rest
+    sizes = zip(view.recorded.get(names, ()), view.recorded.get(entries, ()), strict=True)
+    unsolved = {name: size for name, size in sizes if view.peek(size) is None}
+    given = dict(zip(view.call.args[names], view.call.args[entries], strict=True))
+    name = next(iter(unsolved), None)
+    if name is None:
+        return
+
+    def answered(value: int) -> Graph | None:
+        new = given | {name: value}
+        others = {names: tuple(new)}
+        return with_arguments(network.graph, [view.node], entries, tuple(new.values()), **others)
+
+    def advice(examples: Examples) -> str:
+        example = examples[0][0] if examples else f"{next(iter(network.graph.inputs))}.shape[0]"
+        which = f"enough of {listed(unsolved, 'and')}" if len(unsolved) > 2 else "it"
+        return f"give {which}, as in {name}={example}"
+
+    candidates = _values(network, unsolved[name])
+    yield Question(f"{name} of {operator.alias}", view, candidates, answered, advice)
 
 
 def _spread(

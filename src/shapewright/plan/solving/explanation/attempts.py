@@ -130,12 +130,14 @@ def place_of(site: Site) -> Hashable:
     return (site.kind, site.ref) if isinstance(site, Statement) else site
 
 
-def with_arguments(graph: Graph, nodes: Iterable[Node], name: str, value: Any) -> Graph | None:
+def with_arguments(
+    graph: Graph, nodes: Iterable[Node], name: str, value: Any, /, **others: Any
+) -> Graph | None:
     """The graph in which these nodes are given an argument; None if one does not accept it."""
     changed = {}
     for node in nodes:
         old, call = node.call, None
-        given = explicit_arguments(old) | {name: value}
+        given = explicit_arguments(old) | {name: value} | others
         with refusals_ignored():
             count = len(node.inputs)
             call = bind_arguments(old.operator, (), given, policy=old.policy, input_count=count)

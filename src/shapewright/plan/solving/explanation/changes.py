@@ -16,6 +16,7 @@ from shapewright.plan.solving.explanation.attempts import explicit_arguments
 from shapewright.plan.solving.explanation.edits import (
     WrittenCall,
     as_written,
+    is_expression,
     lies_in,
     literal,
     written_call,
@@ -75,7 +76,7 @@ class Change:
         if span is None or graph.frontend != "python_config@1" or not self._can_be_written(span):
             return []
         if self.after:
-            return [Edit(span, through(self.after, span.text))]
+            return [Edit(span, through(self.after, span.text))] if is_expression(span) else []
         if written is None:
             return []
         edits = []

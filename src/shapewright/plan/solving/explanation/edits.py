@@ -88,7 +88,8 @@ def written_call(node: Node) -> WrittenCall | None:
     unnamed = [
         name
         for name, origin in node.call.given.items()
-        if origin == EXPLICIT and name not in (*values, operator.input_count)
+        if origin == EXPLICIT
+        and name not in (*values, operator.input_count, *(operator.keyword_rest or ()))
     ]
     arguments = call.args
     if (rest := operator.positional_rest or "") in unnamed:
@@ -100,6 +101,11 @@ def written_call(node: Node) -> WrittenCall | None:
         return None
     values |= zip(unnamed, arguments[count:], strict=True)
     return WrittenCall(node.span, call, arguments[:count], values)
+
+
+def is_expression(span: Span) -> bool:
+    """Whether a node's text can be put inside a call, as that of `h += y` cannot."""
+    return not re.match(r"\w+\s*[-+*/@]+=", span.text)
 
 
 def _may_be_tensor_and_list(arguments: list[ast.expr], entries: Sequence[object]) -> bool:

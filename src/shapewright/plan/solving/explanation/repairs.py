@@ -152,7 +152,11 @@ class Repairer:
         conflicts = self._failure.conflicts
         if self._site is None or (conflicts and self._concerns_rank):
             return None
-        is_exact = bool(conflicts) and conflicts[0].claim.relation == "=="
+        is_exact = (
+            bool(conflicts)
+            and conflicts[0].claim.relation == "=="
+            and not self._before.network.system.unknowns_in(conflicts[0].right.value)
+        )
         is_likely = self._failure.concerns_symbols or is_exact
         changes = proposals.transpositions(self._before.network, self._site, is_likely=is_likely)
         return self._first_to_fit(changes, further)
@@ -269,9 +273,12 @@ class Repairer:
         return 3
 
     def _with_other_value(self, nodes: list[Node], name: str) -> Repair | None:
-        calls = [call for call in map(written_call, nodes) if call and call.is_literal(name)]
-        editable = {(c.span.source, c.span.start): c for c in calls if len(calls) == len(nodes)}
         operator, old = nodes[0].call.operator, nodes[0].call.args[name]
+        names, entries = operator.keyword_rest or ("", "")
+        keywords = nodes[0].call.args[names] if name == entries else ()
+        written = filter(None, map(written_call, nodes))
+        calls = [call for call in written if all(map(call.is_literal, keywords or [name]))]
+        editable = {(c.span.source, c.span.start): c for c in calls if len(calls) == len(nodes)}
         # An edit in a loop or a macro changes every node that its text makes.
         group = [
             node
@@ -295,9 +302,12 @@ class Repairer:
             if values is None or (new := value(values)) == old:
                 continue
             if after := self._mended(with_arguments(self._graph, group, name, new)):
-                text = str(new) if is_list else literal(new)
-                edits = [call.setting(name, text) for call in editable.values()]
-                return Repair(f"{name}={text} would fit{_where(nodes, self._line)}", after, edits)
+                key, text = name, str(new) if is_list else literal(new)
+                if keywords:  # Each entry is written as a keyword of its own.
+                    place = list(olds).index(opened[0])
+                    key, text = keywords[place], str(new[place])
+                edits = [call.setting(key, text) for call in editable.values()]
+                return Repair(f"{key}={text} would fit{_where(nodes, self._line)}", after, edits)
         return None
 
     def _solved(

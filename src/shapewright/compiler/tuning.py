@@ -53,6 +53,7 @@ class Tuning:
 
     # Prefetching.
     lead_bytes: int = 2048  # What a core streams while it waits for one line, and some more.
+    streams: int = 1  # How many pages of a panel that is read once are fetched side by side.
     far_bytes: int = 2048  # A core does not foresee strides from this length on.
     lead_steps: int = 8  # Rows that far apart are fetched this many steps ahead.
 
@@ -95,5 +96,7 @@ class Tuning:
     min_run_bytes: int = 256  # Shorter runs defeat prefetchers, and put two threads on one line.
 
 
-TUNINGS = dict.fromkeys(TARGETS, Tuning())
-"""By the target's name. All take the numbers that were measured with AVX2."""
+TUNINGS = dict.fromkeys(TARGETS, Tuning()) | {
+    "avx512": Tuning(streams=8),  # Two Ice Lake cores then read 32 GB/s, against 24 with one.
+}
+"""By the target's name. The defaults were measured with AVX2."""

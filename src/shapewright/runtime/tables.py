@@ -20,6 +20,7 @@ Measure = Callable[[Size], int]
 Words = NDArray[np.int64]
 
 _TASKS, _CHUNKS = 2, 3
+_MIN_STREAMED_BYTES = 16 * PAGE_BYTES  # Packed weights are fetched by pages, so they start on one.
 
 
 class Placement(NamedTuple):
@@ -51,8 +52,10 @@ class AddressTable:
         for number, slot in enumerate(self._slots):
             if slot.region is region:
                 # Threads keep to their own pages, which is as far as prefetchers reach.
-                unit = PAGE_BYTES if slot.per_thread else CACHE_LINE
-                size = -(-max(0, *map(measure, slot.sizes)) // unit) * unit
+                size = max(0, *map(measure, slot.sizes))
+                is_streamed = region is Region.CONSTANTS and size >= _MIN_STREAMED_BYTES
+                unit = PAGE_BYTES if slot.per_thread or is_streamed else CACHE_LINE
+                size = -(-size // unit) * unit
                 floor = top
                 if slot.above is not None:
                     floor = max((ends[number - back] for back in slot.above), default=0)

@@ -14,6 +14,7 @@ from shapewright.compiler.schedules.blocking import Blocking, Strip, Tile
 from shapewright.compiler.schedules.context import Context, Point
 from shapewright.compiler.schedules.nests import tile_counts
 from shapewright.dims import Size
+from shapewright.runtime.memory import PAGE_BYTES
 from shapewright.runtime.target import CACHE_LINE
 
 
@@ -27,37 +28,53 @@ def prefetch_panel(
 ) -> None:
     """Fetch the panel's next block at an even pace, over all the tiles that use this one.
 
-    A lone tile has no use for L2, and fetches what it will soon read itself. `steps` holds the
+    A lone tile has no use for L2, and streams what it will soon read itself. `steps` holds the
     first and the current iteration of each of the depth's loops.
     """
     assert kernel.factors and kernel.strips and kernel.lanes
-    panel, depth, target = kernel.factors[1], kernel.reduction_axes, context.options.target
-    array = context.arrays[panel.buffer]
-    least = target.l2_bytes if plan.tiles == 1 else target.l1_bytes
-    if (
-        not kernel.strips.packed
-        or not plan.row_axes  # A matrix times a vector has wide strips, which stream best unaided.
-        or _bytes(array) < least
-        or dims.typical(array.size) <= plan.block_elements
-    ):
+    panel, depth, options = kernel.factors[1], kernel.reduction_axes, context.options
+    array, has_streams = context.arrays[panel.buffer], options.tuning.streams > 1
+    least = options.target.l2_bytes if plan.tiles == 1 else options.target.l1_bytes
+    # One stream through wide strips, as a matrix times a vector has, goes best unaided.
+    if _bytes(array) < least or not (plan.row_axes or has_streams):
         return
     counts = [dims.typical(count) for count in tile_counts(depth, plan.unrolled)]
     done = sum((now - first) * math.prod(counts[n + 1 :]) for n, (first, now) in enumerate(steps))
     iterations = max(1, math.prod(counts) // math.prod(plan.blocks))
-    tiles = max(1, dims.typical(plan.tiles) // dims.typical(plan.chunks))
-    pace = dims.ceil_div(plan.block_elements, iterations * tiles)
     start = {a: i * plan.unrolled.get(a, [1])[0] for a, (i, _) in zip(depth, steps, strict=True)}
-    here = context.offset(panel, {**start, kernel.lanes: strip.start}) + done * pace
-    if plan.tiles == 1 or len(tile.rows) == dims.typical(plan.tiles) == 1:
+    block = context.offset(panel, {**start, kernel.lanes: strip.start})
+    has_next = kernel.strips.packed and dims.typical(array.size) > plan.block_elements
+    if plan.tiles == 1 or (dims.typical(plan.tiles) == 1 and len(tile.rows) < max(2, plan.height)):
+        if has_next or [flat_stride(panel, along) for along in depth] == [plan.width]:
+            pace = dims.ceil_div(plan.block_elements, iterations)
+            stream(context, array, block + done * pace, pace)
+    elif has_next:
+        tiles = max(1, dims.typical(plan.tiles) // dims.typical(plan.chunks))
+        pace = dims.ceil_div(plan.block_elements, iterations * tiles)
+        # A call may bring more tiles than is typical. They must not run on through the panel.
+        turn = dims.clamp(tile.number, 0, tiles)
         _fetch(
-            context,
-            array,
-            here + context.options.tuning.lead_bytes // array.dtype.itemsize,
-            pace,
-            level=1,
+            context, array, block + plan.block_elements + (turn * iterations + done) * pace, pace
         )
-    else:
-        _fetch(context, array, here + plan.block_elements + tile.number * iterations * pace, pace)
+
+
+def stream(context: Context, array: Array, offset: Size, count: int) -> None:
+    """While `count` elements are read at `offset`, fetch as many from the next few pages.
+
+    A core's own prefetcher keeps only a few lines of any page in flight. So each page is fetched
+    slowly, beside `streams - 1` others that are further on or behind, and is whole when it is due.
+    """
+    tuning, itemsize = context.options.tuning, array.dtype.itemsize
+    streams, page, line = tuning.streams, PAGE_BYTES // itemsize, CACHE_LINE // itemsize
+    # Reading `streams` lines earns one more of each page. Less than that serves the pages in turns.
+    at_once = math.gcd(streams, dims.ceil_div(count, line))
+    skew = page - page // streams
+    for extra in range(0, count, at_once * line):
+        at = offset + extra + tuning.lead_bytes // itemsize
+        first = at // (at_once * line) % (streams // at_once) * at_once
+        nearest = at // page * page + skew + at % page // streams
+        for stream in range(at_once):
+            context.builder.prefetch(array, nearest + (first + stream) * skew, 1)
 
 
 def prefetch_rows(context: Context, kernel: Kernel, tile: Tile, step: Point) -> None:

@@ -192,5 +192,5 @@ def _steps(items: Sequence[Item]) -> Iterator[Item]:
 def _flops(item: Item) -> Size:
     """Those of its contractions, as they are done: Winograd's are fewer than the network's."""
     if isinstance(item, Kernel):
-        return 2 * item.group * volume(item.axes + item.reduction_axes) if item.factors else 0
+        return 2 * item.group * volume(item.axes + item.step_axes) if item.factors else 0
     return over_repeats(item, sum(map(_flops, item.body)))

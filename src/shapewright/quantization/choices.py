@@ -14,7 +14,7 @@ from shapewright.ir.arrays import Array
 from shapewright.quantization.calibration import Observed
 from shapewright.quantization.layers import Layer
 from shapewright.quantization.schemes import Scheme, error_of, rounded
-from shapewright.quantization.weights import NIBBLE_BITS, QuantizedWeight
+from shapewright.quantization.weights import NIBBLE_BITS, StoredWeight
 from shapewright.runtime import Target
 from shapewright.runtime.dot_products import WORD_BYTES
 
@@ -32,7 +32,7 @@ _MOST_TERMS = 2**16  # A longer sum of codes could overflow int32.
 
 class Quantized(NamedTuple):
     scheme: Scheme
-    weight: QuantizedWeight
+    weight: StoredWeight
     seen: Observed | None = None
 
 

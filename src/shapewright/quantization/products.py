@@ -25,17 +25,18 @@ def linear_by_rows(x: Tensor, weight: QuantizedTensor) -> Tensor:
 def linear_by_blocks(x: Tensor, weight: QuantizedTensor, block: int) -> Tensor:
     """`linear` with a scale for each block of `x`. The weight has the same blocks, or one a row.
 
-    Its codes stay unsigned, since nibbles then unpack with a mask alone.
+    Its codes stay unsigned, since narrow ones then unpack with a mask alone.
     """
-    unsigned = weight.unsigned()
-    blocks = _padded(x, -1, unsigned.shape[1]).unflatten(-1, (1, -1, block))
+    outputs, depth = weight.codes.shape
+    blocks = _padded(x, -1, depth).unflatten(-1, (1, -1, block))
     codes, scale, _ = by_magnitude(blocks, [-1])
     scale, totals = scale.squeeze(-1), codes.sum(-1)
-    filters = unsigned.reshape(*(1,) * (x.rank - 1), unsigned.shape[0], -1, block)
-    sums = (contract(codes, filters, [-1]) + totals * -weight.zero).cast(DType.F32)
+    sums = contract(codes, weight.codes.reshape(*(1,) * (x.rank - 1), outputs, -1, block), [-1])
+    if weight.zero:
+        sums += totals * -weight.zero
     own = weight.scales.cast(DType.F32)
     is_per_channel = own.shape[1] == 1 and weight.offsets is None
-    terms = sums * (scale if is_per_channel else scale * own)
+    terms = sums.cast(DType.F32) * (scale if is_per_channel else scale * own)
     if weight.offsets is not None:
         terms += weight.offsets.cast(DType.F32) * (scale * totals.cast(DType.F32))
     result = Tensor(build.reduce(terms.moveaxis(-1, 0).node, Op.ADD))

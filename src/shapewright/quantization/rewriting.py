@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from shapewright import dims
 from shapewright.diagnostics import ShapewrightError
 from shapewright.ir import build
 from shapewright.ir.arrays import Array
@@ -23,13 +24,13 @@ from shapewright.quantization.choices import Quantized
 from shapewright.quantization.layers import Layer, find_layers
 from shapewright.quantization.rounding import BLOCK
 from shapewright.quantization.schemes import Scheme, calibrated_step
-from shapewright.quantization.weights import QuantizedWeight, declare
+from shapewright.quantization.weights import StoredWeight, declare
 
 Rewritten = tuple[Module, dict[str, Array]]
 
 
 def with_quantized_weights(
-    module: Module, state: Mapping[str, Array], weights: Mapping[str, QuantizedWeight]
+    module: Module, state: Mapping[str, Array], weights: Mapping[str, StoredWeight]
 ) -> Rewritten:
     """The module with weights that were quantised elsewhere, by state key, and its new state.
 
@@ -84,10 +85,11 @@ class _Rewriter:
         return build.rebuild(node, list(map(operand, node.operands)))
 
     def _layer(self, layer: Layer, quantized: Quantized) -> Tensor:
-        weight = quantized.weight.declare(layer.name, self.state)
         x = Tensor(self.replaced[layer.x])
         if layer.kind == "embedding":
-            return weight.gather(x).values().slice(-1, 0, layer.shape[1])
+            rows = quantized.weight.declare(layer.name, self.state, x)
+            return rows.values().slice(-1, 0, layer.shape[1])
+        weight = quantized.weight.declare(layer.name, self.state)
         bias = Tensor(self.replaced[layer.bias]) if layer.bias else None
         if layer.kind == "conv":
             kernel, options = layer.shape[2:], arguments(layer.node)[1]
@@ -96,9 +98,9 @@ class _Rewriter:
         if quantized.scheme.activations == "row":
             product = products.linear_by_rows(x, weight)
         else:
-            blocks, columns = quantized.weight.scales.shape[1], weight.unsigned().shape[1]
+            blocks, columns = (dims.typical(t.shape[1]) for t in (weight.scales, weight.codes))
             block = columns // blocks if blocks > 1 or columns % BLOCK else BLOCK
-            product = products.linear_by_blocks(x, weight, int(block))
+            product = products.linear_by_blocks(x, weight, block)
         return product if bias is None else product + bias
 
     def _image(self, layer: Layer) -> Activations:

@@ -11,14 +11,15 @@ A block has one scale, and may have an offset. One block to a row is a scale for
 from __future__ import annotations
 
 from collections.abc import MutableMapping
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from shapewright.ir import build
 from shapewright.ir.arrays import NUMPY_DTYPES, Array
-from shapewright.ir.nodes import DType
+from shapewright.ir.nodes import DType, Op
 from shapewright.ir.tensor import Tensor, arange
+from shapewright.ir.tensor.core import elementwise
 from shapewright.weights.files import widen
 
 NIBBLE_BITS = 4
@@ -57,39 +58,47 @@ class QuantizedWeight(NamedTuple):
             blocks += widen(self.offsets[rows])[..., None]
         return blocks.reshape(len(codes), -1)
 
-    def declare(self, name: str, state: MutableMapping[str, Array]) -> QuantizedTensor:
-        """As weights of a program, which are added to `state` under keys that start with `name`."""
+    def declare(
+        self, name: str, state: MutableMapping[str, Array], rows: Tensor | None = None
+    ) -> QuantizedTensor:
+        def part(suffix: str, array: Array) -> Tensor:
+            whole = declare(f"{name}.{suffix}", array, state)
+            return whole if rows is None else whole.gather(rows)
+
+        stored = part("codes", self.codes).cast(DType.I32)
+        if self.bits <= NIBBLE_BITS:
+            stored = bit_fields(stored, NIBBLE_BITS).flatten(-2)
         return QuantizedTensor(
-            declare(f"{name}.codes", self.codes, state),
-            declare(f"{name}.scales", self.scales, state),
-            self.bits,
-            None if self.offsets is None else declare(f"{name}.offsets", self.offsets, state),
+            stored % (1 << self.bits),
+            part("scales", self.scales),
+            1 << self.bits - 1,
+            None if self.offsets is None else part("offsets", self.offsets),
         )
 
 
-class QuantizedTensor(NamedTuple):
-    """The fields of a `QuantizedWeight`, in a graph."""
-
-    codes: Tensor
-    scales: Tensor
-    bits: int
-    offsets: Tensor | None = None
+class StoredWeight(Protocol):
+    """A quantised matrix in any layout, such as a file's own."""
 
     @property
-    def zero(self) -> int:
-        return 1 << self.bits - 1
+    def bits(self) -> int: ...
 
-    def unsigned(self) -> Tensor:
-        """Each code as an int32. The remainder is what proves its range to the compiler."""
-        stored = self.codes.cast(DType.I32)
-        if self.bits <= NIBBLE_BITS:
-            # As a product, the two halves are one formula: the low one is moved up to the other.
-            factors = (1 << NIBBLE_BITS) - arange(2, DType.I32) * ((1 << NIBBLE_BITS) - 1)
-            stored = (stored[..., None] * factors // (1 << NIBBLE_BITS)).flatten(-2)
-        return stored % (1 << self.bits)
+    def declare(
+        self, name: str, state: MutableMapping[str, Array], rows: Tensor | None = None
+    ) -> QuantizedTensor:
+        """The matrix, or these rows. Its arrays join `state`, under keys that start with `name`."""
+
+
+class QuantizedTensor(NamedTuple):
+    """In a graph, `scale * (code - zero) + offset`."""
+
+    codes: Tensor
+    """int32, from 0 up. A remainder must prove their range to the compiler."""
+    scales: Tensor
+    zero: int
+    offsets: Tensor | None = None
 
     def signed(self) -> Tensor:
-        return self.unsigned() - self.zero
+        return self.codes - self.zero
 
     def values(self) -> Tensor:
         blocks = self.signed().cast(DType.F32).unflatten(-1, (self.scales.shape[-1], -1))
@@ -98,9 +107,13 @@ class QuantizedTensor(NamedTuple):
             scaled += self.offsets.cast(DType.F32)[..., None]
         return scaled.flatten(-2)
 
-    def gather(self, ids: Tensor) -> QuantizedTensor:
-        offsets = None if self.offsets is None else self.offsets.gather(ids)
-        return QuantizedTensor(self.codes.gather(ids), self.scales.gather(ids), self.bits, offsets)
+
+def bit_fields(bytes_: Tensor, bits: int, axis: int = -1) -> Tensor:
+    """Each byte's fields of `bits` bits along a new `axis`, the lowest first. Bytes are int32."""
+    wide = bytes_.unsqueeze(axis)
+    shifts = (arange(8 // bits, DType.I32) * -bits + (8 - bits)).reshape(-1, *(1,) * ~axis)
+    # The IR shifts only to the left, so each field is moved up to the highest.
+    return elementwise(Op.SHL, wide, shifts) // (1 << 8 - bits) % (1 << bits)
 
 
 def declare(key: str, array: Array, state: MutableMapping[str, Array]) -> Tensor:

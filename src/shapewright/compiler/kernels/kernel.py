@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias, cast
@@ -27,7 +28,7 @@ from shapewright.compiler.kernels.formulas import (
 from shapewright.compiler.kernels.layouts import Layouts
 from shapewright.dims import Size, Symbol
 from shapewright.ir.nodes import ACCURATE_MATH, DType, Op
-from shapewright.runtime.dot_products import DotProduct
+from shapewright.runtime.dot_products import WORD_BYTES, DotProduct
 from shapewright.runtime.image import Check
 
 Axes: TypeAlias = tuple[Symbol, ...]
@@ -88,14 +89,48 @@ def new_axes(
 class Dot(NamedTuple):
     """How a term `rows * panel` stands for `group` products of bytes.
 
-    `rows` is the first of that many adjacent bytes, and `panel` a word of as many bytes or nibbles.
+    `rows` is the first of that many adjacent bytes. `panel` has as many codes of `bits` bits, in
+    `words` words. If those are several, the last axis of the sum counts them.
+
+    Code `n` belongs to byte `n % 4`. The codes of one byte follow each other from its lowest bit
+    on, and go on in the same byte of the next word. So masks and shifts unpack four at a time.
     """
 
     instruction: DotProduct
-    group: int
+    bits: int
     is_swapped: bool  # The panel is the instruction's left operand.
     flips_rows: bool
     flips_panel: bool
+
+    @property
+    def group(self) -> int:
+        return codes_in_group(self.bits)
+
+    @property
+    def words(self) -> int:
+        return self.group * self.bits // (8 * WORD_BYTES)
+
+    def fields(self, part: int) -> Iterator[Field]:
+        """Where the bits lie of the four codes from `4 * part` on."""
+        word, start = divmod(part * self.bits, 8)
+        count = min(self.bits, 8 - start)
+        yield Field(word, start, 0, count)
+        if count < self.bits:
+            yield Field(word + 1, 0, count, self.bits - count)
+
+
+class Field(NamedTuple):
+    """Adjacent bits, with the place of the lowest in a word's byte and in their code."""
+
+    word: int
+    in_byte: int
+    in_code: int
+    bits: int
+
+
+def codes_in_group(bits: int) -> int:
+    """The fewest codes that fill whole words, a byte's worth in each byte."""
+    return WORD_BYTES * 8 // math.gcd(bits, 8)
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,8 +202,13 @@ class Kernel:
 
     @property
     def group(self) -> int:
-        """How many products each term stands for."""
+        """How many products each step of the sum stands for."""
         return self.dot.group if self.dot else 1
+
+    @property
+    def step_axes(self) -> Axes:
+        """The axes of the sum, but for one that counts the words of a step."""
+        return self.reduction_axes[: -1 if self.dot and self.dot.words > 1 else None]
 
     @functools.cached_property
     def formulas(self) -> list[Formula]:

@@ -55,9 +55,9 @@ def format_kernels(program: KernelProgram) -> str:
 def summarise(item: Item) -> str:
     """A few words for a profile, with the typical sizes."""
     if isinstance(item, Kernel):
-        points, depth = usual(*item.axes), usual(*item.reduction_axes) * item.group
+        points, depth = usual(*item.axes), usual(*item.step_axes) * item.group
         if item.strips and item.lanes:
-            kind = f"int{32 // item.group} " if item.dot else ""
+            kind = f"int{item.dot.bits} " if item.dot else ""
             return f"{kind}contract {points // usual(item.lanes)}x{usual(item.lanes)}x{depth}"
         if item.reduction:
             return f"{item.reduction.op.value} {points}x{depth}"

@@ -23,6 +23,8 @@ from shapewright.compiler.kernels.kernel import Kernel, KernelProgram, axis, ext
 from shapewright.compiler.layout.tiling import exclusive_axes
 from shapewright.ir.nodes import DType, Op
 
+_MOST_PARTS = 8
+
 
 def join_block_sums(program: KernelProgram) -> KernelProgram:
     kernels = list(kernels_in(program.items))
@@ -34,21 +36,21 @@ def join_block_sums(program: KernelProgram) -> KernelProgram:
     if not products:
         return program
     mentions = Counter(each.buffer for k in kernels for each in (k.target, *k.reads))
-    halves = {k.target.buffer: k for k in kernels if _widens_halves(k)}
+    scales = {k.target.buffer: k for k in kernels if _expands_scales(k)}
     replaced: dict[Kernel, list[Kernel]] = {}
     for outer in kernels:
         for read in outer.reads:
             inner = products.get(read.buffer) if mentions[read.buffer] == 2 else None
-            if inner and outer not in replaced and (both := _joined(inner, outer, read, halves)):
+            if inner and outer not in replaced and (both := _joined(inner, outer, read, scales)):
                 replaced |= {inner: [], outer: [both]}
     program = program.map(lambda kernel: replaced.get(kernel, [kernel]))
     needed = {read.buffer for kernel in kernels_in(program.items) for read in kernel.reads}
-    unread = halves.keys() - needed
+    unread = scales.keys() - needed
     return program.map(lambda kernel: [kernel] * (kernel.target.buffer not in unread))
 
 
 def _joined(
-    inner: Kernel, outer: Kernel, read: Element, halves: Mapping[Buffer, Kernel]
+    inner: Kernel, outer: Kernel, read: Element, scales: Mapping[Buffer, Kernel]
 ) -> Kernel | None:
     """`outer` takes each result of `inner` once, as `read`."""
     scaling, own = outer.reduction, {*outer.axes, *outer.reduction_axes}
@@ -76,7 +78,7 @@ def _joined(
     def leaf(each: Element | Total) -> Formula:
         if isinstance(each, Total) or each is read:
             return Total(DType.I32)
-        return _as_computed(halves[each.buffer], each) if each.buffer in halves else each
+        return _as_computed(scales[each.buffer], each) if each.buffer in scales else each
 
     scaled = Rewriter({}, leaf)(scaling.term)
     assert inner.reduction
@@ -89,13 +91,24 @@ def _joined(
     return both if is_scaled_apart and exclusive_axes(both, *both.factors[::-1]) else None
 
 
-def _widens_halves(kernel: Kernel) -> bool:
-    """Scales are a good part of what a product reads, so they are widened in registers."""
-    match kernel.value:
-        case Apply(Op.CAST, (Element(Buffer(dtype=DType.F16)),)) if not kernel.bindings:
-            is_plain = all(at == 0 or dims.as_symbol(at) for at in kernel.target.index)
-            return is_plain and kernel.target.buffer.role is Role.CONSTANT
-    return False
+def _expands_scales(kernel: Kernel) -> bool:
+    """Whether a few operations make a constant of smaller ones.
+
+    Scales are a good part of what a product reads, so it reads those, and does the rest itself.
+    """
+    is_plain = all(at == 0 or dims.as_symbol(at) for at in kernel.target.index)
+    return (
+        kernel.target.buffer.role is Role.CONSTANT
+        and is_plain
+        and not kernel.bindings
+        and len(kernel.formulas) <= _MOST_PARTS
+        and all(isinstance(each, Apply | Constant | Element) for each in kernel.formulas)
+        and sum(map(_bytes, kernel.buffers[1:])) < _bytes(kernel.target.buffer)
+    )
+
+
+def _bytes(buffer: Buffer) -> int:
+    return dims.typical(dims.product(buffer.shape)) * buffer.dtype.itemsize
 
 
 def _as_computed(maker: Kernel, read: Element) -> Formula:

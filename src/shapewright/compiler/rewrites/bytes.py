@@ -24,13 +24,16 @@ from shapewright.compiler.kernels.formulas import (
     Rewriter,
     Role,
     apply,
+    select,
 )
 from shapewright.compiler.kernels.kernel import (
     Dot,
+    Field,
     Kernel,
     KernelProgram,
     Nest,
     axis,
+    codes_in_group,
     extent,
     kernels_in,
     position_on,
@@ -43,7 +46,9 @@ from shapewright.dims import Symbol
 from shapewright.ir.nodes import DType, Op
 from shapewright.runtime.dot_products import PAIR_LIMIT, WORD_BYTES
 
-_SIGNED, _UNSIGNED, _NIBBLE = Range(-128, 127), Range(0, 255), Range(0, 15)
+_SIGNED, _UNSIGNED = Range(-128, 127), Range(0, 255)
+# Seven bits would save too little to repay their unpacking.
+_NARROW_BITS = 4, 5, 6
 
 
 def use_dot_products(program: KernelProgram, options: Options) -> KernelProgram:
@@ -102,7 +107,9 @@ class _Rewriter:
             if not columns or not is_placed:
                 continue
             for along, dimension in _word_axes(kernel, rows):
-                dot = self._dot(self._ranges[rows.buffer], self._ranges[panel.buffer], along)
+                codes = self._ranges[panel.buffer]
+                bits = _bits_for(codes, along, {*kernel.reduction_axes} <= rows.symbols)
+                dot = self._dot(self._ranges[rows.buffer], codes, bits)
                 if dot and self._innermost.setdefault(rows.buffer, dimension) == dimension:
                     return functools.partial(self._in_words, kernel, rows, panel, along, dot)
         return None
@@ -131,10 +138,8 @@ class _Rewriter:
         is_signed = _SIGNED.holds(self._ranges[element.buffer])
         return value if is_signed else apply(Op.MOD, value, Constant(256, DType.I32))
 
-    def _dot(self, rows: Range, panel: Range, along: Symbol) -> Dot | None:
+    def _dot(self, rows: Range, panel: Range, bits: int) -> Dot | None:
         """The quickest instruction that is exact for these ranges."""
-        in_nibbles = _NIBBLE.holds(panel) and extent(along) % (2 * WORD_BYTES) == 0
-        group = WORD_BYTES * (2 if in_nibbles else 1)
         offers = []
         for instruction in self._options.target.dot_products:
             left = _SIGNED if instruction.is_left_signed else _UNSIGNED
@@ -144,7 +149,7 @@ class _Rewriter:
                 largest = [max(map(abs, each)) for each in given]
                 if not instruction.saturates or 2 * largest[0] * largest[1] <= PAIR_LIMIT:
                     flips = given[0] != rows, given[1] != panel
-                    offers.append(Dot(instruction, group, is_swapped, *flips))
+                    offers.append(Dot(instruction, bits, is_swapped, *flips))
         flip = self._options.tuning.flipped_bytes
         return min(
             offers,
@@ -160,21 +165,23 @@ class _Rewriter:
         step = axis(along.name, extent(along) // dot.group)
         first = position_on(step) * dot.group
 
-        def field(number: int) -> Formula:
-            code = self._widened(_element(Rewriter({along: first + number})(panel)))
-            byte = apply(Op.MOD, code, Constant(256, DType.I32))
-            shift = 8 * (number % WORD_BYTES) + 4 * (number // WORD_BYTES)
-            return apply(Op.SHL, byte, Constant(shift, DType.I32))
+        counter = axis("word", dot.words)
+        codes = [
+            self._widened(_element(Rewriter({along: first + number})(panel)))
+            for number in range(dot.group)
+        ]
 
         def stepped(axes: Sequence[Symbol]) -> tuple[Symbol, ...]:
-            return tuple(step if each == along else each for each in axes)
+            steps = (step if each == along else each for each in axes)
+            return (*steps, *[counter] * (dot.words > 1))
 
         axes = stepped([each for each in _all_axes(kernel) if each in panel.symbols])
         role = Role.CONSTANT if is_constant(kernel, panel) else Role.SCRATCH
         words = Element(
             Buffer(role, DType.I32, tuple(map(extent, axes))), tuple(map(position_on, axes))
         )
-        word = functools.reduce(functools.partial(apply, Op.XOR), map(field, range(dot.group)))
+        cases = [functools.partial(_word, codes, dot, number) for number in range(dot.words)]
+        word = select(position_on(counter), range(dot.words), cases)
         filling = Kernel(tuple(a for a in axes if a.last != 0), words, word, line=kernel.line)
 
         index = _element(Rewriter({along: first})(rows)).index
@@ -182,6 +189,31 @@ class _Rewriter:
         depth = stepped(kernel.reduction_axes)
         reduction = replace(kernel.reduction, axes=depth, term=term, dot=dot)
         return [filling, self.in_bytes(replace(kernel, reduction=reduction))]
+
+
+def _bits_for(codes: Range, along: Symbol, rows_span_depth: bool) -> int:
+    """A step's words are told from the rest of the depth by the rows not depending on them."""
+    for bits in _NARROW_BITS[: None if rows_span_depth else 1]:
+        if Range(0, 2**bits - 1).holds(codes) and extent(along) % codes_in_group(bits) == 0:
+            return bits
+    return 8
+
+
+def _word(codes: Sequence[Formula], dot: Dot, number: int) -> Formula:
+    """One of the words that hold a group of codes."""
+
+    def placed(code: Formula, byte: int, field: Field) -> Formula:
+        high = apply(Op.DIV, code, Constant(2**field.in_code, DType.I32)) if field.in_code else code
+        kept = apply(Op.MOD, high, Constant(2**field.bits, DType.I32))
+        return apply(Op.SHL, kept, Constant(8 * byte + field.in_byte, DType.I32))
+
+    pieces = (
+        placed(code, n % WORD_BYTES, field)
+        for n, code in enumerate(codes)
+        for field in dot.fields(n // WORD_BYTES)
+        if field.word == number
+    )
+    return functools.reduce(functools.partial(apply, Op.XOR), pieces)
 
 
 def _all_axes(kernel: Kernel) -> tuple[Symbol, ...]:

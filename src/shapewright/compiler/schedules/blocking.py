@@ -54,7 +54,7 @@ def contraction_work(kernel: Kernel, options: Options) -> Size:
     """The multiply-adds, and something for fetching the panel."""
     assert kernel.factors
     rows = exclusive_axes(kernel, *kernel.factors)
-    steps = volume(a for a in kernel.axes + kernel.reduction_axes if a not in rows)
+    steps = volume(a for a in kernel.axes + kernel.step_axes if a not in rows)
     products = volume(rows) * dims.ceil_div(kernel.group, WORD_BYTES)
     return steps * (products + options.tuning.panel_fetch) // options.lanes(kernel.value_dtype)
 
@@ -74,8 +74,8 @@ def block(kernel: Kernel, row_elements: int, parallel: bool, options: Options) -
     is_exact = not options.reassociates
     exact_period = period_for(kernel.reduction.block, volume(depth)) if is_exact else 0
     at_once = 1 if exact_period else _steps_at_once(kernel, row_axes, height * vectors, options)
-    within = tuple(a for a in depth if a not in kernel.reduction.block_axes)
-    unrolled = unrolling(within, at_once)
+    within = tuple(a for a in kernel.step_axes if a not in kernel.reduction.block_axes)
+    unrolled = unrolling(within, at_once) | {a: [usual(a)] for a in depth[len(kernel.step_axes) :]}
     l2_bytes, itemsize = options.target.l2_bytes, kernel.value_dtype.itemsize
     strip_bytes = usual(*depth) * width * panel.dtype.itemsize
     block_bytes = l2_bytes * options.tuning.panel_in_l2
@@ -85,7 +85,8 @@ def block(kernel: Kernel, row_elements: int, parallel: bool, options: Options) -
     period = exact_period if is_exact else _period(kernel, unrolled, math.prod(blocks), options)
 
     one_batch = row_elements / usual(*(set(batch) & rows.symbols))
-    row_bytes = min(usual(*depth, *row_axes) * kernel.group, one_batch) * rows.dtype.itemsize
+    row_bytes = min(usual(*kernel.step_axes, *row_axes) * kernel.group, one_batch)
+    row_bytes *= rows.dtype.itemsize
     tile_bytes = row_bytes / usual(*row_axes) * height
     chunk_tiles = int(l2_bytes * options.tuning.rows_in_l2 / tile_bytes) if strips != 1 else 1 << 30
     if math.prod(blocks) > 1:

@@ -11,8 +11,10 @@ Where an operand's sign does not suit the instruction, its bytes are flipped, wh
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
+from shapewright.compiler.kernels.formulas import Apply, Formula, Total, depends_on, parts
 from shapewright.compiler.kernels.kernel import Kernel, extent
 from shapewright.compiler.loops.statements import Code, Value, Variable
 from shapewright.compiler.schedules.blocking import Blocking, Strip, Tile
@@ -31,7 +33,7 @@ from shapewright.ir.nodes import DType, Op
 from shapewright.runtime.dot_products import WORD_BYTES
 
 _TOP_BITS = 0x80808080 - 2**32
-_LOW_NIBBLES = 0x0F0F0F0F
+_EACH_BYTE = 0x01010101
 
 
 def sums_of_bytes(
@@ -57,32 +59,34 @@ class _Microkernel:
         assert reduction
         if reduction.scaled is None:
             return self._sums({})
+        scaled, start = _without_start(reduction.scaled)
         totals = self._variables(len(self._tile.rows), len(self._columns), reduction.scaled.dtype)
         with loops(builder, list(map(extent, reduction.block_axes))) as indices:
             block = dict(zip(reduction.block_axes, indices, strict=True))
-            for row, sums, variables in zip(
-                self._tile.rows, self._sums(block), totals, strict=True
-            ):
+            all_sums = self._sums(block, start)
+            for row, sums, variables in zip(self._tile.rows, all_sums, totals, strict=True):
                 for column, exact, total in zip(self._columns, sums, variables, strict=True):
                     point, so_far = {**block, **row, **column}, builder.read(total)
-                    builder.assign(
-                        total, context.fold(Op.ADD, so_far, reduction.scaled, point, exact)
-                    )
+                    builder.assign(total, context.fold(Op.ADD, so_far, scaled, point, exact))
         return [list(map(builder.read, row)) for row in totals]
 
-    def _sums(self, block: Point) -> list[list[Value]]:
+    def _sums(self, block: Point, start: Formula | None = None) -> list[list[Value]]:
         builder, plan, dot = self._builder, self._plan, self._dot
         depth = self._kernel.reduction_axes
         within = tuple(each for each in depth if each not in block)
         sums = self._variables(
             len(self._tile.rows) + dot.flips_rows, len(self._columns) + dot.flips_panel, DType.I32
         )
+        for row, variables in zip(self._tile.rows, sums, strict=False) if start else ():
+            for column, total in zip(self._columns, variables, strict=False):
+                assert start
+                builder.assign(total, self._context.evaluate(start, {**block, **row, **column}))
         with loops(builder, tile_counts(within, plan.unrolled)) as indices:
             tiles = dict(zip(within, indices, strict=True))
             progress: list[tuple[Size, Size]] = [(0, {**block, **tiles}[each]) for each in depth]
             prefetch_panel(self._context, self._kernel, plan, self._tile, self._strip, progress)
             for box in ragged_box(builder, tiles, plan.unrolled):
-                for step in points(box):
+                for step in points({a: box[a] for a in box if a in self._kernel.step_axes}):
                     self._step({**block, **step}, sums)
         values = [list(map(builder.read, row)) for row in sums]
         if dot.flips_rows:
@@ -95,9 +99,8 @@ class _Microkernel:
     def _step(self, step: Point, sums: Sequence[Sequence[Variable]]) -> None:
         context, builder, dot = self._context, self._builder, self._dot
         array = context.arrays[self._rows.buffer]
-        words = [context.evaluate(self._panel, {**step, **column}) for column in self._columns]
         for part in range(dot.group // WORD_BYTES):
-            panel = words if dot.group == WORD_BYTES else [self._nibbles(w, part) for w in words]
+            panel = [self._codes({**step, **column}, part) for column in self._columns]
             if dot.flips_panel:
                 panel = [*map(self._flipped, panel), self._flipped_zeros()]
             for number, variables in enumerate(sums):
@@ -117,9 +120,17 @@ class _Microkernel:
         zeros = self._builder.const(identity(Op.ADD, dtype), dtype, self._lanes)
         return [[self._builder.variable(zeros) for _ in range(count)] for _ in range(rows)]
 
-    def _nibbles(self, words: Value, part: int) -> Value:
-        shifted = self._builder.apply(Code.SHR, words, 4) if part else words
-        return self._builder.apply(Code.AND, shifted, _LOW_NIBBLES)
+    def _codes(self, point: Point, part: int) -> Value:
+        """Four codes of each column, a byte each."""
+        builder, kernel, pieces = self._builder, self._kernel, []
+        counters = kernel.reduction_axes[len(kernel.step_axes) :]
+        for word, in_byte, in_code, bits in self._dot.fields(part):
+            piece = self._context.evaluate(self._panel, {**point, **dict.fromkeys(counters, word)})
+            if shift := in_code - in_byte:
+                piece = builder.apply(Code.SHL if shift > 0 else Code.SHR, piece, abs(shift))
+            mask = (2**bits - 1 << in_code) * _EACH_BYTE
+            pieces.append(piece if bits == 8 else builder.apply(Code.AND, piece, mask))
+        return functools.reduce(functools.partial(builder.apply, Code.OR), pieces)
 
     def _flipped(self, words: Value) -> Value:
         return self._builder.apply(Code.XOR, words, _TOP_BITS)
@@ -129,3 +140,20 @@ class _Microkernel:
 
     def _less(self, value: Value, other: Value) -> Value:
         return self._builder.apply(Code.SUB, value, other)
+
+
+def _without_start(scaled: Formula) -> tuple[Formula, Formula | None]:
+    """Takes out what is added to a block's sum, since starting the sum from it costs nothing."""
+    users = (each for each in parts([scaled]) if isinstance(each, Apply))
+    match [each for each in users if any(isinstance(x, Total) for x in each.operands)]:
+        case [Apply(Op.ADD, (Total() as total, start) | (start, Total() as total)) as added] if (
+            None not in depends_on(start)
+        ):
+
+            def rewritten(each: Formula) -> Formula:
+                if each is added or not isinstance(each, Apply):
+                    return total if each is added else each
+                return Apply(each.op, tuple(map(rewritten, each.operands)), each.dtype)
+
+            return rewritten(scaled), start
+    return scaled, None

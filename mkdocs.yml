@@ -25,6 +25,7 @@ nav:
   - Running them:
       - Native models: native.md
       - Quantisation: quantization.md
+      - GGUF files: gguf.md
       - Running ONNX: onnx.md
       - PyTorch modules: torch.md
       - Weights: weights.md

@@ -46,6 +46,21 @@ class Decoder:
             yield tokens[0], time.perf_counter()
 
 
+def logits(path: Path, ids: np.ndarray) -> np.ndarray:
+    """Those of every position of one sequence."""
+    count = ids.shape[1]
+    model = _library().Llama(
+        str(path), n_ctx=count, n_threads=1, n_threads_batch=1, logits_all=True, verbose=False
+    )
+    model.eval(ids[0].tolist())
+    return np.array(model.scores[None, :count])
+
+
+def tokens(path: Path, texts: list[str]) -> list[list[int]]:
+    model = _library().Llama(str(path), vocab_only=True, verbose=False)
+    return [model.tokenize(text.encode(), special=True) for text in texts]
+
+
 def build() -> str:
     """Its version, and the instructions that it was built to use."""
     llama = _library()
@@ -61,9 +76,11 @@ def gguf_file(checkpoint: str, kind: str) -> Path:
         CACHE.mkdir(exist_ok=True)
         partial = path.with_suffix(".partial")
         if kind == "f16":
-            _write_gguf(checkpoint, partial)
+            from benchmarks.gguf_files import convert
+
+            convert(checkpoint, partial)
         else:
-            _quantise(gguf_file(checkpoint, "f16"), kind, partial)
+            quantise(gguf_file(checkpoint, "f16"), kind, partial)
         partial.replace(path)
     return path
 
@@ -77,44 +94,9 @@ def _library():
     return llama_cpp
 
 
-def _quantise(source: Path, kind: str, path: Path) -> None:
+def quantise(source: Path, kind: str, path: Path) -> None:
     llama = _library()
     settings = llama.llama_model_quantize_default_params()
     settings.ftype = getattr(llama, f"LLAMA_FTYPE_MOSTLY_{kind}")
     if llama.llama_model_quantize(bytes(source), bytes(path), ctypes.byref(settings)):
         raise SystemExit(f"llama.cpp could not quantise {source} to {kind}")
-
-
-def _write_gguf(checkpoint: str, path: Path) -> None:
-    import gguf
-
-    from shapewright.weights import companion_json, read_checkpoint, widen
-
-    config = companion_json(checkpoint, "config.json")
-    layers, heads = config["num_hidden_layers"], config["num_attention_heads"]
-    writer = gguf.GGUFWriter(path, "llama")
-    writer.add_block_count(layers)
-    writer.add_context_length(config["max_position_embeddings"])
-    writer.add_embedding_length(config["hidden_size"])
-    writer.add_feed_forward_length(config["intermediate_size"])
-    writer.add_head_count(heads)
-    writer.add_head_count_kv(config["num_key_value_heads"])
-    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    writer.add_rope_freq_base(config["rope_theta"])
-    writer.add_vocab_size(config["vocab_size"])
-    writer.add_tokenizer_model("none")
-    names, width = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, layers), config["hidden_size"]
-    for key, tensor in read_checkpoint(checkpoint).items():
-        array, name = widen(tensor), names.get_name(key, try_suffixes=(".weight",))
-        if "q_proj" in key or "k_proj" in key:  # Its rope turns adjacent features, not halves.
-            array = (
-                array.reshape(-1, 2, width // heads // 2, width).swapaxes(1, 2).reshape(-1, width)
-            )
-        stored = gguf.GGMLQuantizationType["F16" if array.ndim == 2 else "F32"]
-        writer.add_tensor(
-            name, gguf.quantize(np.ascontiguousarray(array), stored), raw_dtype=stored
-        )
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()

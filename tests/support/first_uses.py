@@ -153,6 +153,28 @@ def text():
     assert said == "".join(letters[n] for n in new) + "\n"
 
 
+def gguf():
+    from gguf import GGMLQuantizationType, GGUFWriter, quantize
+
+    writer, kind = GGUFWriter("net.gguf", "llama"), GGMLQuantizationType.Q8_0
+    sizes = {"embedding_length": 32, "feed_forward_length": 32, "context_length": 8}
+    for key, size in (sizes | {"block_count": 1, "attention.head_count": 2}).items():
+        writer.add_uint32(f"llama.{key}", size)
+    writer.add_layer_norm_rms_eps(1e-5)
+    writer.add_token_list(["a", "b"])
+    layers = "attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"
+    for name in "token_embd", *(f"blk.0.{each}" for each in layers):
+        writer.add_tensor(f"{name}.weight", quantize(noise(32, 32), kind), raw_dtype=kind)
+    for name in "output_norm", "blk.0.attn_norm", "blk.0.ffn_norm":
+        writer.add_tensor(f"{name}.weight", noise(32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    model, ids = sw.load("net.gguf"), np.array([[1, 2, 3]])
+    assert model.generate(ids, 1).item() == model(ids)[0, -1].argmax()
+
+
 def images():
     from PIL import Image
 

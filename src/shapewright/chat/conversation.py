@@ -32,8 +32,8 @@ class ChatOptions(SamplingOptions, total=False):
 class Chat:
     """A conversation. Each turn computes only the tokens that it adds.
 
-    `checkpoint` is a folder or `hf://owner/repo`. It gives the tokenizer, the chat template, the
-    settings for generating, and the model unless one is given. A chat serves one thread at a time.
+    `checkpoint` is a folder, `hf://owner/repo` or a GGUF file. It gives the tokenizer, the chat
+    template, the settings, and the model unless one is given. A chat serves one thread at a time.
     """
 
     def __init__(

@@ -43,7 +43,6 @@ def chat(
     numerics: NumericsOption = Numerics.FAST,
 ) -> None:
     """Talk with a language model, a line a turn. Its own settings fill in those not given."""
-    from shapewright import native
     from shapewright.chat.conversation import Chat, chat_template, check_options
     from shapewright.data.tokenizer import Tokenizer
     from shapewright.generation import sequence_of
@@ -58,7 +57,7 @@ def chat(
     weights = prompts.required_weights(net, weights)
     chat_template(Tokenizer(weights))
 
-    model = native.compile(plan, weights, threads=threads, numerics=numerics.value)
+    model = prompts.compiled(net, plan, weights, threads, numerics.value)
     with warnings.catch_warnings(record=True) as caught:
         conversation = Chat(weights, system=system, model=model, **given)
     for each in caught:

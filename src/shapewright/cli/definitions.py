@@ -37,11 +37,11 @@ def split_arguments(net: str) -> tuple[str, dict[str, Any]]:
 
 
 def is_checkpoint(net: str) -> bool:
-    """Whether NET is a folder, here or on the Hub, whose config describes the network."""
+    """Whether NET is a GGUF file or a folder, here or on the Hub, that describes its network."""
     if net.startswith("hf:"):
-        return Path(net).suffix.lower() not in (".onnx", ".pt2", ".gguf", *SAVED_SUFFIXES)
+        return Path(net).suffix.lower() not in (".onnx", ".pt2", *SAVED_SUFFIXES)
     if not os.path.isdir(net):  # noqa: PTH112
-        return False
+        return Path(net).suffix.lower() == ".gguf"
     from shapewright.importers.families.recognition import has_config
 
     return has_config(net)

@@ -41,7 +41,6 @@ def generate(
     numerics: NumericsOption = Numerics.FAST,
 ) -> None:
     """Continue a text, or answer it if the checkpoint has a chat template or an encoder."""
-    from shapewright import native
     from shapewright.chat.answers import Answer
     from shapewright.chat.conversation import check_options
     from shapewright.chat.settings import GenerationConfig
@@ -62,7 +61,7 @@ def generate(
     positions = config.position_limit(plan)
     check_room(len(ids), 1, positions)
 
-    model = native.compile(plan, weights, threads=threads, numerics=numerics.value)
+    model = prompts.compiled(net, plan, weights, threads, numerics.value)
     session, stops = model.session(encoded), config.stop_tokens(tokenizer)
     answer = Answer(session, tokenizer, ids, positions, stop_tokens=stops, **given)
     try:

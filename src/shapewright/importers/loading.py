@@ -11,7 +11,8 @@ from shapewright.diagnostics import ShapewrightError
 from shapewright.diagnostics.resources import coding_memory_errors
 from shapewright.importers.families.recognition import has_config
 from shapewright.native.settings import Settings
-from shapewright.weights.locations import Location
+from shapewright.native.varying import Varying
+from shapewright.weights.locations import Location, is_gguf
 
 
 def is_onnx(path: object) -> bool:
@@ -29,11 +30,17 @@ def load(
     limits: Any = None,
     arguments: Mapping[str, Any] | None = None,
 ) -> native.Model:
-    """A checkpoint with a `config.json`, an ONNX file, or what `Model.save` wrote, for this CPU.
+    """A checkpoint with a `config.json`, an ONNX or GGUF file, or what `Model.save` wrote.
 
     None of them can run code. `arguments` change those that a config gives its definition.
     `registry` is needed for a user's own operators. The other options are those of `compile`.
     """
+    if is_gguf(path):
+        from shapewright.importers.gguf.model import read_gguf
+
+        settings = Settings.of(numerics, threads)
+        module, state = read_gguf(path, arguments=arguments, registry=registry, limits=limits)
+        return native.Model(module, state, settings, Varying.of(module, hints))
     if has_config(path):
         from shapewright.importers.families.table import resolve_checkpoint
 

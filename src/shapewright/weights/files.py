@@ -90,7 +90,7 @@ def read_metadata(path: Path) -> dict[str, str]:
     except OSError as error:
         raise ShapewrightError("E_FILE", f"cannot read {path}: {error}") from None
     except SafetensorError as error:
-        raise _damaged(path, error) from None
+        raise damaged(path, error) from None
 
 
 def read_npz(path: Path) -> dict[str, Array]:
@@ -144,12 +144,28 @@ def _read_file(path: Path) -> dict[str, Array]:
     except OSError as error:
         raise ShapewrightError("E_FILE", f"cannot read {path}: {error.strerror or error}") from None
     except ARCHIVE_ERRORS as error:
-        raise _damaged(path, error) from None
+        raise damaged(path, error) from None
+    if start.startswith(b"GGUF"):
+        fix = "name it *.gguf, and give it to shapewright.load, or to a command as NET"
+        raise ShapewrightError("E_FILE", f"{path} is GGUF, which brings its own network", fix=fix)
+    raise wrong_kind(path, start, "a checkpoint", _FORMATS)
+
+
+def wrong_kind(path: Path, start: bytes, wanted: str, fix: str | None = None) -> ShapewrightError:
+    """The error for a file that begins with `start`."""
     if start.startswith(b"version https://git-lfs"):
         message = f"{path} is a Git LFS pointer, not the weights"
-        raise ShapewrightError("E_FILE", message, fix="run git lfs pull")
-    problem = "is not a checkpoint" if start else "is empty"
-    raise ShapewrightError("E_FILE", f"{path} {problem}", fix=_FORMATS)
+        return ShapewrightError("E_FILE", message, fix="run git lfs pull")
+    problem = f"is not {wanted}" if start else "is empty"
+    return ShapewrightError("E_FILE", f"{path} {problem}", fix=fix)
+
+
+def file_bytes(path: Path) -> Array:
+    """A large file is mapped, so that `release` can give its memory back."""
+    with path.open("rb") as file:
+        if not _is_to_be_mapped(path):
+            return np.fromfile(file, np.uint8)
+        return np.frombuffer(_Mapping(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
 
 
 def _is_to_be_mapped(path: Path) -> bool:
@@ -159,11 +175,7 @@ def _is_to_be_mapped(path: Path) -> bool:
 
 def _read_safetensors(path: Path) -> dict[str, Array]:
     read_metadata(path)  # The library validates, but its arrays are copies and lack bfloat16.
-    with path.open("rb") as file:
-        if not _is_to_be_mapped(path):
-            data = np.fromfile(file, np.uint8)
-        else:
-            data = np.frombuffer(_Mapping(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+    data = file_bytes(path)
     start = 8 + int.from_bytes(data[:8].tobytes(), "little")
     header = json.loads(data[8:start].tobytes())
     header.pop("__metadata__", None)
@@ -239,6 +251,6 @@ def _as_array(name: object, value: Any) -> Array:
     return array
 
 
-def _damaged(path: Path, error: Exception) -> ShapewrightError:
+def damaged(path: Path, error: Exception) -> ShapewrightError:
     message = f"{path} is truncated or damaged: {error}"
     return ShapewrightError("E_FILE", message, fix="download or save it again")

@@ -23,7 +23,7 @@ _HUB = re.compile(
     r"hf://(?:(?P<kind>model|dataset|space)s/)?+(?P<repo>[\w.-]+/[\w.-]+)"
     r"(?:@(?P<revision>refs/pr/\d+|refs/convert/[\w.-]+|[^/]+))?(?:/(?P<path>.*))?"
 )
-_WEIGHT_SUFFIXES = (".safetensors", ".npz", ".pt", ".pth", ".bin", ".ckpt", ".json")
+_WEIGHT_SUFFIXES = (".safetensors", ".npz", ".pt", ".pth", ".bin", ".ckpt", ".json", ".gguf")
 _CUSTOMARY_NAMES = (
     "model.safetensors",
     "model.safetensors.index.json",
@@ -120,6 +120,11 @@ def locate(location: Location) -> tuple[Folder | Repository, str | None]:
     return as_folder, None
 
 
+def is_gguf(location: object) -> bool:
+    is_named = isinstance(location, str | os.PathLike) and str(location).lower().endswith(".gguf")
+    return is_named and not os.path.isdir(str(location))  # noqa: PTH112
+
+
 def weight_files(location: Location) -> list[Path]:
     """The local files that together hold the checkpoint: one, or its shards."""
     folder, name = locate(location)
@@ -146,11 +151,18 @@ def weight_files(location: Location) -> list[Path]:
 
 def companion(location: Location, name: str) -> Path | None:
     """A local path to the file `name` beside a checkpoint, such as `tokenizer.json`, if any."""
-    return locate(location)[0].find(name)
+    return None if is_gguf(location) else locate(location)[0].find(name)
 
 
 def companion_json(location: Location, name: str) -> dict[str, Any]:
-    """The object in a JSON file beside a checkpoint; empty if there is no such file."""
+    """The object in a JSON file beside a checkpoint; empty if there is no such file.
+
+    A GGUF file holds its own, and what lies beside it may belong to another model.
+    """
+    if is_gguf(location):
+        from shapewright.weights import gguf
+
+        return gguf.document(location, name)
     path = companion(location, name)
     return {} if path is None else _read_json(path)
 

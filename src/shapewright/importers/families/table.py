@@ -11,7 +11,7 @@ from shapewright.diagnostics import Note, ShapewrightError, listed
 from shapewright.importers.families import decoders, encoders, vision
 from shapewright.importers.families.config import USE_FROM_TORCH, Arguments, Config
 from shapewright.plan import Plan
-from shapewright.weights.locations import Location, companion, companion_json
+from shapewright.weights.locations import Location, companion, companion_json, is_gguf
 
 
 class Family(NamedTuple):
@@ -82,7 +82,7 @@ def choose(location: Location, head: str | None = None) -> Choice:
     if not isinstance(location, str | os.PathLike):
         message = f"a checkpoint is a folder or hf://owner/repo, not a {type(location).__name__}"
         raise ShapewrightError("E_ARGUMENT", message)
-    if companion(location, "config.json") is None:
+    if not is_gguf(location) and companion(location, "config.json") is None:
         message = f"{os.fspath(location)} has no config.json"
         raise ShapewrightError("E_FILE", message, fix="check the name")
     config = Config(location, companion_json(location, "config.json"))

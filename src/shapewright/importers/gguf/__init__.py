@@ -1,0 +1,1 @@
+"""GGUF files of the Llama family. `weights.gguf` reads their headers."""

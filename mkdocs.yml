@@ -25,6 +25,7 @@ nav:
   - Running them:
       - Native models: native.md
       - Quantisation: quantization.md
+      - Models by name: checkpoints.md
       - GGUF files: gguf.md
       - Running ONNX: onnx.md
       - PyTorch modules: torch.md

@@ -52,7 +52,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = report.parser(__doc__)
     names = sorted({name for mode in CONTESTANTS.values() for name in mode} - {OURS})
     add = parser.add_argument
-    add("ids", nargs="*", help=f"workloads, patterns such as 'resnet*', or {', '.join(SUITES)}")
+    suites = ", ".join(name for name in SUITES if name != "pipelines")
+    add("ids", nargs="*", help=f"workloads, patterns such as 'resnet*', or {suites}")
     add("--quick", action="store_true", help="fewer bursts, and no PyTorch for inference")
     add("--alone", action="store_true", help="no peers")
     add("--with", dest="extra", action="append", default=[], choices=names, help="one more")
@@ -65,7 +66,8 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _chosen(patterns: list[str], parser: argparse.ArgumentParser) -> list[Workload]:
-    runnable = [each for each in all_workloads().values() if each.mode in CONTESTANTS]
+    # Pipelines take seconds a call, and have a command of their own.
+    runnable = [x for x in all_workloads().values() if x.mode in CONTESTANTS and not x.checkpoint]
     chosen = {}
     for pattern in patterns or ["*"]:
         found = {w.id: w for w in runnable if fnmatch(w.id, pattern) or pattern == w.suite}

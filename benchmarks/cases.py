@@ -15,6 +15,7 @@ import numpy as np
 from benchmarks.workloads import HERE, Workload
 
 CACHE = HERE.parent / ".benchmarks_cache"
+_MAKERS = {"train": "training", "onnx": "published", "speech": "speech", "embedding": "embedding"}
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ def aligned(array: np.ndarray) -> np.ndarray:
 def prepared(workload: Workload) -> Case:
     """The case, made in another process if its network, its maker or PyTorch has changed."""
     module = workload.bound_plan().to_python_source() if workload.source else ""
-    maker = {"train": "training", "onnx": "published"}.get(workload.mode, "preparation")
+    maker = _MAKERS.get(workload.mode, "preparation")
     facts = (workload, module, version("torch"), (HERE / f"{maker}.py").read_text("utf-8"))
     folder = CACHE / workload.id / hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
     if not folder.exists():

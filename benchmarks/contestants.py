@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks import published, training
+from benchmarks import embedding, published, speech, training
 from benchmarks.cases import Case
 from benchmarks.entries import Entry, Settings, openvino_request
 
@@ -169,6 +169,12 @@ CONTESTANTS: dict[str, dict[str, Callable[[Case, int], Settings]]] = {
         "openvino": published.openvino,
     },
     "matmul": {OURS: shapewright_product, "numpy": numpy_product},
+    "speech": {
+        OURS: speech.shapewright,
+        "transformers": speech.transformers,
+        "ctranslate2": speech.ctranslate2,
+    },
+    "embedding": {OURS: embedding.shapewright, "onnxruntime": embedding.onnxruntime},
 }
 ON_REQUEST = (f"{OURS}-symbolic", f"{OURS}-imported", "torch.compile")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -18,6 +19,12 @@ class Entry(NamedTuple):
 
 # The label of each setting, and a function that builds it.
 Settings = Iterator[tuple[str, Callable[[], Entry]]]
+
+
+def remembering(work: Callable[[], np.ndarray]) -> Entry:
+    """For work that is too long to do again for its result."""
+    latest: deque[np.ndarray] = deque(maxlen=1)
+    return Entry(lambda: latest.append(work()), lambda: latest[0])
 
 
 def openvino_request(graph: str, threads: int, shapes: dict[str, list[int]] | None = None) -> Any:

@@ -58,9 +58,9 @@ def processor() -> str:
     return f"{name} ({host_target().name}, {os.cpu_count()} logical cores)"
 
 
-def installed_versions() -> dict[str, str]:
+def installed_versions(packages: Sequence[str] = PACKAGES) -> dict[str, str]:
     facts = {"Python": platform.python_version()}
-    for package in PACKAGES:
+    for package in packages:
         try:
             facts[package] = version(package).partition("-")[0]
         except PackageNotFoundError:

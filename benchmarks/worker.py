@@ -28,9 +28,15 @@ SMALL_SECONDS = 1e-3
 
 
 def burst(call: Callable[[], object], seconds: float) -> list[float]:
-    """The time of each call. The first, which wakes threads and fills caches, is left out."""
-    call()
+    """The time of each call. The first, which wakes threads and fills caches, is left out.
+
+    With no `seconds` there is only that one, for calls so long that waking does not count.
+    """
     times, clock = [], time.perf_counter
+    start = clock()
+    call()
+    if not seconds:
+        return [clock() - start]
     end = clock() + seconds
     while True:
         start = clock()
@@ -44,7 +50,8 @@ def burst(call: Callable[[], object], seconds: float) -> list[float]:
 def best_setting(name: str, case: Case, threads: int) -> tuple[str, Entry]:
     """The fastest setting that is right. Each is tried alone, since an idle pool may spin."""
     contestant = CONTESTANTS[case.workload.mode][name.partition("@")[0]]
-    if not is_peer(name):
+    is_long = bool(case.workload.checkpoint)
+    if not is_peer(name) or (is_long and len(list(contestant(case, threads))) == 1):
         label, build = next(contestant(case, threads))
         return label, build()
     trials, failure = [], None
@@ -65,7 +72,7 @@ def best_setting(name: str, case: Case, threads: int) -> tuple[str, Entry]:
 
 
 def _trial(entry: Entry, case: Case) -> tuple[bool, float]:
-    seconds = min(burst(entry.call, TRIAL_SECONDS))
+    seconds = min(burst(entry.call, 0 if case.workload.checkpoint else TRIAL_SECONDS))
     return not case.error_of(entry.output()) < case.workload.tolerance, seconds
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ SUITES = {
     "awkward": "awkward.jsonl",
     "onnx": "published.jsonl",
     "matmul": "matmuls.jsonl",
+    "pipelines": "pipelines.jsonl",
 }
 
 
@@ -24,6 +25,7 @@ class Workload:
 
     A network has `source` and shapes. A `.uir` product has `size` and `numerics` instead. A
     published file has `inputs`, and lies in a repository of the `hub` or in its makers' `wheel`.
+    A pipeline has a `checkpoint`.
     """
 
     suite: str
@@ -41,6 +43,7 @@ class Workload:
     hub: tuple[str, str] | None = None
     wheel: tuple[str, str] | None = None
     inputs: Any = None
+    checkpoint: str = field(default="", repr=False)
     tolerance: float = 1e-4  # of the largest output
 
     def plan(self) -> sw.Plan:

@@ -18,6 +18,7 @@ from shapewright.ir.composites import COMPOSITES
 
 APART = {
     "architecture",  # It quotes the source.
+    "checkpoints",
     "cli",
     "deployment",
     "training",
@@ -43,6 +44,11 @@ def test_examples(name):
 
 def test_the_readme():
     run_examples("../README")
+
+
+def test_models_by_name():
+    checkpoint("minilm")
+    run_examples("checkpoints")
 
 
 def test_the_command_line():

@@ -36,6 +36,8 @@ if TYPE_CHECKING:
     from shapewright.operators import Registry as Registry
     from shapewright.operators import declare as declare
     from shapewright.operators import operator as operator
+    from shapewright.pipelines.embedder import Embedder as Embedder
+    from shapewright.pipelines.transcriber import Transcriber as Transcriber
     from shapewright.plan import Limits as Limits
     from shapewright.plan import Plan as Plan
     from shapewright.plan.diff import PlanDiff as PlanDiff
@@ -67,6 +69,8 @@ _EXPORTS = {
     "native.jit": "grad jit value_and_grad",
     "native.training": "Adam AdamW LoRA SGD Trainer",
     "operators": "Arg Example NodeView Operator Policy Registry declare operator",
+    "pipelines.embedder": "Embedder",
+    "pipelines.transcriber": "Transcriber",
     "plan": "Limits Plan PlanDiff PlanProfile",
     "quantization": "quantize",
     "tensor.init": "kaiming_normal kaiming_uniform normal orthogonal truncated_normal uniform "

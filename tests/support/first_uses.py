@@ -14,6 +14,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
+from safetensors.numpy import save_file
 
 import shapewright as sw
 from shapewright.cli import COMMANDS
@@ -173,6 +174,22 @@ def gguf():
     writer.close()
     model, ids = sw.load("net.gguf"), np.array([[1, 2, 3]])
     assert model.generate(ids, 1).item() == model(ids)[0, -1].argmax()
+
+
+def audio():
+    import soundfile
+
+    sizes = {"d_model": 24, "num_mel_bins": 4, "max_source_positions": 8, "vocab_size": 20}
+    sizes |= {"encoder_layers": 1, "decoder_layers": 1, "max_target_positions": 6}
+    tokens = {"eos_token_id": 8, "decoder_start_token_id": 9, "no_timestamps_token_id": 10}
+    config = {"model_type": "whisper", "architectures": ["WhisperForConditionalGeneration"]}
+    config |= sizes | tokens | {"suppress_tokens": list(range(1, 20))}
+    Path("config.json").write_text(json.dumps(config))
+    words = {"type": "BPE", "vocab": {"la": 0}, "merges": []}
+    Path("tokenizer.json").write_text(json.dumps({"model": words, "decoder": {"type": "Fuse"}}))
+    save_file(sw.weights.load_state(sw.resolve_checkpoint("."), seed=0), "model.safetensors")
+    soundfile.write("talk.flac", noise(999, 2) / 9, 22050)
+    assert command("run", ".", "talk.flac") == "lalalala\n"
 
 
 def images():

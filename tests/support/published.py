@@ -12,12 +12,16 @@ CAT = str(files("skimage") / "data" / "chelsea.png")
 
 
 def checkpoint(name):
-    """The address of a definition's weights, now in the cache. Skips the test when offline."""
+    return fetched(sw.zoo.CHECKPOINTS[name])
+
+
+def fetched(address):
+    """The address, whose weights are now in the cache. Skips the test when offline."""
     try:
-        weight_files(sw.zoo.CHECKPOINTS[name])
+        weight_files(address)
     except sw.ShapewrightError as error:
         # A mirror that lacks the model answers as if it had no files.
         if not re.match(r"cannot reach|cannot download|\S+ holds no ", error.message):
             raise
         pytest.skip(error.message)
-    return sw.zoo.CHECKPOINTS[name]
+    return address

@@ -6,6 +6,9 @@ import numpy as np
 import torch
 import transformers
 
+from shapewright.ir.interpreter import interpret
+from shapewright.weights import load_state
+
 _ENCODER = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
 _TEXT = _ENCODER | {"vocab_size": 50, "intermediate_size": 24}
 _LLAMA = _TEXT | {"num_attention_heads": 4, "num_key_value_heads": 2, "hidden_size": 32}
@@ -90,3 +93,35 @@ def edit_config(folder, *, without=(), **options):
     path = folder / "config.json"
     kept = {key: each for key, each in json.loads(path.read_text()).items() if key not in without}
     path.write_text(json.dumps(kept | options))
+
+
+WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", ".", "##s"] + [f"w{n}" for n in range(43)]
+
+
+def with_tokenizer(folder, name, **options):
+    """Save a seeded model beside BERT's tokenizer of `WORDS`, and give both."""
+    (model := seeded_model(name, **options)).save_pretrained(folder)
+    tokenizer = transformers.BertTokenizer({word: n for n, word in enumerate(WORDS)})
+    if family_of(name) != "Bert":
+        tokenizer.model_input_names = ["input_ids", "attention_mask"]
+    tokenizer.save_pretrained(folder)
+    return model, tokenizer
+
+
+def sentences(count, longest=12):
+    draws = np.random.default_rng(0)
+    return [" ".join(draws.choice(WORDS[7:], n)) for n in draws.integers(1, longest + 1, count)]
+
+
+class Interpreted:
+    """Stands in for `sw.compile`, where a test is not about the compiler."""
+
+    def __init__(self, plan, weights, **options):
+        self.module, self.shapes = plan.to_module(), []
+        state = load_state(plan, weights)
+        self._weights = {key: state[key] for key in self.module.program.weights}
+
+    def __call__(self, inputs):
+        self.shapes.append(inputs["input_ids"].shape)
+        (output,) = interpret(self.module.program, inputs | self._weights).values()
+        return output

@@ -19,6 +19,7 @@ from shapewright.data.tokenizer import Tokenizer
 from shapewright.diagnostics import ShapewrightError, listed, read_source
 from shapewright.diagnostics.files import is_file
 from shapewright.ir.arrays import Array
+from shapewright.native.arrays import with_defaults
 from shapewright.plan import Plan, format_shape
 from shapewright.uir.archives import read_arrays
 
@@ -44,7 +45,9 @@ def read_inputs(
     """The calls that the arguments ask for. The network's inputs say what kind they must be."""
     are_arrays = [Path(each).suffix.lower() in ARRAY_SUFFIXES for each in arguments]
     if all(are_arrays):
-        return _as_in_training(plan, array_batches(plan.inputs, arguments), weights)
+        batches = array_batches(plan.inputs, arguments, plan.defaults)
+        filled = (Batch(dict(with_defaults(plan.signature, (), each.arrays))) for each in batches)
+        return _as_in_training(plan, filled, weights)
     other = arguments[are_arrays.index(False)]
     if any(are_arrays):
         raise ShapewrightError("E_ARGUMENT", f"{other} cannot be given together with arrays")
@@ -70,16 +73,22 @@ def takes_text(plan: Plan) -> bool:
 
 
 def read_tokenizer(weights: str | None) -> Tokenizer:
+    return Tokenizer(tokenizer_location(weights))
+
+
+def tokenizer_location(weights: str | None) -> str:
     if weights is None:
         raise ShapewrightError(
             "E_FILE",
             "text needs a tokenizer.json beside the weights",
             fix="give --weights hf://owner/repo or a model's folder, or token ids in a .npy file",
         )
-    return Tokenizer(weights)
+    return weights
 
 
-def array_batches(inputs: Collection[str], arguments: Sequence[str]) -> Iterator[Batch]:
+def array_batches(
+    inputs: Collection[str], arguments: Sequence[str], optional: Collection[str] = ()
+) -> Iterator[Batch]:
     named: dict[str, Array] = {}
     unnamed: list[Array] = []
     for argument in arguments:
@@ -98,6 +107,8 @@ def array_batches(inputs: Collection[str], arguments: Sequence[str]) -> Iterator
             message = f"{path} holds {listed(arrays)}, but the inputs are {listed(inputs)}"
             raise ShapewrightError("E_BINDING", message)
     open_ports = [name for name in inputs if name not in named]
+    if len(unnamed) < len(open_ports):
+        open_ports = [name for name in open_ports if name not in optional]
     if len(inputs) == 1 and unnamed and not named:
         yield from (Batch({open_ports[0]: array}) for array in unnamed)
     elif len(unnamed) == len(open_ports):
@@ -190,7 +201,7 @@ def _text_batches(plan: Plan, arguments: Sequence[str], tokenizer: Tokenizer) ->
     step = TEXTS_PER_CALL if mask_name and not isinstance(rows, int) else 1
     for start in range(0, len(arguments), step):
         titles = arguments[start : start + step]
-        tokens = [tokenizer.encode(_text_of(title)) for title in titles]
+        tokens = [tokenizer.encode(text_of(title)) for title in titles]
         if not all(tokens):
             raise ShapewrightError("E_ARGUMENT", "a text is empty")
         lengths = np.array([len(each) for each in tokens])
@@ -201,7 +212,7 @@ def _text_batches(plan: Plan, arguments: Sequence[str], tokenizer: Tokenizer) ->
         yield Batch({ids_name: ids} | dict.fromkeys(mask_name, mask), titles)
 
 
-def _text_of(argument: str) -> str:
+def text_of(argument: str) -> str:
     """The argument itself, or what is in the `.txt` file that it names."""
     if argument.lower().endswith(".txt") and (" " not in argument or is_file(argument)):
         return read_source(argument, code="E_FILE").text.rstrip("\n")

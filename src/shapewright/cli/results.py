@@ -13,16 +13,20 @@ from shapewright.cli import inputs
 from shapewright.cli.definitions import ZOO_PREFIX
 from shapewright.data import Preparation
 from shapewright.data.images import takes_images
+from shapewright.data.tokenizer import Tokenizer
 from shapewright.diagnostics import ShapewrightError, listed, read_source
 from shapewright.ir.arrays import Array
 from shapewright.ir.composites.declaration import final_composite
 from shapewright.native.networks import native_module
+from shapewright.pipelines.readings import chances_of
 from shapewright.plan import Plan, format_shape
 from shapewright.uir.archives import write_arrays
 from shapewright.weights import companion_json
 
 Outputs: TypeAlias = Mapping[str, Array]
 Namer: TypeAlias = Callable[[int], str]
+
+DEFAULT_TOP = 5
 
 
 def class_namer(plan: Plan, weights: str | None, labels: Path | None) -> Namer | None:
@@ -34,15 +38,7 @@ def class_namer(plan: Plan, weights: str | None, labels: Path | None) -> Namer |
     if trained and trained.classes:
         count = len(trained.classes)  # Two may share a lone logit.
     if labels is not None:
-        lines = read_source(labels, code="E_FILE").text.split("\n")
-        names = [line.strip() for line in lines if line.strip()]
-        if not has_scores or len(names) != count:
-            raise ShapewrightError(
-                "E_ARGUMENT",
-                f"{labels} has {len(names)} names, "
-                f"but the output is {format_shape(plan.output_shape)}",
-                fix="write one line for each class",
-            )
+        names = _read_labels(labels, plan, count if has_scores else None)
     elif trained:
         return trained.classes.__getitem__ if trained.classes else None
     elif has_scores and weights is not None:
@@ -50,6 +46,27 @@ def class_namer(plan: Plan, weights: str | None, labels: Path | None) -> Namer |
         if not names and count == 1000 and takes_images(plan):
             names = zoo.imagenet_classes()
     return names.__getitem__ if len(names) == count else None
+
+
+def label_names(plan: Plan, weights: str, labels: Path | None) -> list[str]:
+    """The names of what the last axis scores, for a network that is known to be a classifier."""
+    count = int(plan.output_shape[-1])
+    if labels is not None:
+        return _read_labels(labels, plan, count)
+    names = _published_names(companion_json(weights, "config.json"))
+    return names if len(names) == count else [f"LABEL_{number}" for number in range(count)]
+
+
+def _read_labels(path: Path, plan: Plan, count: object) -> list[str]:
+    lines = read_source(path, code="E_FILE").text.split("\n")
+    names = [line.strip() for line in lines if line.strip()]
+    if len(names) != count:
+        raise ShapewrightError(
+            "E_ARGUMENT",
+            f"{path} has {len(names)} names, but the output is {format_shape(plan.output_shape)}",
+            fix="write one line for each class",
+        )
+    return names
 
 
 def gives_classes(net: str, plan: Plan, weights: str | None) -> bool:
@@ -60,6 +77,7 @@ def gives_classes(net: str, plan: Plan, weights: str | None) -> bool:
     return (
         net in [ZOO_PREFIX + name for name in zoo.CLASSIFIERS]
         or config.get("num_classes") == width
+        or str(config.get("architectures")).endswith("ForImageClassification']")
         or final_composite(*native_module(plan, "run").program.outputs.values())
         in ("softmax", "log_softmax")
     )
@@ -73,6 +91,10 @@ def token_namer(plan: Plan, weights: str | None) -> Namer | None:
     table = next((count for count in rows if count >= tokenizer.vocabulary_size), None)
     if len(plan.outputs) > 1 or plan.output_shape[-1] not in (table, tokenizer.vocabulary_size):
         return None
+    return token_text(tokenizer)
+
+
+def token_text(tokenizer: Tokenizer) -> Namer:
     return lambda token: repr(tokenizer.decode([token], skip_special_tokens=False))
 
 
@@ -85,9 +107,11 @@ def top_classes(scores: Array, namer: Namer, count: int) -> list[dict[str, Any]]
     """The likeliest classes of one sample; for a sequence, of its last position."""
     chances = (scores[-1] if scores.ndim == 2 else scores).astype(np.float64)
     if not (chances.min() >= 0 and abs(chances.sum() - 1) < 1e-4):  # Unless a softmax made them.
-        with np.errstate(invalid="ignore"):
-            chances = np.exp(chances - chances.max())
-        chances /= chances.sum()
+        chances = chances_of(chances)
+    return likeliest(chances, namer, count)
+
+
+def likeliest(chances: Array, namer: Namer, count: int) -> list[dict[str, Any]]:
     best = np.argsort(-chances, kind="stable")[:count].tolist()
     return [{"index": i, "name": namer(i), "probability": float(chances[i])} for i in best]
 

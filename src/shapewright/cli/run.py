@@ -31,7 +31,6 @@ if TYPE_CHECKING:
     from shapewright.cli.results import Namer, Outputs
     from shapewright.plan import Plan
 
-DEFAULT_TOP = 5
 CALLS_READ_AHEAD = 32
 
 
@@ -39,7 +38,9 @@ def run(
     net: Net,
     arguments: Annotated[
         list[str],
-        typer.Argument(metavar="INPUT...", help=".npy, .npz or .csv files, images or texts."),
+        typer.Argument(
+            metavar="INPUT...", help=".npy, .npz or .csv files, images, sounds or texts."
+        ),
     ],
     weights: Weights = None,
     out: Annotated[
@@ -59,21 +60,52 @@ def run(
     threads: Threads = None,
     numerics: NumericsOption = Numerics.FAST,
     as_json: Json = False,
+    pair: Annotated[bool, typer.Option("--pair", help="Take the texts two at a time.")] = False,
+    language: Annotated[
+        str | None, typer.Option(metavar="CODE", help="That of a sound. Default: detect it.")
+    ] = None,
+    translate: Annotated[bool, typer.Option("--translate", help="A sound to English.")] = False,
+    timestamps: Annotated[
+        bool, typer.Option("--timestamps", help="Print when a sound's words are said.")
+    ] = False,
 ) -> None:
     """Run a network as native code. A classifier's top classes are printed by name."""
     from shapewright import native
-    from shapewright.cli import results
-    from shapewright.cli.inputs import read_inputs
+    from shapewright.cli import results, tasks
+    from shapewright.cli.inputs import read_inputs, tokenizer_location
+    from shapewright.cli.texts import TextTask
     from shapewright.data import Preparation
 
     shapes = {"input": inputs, "output": outputs, "sidecar": sidecar}
-    if has_no_plan(net, **shapes, weights=weights, top=top, labels=labels):
+    of_sound = {"language": language, "translate": translate, "timestamps": timestamps}
+    if has_no_plan(net, **shapes, **of_sound, weights=weights, top=top, labels=labels, pair=pair):
         Imported(net, sizes, threads, numerics.value).run(arguments, out, as_json)
         return
     plan = networks.load_plan(net, inputs, outputs, sidecar, sizes)
     weights = networks.weights_of(net, weights)
     if out is not None:
         results.check_destination(out, plan.outputs)
+
+    def compiled(network: Plan, state: Any, **more: Any) -> native.Model:
+        return native.compile(network, state, threads=threads, numerics=numerics.value, **more)
+
+    kind = tasks.kind_of(plan, arguments)
+    tasks.refuse_options("sound", kind, of_sound)
+    tasks.refuse_options("texts", kind, {"pair": pair})
+    if kind == "sound":
+        tasks.refuse_options("arrays", kind, {"out": out, "top": top, "labels": labels})
+        said = tasks.transcripts(
+            plan, weights, compiled, arguments, language, translate, timestamps
+        )
+        tasks.report(said, has_titles=len(arguments) > 1, as_json=as_json)
+        return
+    if kind == "texts":
+        location = tokenizer_location(weights)
+        task = TextTask(plan, location, compiled, top, labels, out, pair, embeds=net == weights)
+        tasks.report(
+            task.entries(arguments), has_titles=len(arguments) > 1 + task.in_pairs, as_json=as_json
+        )
+        return
     # A faulty input is reported before the weights are fetched.
     batches = read_inputs(plan, arguments, weights, decimal, header)
     ahead = list(itertools.islice(batches, CALLS_READ_AHEAD))
@@ -82,7 +114,7 @@ def run(
     if weights is None and plan.state:
         networks.warn_of_random_weights(net)
     bound = plan.bind(**sizes_shared) if sizes_shared else plan
-    model = native.compile(bound, weights, threads=threads, numerics=numerics.value, seed=seed)
+    model = compiled(bound, weights, seed=seed)
     trained = Preparation.of(weights)
     quantity = trained and trained.target
 
@@ -98,7 +130,7 @@ def run(
             continue
         if namer and trained and len(trained.classes) == 2 and plan.output_shape[1:] == (1,):
             named = dict.fromkeys(named, results.both_chances(result))
-        entries = _entries(batch, named, namer, top or DEFAULT_TOP)
+        entries = _entries(batch, named, namer, top or results.DEFAULT_TOP)
         if as_json:
             reports += entries
         elif quantity and batch.titles:

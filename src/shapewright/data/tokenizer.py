@@ -5,22 +5,35 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from typing import Any, NamedTuple
 
 from shapewright.data.tokenizer_files import TokenizerFiles
 from shapewright.diagnostics import ShapewrightError
 from shapewright.diagnostics.extras import import_extra
 
+Text = str | tuple[str, str]
+
+
+class Tokens(NamedTuple):
+    """`segments` tell the two texts of a pair apart."""
+
+    ids: Sequence[int]
+    segments: Sequence[int]
+
 
 class Tokenizer:
-    """The tokenizer beside a checkpoint. It neither pads texts nor cuts them short."""
+    """The tokenizer beside a checkpoint. It never pads, and cuts texts only to `max_length`."""
 
-    def __init__(self, weights: str) -> None:
+    def __init__(self, weights: str, max_length: int | None = None) -> None:
         self._library = import_extra("tokenizers", "text", "reading text")
         self._is_compiled = hasattr(self._library.Tokenizer, "compile")  # As of 1.0.
         self.files = TokenizerFiles(weights)
         try:
             pipeline = {"version": "1.0", "added_tokens": [], **self.files.pipeline()}
-            stored = json.dumps(pipeline | {"padding": None, "truncation": None})
+            side = "Left" if self.files.settings.get("truncation_side") == "left" else "Right"
+            cut = {"max_length": max_length, "direction": side, "strategy": "LongestFirst"}
+            truncation = cut | {"stride": 0} if max_length else None
+            stored = json.dumps(pipeline | {"padding": None, "truncation": truncation})
             tokenizer = self._library.Tokenizer.from_str(stored)
             known = {token["content"] for token in pipeline["added_tokens"]}
             added = [token for token in self.files.added_tokens() if token["content"] not in known]
@@ -47,6 +60,15 @@ class Tokenizer:
         return found
 
     def encode(self, text: str, *, add_special_tokens: bool = True) -> list[int]:
+        return list(self._encoded(self._tokenizer.encode, text, add_special_tokens).ids)
+
+    def encode_all(self, texts: Sequence[Text]) -> list[Tokens]:
+        """The tokens of each text or pair of texts, with the special ones."""
+        # Finding offsets takes time, and as of 1.0 there are none.
+        encode = getattr(self._tokenizer, "encode_batch_fast", self._tokenizer.encode_batch)
+        return [Tokens(x.ids, x.type_ids) for x in self._encoded(encode, list(texts), True)]
+
+    def _encoded(self, encode: Callable[..., Any], text: object, add_special_tokens: bool) -> Any:
         options = {"add_special_tokens": add_special_tokens}
         splits_special = bool(self.files.settings.get("split_special_tokens"))
         if self._is_compiled:
@@ -54,7 +76,7 @@ class Tokenizer:
         else:
             self._tokenizer.encode_special_tokens = splits_special
         try:
-            return list(self._tokenizer.encode(text, **options).ids)
+            return encode(text, **options)
         except Exception as error:  # Such as for a word that is unknown, with no token for that.
             message = f"the tokenizer of {self.files.weights} cannot encode {text!r:.60}: {error}"
             raise ShapewrightError("E_FILE", message) from None

@@ -200,10 +200,15 @@ class TokenizerFiles:
         tokens = {role: self.special_tokens[role] for role in before + after}
         marks = [{"SpecialToken": {"id": token, "type_id": 0}} for token in tokens.values()]
         first, second = ({"Sequence": {"id": name, "type_id": 0}} for name in "AB")
+        opening, closing = marks[: len(before)], marks[len(before) :]
+        between = closing if self._family is _ROBERTA else [] if closing else opening
+        latter = [*between, second, *closing]
+        if self._family is not _ROBERTA:
+            latter = [{kind: piece | {"type_id": 1}} for x in latter for kind, piece in x.items()]
         return {
             "type": "TemplateProcessing",
-            "single": [*marks[: len(before)], first, *marks[len(before) :]],
-            "pair": [first, second],
+            "single": [*opening, first, *closing],
+            "pair": [*opening, first, *closing, *latter],
             "special_tokens": {
                 token: {"id": token, "ids": [vocabulary[token]], "tokens": [token]}
                 for token in tokens.values()

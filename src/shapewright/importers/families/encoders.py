@@ -43,6 +43,7 @@ def distilbert(config: Config) -> Arguments:
 
 
 def t5_encoder(config: Config) -> Arguments:
+    config.require(is_decoder=False)
     kind = str(config.get("feed_forward_proj", "relu"))
     activation = "gelu_new" if kind == "gated-gelu" else kind.removeprefix("gated-")
     option = "dense_act_fn" if config.get("dense_act_fn") else "feed_forward_proj"

@@ -33,6 +33,7 @@ _ENCODER = _DECODER | {
 }
 _BOTH = _BARE | {"ForConditionalGeneration": "words", "WithLMHeadModel": "words"}
 _IMAGE = _BARE | {"ForImageClassification": "image"}
+_OF_T5S_DECODER = ("decoder_layers", "head", "tied", "scales_output")
 _LABELLED = ("sequence", "token", "image")
 
 FAMILIES = {
@@ -60,9 +61,12 @@ class Choice(NamedTuple):
     definition: str
     arguments: Arguments
 
-    @property
-    def head(self) -> str:
-        return str(self.arguments.get("head", "none"))
+    def encoder(self) -> Choice:
+        """Without T5's decoder."""
+        if self.definition != "t5":
+            return self
+        kept = {name: x for name, x in self.arguments.items() if name not in _OF_T5S_DECODER}
+        return Choice("t5_encoder", kept)
 
     def plan(self, **options: Any) -> Plan:
         return zoo.plan(self.definition, **self.arguments | options)
@@ -77,14 +81,19 @@ def resolve_checkpoint(location: Location, **options: Any) -> Plan:
     return choose(location, options.get("head")).plan(**options)
 
 
-def choose(location: Location, head: str | None = None) -> Choice:
-    """What the checkpoint's config asks for. With `head`, its class does not matter."""
+def address_of(location: Location) -> str:
     if not isinstance(location, str | os.PathLike):
         message = f"a checkpoint is a folder or hf://owner/repo, not a {type(location).__name__}"
         raise ShapewrightError("E_ARGUMENT", message)
+    return os.fspath(location)
+
+
+def choose(location: Location, head: str | None = None) -> Choice:
+    """What the checkpoint's config asks for. With `head`, its class does not matter."""
+    location = address_of(location)
     if not is_gguf(location) and companion(location, "config.json") is None:
-        message = f"{os.fspath(location)} has no config.json"
-        raise ShapewrightError("E_FILE", message, fix="check the name")
+        fix = "give a model's folder, or hf://owner/repo"
+        raise ShapewrightError("E_FILE", f"{location} has no config.json", fix=fix)
     config = Config(location, companion_json(location, "config.json"))
     if config.get("architecture") and not config.get("model_type"):
         return Choice("resnet", vision.timm_resnet(config) | {"head": "image"})

@@ -40,6 +40,11 @@ class Program:
     origins: Mapping[Node, Span] = field(default_factory=dict, compare=False, repr=False)
     bindings: Mapping[str, Node] = field(default_factory=dict, compare=False, repr=False)
     """Every name of the text that this was parsed from. Passes do not keep them."""
+    late: frozenset[str] = frozenset()
+    """The inputs and outputs that a call first touches when all its other outputs are complete.
+
+    The call can pause there. They are the last outputs, and no other depends on such an input.
+    """
 
     @property
     def roots(self) -> list[Node]:
@@ -80,6 +85,7 @@ class Program:
             block(self.body),
             named(self.asserts),
             origins,
+            late=self.late,
         )
 
 

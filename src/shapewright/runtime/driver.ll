@@ -303,3 +303,29 @@ done:
   atomicrmw sub ptr %running.at, i64 1 monotonic
   ret void
 }
+
+; What each thread of another library's team does. openmp.py mirrors %Team.
+%Team = type { ptr, ptr, ptr }  ; call, pool, the function that gives a thread's number
+
+; The pool already counts one call as running, so that a worker that comes first does not leave.
+define void @join_team(ptr %team) {
+entry:
+  %pool.at = getelementptr %Team, ptr %team, i64 0, i32 1
+  %pool = load ptr, ptr %pool.at
+  %number.at = getelementptr %Team, ptr %team, i64 0, i32 2
+  %number = load ptr, ptr %number.at
+  %self = call i32 %number()
+  %is.caller = icmp eq i32 %self, 0
+  br i1 %is.caller, label %lead, label %follow
+lead:
+  %call = load ptr, ptr %team
+  store ptr %pool, ptr %call
+  call void @run(ptr %call)
+  %running.at = getelementptr %Pool, ptr %pool, i64 0, i64 1, i64 0
+  store atomic i64 0, ptr %running.at release, align 8
+  ret void
+follow:
+  %wide = zext i32 %self to i64
+  call void @serve(ptr %pool, i64 %wide)
+  ret void
+}

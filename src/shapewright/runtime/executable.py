@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import struct
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from shapewright.runtime.frames import Sizes as Sizes
 from shapewright.runtime.image import NO_FAULT, Image, Region, Step
 from shapewright.runtime.library import Library
 from shapewright.runtime.memory import address, require_addressable
-from shapewright.runtime.pool import driver, shared_pool
+from shapewright.runtime.pool import Run, driver, shared_pool
 from shapewright.runtime.tables import AddressTable, Measure, StepTable
 
 Array = NDArray[Any]
@@ -87,7 +87,9 @@ class Executable:
         table[first_weight:first_input] = [address(array) for array in self._weights]
         self._constants = allocated(addresses.place(Region.CONSTANTS, measure), table)
         faults = addresses.place(Region.FAULTS, measure)
-        self._prepare(Frame(table, faults), least, release)
+        self._new_frame = functools.partial(Frame, table, faults)
+        self._prepare(release)
+        self._spare: list[Frame] = []
         self._frames = Frames(table, faults)
         self._idle = self._frames.idle
 
@@ -132,11 +134,54 @@ class Executable:
                 if frame.pool and frame.pool.sleepers:
                     frame.pool.wake()
                 if self._no_faults:
-                    self._run_checked(frame, sizes)
+                    self._run_checked(frame, sizes, self._run)
                 else:
                     self._run(frame.call)
         finally:
             self._idle.append(own)
+
+    def take_frame(self, sizes: Sizes) -> Frame:
+        """A frame for a call that runs in parts, which keeps its values until it is put back."""
+        try:
+            frame = self._spare.pop()
+        except IndexError:
+            frame = self._new_frame()
+        if frame.sizes != sizes:
+            frame.set_up(self._setup(sizes))
+        return frame
+
+    def put_back(self, frame: Frame) -> None:
+        self._spare.append(frame)
+
+    def repack(self) -> None:
+        """Follow weights that have changed where they lie."""
+        self._prepare(lambda weight: None)
+
+    def rows_around(self, late: Container[str]) -> tuple[slice, slice]:
+        """The rows before the first use of one of these ports, and the others."""
+        image, parts = self.image, self._steps.parts
+        ports = dict(enumerate(image.inputs + image.outputs, len(image.slots) + len(image.weights)))
+        early = {port.name for port in image.outputs if port.name not in late}
+        end = pause = parts[-1][1].stop if parts else 0
+        for steps, rows in parts:
+            names = {ports[n].name for step in steps for n in step.arrays if n in ports}
+            if any(name in late for name in names):
+                pause = min(pause, rows.start)
+            if rows.start >= pause and not early.isdisjoint(names):
+                raise ShapewrightError("E_INTERNAL", "an early output is written after the pause")
+        return slice(0, pause), slice(pause, end)
+
+    def run_rows(
+        self, frame: Frame, addresses: Sequence[int], rows: slice, run: Callable[[Frame], Run]
+    ) -> None:
+        """A part of a call, in a frame from `take_frame`. `run` finds it threads and a driver."""
+        assert frame.sizes is not None
+        self._pass(frame.call, self._first_word, *addresses)
+        frame.select(rows)
+        if self._no_faults:
+            self._run_checked(frame, frame.sizes, run(frame))
+        else:
+            run(frame)(frame.call)
 
     def profile(self, arrays: Sequence[Array], sizes: Sizes, repeats: int) -> list[Timing]:
         """The least seconds that each step, or each scan, takes in its place in a whole call."""
@@ -156,8 +201,9 @@ class Executable:
             self._idle.append(own)
         return [Timing(steps, seconds) for (steps, _), seconds in zip(parts, best, strict=True)]
 
-    def _prepare(self, frame: Frame, sizes: Sizes, release: Callable[[Array], None]) -> None:
+    def _prepare(self, release: Callable[[Array], None]) -> None:
         """Fill the constants, with the staging region in place of an arena."""
+        frame, sizes = self._new_frame(), tuple(symbol.low for symbol in self.image.sizes)
         steps = StepTable(self.image.prepare, self._library, self._addresses.places)
         frame.set_up(_setup(self.image, self._addresses, steps, Region.STAGING, sizes))
         weights = dict(enumerate(self._weights, len(self.image.slots)))
@@ -175,9 +221,9 @@ class Executable:
         self._run(frame.call)
         return time.perf_counter() - start
 
-    def _run_checked(self, frame: Frame, sizes: Sizes) -> None:
+    def _run_checked(self, frame: Frame, sizes: Sizes, run: Run) -> None:
         frame.faults.fill(NO_FAULT)
-        self._run(frame.call)
+        run(frame.call)
         if frame.faults.tobytes().startswith(self._no_faults):
             return
         for check, value in zip(self.image.checks, frame.faults.tolist(), strict=False):

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shapewright.diagnostics import ShapewrightError
 from shapewright.diagnostics.resources import require_room_for_a_thread
@@ -29,6 +30,10 @@ _CALIBRATION_SPINS = 1000
 _LINE_BYTES = 128
 _HEADER_LINES = 4
 _THREADS, _PATIENCE, _YIELD = range(3)
+RUNNING_CALLS = _LINE_BYTES // 8
+
+Run = Callable[["ctypes.Array[ctypes.c_int64]"], None]
+"""Runs the rows of a `%Call`."""
 
 _lock = new_lock()
 _pools: dict[int, Pool] = {}
@@ -38,7 +43,7 @@ class Driver(NamedTuple):
     """The entry points of `driver.ll`. Both release the interpreter's lock."""
 
     library: Library
-    run: Callable[[ctypes.Array[ctypes.c_int64]], None]
+    run: Run
     serve: Callable[[int, int], None]
 
 
@@ -54,7 +59,7 @@ def _assembled_driver() -> Driver:
     pause = "@llvm.x86.sse2.pause()" if on_x86 else "@llvm.aarch64.isb(i32 15)"
     text = Path(__file__).with_name("driver.ll").read_text(encoding="utf-8")
     code = cached_image("driver", lambda: assemble(text.replace("$PAUSE", f"call void {pause}")))
-    library = Library([code], ["run", "serve"])
+    library = Library([code], ["run", "serve", "join_team"])
     return Driver(
         library,
         ctypes.CFUNCTYPE(None)(library.address("run")),  # An array goes quicker with no conversion.
@@ -62,15 +67,20 @@ def _assembled_driver() -> Driver:
     )
 
 
+def pool_state(threads: int, patience: int = 0) -> NDArray[np.int64]:
+    """A `%Pool`, whose workers leave after `patience` spins in which no call has run."""
+    state = allocate((_HEADER_LINES + threads) * _LINE_BYTES).view(np.int64)
+    state[[_THREADS, _PATIENCE, _YIELD]] = threads, patience, system_function(YIELD_FUNCTION)
+    return state
+
+
 class Pool:
     """`threads - 1` workers, which start at the first `wake`. The caller is thread 0."""
 
     def __init__(self, threads: int) -> None:
         self._threads = threads
-        self._state = allocate((_HEADER_LINES + threads) * _LINE_BYTES).view(np.int64)
+        self._state = pool_state(threads)
         self.address = address(self._state)
-        self._state[_THREADS] = threads
-        self._state[_YIELD] = system_function(YIELD_FUNCTION)
         self._state[_PATIENCE] = self._calibrate()
         self._reset()
         if hasattr(os, "register_at_fork"):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -35,12 +35,18 @@ from shapewright.compiler.options import Options
 from shapewright.dims import Size, Symbol
 
 
-def form_bands(program: KernelProgram, options: Options) -> KernelProgram:
+def form_bands(
+    program: KernelProgram, options: Options, late: Container[str] = ()
+) -> KernelProgram:
+    """No band spans the pause, which is before the first use of a port that is `late`."""
     if options.is_plain:
         return program
     items, layouts = program.items, dict(program.layouts)
     finder = _Finder(items, program.layouts, options)
     offers = [offer for start in range(len(items)) for offer in finder.offers_from(start)]
+    ports = {port for port in (*program.inputs, *program.outputs) if port.name in late}
+    pause = next((n for n, item in enumerate(items) if ports.intersection(buffers_in(item))), 0)
+    offers = [each for each in offers if not each.numbers[0] < pause <= each.numbers[-1]]
     placed: dict[int, Item | None] = {}
     bands = Rewrites[Band](layouts)
     for slicing, numbers, chain in sorted(

@@ -28,6 +28,7 @@ nav:
       - Models by name: checkpoints.md
       - GGUF files: gguf.md
       - Running ONNX: onnx.md
+      - Compiling PyTorch: from-torch.md
       - PyTorch modules: torch.md
       - Weights: weights.md
       - Training: training.md

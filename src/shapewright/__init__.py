@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from shapewright.exporting import export as export
     from shapewright.generation import Session as Session
     from shapewright.importers.families.table import resolve_checkpoint as resolve_checkpoint
+    from shapewright.importers.loading import from_torch as from_torch
     from shapewright.importers.loading import load as load
     from shapewright.language import Symbol as Symbol
     from shapewright.language import ops as ops
@@ -63,7 +64,7 @@ _EXPORTS = {
     "exporting": "export",
     "importers.families.table": "resolve_checkpoint",
     "generation": "Session",
-    "importers.loading": "load",
+    "importers.loading": "from_torch load",
     "language": "Symbol ops resolve resolve_callable resolve_file",
     "native": "Model compile",
     "native.jit": "grad jit value_and_grad",

@@ -258,6 +258,9 @@ def torch():
     plan, x = sw.zoo("lenet"), noise(2, 1, 28, 28)
     torch.save((module := build(plan).eval()).state_dict(), "net.pt")
     assert_close(sw.compile(plan, "net.pt")(x), module(torch.from_numpy(x)).detach())
+    layer, row = torch.nn.Linear(4, 2).requires_grad_(False), torch.ones(1, 4)
+    assert_close(sw.from_torch(layer, (row,))(row), layer(row))
+    assert_close(torch.compile(layer, backend="shapewright")(row), layer(row))
 
 
 def testing():

@@ -4,19 +4,62 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from shapewright import native
 from shapewright.diagnostics import ShapewrightError
+from shapewright.diagnostics.extras import import_extra
 from shapewright.diagnostics.resources import coding_memory_errors
 from shapewright.importers.families.recognition import has_config
 from shapewright.native.settings import Settings
 from shapewright.native.varying import Varying
 from shapewright.weights.locations import Location, is_gguf
 
+if TYPE_CHECKING:
+    from shapewright.importers.aten.exported import Exported
+
 
 def is_onnx(path: object) -> bool:
     return isinstance(path, str | os.PathLike) and str(path).lower().endswith(".onnx")
+
+
+def is_pt2(path: object) -> bool:
+    return isinstance(path, str | os.PathLike) and str(path).lower().endswith(".pt2")
+
+
+def read_pt2(path: Location) -> Exported:
+    _require_torch("reading a .pt2 file")
+    from shapewright.importers.aten.exported import read_program, translated
+
+    return translated(read_program(path))
+
+
+@coding_memory_errors("compiling")
+def from_torch(
+    module: Any,
+    args: tuple[Any, ...] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    dynamic_shapes: Any = None,
+    threads: int | None = None,
+    numerics: str = "fast",
+    hints: Mapping[str, int] | None = None,
+) -> native.Model:
+    """An `nn.Module` or an `ExportedProgram`, compiled for this CPU with a copy of its weights.
+
+    `args`, `kwargs` and `dynamic_shapes` are those of `torch.export.export`. The code is tuned for
+    the example's sizes. The other options are those of `compile`.
+    """
+    settings = Settings.of(numerics, threads)
+    _require_torch("from_torch")
+    from shapewright.importers.aten.exported import exported, translated
+
+    return translated(exported(module, args, kwargs, dynamic_shapes)).model(settings, hints)
+
+
+def _require_torch(purpose: str) -> None:
+    for name in "torch", "ml_dtypes":
+        import_extra(name, "torch", purpose)
 
 
 @coding_memory_errors("loading")
@@ -30,9 +73,9 @@ def load(
     limits: Any = None,
     arguments: Mapping[str, Any] | None = None,
 ) -> native.Model:
-    """A checkpoint with a `config.json`, an ONNX or GGUF file, or what `Model.save` wrote.
+    """A checkpoint with a `config.json`, an ONNX, GGUF or .pt2 file, or what `Model.save` wrote.
 
-    None of them can run code. `arguments` change those that a config gives its definition.
+    Only a .pt2 file can run code. `arguments` change those that a config gives its definition.
     `registry` is needed for a user's own operators. The other options are those of `compile`.
     """
     if is_gguf(path):
@@ -49,13 +92,17 @@ def load(
         return native.compile(plan, path, threads=threads, numerics=numerics, hints=hints)
     if arguments is not None:
         raise ShapewrightError("E_ARGUMENT", "arguments are for a checkpoint with a config.json")
-    if not is_onnx(path):
+    if not (is_onnx(path) or is_pt2(path)):
         return native.load(
             path, threads=threads, numerics=numerics, hints=hints, registry=registry, limits=limits
         )
+    if registry is not None or limits is not None:
+        kind = "ONNX" if is_onnx(path) else "an exported program"
+        raise ShapewrightError("E_ARGUMENT", f"a registry and limits are for plans, not for {kind}")
+    settings = Settings.of(numerics, threads)
+    if is_pt2(path):
+        return read_pt2(path).model(settings, hints)
     from shapewright.importers.onnx.model import OnnxModel
     from shapewright.importers.onnx.network import Network
 
-    if registry is not None or limits is not None:
-        raise ShapewrightError("E_ARGUMENT", "a registry and limits are for plans, not for ONNX")
-    return OnnxModel(Network(path, Settings.of(numerics, threads), hints))
+    return OnnxModel(Network(path, settings, hints))

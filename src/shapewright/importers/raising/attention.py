@@ -66,7 +66,7 @@ def raised_attention(root: Node, uses: Mapping[Node, int], triangle: _Triangles)
             bias, is_causal = None, True
         elif is_guarded:
             bias, mask = without_infinity(bias)
-    if (shared_keys := _unrepeated(k)) is not None and (shared := _unrepeated(v)) is not None:
+    if (shared_keys := unrepeated(k)) is not None and (shared := unrepeated(v)) is not None:
         k, v = (shared_keys, shared) if shared_keys.shape[1] == shared.shape[1] else (k, v)
     result = attention(q, k, v, bias, mask, scale=scores.scale, causal=is_causal)
     return result.reshape(*batch, *result.shape[2:]).permute(order).node
@@ -101,7 +101,7 @@ def _with_heads(x: Tensor) -> Tensor:
     return x.reshape(*x.shape[:-2], *[1] * (4 - x.rank), *x.shape[-2:])
 
 
-def _unrepeated(x: Tensor) -> Tensor | None:
+def unrepeated(x: Tensor) -> Tensor | None:
     """The heads, if `x` repeats each of them for a group of queries."""
     if x.node.op is not Op.RESHAPE or (repeated := x.node.operands[0]).op is not Op.EXPAND:
         return None

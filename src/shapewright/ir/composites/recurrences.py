@@ -54,6 +54,21 @@ def _start(x: Tensor, weight_hh: Tensor, gates: int, *biases: Tensor | None) -> 
     return full((x.shape[0], weight_hh.shape[1]), 0, x.dtype)
 
 
+def lstm_step(gates: Tensor, cell: Tensor) -> list[Tensor]:
+    """The next hidden state and cell."""
+    write, keep, new, show = gates.chunk(4, 1)
+    cell = sigmoid(keep) * cell + sigmoid(write) * new.tanh()
+    return [sigmoid(show) * cell.tanh(), cell]
+
+
+def gru_step(of_input: Tensor, of_hidden: Tensor, hidden: Tensor) -> Tensor:
+    """The next hidden state, from the two terms of the gates."""
+    given, recalled = of_input.chunk(3, 1), of_hidden.chunk(3, 1)
+    reset, keep = sigmoid(given[0] + recalled[0]), sigmoid(given[1] + recalled[1])
+    new = (given[2] + reset * recalled[2]).tanh()
+    return new + keep * (hidden - new)
+
+
 @composite()
 def lstm(
     x: Tensor,
@@ -66,11 +81,8 @@ def lstm(
     zeros = _start(x, weight_hh, 4, bias_ih, bias_hh)
 
     def step(carries: list[Tensor], items: list[Tensor], _: Tensor) -> tuple[list[Tensor], Tensor]:
-        hidden, cell = carries
-        write, keep, new, show = (items[0] + linear(hidden, weight_hh, bias_hh)).chunk(4, 1)
-        cell = sigmoid(keep) * cell + sigmoid(write) * new.tanh()
-        hidden = sigmoid(show) * cell.tanh()
-        return [hidden, cell], hidden
+        states = lstm_step(items[0] + linear(carries[0], weight_hh, bias_hh), carries[1])
+        return states, states[0]
 
     inputs = linear(x, weight_ih, bias_ih).transpose(0, 1)
     return scan(step, [zeros, zeros], [inputs]).transpose(0, 1)
@@ -88,10 +100,7 @@ def gru(
     zeros = _start(x, weight_hh, 3, bias_ih, bias_hh)
 
     def step(carries: list[Tensor], items: list[Tensor], _: Tensor) -> tuple[list[Tensor], Tensor]:
-        given, recalled = items[0].chunk(3, 1), linear(carries[0], weight_hh, bias_hh).chunk(3, 1)
-        reset, keep = sigmoid(given[0] + recalled[0]), sigmoid(given[1] + recalled[1])
-        new = (given[2] + reset * recalled[2]).tanh()
-        hidden = new + keep * (carries[0] - new)
+        hidden = gru_step(items[0], linear(carries[0], weight_hh, bias_hh), carries[0])
         return [hidden], hidden
 
     inputs = linear(x, weight_ih, bias_ih).transpose(0, 1)

@@ -2,31 +2,28 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
-import ml_dtypes
 import numpy as np
 
 from shapewright import tensor
 from shapewright.dims import Size
+from shapewright.importers.draws import normal, uniform
 from shapewright.importers.dtypes import Dtype, carrier
 from shapewright.importers.onnx.table import operator
 from shapewright.importers.onnx.tensors import dtype_of
 from shapewright.importers.values import Value, invalid, is_empty, random_key
-from shapewright.ir.composites.randomness import random_bits
 from shapewright.tensor import DType, Tensor, full, where
 
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
+def _key(seed: float | None) -> Tensor:
+    return random_key(None if seed is None else int(np.float32(seed).view(np.int32)))
+
+
 def _uniform(shape: Sequence[Size], seed: float | None, dtype: Dtype) -> Tensor:
-    """From 0 up to but without 1, in steps that `dtype` holds exactly."""
-    key = random_key(None if seed is None else int(np.float32(seed).view(np.int32)))
-    steps = 2 << ml_dtypes.finfo(dtype).nmant  # type: ignore[no-untyped-call]
-    draws = random_bits(key, shape=tuple(shape)) % steps
-    narrow = draws if dtype == _FLOAT64 else draws.cast(DType.I32)
-    return narrow.cast(carrier(dtype)) * (1 / steps)
+    return uniform(_key(seed), shape, dtype)
 
 
 def _blank(like: Value | None, shape: Sequence[int] | None, dtype: int | None) -> Value:
@@ -62,12 +59,9 @@ def random_normal(
     dtype: int | None = None,
     seed: float | None = None,
 ) -> Value:
-    """By Box and Muller's transform."""
     blank = _blank(like, shape, dtype)
-    precision = _FLOAT64 if blank.dtype == _FLOAT64 else _FLOAT32
-    draws = _uniform((2, *blank.tensor.shape), seed, precision)
-    normal = ((1 - draws[0]).log() * -2).sqrt() * (draws[1] * math.tau).cos()
-    return Value.rounded(normal * scale + mean, blank.dtype)
+    draws = normal(_key(seed), blank.tensor.shape, blank.dtype)
+    return Value.rounded(draws * scale + mean, blank.dtype)
 
 
 @operator("Bernoulli")

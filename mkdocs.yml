@@ -5,6 +5,7 @@ theme:
   highlightjs: false
 markdown_extensions:
   - pymdownx.highlight: {noclasses: true}
+  - pymdownx.snippets: {check_paths: true, base_path: !relative $config_dir}
   - pymdownx.superfences
   - toc: {permalink: true}
 validation:
@@ -37,6 +38,16 @@ nav:
       - Functions and gradients: jit.md
       - Generation: generation.md
       - Deployment: deployment.md
+  - Examples:
+      - All examples: examples/README.md
+      - Fine-tuning ResNet-18: examples/finetune.md
+      - LoRA on DistilGPT2: examples/lora.md
+      - A character GPT: examples/char_gpt.md
+      - A VAE: examples/vae.md
+      - A GAN: examples/gan.md
+      - Diffusion: examples/diffusion.md
+      - Contrastive learning: examples/contrastive.md
+      - Swin blocks: examples/swin.md
   - Tools:
       - Command line: cli.md
       - Drawing: drawing.md

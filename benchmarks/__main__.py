@@ -19,6 +19,7 @@ from shapewright import ShapewrightError
 
 BURST_SECONDS = 0.1
 ROUNDS, QUICK_ROUNDS = 20, 3
+OWN_SECTIONS = {"examples"}  # The suites that have one in the manual.
 
 
 def main() -> int:
@@ -88,9 +89,13 @@ def _contestants(workload: Workload, options: argparse.Namespace) -> list[str]:
 
 
 def _publish(results: list[report.Result], options: argparse.Namespace) -> None:
-    report.publish(
-        "results", report.markdown(results, options.threads, options.rounds), options.write
-    )
+    sections: dict[str, list[report.Result]] = {}
+    for result in results:
+        suite = result.workload.suite
+        sections.setdefault(suite if suite in OWN_SECTIONS else "results", []).append(result)
+    for section, part in sections.items():
+        text = report.markdown(part, options.threads, options.rounds)
+        report.publish(section, text, options.write)
     if options.json:
         figures = {
             result.workload.id: {name: asdict(score) for name, score in result.scores.items()}

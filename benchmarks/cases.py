@@ -12,10 +12,16 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.workloads import HERE, Workload
+from benchmarks.workloads import EXAMPLES, HERE, Workload
 
 CACHE = HERE.parent / ".benchmarks_cache"
-_MAKERS = {"train": "training", "onnx": "published", "speech": "speech", "embedding": "embedding"}
+_MAKERS = {
+    "train": "training",
+    "onnx": "published",
+    "speech": "speech",
+    "embedding": "embedding",
+    "examples": "examples",
+}
 
 
 @dataclass(frozen=True)
@@ -61,6 +67,8 @@ def aligned(array: np.ndarray) -> np.ndarray:
 def prepared(workload: Workload) -> Case:
     """The case, made in another process if its network, its maker or PyTorch has changed."""
     module = workload.bound_plan().to_python_source() if workload.source else ""
+    if workload.example:
+        module = (EXAMPLES / f"{workload.example}.py").read_text("utf-8")
     maker = _MAKERS.get(workload.mode, "preparation")
     facts = (workload, module, version("torch"), (HERE / f"{maker}.py").read_text("utf-8"))
     folder = CACHE / workload.id / hashlib.sha256(repr(facts).encode()).hexdigest()[:16]

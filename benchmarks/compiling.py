@@ -15,6 +15,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import report
+from benchmarks.workloads import EXAMPLES
 
 _OPENING = """
 import os
@@ -37,6 +38,17 @@ model = sw.compile(plan, state, threads={threads})
 print(cpu_seconds() - began)
 assert model.compilations == 1, "it has put off compiling until its first call"
 """
+# The clock also runs for the imports and for resolving. The batch is zeros.
+_FIRST_STEP = """
+began = cpu_seconds()
+import sys
+import numpy as np
+sys.path.insert(0, {folder!r})
+from diffusion import BATCH, SIDE, make_trainer
+x = np.zeros((BATCH, 1, SIDE, SIDE), np.float32)
+make_trainer(threads={threads}).step((x, x[:, 0, 0, :1]), x)
+print(cpu_seconds() - began)
+"""
 
 _BLOCKS = """
 input([B, T, 256])
@@ -49,6 +61,7 @@ LABELS = {
     "resnet18": "ResNet-18, bound",
     ORIGINAL: "ResNet-50, free sizes",
     "blocks": "40 equal transformer blocks, free sizes",
+    "diffusion": "The diffusion example, from its imports to the end of its first step",
     EDITED: "ResNet-50 after an edit to one layer, cache kept",
 }
 
@@ -67,6 +80,7 @@ def scripts(threads: int) -> dict[str, str]:
         "resnet18": compiling(resnet18, B=1, H=224, W=224),
         ORIGINAL: compiling(resnet50),
         "blocks": compiling(_BLOCKS),
+        "diffusion": _FIRST_STEP.format(folder=str(EXAMPLES), threads=threads),
         EDITED: compiling(edited),
     }
 

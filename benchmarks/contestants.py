@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks import embedding, published, speech, training
+from benchmarks import embedding, examples, published, speech, training
 from benchmarks.cases import Case
 from benchmarks.entries import Entry, Settings, openvino_request
 
@@ -162,6 +162,11 @@ CONTESTANTS: dict[str, dict[str, Callable[[Case, int], Settings]]] = {
         OURS: training.shapewright,
         "torch": training.pytorch,
         "torch.compile": partial(training.pytorch, compiled=True),
+    },
+    "examples": {
+        OURS: examples.shapewright,
+        "torch": examples.pytorch,
+        "torch.compile": partial(examples.pytorch, compiled=True),
     },
     "onnx": {
         OURS: published.shapewright,

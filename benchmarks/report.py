@@ -44,7 +44,7 @@ class Result:
     @property
     def weighed(self) -> list[str]:
         """The contestants whose peak memory is shown."""
-        return list(self.scores) if self.workload.mode in ("train", "onnx") else []
+        return list(self.scores) if self.workload.mode in ("train", "examples", "onnx") else []
 
     def __str__(self) -> str:
         times = ", ".join(f"{name} {_time(score)}" for name, score in self.scores.items())

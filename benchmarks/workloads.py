@@ -10,12 +10,14 @@ from typing import Any
 import shapewright as sw
 
 HERE = Path(__file__).parent
+EXAMPLES = HERE.parent / "examples"
 SUITES = {
     "standard": "workloads.jsonl",
     "awkward": "awkward.jsonl",
     "onnx": "published.jsonl",
     "matmul": "matmuls.jsonl",
     "pipelines": "pipelines.jsonl",
+    "examples": "examples.jsonl",
 }
 
 
@@ -44,6 +46,7 @@ class Workload:
     wheel: tuple[str, str] | None = None
     inputs: Any = None
     checkpoint: str = field(default="", repr=False)
+    example: str = field(default="", repr=False)  # the name of a script in `examples/`
     tolerance: float = 1e-4  # of the largest output
 
     def plan(self) -> sw.Plan:

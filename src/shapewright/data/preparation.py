@@ -13,11 +13,12 @@ import numpy as np
 
 from shapewright.data.columns import Category, Column, Quantity
 from shapewright.data.images import Recipe, read_image
+from shapewright.data.processors import recipe_of
 from shapewright.data.tables import Table, read_table
 from shapewright.diagnostics import ShapewrightError
 from shapewright.ir.arrays import Array
 from shapewright.weights.locations import Location
-from shapewright.weights.saved import read_preparation
+from shapewright.weights.saved import PREPARATION_KEY, read_preparation
 
 VERSION = 2
 # What a recipe held in version 1, which is still written where it says all.
@@ -45,6 +46,15 @@ class Preparation:
             return None
         text = read_preparation(weights)
         return None if text is None else Preparation.from_json(text, os.fspath(weights))
+
+    @staticmethod
+    def for_weights(weights: Location) -> Preparation:
+        """As `of`, or else from the image settings that were published with the weights."""
+        return Preparation.of(weights) or Preparation(image=recipe_of(os.fspath(weights)))
+
+    def to_metadata(self) -> dict[str, str]:
+        """The texts for `Model.save` from which `of` and `shapewright run` read this."""
+        return {PREPARATION_KEY: self.to_json()}
 
     def read_table(
         self, path: Location, decimal: str | None = None, *, has_header: bool | None = None

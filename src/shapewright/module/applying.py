@@ -15,7 +15,7 @@ from shapewright.ir.arrays import NUMPY_DTYPES
 from shapewright.ir.nodes import DType, Shape
 from shapewright.ir.passes import bind
 from shapewright.ir.program import Program
-from shapewright.ir.tensor import Tensor, placeholder
+from shapewright.ir.tensor import Tensor, full, placeholder
 from shapewright.ir.tensor.staging import is_staging, staging
 from shapewright.module.module import Module
 from shapewright.module.signature import format_sizes
@@ -87,12 +87,19 @@ def split_state(module: Module, state: Any) -> tuple[dict[str, Any], dict[str, A
 def _inputs(module: Module, inputs: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Tensor]:
     if len(inputs) == 1 and not named and isinstance(inputs[0], Mapping):
         named, inputs = inputs[0], []
-    ports = module.signature.inputs
+    ports, defaults = module.signature.inputs, module.signature.defaults
     given = {**dict(zip(ports, inputs, strict=False)), **named}
-    if len(given) != len(inputs) + len(named) or given.keys() != ports.keys():
+    is_distinct = len(given) == len(inputs) + len(named)
+    given = {name: each for name, each in given.items() if each is not None}
+    if not (is_distinct and ports.keys() - defaults.keys() <= given.keys() <= ports.keys()):
         passed = f"{len(inputs)} by position" + (f" and {listed(named)}" if named else "")
         raise ShapewrightError("E_BINDING", f"this network takes {listed(ports)}, not {passed}")
-    return {name: _checked(given[name], ports[name].dtype, f"input {name}") for name in ports}
+    tensors = {name: _checked(given[name], ports[name].dtype, f"input {name}") for name in given}
+    shapes: dict[str, Any] = {name: each.shape for name, each in tensors.items()}
+    for name in ports.keys() - given.keys():
+        shape = module.signature.default_shape(name, shapes)
+        tensors[name] = full(shape, defaults[name], ports[name].dtype)
+    return tensors
 
 
 def _weights(module: Module, program: Program, state: Any) -> dict[str, Tensor]:

@@ -142,3 +142,11 @@ def test_a_mistake_is_named(options, words):
     with pytest.raises(sw.ShapewrightError) as caught:
         sw.Trainer(NORMED, **options).step(X, CLASSES)
     assert words in str(caught.value)
+
+
+def test_an_optional_input_may_be_left_out():
+    plan = sw.resolve("input(x=[B, 7], gain=[B, 7] or 2)\nlinear(x * gain, 5)")
+    trainer, twos = trainer_of(plan, optimizer=sw.SGD(0)), np.full_like(X, 2)
+    assert len({trainer.step(x, CLASSES) for x in (X, {"x": X}, (X, twos))}) == 1
+    state = trainer.state_dict()
+    np.testing.assert_array_equal(plan.apply(state, X), plan.apply(state, X, gain=twos))

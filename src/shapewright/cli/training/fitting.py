@@ -7,7 +7,6 @@ from pathlib import Path
 
 from shapewright.cli.networks import load_plan
 from shapewright.data import Preparation, targets
-from shapewright.data.processors import recipe_of
 from shapewright.data.sources import Source
 from shapewright.diagnostics import ShapewrightError
 from shapewright.plan import Plan
@@ -40,9 +39,7 @@ def plan_for(
 
 def known_preparation(weights: str | None) -> Preparation:
     """How the data was prepared for the weights that training starts from."""
-    if weights is None:
-        return Preparation()
-    return Preparation.of(weights) or Preparation(image=recipe_of(weights))
+    return Preparation() if weights is None else Preparation.for_weights(weights)
 
 
 def _batch_of(row: Sequence[int]) -> str:

@@ -11,7 +11,8 @@ import numpy as np
 from shapewright import dims
 from shapewright.diagnostics import ShapewrightError, listed
 from shapewright.ir.arrays import Array, storable
-from shapewright.native.arrays import as_input
+from shapewright.ir.tensor.staging import is_array
+from shapewright.native.arrays import as_input, with_defaults
 from shapewright.native.dispatch import Values
 from shapewright.native.training.losses import Loss
 from shapewright.native.training.objective import Form, Task
@@ -30,7 +31,7 @@ class Batch(NamedTuple):
 
 class BatchReader:
     def __init__(self, task: Task, *, is_training: bool) -> None:
-        self._loss = task.loss
+        self._loss, self._signature = task.loss, task.module.signature
         self._dtypes = {name: port.dtype for name, port in task.module.signature.inputs.items()}
         sizes = functools.partial(_sizes, task, is_training)
         self._sizes = functools.lru_cache(_REMEMBERED_SHAPES)(sizes)
@@ -44,8 +45,19 @@ class BatchReader:
         targets, kind = read_tree(_with_lists_as_arrays(target), "target")
         return Batch(arrays + targets, {}, Form(tuple(values.items()), kind))
 
+    def _with_defaults(self, x: Any) -> Any:
+        if not isinstance(x, Mapping):
+            several = isinstance(x, tuple) or (isinstance(x, list) and all(map(is_array, x)))
+            given = x if several else [x]
+            if len(given) > len(self._dtypes):
+                return x
+            x = dict(zip(self._dtypes, given, strict=False))
+        return with_defaults(self._signature, (), x)
+
     def _in_order(self, x: Any) -> Sequence[Any]:
         names = self._dtypes.keys()
+        if self._signature.defaults:
+            x = self._with_defaults(x)
         if isinstance(x, Mapping):
             if x.keys() == names:
                 return [x[name] for name in names]

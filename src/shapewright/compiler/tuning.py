@@ -92,6 +92,7 @@ class Tuning:
     hidden_traffic: float = 0.7  # The fraction of a contraction's that its arithmetic hides.
     band_in_l2: float = 0.6  # The rest of L2 goes to what streams through.
     min_grown_size: int = 16  # A slicing must also suit a free size that grows to this.
+    rows_of_a_cache: int = 24  # With so many queries, keys that come from L3 keep a core busy.
     diagonal: int = 24  # Strips and vectors round each row of a triangle up by about this much.
     min_run_bytes: int = 256  # Shorter runs defeat prefetchers, and put two threads on one line.
 

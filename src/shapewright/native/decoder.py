@@ -33,7 +33,7 @@ def step_sizes(
 ) -> Varying:
     """The sizes that vary in a step, given those of the whole network."""
     limit = min(model.max_positions, MAX_RUN_TIME_SIZE)
-    ranges = {**varying.ranges, step.length: length or Range(1, step.most_at_once, 1)}
+    ranges = {**varying.ranges, step.length: length or Range(1, limit, 1)}
     for window, (held, spare) in step.occupancies.items():
         ranges[held.name] = Range(0, limit, min(window or limit, _TYPICAL_PAST))
         ranges[spare.name] = Range(0, MAX_RUN_TIME_SIZE, 1)

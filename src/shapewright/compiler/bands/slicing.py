@@ -14,7 +14,7 @@ from shapewright.compiler.kernels.formulas import Buffer, Role
 from shapewright.compiler.kernels.kernel import Axes, Kernel, extent, usual
 from shapewright.compiler.kernels.layouts import Layouts
 from shapewright.compiler.layout.strides import stride_of
-from shapewright.compiler.layout.tiling import exclusive_axes
+from shapewright.compiler.layout.tiling import exclusive_axes, packed_vectors
 from shapewright.compiler.options import Options
 from shapewright.compiler.sizes import in_large_call
 from shapewright.dims import Size, Symbol
@@ -77,7 +77,9 @@ class Slicer:
         self._summary = functools.cache(self._summarise)
         self._sliced = functools.cache(self._cost_in_slices)
         self._masks_by = functools.cache(masks_by)
-        self._quadratic = {k.target.buffer.shape for k in kernels if _is_outer_product(k)}
+        self._quadratic = {
+            k.target.buffer.shape for k in kernels if _is_outer_product(k) or self._reads_a_cache(k)
+        }
 
     def best(self, chain: Chain) -> Slicing | None:
         """With run-time sizes, a slicing must suit both the typical ones and larger ones."""
@@ -108,9 +110,17 @@ class Slicer:
         target = chain.kernels[number].target
         offset = self._layouts[target.buffer].offset(target.index)
         outer: list[CommonAxis] = []
+        rows_at_a_point = 1
         for common in sorted(
             chain.common_axes, key=lambda t: -abs(stride_of(offset, t[number]) or 0)
         ):
+            if self._shares_a_cache(chain, common):
+                # Heads that have the same keys stay in one slice, which reads those once for all.
+                if isinstance(heads := extent(common[0]), int):
+                    rows_at_a_point *= heads
+                    continue
+                yield [*outer, common], dims.ceil_div(self._tuning.rows_of_a_cache, rows_at_a_point)
+                return
             unit = math.lcm(*map(self._unit, chain.kernels, common))
             length = extent(common[0])
             limit = (
@@ -126,6 +136,18 @@ class Slicer:
             blocks = (n * unit for n in self._tuning.band_blocks)
             yield from (([*outer, common], n) for n in blocks if n < limit and n not in unproved)
             outer += [common] * (unit == 1)
+
+    def _shares_a_cache(self, chain: Chain, common: CommonAxis) -> bool:
+        """Whether all points of this axis read the same keys of a cache."""
+        return any(
+            self._reads_a_cache(kernel) and along in self._summary(kernel, False).rows
+            for kernel, along in zip(chain.kernels, common, strict=True)
+        )
+
+    def _reads_a_cache(self, kernel: Kernel) -> bool:
+        if not (kernel.strips and kernel.factors and kernel.lanes):
+            return False
+        return bool(packed_vectors(kernel, kernel.factors[1], kernel.lanes, self._options))
 
     def _unit(self, kernel: Kernel, along: Symbol) -> int:
         """A block must hold whole vectors, or whole strips."""

@@ -19,6 +19,7 @@ from shapewright.compiler.kernels.kernel import (
     usual,
     volume,
 )
+from shapewright.compiler.sizes import in_large_call
 from shapewright.dims import Clamp, Expr, Size, Symbol
 
 # Below this many tests a kernel is quicker as it is than as several.
@@ -67,7 +68,7 @@ def cut_into_pieces(kernel: Kernel, most: int = _MAX_PIECES, always: bool = Fals
     The largest piece comes first. Run-time sizes may leave a piece empty.
     """
     choices = [formula for formula in kernel.formulas if isinstance(formula, Choice)]
-    tests = len(choices) * usual(*kernel.axes, *kernel.reduction_axes)
+    tests = len(choices) * in_large_call(volume(kernel.axes + kernel.reduction_axes))
     if kernel.unrolled or (tests < _MIN_TESTS_TO_CUT and not always):
         return [kernel]
     cuts: dict[Symbol, list[Size]] = {}

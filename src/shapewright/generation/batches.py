@@ -80,16 +80,18 @@ class Batch:
                 for (rows, _), first in starts
             )
 
-    def step(self, tokens: Array) -> Array:
+    def step(self, tokens: Sequence[int]) -> Array:
         """The logits after one more token each."""
         with self._forgetting_on_failure():
             if self._may_join:
                 self._join()
             inputs = [
-                self._inputs_of(rows, tokens[rows, None], len(self._fed[rows[0]]))
+                self._inputs_of(
+                    rows, np.array([[tokens[x]] for x in rows]), len(self._fed[rows[0]])
+                )
                 for rows, _ in self._groups
             ]
-            for ids, token in zip(self._fed, tokens.tolist(), strict=True):
+            for ids, token in zip(self._fed, tokens, strict=True):
                 ids.append(token)
             return self._feed(inputs)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -67,7 +68,7 @@ class Sampler:
         if self._penalty != 1 or self._suppressed.size or self._hook:
             logits = self._adjusted(logits.copy(), so_far)
         best: Array = logits.argmax(1)
-        if not np.isfinite(logits[np.arange(len(best)), best]).all():
+        if not all(math.isfinite(logits.item(*place)) for place in enumerate(best.tolist())):
             source = "process_logits" if self._hook else "the network"
             raise ShapewrightError("E_RUNTIME", f"{source} gave logits that are not finite")
         if self._temperature:

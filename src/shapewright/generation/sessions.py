@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from functools import partial
 from typing import Any, TypedDict, Unpack
 
@@ -86,7 +86,7 @@ class Session:
         count = DEFAULT_NEW_TOKENS if count is None else count
         count, sampler = checked_number("max_new_tokens", count, int, least=0), Sampler(**sampling)
         self._add(ids, inputs, count)
-        return self._decode(count, sampler, stops, self._turn)
+        return self._decode(count, sampler, {*stops.tolist()}, self._turn)
 
     @coding_memory_errors("generating")
     def feed(self, ids: Any = None) -> Array:
@@ -151,23 +151,25 @@ class Session:
         inputs_of, size = partial(_growing_inputs, self._model, masks), len(self._tokens)
         self._masks, self._batch = masks, Batch(start, inputs_of, size) if size else None
 
-    def _decode(self, count: int, sampler: Sampler, stops: Array, turn: int) -> Iterator[Array]:
+    def _decode(self, count: int, sampler: Sampler, stops: Set[int], turn: int) -> Iterator[Array]:
         batch, sequences = self._batch, self._tokens
         if not (batch and count):
             return
         self._require_turn(turn)
         logits = batch.reach(sequences)
-        tokens, has_stopped = np.zeros(len(sequences), np.int64), np.zeros(len(sequences), bool)
+        # Lists, since each step leaves the caches cold, and then NumPy's calls are slow.
+        tokens, going = [0] * len(sequences), list(range(len(sequences)))
         for left in reversed(range(count)):
-            tokens = np.where(has_stopped, tokens, sampler(logits, sequences))
-            for row in (~has_stopped).nonzero()[0]:
-                sequences[row].append(int(tokens[row]))
-            has_stopped = (tokens[:, None] == stops).any(1)
-            yield tokens.copy()
-            if not left or has_stopped.all():
+            chosen = sampler(logits, sequences).tolist()
+            for row in going:
+                tokens[row] = chosen[row]
+                sequences[row].append(chosen[row])
+            going = [row for row in going if tokens[row] not in stops]
+            yield np.array(tokens, np.int64)
+            if not (left and going):
                 return
             self._require_turn(turn)
-            self._model.check_ids([tokens.tolist()])
+            self._model.check_ids([tokens])
             logits = batch.step(tokens)
 
     def _require_turn(self, turn: int) -> None:
@@ -195,4 +197,4 @@ def _growing_inputs(
     for name, mask in masks.items():
         given = mask[rows, first : first + ids.shape[1]]
         inputs[name][:, : given.shape[1]] = given
-    return inputs | {model.tokens: ids.astype(NUMPY_DTYPES[ports[model.tokens].dtype])}
+    return inputs | {model.tokens: ids.astype(NUMPY_DTYPES[ports[model.tokens].dtype], copy=False)}

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shapewright import dims
 from shapewright.diagnostics import ShapewrightError
 from shapewright.runtime.frames import HEADER_WORDS, Frame, Frames, Setup, allocated
 from shapewright.runtime.frames import Sizes as Sizes
@@ -19,7 +18,7 @@ from shapewright.runtime.image import NO_FAULT, Image, Region, Step
 from shapewright.runtime.library import Library
 from shapewright.runtime.memory import address, require_addressable
 from shapewright.runtime.pool import Run, driver, shared_pool
-from shapewright.runtime.tables import AddressTable, Measure, StepTable
+from shapewright.runtime.tables import AddressTable, Measure, Measures, StepTable
 
 Array = NDArray[Any]
 
@@ -33,8 +32,7 @@ class Timing(NamedTuple):
 
 
 def measure_at(image: Image, sizes: Sizes) -> Measure:
-    values = {symbol.name: size for symbol, size in zip(image.sizes, sizes, strict=True)}
-    return functools.cache(lambda size: dims.value_of(size, lambda symbol: values[symbol.name]))
+    return functools.cache(Measures(image.sizes).at(sizes))
 
 
 def _packer(words: int) -> Callable[..., None]:
@@ -42,9 +40,9 @@ def _packer(words: int) -> Callable[..., None]:
 
 
 def _setup(
-    image: Image, addresses: AddressTable, steps: StepTable, region: Region, sizes: Sizes
+    measures: Measures, addresses: AddressTable, steps: StepTable, region: Region, sizes: Sizes
 ) -> Setup:
-    measure = measure_at(image, sizes)
+    measure = measures.at(sizes)
     arena = addresses.place(region, measure)
     require_addressable(arena.size)
     rows, is_parallel = steps.rows_at(measure, addresses.threads)
@@ -71,7 +69,9 @@ class Executable:
         self._library = Library(image.code, {step.routine for step in image.prepare + image.run})
         self._addresses = addresses = AddressTable(image, threads)
         self._steps = StepTable(image.run, self._library, addresses.places)
-        setup = functools.partial(_setup, image, addresses, self._steps, Region.ARENA)
+        setup = functools.partial(
+            _setup, Measures(image.sizes), addresses, self._steps, Region.ARENA
+        )
         self._setup = functools.lru_cache(_REMEMBERED_SIZES)(setup)
         self._weights = [weights[port.name] for port in image.weights]
         self._attached: Sequence[Array] = ()
@@ -205,7 +205,8 @@ class Executable:
         """Fill the constants, with the staging region in place of an arena."""
         frame, sizes = self._new_frame(), tuple(symbol.low for symbol in self.image.sizes)
         steps = StepTable(self.image.prepare, self._library, self._addresses.places)
-        frame.set_up(_setup(self.image, self._addresses, steps, Region.STAGING, sizes))
+        measures = Measures(self.image.sizes)
+        frame.set_up(_setup(measures, self._addresses, steps, Region.STAGING, sizes))
         weights = dict(enumerate(self._weights, len(self.image.slots)))
         for part, rows in steps.parts:
             self._run_part(frame, rows)

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shapewright.dims import Size
+from shapewright.dims import Size, Symbol, symbols_of, value_of
 from shapewright.runtime.chunks import chunks_for
-from shapewright.runtime.image import Image, Region, Step, by_scan
+from shapewright.runtime.image import Image, Region, Slot, Step, by_scan
 from shapewright.runtime.library import Library
 from shapewright.runtime.memory import PAGE_BYTES, address
 from shapewright.runtime.target import CACHE_LINE
@@ -21,6 +22,28 @@ Words = NDArray[np.int64]
 
 _TASKS, _CHUNKS = 2, 3
 _MIN_STREAMED_BYTES = 16 * PAGE_BYTES  # Packed weights are fetched by pages, so they start on one.
+
+
+class Measures:
+    """Keeps each size's last value, since from one token to the next most symbols stay the same."""
+
+    def __init__(self, symbols: Sequence[Symbol]) -> None:
+        self._places = {symbol.name: place for place, symbol in enumerate(symbols)}
+        self._last: dict[int, tuple[Size, Callable[[Sequence[int]], object], object, int]] = {}
+
+    def at(self, values: Sequence[int]) -> Measure:
+        def measure(size: Size) -> int:
+            if isinstance(size, int):
+                return size
+            # By identity, which is far quicker than comparing. The entry keeps its size alive.
+            _, read, before, value = self._last.get(id(size), (size, None, None, 0))
+            read = read or itemgetter(*(self._places[each.name] for each in symbols_of(size)))
+            if (now := read(values)) != before:
+                value = value_of(size, lambda symbol: values[self._places[symbol.name]])
+                self._last[id(size)] = size, read, now, value
+            return value
+
+        return measure
 
 
 class Placement(NamedTuple):
@@ -46,25 +69,40 @@ class AddressTable:
             itertools.accumulate(self._copies + [1] * ports, initial=len(image.sizes))
         )
         """Where each slot and port is in the table, and last its length."""
+        self._regions = {
+            region: [(n, slot) for n, slot in enumerate(image.slots) if slot.region is region]
+            for region in Region
+        }
+        self._last: tuple[object, Placement] | None = None
 
     def place(self, region: Region, measure: Measure) -> Placement:
+        extents = [_extent(slot, measure) for _, slot in self._regions[region]]
+        last = self._last
+        if last is None or last[0] != (region, extents):
+            self._last = last = (region, extents), self._placed(region, extents)
+        return last[1]
+
+    def _placed(self, region: Region, extents: Sequence[tuple[int, int]]) -> Placement:
         offsets, halos, ends, top = {}, [], [0] * len(self._slots), 0
-        for number, slot in enumerate(self._slots):
-            if slot.region is region:
-                # Threads keep to their own pages, which is as far as prefetchers reach.
-                size = max(0, *map(measure, slot.sizes))
-                is_streamed = region is Region.CONSTANTS and size >= _MIN_STREAMED_BYTES
-                unit = PAGE_BYTES if slot.per_thread or is_streamed else CACHE_LINE
-                size = -(-size // unit) * unit
-                floor = top
-                if slot.above is not None:
-                    floor = max((ends[number - back] for back in slot.above), default=0)
-                start = end = -(-floor // unit) * unit
-                for copy in range(self._copies[number]):
-                    offsets[self.places[number] + copy], end = end, end + size
-                halos += [slice(start, end)] * slot.has_halo
-                ends[number], top = end, max(top, end)
+        for (number, slot), (size, unit) in zip(self._regions[region], extents, strict=True):
+            floor = top
+            if slot.above is not None:
+                floor = max((ends[number - back] for back in slot.above), default=0)
+            start = end = -(-floor // unit) * unit
+            for copy in range(self._copies[number]):
+                offsets[self.places[number] + copy], end = end, end + size
+            halos += [slice(start, end)] * slot.has_halo
+            ends[number], top = end, max(top, end)
         return Placement(top, np.array(list(offsets), np.int64), list(offsets.values()), halos)
+
+
+def _extent(slot: Slot, measure: Measure) -> tuple[int, int]:
+    """A slot's bytes, and the unit that they and its start are a multiple of."""
+    size = max(0, *map(measure, slot.sizes))
+    is_streamed = slot.region is Region.CONSTANTS and size >= _MIN_STREAMED_BYTES
+    # Threads keep to their own pages, which is as far as prefetchers reach.
+    unit = PAGE_BYTES if slot.per_thread or is_streamed else CACHE_LINE
+    return -(-size // unit) * unit, unit
 
 
 class StepTable:
@@ -85,12 +123,19 @@ class StepTable:
             self.parts.append((part, slice(start, len(rows))))
         self._rows = np.array(rows, np.int64).reshape(-1, _CHUNKS + 1)
         self._is_step = self._rows[:, 0] != 0
+        self._last: tuple[object, tuple[Words, bool]] | None = None
 
     def rows_at(self, measure: Measure, threads: int) -> tuple[Words, bool]:
         """The rows, and whether any step has work for several threads."""
-        tasks = [max(0, measure(count)) for count, _ in self._kinds]
-        chunks = [chunks_for(measure(work), threads) for _, work in self._kinds]
-        counts = np.array([tasks, list(map(min, tasks, chunks))], np.int64)
+        amounts = [(measure(count), measure(work)) for count, work in self._kinds]
+        counts = [(max(0, tasks), chunks_for(work, threads)) for tasks, work in amounts]
+        last = self._last
+        if last is None or last[0] != counts:
+            self._last = last = counts, self._rows_with(np.array(counts, np.int64).reshape(-1, 2).T)
+        return last[1]
+
+    def _rows_with(self, counts: Words) -> tuple[Words, bool]:
+        counts[1] = counts.min(0)
         rows = self._rows.copy()
         rows[:, _TASKS], chunks_of_row = counts[:, self._rows[:, _TASKS]]
         np.copyto(rows[:, _CHUNKS], chunks_of_row, where=self._is_step)

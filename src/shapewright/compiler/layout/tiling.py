@@ -76,11 +76,18 @@ def choose_operands(
         or dims.at_most(work, options.tuning.min_packed_multiply_adds)
     ):
         return None
+    ways = [
+        (rows, panel, columns)
+        for rows, panel in itertools.permutations(kernel.factors)
+        for columns in exclusive_axes(kernel, panel, rows)
+    ]
+    for rows, panel, columns in ways:
+        if packed_vectors(kernel, panel, columns, options):
+            return _candidate(kernel, rows, panel, columns, repeats(panel), stride, options)
     candidates = [
         _candidate(kernel, rows, panel, columns, repeats(panel), stride, options)
-        for rows, panel in itertools.permutations(kernel.factors)
+        for rows, panel, columns in ways
         if exclusive_axes(kernel, rows, panel) or is_constant(kernel, panel) or repeats(panel) > 1
-        for columns in exclusive_axes(kernel, panel, rows)
     ]
 
     def cost(candidate: Candidate) -> float:

@@ -67,7 +67,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _chosen(patterns: list[str], parser: argparse.ArgumentParser) -> list[Workload]:
-    # Pipelines take seconds a call, and have a command of their own.
+    # Pipelines and int8 have commands of their own.
     runnable = [x for x in all_workloads().values() if x.mode in CONTESTANTS and not x.checkpoint]
     chosen = {}
     for pattern in patterns or ["*"]:

@@ -21,6 +21,7 @@ _MAKERS = {
     "speech": "speech",
     "embedding": "embedding",
     "examples": "examples",
+    "int8": "int8_preparation",
 }
 
 
@@ -50,8 +51,10 @@ class Case:
         return aligned(np.zeros(self.expected().shape, np.float32))
 
     def error_of(self, output: np.ndarray) -> float:
-        """The largest error as a fraction of the largest output."""
+        """The largest error as a fraction of the largest output. In int8, their lengths instead."""
         expected = self.expected()
+        if self.workload.mode == "int8":
+            return float(np.linalg.norm(output - expected) / np.linalg.norm(expected))
         return float(np.abs(output.reshape(expected.shape) - expected).max() / abs(expected).max())
 
 

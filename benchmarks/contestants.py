@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks import embedding, examples, published, speech, training
+from benchmarks import embedding, examples, int8_contestants, published, speech, training
 from benchmarks.cases import Case
 from benchmarks.entries import Entry, Settings, openvino_request
 
@@ -172,6 +172,13 @@ CONTESTANTS: dict[str, dict[str, Callable[[Case, int], Settings]]] = {
         OURS: published.shapewright,
         "onnxruntime": published.onnxruntime,
         "openvino": published.openvino,
+    },
+    "int8": {
+        OURS: int8_contestants.shapewright,
+        "onnxruntime": int8_contestants.onnxruntime,
+        "openvino": int8_contestants.openvino,
+        f"{OURS}-float32": partial(int8_contestants.shapewright, quantized=False),
+        f"{OURS}-imported": int8_contestants.imported,
     },
     "matmul": {OURS: shapewright_product, "numpy": numpy_product},
     "speech": {

@@ -18,6 +18,7 @@ SUITES = {
     "matmul": "matmuls.jsonl",
     "pipelines": "pipelines.jsonl",
     "examples": "examples.jsonl",
+    "int8": "int8.jsonl",
 }
 
 

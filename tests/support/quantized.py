@@ -6,6 +6,7 @@ import numpy as np
 from support.native import kernels_of
 
 from shapewright.compiler.kernels.kernel import kernels_in
+from shapewright.ir.nodes import DType
 from shapewright.ir.program import Program
 from shapewright.ir.tensor import placeholder, scalar
 from shapewright.quantization import QuantizedWeight, activations, products, rounding
@@ -51,7 +52,7 @@ def _by_rows(x, outputs, state):
 def _conv(x, outputs, state):
     matrix = np.random.default_rng(0).standard_normal((outputs, 36), np.float32)
     weight = rounding.per_channel(matrix, 7).declare("w", state)
-    image = activations.by_calibration(x, scalar(0.02), is_signed=True)
+    image = activations.by_calibration(x, scalar(0.02), scalar(101, DType.I32))
     options = {"stride": (2, 1), "padding": (1, 1, 1, 1), "dilation": (1, 1), "groups": 1}
     sums, scale = products.conv_sums(image, weight, (3, 3), **options)
     return sums * scale

@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 from shapewright.ir import build
 from shapewright.ir.nodes import DType
-from shapewright.ir.tensor import Tensor, maximum, where
+from shapewright.ir.tensor import Tensor, maximum, scalar, stack, where
 
 SIGNED_STEPS, UNSIGNED_STEPS = 127, 255
 # Around a rounded zero point, a step at each end is left free, so that no code needs a clamp.
 ROW_STEPS = 253
+MOST_CODES = 2**16
 
 # A float32 near this has no fraction, so adding it rounds, and leaves the result in the low bits.
 _ROUNDER = 1.5 * 2**23
@@ -46,13 +47,34 @@ def by_magnitude(x: Tensor, axes: Sequence[int], is_signed: bool = True) -> Acti
     return Activations(_codes(x * (1 / scale) + _shift(is_signed), is_signed), scale)
 
 
-def by_calibration(x: Tensor, scale: Tensor, is_signed: bool) -> Activations:
+def by_calibration(x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Activations:
     """What lies beyond the calibrated range takes the nearest code, and NaN takes the highest."""
-    shift, steps = _shift(is_signed), _steps(is_signed)
-    shifted = x * (1 / scale) + shift
-    low, high = shift - is_signed * steps, shift + steps
-    capped = where(shifted < high, shifted, high)
-    return Activations(_codes(where(capped > low, capped, low), is_signed), scale)
+    shift = _ROUNDER if zero is None else zero.cast(DType.F32) + _ROUNDER
+    shifted = _clamped(x * (1 / scale) + shift, _ROUNDER, _ROUNDER + UNSIGNED_STEPS)
+    return Activations(_low_byte(shifted), scale, zero)
+
+
+def nearest_codes(steps: Tensor, zero: Tensor | None, codes: range) -> Tensor:
+    """Rounds to even, and only then adds the zero point. There are at most `MOST_CODES`."""
+    zero = scalar(0, DType.I32) if zero is None else zero
+    low, high = ((end - zero).cast(DType.F32) for end in (codes[0], codes[-1]))
+    bits = _bits(_clamped(steps, low, high) + _ROUNDER)
+    return (bits + (zero - codes.start)) % len(codes) + codes.start
+
+
+def with_remainders(x: Tensor, block: int) -> Tensor:
+    """Each row as two, along a new second last axis: in bytes by blocks, and what that left out.
+
+    Rounded to bytes themselves, the two hold about 16 bits of the row.
+    """
+    codes, scale, _ = by_magnitude(x.unflatten(-1, (-1, block)), [-1])
+    rounded = (codes.cast(DType.F32) * scale).flatten(-2)
+    return stack([rounded, x - rounded], -2)
+
+
+def _clamped(x: Tensor, low: Tensor | float, high: Tensor | float) -> Tensor:
+    capped = where(x < high, x, high)
+    return where(capped > low, capped, low)
 
 
 def _steps(is_signed: bool) -> int:
@@ -68,4 +90,8 @@ def _codes(shifted: Tensor, is_signed: bool) -> Tensor:
 
 
 def _low_byte(shifted: Tensor) -> Tensor:
-    return Tensor(build.bitcast(shifted.node, DType.I32)) % 256
+    return _bits(shifted) % 256
+
+
+def _bits(x: Tensor) -> Tensor:
+    return Tensor(build.bitcast(x.node, DType.I32))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from shapewright.module import Module
 from shapewright.native import Model
 from shapewright.native.settings import Settings
 from shapewright.native.varying import Varying
+from shapewright.quantization.activations import UNSIGNED_STEPS
 from shapewright.quantization.layers import Layer
 
 _SAMPLED_ROWS = 256
@@ -25,13 +26,21 @@ _BIN_SHIFT = 18
 _BINS = 0x7F800000 >> _BIN_SHIFT
 
 
+class Grid(NamedTuple):
+    """The values `step * (code - zero)`, for each unsigned byte."""
+
+    step: float
+    zero: int
+
+
 @dataclass
 class Observed:
     """One tensor, as rows of channels."""
 
     channels: int
     rows: int = 0
-    is_signed: bool = False
+    least: float = 0
+    greatest: float = 0
     sums: Array = field(init=False)
     squares: Array = field(init=False)
     sample: Array = field(init=False)
@@ -53,7 +62,8 @@ class Observed:
 
     def add(self, rows: Array) -> None:
         self.rows += len(rows)
-        self.is_signed |= bool(rows.min() < 0)
+        self.least = min(self.least, float(rows.min()))
+        self.greatest = max(self.greatest, float(rows.max()))
         self.sums += rows.sum(0, np.float64)
         self.squares += np.einsum("rc,rc->c", rows, rows, dtype=np.float64)
         bins = np.abs(rows).view(np.int32).ravel() >> _BIN_SHIFT
@@ -64,18 +74,19 @@ class Observed:
         kept = np.argsort(lots)[:_SAMPLED_ROWS]
         self._lots, self.sample = lots[kept], sample[kept]
 
-    def best_step(self, steps: int) -> float:
-        """The step at which rounding and clipping together have the least squared error."""
+    def best_grid(self) -> Grid:
+        """The one at which rounding and clipping together have the least squared error."""
         (bins,) = self._histogram[1:].nonzero()
         if not len(bins):
-            return 1.0
+            return Grid(1.0, 0)
         counts = self._histogram[bins + 1]
         tops = ((bins + 2) << _BIN_SHIFT).astype(np.int32).view(np.float32).astype(np.float64)
         limits = tops[tops >= tops[-1] / 64, None]
-        errors = np.where(
-            tops > limits, (tops - limits) ** 2, np.minimum(tops**2, (limits / steps) ** 2 / 12)
-        )
-        return max(float(limits[np.argmin(errors @ counts), 0]) / steps, 2.0**-100)
+        below = np.minimum(limits, -self.least)
+        steps = np.maximum((below + np.minimum(limits, self.greatest)) / UNSIGNED_STEPS, 2.0**-100)
+        errors = np.where(tops > limits, (tops - limits) ** 2, np.minimum(tops**2, steps**2 / 12))
+        best = np.argmin(errors @ counts)
+        return Grid(float(steps[best, 0]), round(below[best, 0] / steps[best, 0]))
 
 
 def observe(

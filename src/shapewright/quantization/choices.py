@@ -12,6 +12,7 @@ import numpy as np
 
 from shapewright.ir.arrays import Array
 from shapewright.quantization.calibration import Observed
+from shapewright.quantization.integers import has_narrow_groups
 from shapewright.quantization.layers import Layer
 from shapewright.quantization.schemes import Scheme, error_of, rounded
 from shapewright.quantization.weights import NIBBLE_BITS, StoredWeight
@@ -26,7 +27,6 @@ _MUCH_QUICKER = 0.9
 
 _LEAST_WEIGHTS = 2048
 _LEAST_TABLE = 2**16
-_LEAST_GROUP = 16
 _MOST_TERMS = 2**16  # A longer sum of codes could overflow int32.
 
 
@@ -119,8 +119,7 @@ class Policy:
 
     def _conv_objection(self, layer: Layer, seen: Observed | None) -> str | None:
         options, (outputs, inputs, *kernel) = layer.node.attrs, layer.shape
-        groups = options["groups"]
-        if groups > 1 and (inputs % WORD_BYTES or outputs // groups < _LEAST_GROUP):
+        if has_narrow_groups(outputs, inputs, options["groups"]):
             return "float is faster: it is " + ("depthwise" if inputs == 1 else "in narrow groups")
         if len(kernel) == 1 and not seen:
             return "it needs calibration: one scale for a sequence would mix its positions"

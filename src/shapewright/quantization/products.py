@@ -9,14 +9,16 @@ from shapewright.ir import build, composites
 from shapewright.ir.composites.spatial import per_channel
 from shapewright.ir.nodes import DType, Op
 from shapewright.ir.tensor import Tensor, contract
+from shapewright.quantization import integers
 from shapewright.quantization.activations import Activations, by_magnitude, by_range
+from shapewright.quantization.integers import Codes, padded
 from shapewright.quantization.weights import QuantizedTensor
 
 
 def linear_by_rows(x: Tensor, weight: QuantizedTensor) -> Tensor:
     """`linear` with a scale for each row of `x`, on a weight that has one for each channel."""
     signed = weight.signed()
-    codes, scale, zero = by_range(_padded(x, -1, signed.shape[1]))
+    codes, scale, zero = by_range(padded(x, -1, signed.shape[1]))
     assert zero is not None
     sums = composites.products.linear(codes, signed) - zero * signed.sum(1)
     return sums.cast(DType.F32) * (scale * weight.scales.cast(DType.F32)[:, 0])
@@ -28,7 +30,7 @@ def linear_by_blocks(x: Tensor, weight: QuantizedTensor, block: int) -> Tensor:
     Its codes stay unsigned, since narrow ones then unpack with a mask alone.
     """
     outputs, depth = weight.codes.shape
-    blocks = _padded(x, -1, depth).unflatten(-1, (1, -1, block))
+    blocks = padded(x, -1, depth).unflatten(-1, (1, -1, block))
     codes, scale, _ = by_magnitude(blocks, [-1])
     scale, totals = scale.squeeze(-1), codes.sum(-1)
     sums = contract(codes, weight.codes.reshape(*(1,) * (x.rank - 1), outputs, -1, block), [-1])
@@ -47,12 +49,6 @@ def conv_sums(
     x: Activations, weight: QuantizedTensor, kernel: tuple[Size, ...], **options: Any
 ) -> tuple[Tensor, Tensor]:
     """The sums of `conv` as floats, and what to scale them by. A row of the weight is a filter."""
-    filters = weight.signed().unflatten(1, (-1, *kernel))
-    codes = _padded(x.codes, 1, filters.shape[1] * options["groups"])
-    sums = composites.convolution.conv(codes, filters, **options).cast(DType.F32)
-    return sums, per_channel(weight.scales.cast(DType.F32)[:, 0], sums) * x.scale
-
-
-def _padded(x: Tensor, axis: int, length: Size) -> Tensor:
-    """A weight may have more columns than its layer, to fill its last word or block."""
-    return x.pad({axis: (0, length - x.shape[axis])})
+    filters = Codes(weight.signed().unflatten(1, (-1, *kernel)))
+    sums = integers.conv_sums(Codes(x.codes, x.zero), filters, **options).cast(DType.F32)
+    return sums, per_channel(weight.scales.cast(DType.F32)[:, 0], sums)[None] * x.scale

@@ -13,17 +13,18 @@ from shapewright.diagnostics import ShapewrightError
 from shapewright.ir import build
 from shapewright.ir.arrays import Array
 from shapewright.ir.composites import arguments
+from shapewright.ir.composites.normalization import batch_norm
 from shapewright.ir.composites.spatial import per_channel
 from shapewright.ir.nodes import DType, Node, Op, post_order
 from shapewright.ir.program import Program
-from shapewright.ir.tensor import Tensor
+from shapewright.ir.tensor import Tensor, full
 from shapewright.module import Module
-from shapewright.quantization import products
+from shapewright.quantization import integers, products
 from shapewright.quantization.activations import Activations, by_calibration, by_magnitude
 from shapewright.quantization.choices import Quantized
 from shapewright.quantization.layers import Layer, find_layers
 from shapewright.quantization.rounding import BLOCK
-from shapewright.quantization.schemes import Scheme, calibrated_step
+from shapewright.quantization.schemes import Scheme
 from shapewright.quantization.weights import StoredWeight, declare
 
 Rewritten = tuple[Module, dict[str, Array]]
@@ -68,6 +69,8 @@ class _Rewriter:
         self.state: dict[str, Array] = {}
         self.replaced: dict[Node, Node] = {}
         self._layers = {layer.node: (layer, each) for layer, each in chosen.items()}
+        self._sums: dict[Node, tuple[Tensor, Tensor, Tensor]] = {}
+        """Convolutions, as their sums with a scale and a shift."""
         self._calibrated: dict[Node, Activations] = {}
         order = post_order(program.roots)
         self._users: dict[Node, list[Node]] = defaultdict(list)
@@ -81,6 +84,8 @@ class _Rewriter:
     def _node(self, node: Node) -> Node:
         if node in self._layers:
             return self._layer(*self._layers[node]).node
+        if _name(node) == "batch_norm" and (folded := self._folded_norm(node)) is not None:
+            return folded.node
         operand = self._residual if node.op is Op.ADD else self.replaced.__getitem__
         return build.rebuild(node, list(map(operand, node.operands)))
 
@@ -94,7 +99,8 @@ class _Rewriter:
         if layer.kind == "conv":
             kernel, options = layer.shape[2:], arguments(layer.node)[1]
             sums, scale = products.conv_sums(self._image(layer), weight, kernel, **options)
-            return sums * scale if bias is None else sums * scale + per_channel(bias, sums)
+            shift = per_channel(full(layer.shape[:1], 0.0) if bias is None else bias, sums)
+            return self._scaled(layer.node, sums, scale, shift[None])
         if quantized.scheme.activations == "row":
             product = products.linear_by_rows(x, weight)
         else:
@@ -103,30 +109,75 @@ class _Rewriter:
             product = products.linear_by_blocks(x, weight, block)
         return product if bias is None else product + bias
 
+    def _scaled(self, node: Node, sums: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+        self._sums[node] = sums, scale, shift
+        return sums * scale + shift
+
+    def _folded_norm(self, norm: Node) -> Tensor | None:
+        """After a shallow convolution, each instruction of the epilogue counts."""
+        (x, *given), options = arguments(norm)
+        assert x is not None
+        mean, variance, gain, bias = (
+            None if each is None else Tensor(self.replaced[each.node])
+            for each in [*given, *[None] * 4][:4]
+        )
+        if mean is None or x.node not in self._sums or not self._has_one_use(x.node):
+            return None
+        sums, scale, shift = self._sums[x.node]
+        scale = batch_norm(scale, full(mean.shape, 0.0), variance, gain, **options)
+        return self._scaled(
+            norm, sums, scale, batch_norm(shift, mean, variance, gain, bias, **options)
+        )
+
     def _image(self, layer: Layer) -> Activations:
         """The convolutions of one tensor share its codes."""
-        x, seen = Tensor(self.replaced[layer.x]), self._layers[layer.node][1].seen
+        x, seen = layer.x, self._layers[layer.node][1].seen
         if seen is None:
-            return by_magnitude(x, range(1, x.rank), not _is_never_negative(layer.x))
-        if layer.x not in self._calibrated:
-            step = np.array(calibrated_step(seen), np.float32)
-            scale = declare(f"input_scale.{len(self._calibrated)}", step, self.state)
-            self._calibrated[layer.x] = by_calibration(x, scale, seen.is_signed)
-        return self._calibrated[layer.x]
+            axes = range(1, len(x.shape))
+            return by_magnitude(Tensor(self.replaced[x]), axes, not _is_never_negative(x))
+        if x not in self._calibrated:
+            (step, zero), key = seen.best_grid(), f"input.{len(self._calibrated)}"
+            scale = declare(f"{key}.scale", np.array(step, np.float32), self.state)
+            point = declare(f"{key}.zero", np.array(zero, np.int32), self.state) if zero else None
+            codes = self._codes(x, scale, point, is_only_use=self._is_only_in_bytes(x))
+            self._calibrated[x] = Activations(codes, scale, point)
+        return self._calibrated[x]
+
+    def _codes(self, x: Node, scale: Tensor, zero: Tensor | None, *, is_only_use: bool) -> Tensor:
+        """Rounding keeps order, so it can come before a pool. Its clamp does a ReLU's work."""
+        name = _name(x) if is_only_use else None
+        if name == "max_pool" or (name == "relu" and zero is None):
+            source = x.operands[0]
+            codes = self._codes(source, scale, zero, is_only_use=self._has_one_use(source))
+            return codes if name == "relu" else integers.max_pooled(codes, **arguments(x)[1])
+        return by_calibration(Tensor(self.replaced[x]), scale, zero).codes
 
     def _residual(self, x: Node) -> Node:
-        """A tensor that is only convolved and added to is never stored as floats."""
-        others = [user for user in self._users[x] if user.op is not Op.ADD]
-        found = [self._layers[user] for user in others if user in self._layers]
-        is_shared = all(each.scheme.activations == "calibration" for _, each in found)
-        if x in self._outputs or not found or len(found) < len(others) or not is_shared:
+        if not self._is_only_in_bytes(x):
             return self.replaced[x]
-        codes, scale, _ = self._image(found[0][0])
-        return (codes.cast(DType.F32) * scale).node
+        layer = next(self._layers[user][0] for user in self._users[x] if user in self._layers)
+        codes, scale, zero = self._image(layer)
+        return (integers.Codes(codes, zero).centred().cast(DType.F32) * scale).node
+
+    def _is_only_in_bytes(self, x: Node) -> bool:
+        """A tensor that is only convolved and added to is never stored as floats."""
+        others = [self._layers.get(user) for user in self._users[x] if user.op is not Op.ADD]
+        are_calibrated = all(
+            each and each[0].x is x and each[1].scheme.activations == "calibration"
+            for each in others
+        )
+        return bool(others) and are_calibrated and x not in self._outputs
+
+    def _has_one_use(self, x: Node) -> bool:
+        return len(self._users[x]) == 1 and x not in self._outputs
+
+
+def _name(node: Node) -> str | None:
+    return node.attrs["name"] if node.op is Op.COMPOSITE else None
 
 
 def _is_never_negative(node: Node) -> bool:
-    name = node.attrs["name"] if node.op is Op.COMPOSITE else None
+    name = _name(node)
     if name in ("max_pool", "avg_pool") or node.op is Op.CONCAT:
         return all(map(_is_never_negative, node.operands))
     return name in ("relu", "sigmoid") or (name == "clamp" and node.attrs["low"] >= 0)

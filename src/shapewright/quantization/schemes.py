@@ -11,6 +11,7 @@ from shapewright.ir.arrays import Array
 from shapewright.quantization import rounding
 from shapewright.quantization.activations import ROW_STEPS, SIGNED_STEPS, UNSIGNED_STEPS
 from shapewright.quantization.calibration import Observed
+from shapewright.quantization.integers import taps_fill_words
 from shapewright.quantization.layers import Layer
 from shapewright.quantization.rounding import BLOCK
 from shapewright.quantization.weights import QuantizedWeight
@@ -48,9 +49,8 @@ def rounded(layer: Layer, values: Array, scheme: Scheme, seen: Observed | None) 
 
 
 def _taps_fill_words(layer: Layer) -> bool:
-    """As those of an image's patches do, whose three channels need then not be made four."""
-    is_dense = layer.kind == "conv" and layer.node.attrs["dilation"][-1] == 1
-    return is_dense and layer.shape[-1] % WORD_BYTES == 0
+    is_conv = layer.kind == "conv"
+    return is_conv and taps_fill_words(layer.shape[-1], layer.node.attrs["dilation"][-1])
 
 
 def restored(layer: Layer, weight: QuantizedWeight, rows: slice = slice(None)) -> Array:
@@ -71,10 +71,6 @@ def error_of(
     return float(np.linalg.norm(close - exact) / (np.linalg.norm(exact) or 1))
 
 
-def calibrated_step(seen: Observed) -> float:
-    return seen.best_step(SIGNED_STEPS if seen.is_signed else UNSIGNED_STEPS)
-
-
 def _applied(sample: Array, weight: Array) -> Array:
     """Each tap of a convolution is given another of the sampled rows."""
     taps = weight.reshape(*weight.shape[:2], -1)
@@ -84,8 +80,8 @@ def _applied(sample: Array, weight: Array) -> Array:
 def _rounded_inputs(seen: Observed, scheme: Scheme) -> Array:
     x = seen.sample.astype(np.float64)
     if scheme.activations == "calibration":
-        step, most = calibrated_step(seen), SIGNED_STEPS if seen.is_signed else UNSIGNED_STEPS
-        return np.rint(x / step).clip(-most, most) * step  # type: ignore[no-any-return]
+        step, zero = seen.best_grid()
+        return np.rint(x / step).clip(-zero, UNSIGNED_STEPS - zero) * step  # type: ignore[no-any-return]
     if scheme.activations == "row":
         steps = (
             x.max(1, keepdims=True).clip(0) - x.min(1, keepdims=True).clip(None, 0)

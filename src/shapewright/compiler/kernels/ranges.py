@@ -1,8 +1,9 @@
-"""The least and greatest value of an integer formula."""
+"""The least and greatest value of an integer formula, and whether a float may be NaN."""
 
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -67,3 +68,17 @@ def range_of(kernel: Kernel, known: Mapping[Buffer, Range]) -> Range:
         return None
 
     return checked(kernel.value)
+
+
+def is_never_nan(formula: Formula) -> bool:
+    """As a clamped value is, whose bits then need no canonical form."""
+    match formula:
+        case Constant(value):
+            return not math.isnan(value)
+        case Apply(Op.CAST, (source,)):
+            return not source.dtype.is_float
+        case Apply(Op.ADD, (source, Constant(value))):
+            return math.isfinite(value) and is_never_nan(source)
+        case Apply(Op.WHERE, (Apply(Op.CMPLT, compared), chosen, otherwise)):
+            return chosen in compared and is_never_nan(otherwise)  # NaN is neither less nor more.
+    return False

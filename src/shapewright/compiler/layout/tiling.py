@@ -14,6 +14,7 @@ from shapewright.compiler.layout.strides import Stride, outermost_first
 from shapewright.compiler.options import Options
 from shapewright.dims import Symbol
 from shapewright.runtime.memory import PAGE_BYTES
+from shapewright.runtime.target import CACHE_LINE
 
 
 class Candidate(NamedTuple):
@@ -159,6 +160,10 @@ def _candidate(
     given = packed_vectors(kernel, panel, columns, options)
 
     def with_code_size(cost: float, height: int, width: int) -> tuple[float, int]:
+        if kernel.dot and kernel.target.dtype.itemsize == 1:
+            # A narrow strip of bytes fetches a whole line for each part of one that it stores.
+            line = max(CACHE_LINE, width * lanes)
+            cost += usual(*row_axes) * vectors / width * line * options.tuning.l3_byte / depth
         return cost * (options.tuning.ragged_strip if vectors % width else 1), height
 
     (step, height), width = min(

@@ -23,6 +23,7 @@ from shapewright.compiler.kernels.formulas import (
     is_product,
 )
 from shapewright.compiler.kernels.kernel import Kernel
+from shapewright.compiler.kernels.ranges import is_never_nan
 from shapewright.compiler.loops.builder import Builder, lane_symbol
 from shapewright.compiler.loops.statements import Array, Code, Value, last_of
 from shapewright.compiler.options import Options
@@ -133,6 +134,8 @@ class _Evaluator:
             case Apply(Op.ADD, (first, second), dtype) if dtype.is_float:
                 first, second = (second, first) if is_product(first) else (first, second)
                 return self.fold(Op.ADD, self.value(first), second)
+            case Apply(Op.BITCAST, (source,), dtype) if is_never_nan(source):
+                return Term(builder, self.value(source)).bitcast(dtype).value
             case Apply(op, operands, dtype):
                 return context.combine(op, *map(self.value, operands), dtype=dtype)
             case Choice(position, limit, below, above):

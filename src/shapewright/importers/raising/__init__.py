@@ -14,6 +14,7 @@ from shapewright.importers.raising.activations import raised_activation
 from shapewright.importers.raising.attention import raised_attention
 from shapewright.importers.raising.lookups import raised_lookup
 from shapewright.importers.raising.norms import raised_norm
+from shapewright.importers.raising.quantized import with_byte_products
 from shapewright.importers.raising.triangles import triangle
 from shapewright.ir import build
 from shapewright.ir.arrays import Array
@@ -46,4 +47,4 @@ def raise_composites(program: Program, weights: Mapping[str, Array]) -> Program:
             replaced[node] = replaced[raised[node]]
         else:
             replaced[node] = build.rebuild(node, [replaced[each] for each in node.operands])
-    return program.with_nodes(replaced)
+    return with_byte_products(program.with_nodes(replaced), weights)

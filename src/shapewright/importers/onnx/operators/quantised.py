@@ -14,7 +14,18 @@ from shapewright.importers.onnx.operators.products import matmul
 from shapewright.importers.onnx.table import operator
 from shapewright.importers.onnx.tensors import dtype_of
 from shapewright.importers.values import Value, broadcast, conform, equal, invalid
-from shapewright.tensor import DType, Tensor, arange, clamp, maximum, minimum, round_even, where
+from shapewright.quantization.activations import MOST_CODES, nearest_codes
+from shapewright.tensor import (
+    DType,
+    Tensor,
+    arange,
+    clamp,
+    maximum,
+    minimum,
+    round_even,
+    scalar,
+    where,
+)
 
 _FLOAT32 = np.dtype(np.float32)
 
@@ -32,12 +43,24 @@ def _spread(parameter: Value, x: Value, axis: int, block_size: int = 0) -> Tenso
     return blocks.gather(arange(extent) // block_size).moveaxis(0, axis)
 
 
-def _quantised(steps: Tensor, zero: Tensor | None, dtype: Dtype, saturate: bool = True) -> Value:
+def to_codes(steps: Tensor, zero: Tensor | None, dtype: Dtype, saturate: bool = True) -> Value:
     """`steps` are in units of the scale."""
     offset = 0 if zero is None else zero.cast(steps.dtype)
     if not (values := integer_range(dtype)):
         return converted(Value(steps if zero is None else steps + offset), dtype, saturate=saturate)
-    return Value(clamp(round_even(steps) + offset, low=values[0], high=values[-1]), dtype)
+    if steps.dtype is not DType.F32 or values.stop - values.start > MOST_CODES:
+        return Value(clamp(round_even(steps) + offset, low=values[0], high=values[-1]), dtype)
+    return Value(nearest_codes(steps, zero, values), dtype)
+
+
+def _less(x: Value, zero: Tensor | None) -> Tensor:
+    """Bytes are made unsigned, in the form that `raising/quantized.py` finds."""
+    values = integer_range(x.dtype)
+    if not values or values.stop - values.start > 256:
+        return x.tensor if zero is None else Tensor.__sub__(*broadcast(x, zero))
+    codes, zero = broadcast(x, scalar(0, DType.I32) if zero is None else zero)
+    shift = 128 if values.start else 0
+    return (codes + shift) % 256 - (zero + shift)
 
 
 @operator("QuantizeLinear")
@@ -61,7 +84,7 @@ def quantize_linear(
     steps = converted(x, exact).tensor / _spread(converted(scale, exact), x, axis, block_size)
     zero = _spread(zero_point, x, axis, block_size) if zero_point else None
     dtype = dtype_of(output_dtype) if output_dtype else dtype
-    return _quantised(Value.rounded(steps, exact).tensor, zero, dtype, bool(saturate))
+    return to_codes(Value.rounded(steps, exact).tensor, zero, dtype, bool(saturate))
 
 
 @operator("DequantizeLinear")
@@ -74,7 +97,7 @@ def dequantize_linear(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Value:
-    steps = x.tensor - _spread(zero_point, x, axis, block_size) if zero_point else x.tensor
+    steps = _less(x, _spread(zero_point, x, axis, block_size) if zero_point else None)
     product = steps.cast(DType.F32) * _spread(scale, x, axis, block_size)
     return Value.rounded(product, dtype_of(output_dtype) if output_dtype else scale.dtype)
 
@@ -87,8 +110,8 @@ def dynamic_quantize_linear(x: Value) -> tuple[Value, Value, Value]:
         return Value.empty(x.shape, uint8), Value.of(1, np.float32), Value.of(0, uint8)
     least, greatest = minimum(x.tensor.min(), 0), maximum(x.tensor.max(), 0)
     scale = where(least < greatest, (greatest - least) / 255, 1)
-    zero_point = _quantised(-least / scale, None, uint8)
-    return _quantised(x.tensor / scale, zero_point.tensor, uint8), Value(scale), zero_point
+    zero_point = to_codes(-least / scale, None, uint8)
+    return to_codes(x.tensor / scale, zero_point.tensor, uint8), Value(scale), zero_point
 
 
 def _of_lines(parameter: Value, matrices: Value, axis: int) -> Tensor:
@@ -101,10 +124,7 @@ def _of_lines(parameter: Value, matrices: Value, axis: int) -> Tensor:
 
 
 def _centred(x: Value, zero: Tensor | None, dtype: DType) -> Value:
-    if zero is None:
-        return Value(x.tensor.cast(dtype))
-    values, zero = broadcast(x, zero)
-    return Value((values - zero).cast(dtype))
+    return Value(_less(x, zero).cast(dtype))
 
 
 @operator("MatMulInteger")
@@ -139,7 +159,7 @@ def qlinear_matmul(
     )
     steps = sums.cast(DType.F32) * (of_rows * of_columns / scale)
     steps = steps.squeeze(-2) if a.rank == 1 else steps
-    return _quantised(steps.squeeze(-1) if b.rank == 1 else steps, zero, y_zero_point.dtype)
+    return to_codes(steps.squeeze(-1) if b.rank == 1 else steps, zero, y_zero_point.dtype)
 
 
 @operator("ConvInteger")
@@ -173,4 +193,4 @@ def qlinear_conv(
     biased = sums.tensor + _spread(bias, sums, 1) if bias else sums.tensor
     scale = x_scale.tensor.reshape() * _spread(w_scale, sums, 1) / y_scale.tensor.reshape()
     zero = y_zero_point.tensor.reshape()
-    return _quantised(biased.cast(DType.F32) * scale, zero, y_zero_point.dtype)
+    return to_codes(biased.cast(DType.F32) * scale, zero, y_zero_point.dtype)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.extent import costly
 from support.native import agree, kernels_of, tensors
 
 from shapewright import tensor as st
@@ -12,6 +13,7 @@ from shapewright.compiler.pipeline import to_loops
 from shapewright.ir.nodes import DType
 from shapewright.ir.numerics import Numerics
 from shapewright.ir.tensor import concat, contract, scan, stack, where
+from shapewright.native.images import with_weights_as_stored
 from shapewright.runtime import TARGETS
 
 
@@ -87,6 +89,15 @@ CASES = {
 def test_native_code_agrees_with_the_interpreter(name, target):
     function, inputs, weights = CASES[name]
     agree(*tensors(function, inputs, weights), target)
+
+
+@pytest.mark.parametrize("shape", [(1, 40, 133), (9, 33, 48), costly((23, 6001, 70))])
+def test_bfloat16_weights_are_widened_in_pairs(shape, target):
+    rows, depth, columns = shape
+    program, arrays = tensors(lambda x, w: x @ w, [(rows, depth)], [(depth, columns)])
+    program = with_weights_as_stored(program, {"w0": DType.BF16})
+    arrays["w0"] = (arrays["w0"].view(np.uint32) >> 16).astype(np.uint16)
+    agree(program, arrays, target)
 
 
 def test_a_matrix_that_a_scan_does_not_change_is_packed_before_it(target):

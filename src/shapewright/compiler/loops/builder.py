@@ -144,10 +144,10 @@ class Builder:
         places = [abs(stride) * each for each in range(count)][:: 1 if stride > 0 else -1]
         return self.shuffle(parts, [p if p < count else count + p - second for p in places])
 
-    def load_word(self, array: Array, offset: Size) -> Value:
-        """Four adjacent bytes as an i32, the first lowest."""
+    def load_word(self, array: Array, offset: Size, lanes: int = 1) -> Value:
+        """Four adjacent bytes as an i32, the first lowest, for each lane."""
         key = (array, offset, self._epoch)
-        return self._value(Code.LOAD, (), DType.I32, 1, (array, offset), key)
+        return self._value(Code.LOAD, (), DType.I32, lanes, (array, offset), key)
 
     def load_square(self, array: Array, offsets: Sequence[Size]) -> None:
         """Prepare the loads at `offsets`, which are adjacent while their lanes are far apart.

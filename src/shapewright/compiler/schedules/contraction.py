@@ -26,6 +26,7 @@ from shapewright.compiler.loops.statements import Array, Value
 from shapewright.compiler.schedules.blocking import Strip, Tile, block
 from shapewright.compiler.schedules.context import Context, Point
 from shapewright.compiler.schedules.dot_products import sums_of_bytes
+from shapewright.compiler.schedules.halves import has_pairs, in_order, load_pair
 from shapewright.compiler.schedules.nests import (
     consecutive,
     even_part,
@@ -196,10 +197,7 @@ class _Generator:
             for box in ragged_box(builder, dict(zip(depth, indices, strict=True)), plan.unrolled):
                 for turn, step in enumerate(points(box)):
                     prefetch_rows(context, self._kernel, tile, step)
-                    panel = [
-                        context.evaluate(self._panel, {**step, self._columns: index})
-                        for index in vectors(strip.start, sum(widths), self._lanes)
-                    ]
+                    panel = self._panel_at(step, strip, widths)
                     for row, variables in zip(tile.rows, sets[turn % len(sets)], strict=True):
                         scalar = context.evaluate(self._rows, {**step, **row})
                         for vector, total in zip(panel, variables, strict=True):
@@ -213,8 +211,20 @@ class _Generator:
             for rows in zip(*sets, strict=True)
         ]
 
+    def _panel_at(self, step: Point, strip: Strip, widths: Sequence[int]) -> list[Value]:
+        assert self._kernel.factors
+        context, stored, lanes = self._context, self._kernel.factors[1], self._lanes
+        values: list[Value] = []
+        for pair in range(len(widths) // 2 if has_pairs(self._kernel) else 0):
+            offset = context.offset(stored, {**step, self._columns: strip.start + 2 * pair * lanes})
+            values += load_pair(self._builder, context.arrays[stored.buffer], offset, lanes)
+        rest = vectors(strip.start, sum(widths), lanes)[len(values) :]
+        return values + [context.evaluate(self._panel, {**step, self._columns: at}) for at in rest]
+
     def _finish(self, rows: Sequence[Point], strip: Strip, sums: Sums) -> None:
         builder, length, width = self._builder, extent(self._columns), self._plan.width
+        if has_pairs(self._kernel):
+            sums = [in_order(builder, row) for row in sums]
         if isinstance(length % width, int):
             self._store(rows, strip.start, strip.columns, sums)
             return

@@ -28,7 +28,7 @@ def prefetch_panel(
 ) -> None:
     """Fetch the panel's next block at an even pace, over all the tiles that use this one.
 
-    A lone tile has no use for L2, and streams what it will soon read itself. `steps` holds the
+    Where one tile is typical, each streams what it will soon read itself. `steps` holds the
     first and the current iteration of each of the depth's loops.
     """
     assert kernel.factors and kernel.strips and kernel.lanes
@@ -44,7 +44,7 @@ def prefetch_panel(
     start = {a: i * plan.unrolled.get(a, [1])[0] for a, (i, _) in zip(depth, steps, strict=True)}
     block = context.offset(panel, {**start, kernel.lanes: strip.start})
     has_next = kernel.strips.packed and dims.typical(array.size) > plan.block_elements
-    if plan.tiles == 1 or (dims.typical(plan.tiles) == 1 and len(tile.rows) < max(2, plan.height)):
+    if dims.typical(plan.tiles) == 1:
         if has_next or [flat_stride(panel, along) for along in depth] == [plan.width]:
             pace = dims.ceil_div(plan.block_elements, iterations)
             stream(context, array, block + done * pace, pace)

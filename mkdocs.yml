@@ -33,6 +33,7 @@ nav:
       - PyTorch modules: torch.md
       - Weights: weights.md
       - Training: training.md
+      - Training data: data.md
       - Training from Python: trainer.md
       - Fine-tuning: finetuning.md
       - Functions and gradients: jit.md

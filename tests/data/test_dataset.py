@@ -1,13 +1,17 @@
 """What a network is shown, for each kind of data and target."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from PIL import Image
 
 import shapewright as sw
-from shapewright.data import Preparation
+from shapewright.data import Preparation, streams
+from shapewright.data.augmentation import KINDS, augmented
 from shapewright.data.dataset import prepare, shuffled
 from shapewright.data.sources import Reading, open_source
+from shapewright.runtime import available_cores
 
 X = np.arange(12.0).reshape(6, 2)
 
@@ -104,6 +108,95 @@ def test_incomplete_rows_and_near_spellings_are_noted(tmp_path):
     assert len(dataset.training) == 2
     assert "left out 2 incomplete rows" in dataset.notes[0]
     assert "'North' and 'north' are spelled differently" in dataset.notes[1]
+
+
+def test_gaps_become_zeros_and_only_a_missing_target_drops_a_row(tmp_path):
+    rows = "1,u,2024-01-01,0\nNA,,,1\n3,v,2024-01-08,1\n2,v,2024-01-03,\n"
+    path = table(tmp_path, "a,site,day,y\n" + rows)
+    dataset = prepared(path, [2], shape=(8,), target="y", imputes=True, drops_incomplete=True)
+    (x,), _ = dataset.training.batch(np.arange(3))
+    assert x[:, :4].tolist() == [[-1, 1, 0, -1], [0, 0, 0, 0], [1, 0, 1, 1]]
+    assert not x[1].any()
+    assert x[0, 6:].tolist() == x[2, 6:].tolist()  # Both are Mondays.
+    saved = Preparation.from_json(dataset.preparation.to_json(), "")
+    assert saved == dataset.preparation
+    assert np.array_equal(saved.read_table(path)[:3], x)
+
+
+def test_numbers_that_are_only_names(tmp_path):
+    path = table(tmp_path, "zip,y\n01067,5\n1067,7\n01067,7\n")
+    made = prepared(path, [2], target="y", categorical=["ZIP", "y"]).preparation
+    assert (made.columns[0].values, made.classes) == (("01067", "1067"), ("5", "7"))
+    with pytest.warns(match="line 3: '99' in the column 'zip' was not seen in training; in 2 rows"):
+        x = made.read_table(table(tmp_path, "zip\n1067\n99\n98\n"))
+    assert x.tolist() == [[0, 1], [0, 0], [0, 0]]
+
+
+def assert_streamed_alike(monkeypatch, make):
+    held = make()
+    monkeypatch.setattr(streams, "MAX_HELD_BYTES", 0)
+    monkeypatch.setattr(streams, "_BLOCK_BYTES", 100)
+    streamed, positions = make(), np.array([4, 0, 1, 2])
+    assert isinstance(streamed.training.inputs[0], streams.Stream)
+    assert (streamed.digest, streamed.loss) == (held.digest, held.loss)
+    assert streamed.preparation == held.preparation
+    np.testing.assert_equal(streamed.training.batch(positions), held.training.batch(positions))
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+@pytest.mark.parametrize(
+    ("y", "output"),
+    [
+        (np.arange(9) % 3, [3]),
+        (np.eye(3)[np.arange(9) % 3], [3]),
+        (np.eye(3)[np.arange(9) % 3] + np.eye(9, 3, -5), [3]),
+        (np.eye(3)[np.arange(9) % 3] + np.eye(9, 3, -6) * -0.5, [3]),
+        (np.arange(18, dtype=np.uint8).reshape(9, 2) % 4, [2, 4]),
+    ],
+)
+def test_an_archive_streams_as_it_is_held(tmp_path, monkeypatch, save, y, output):
+    save(path := tmp_path / "d.npz", x=np.arange(54, dtype=">i2").reshape(9, 2, 3), y=y)
+    assert_streamed_alike(monkeypatch, lambda: prepared(path, output, shape=(2, 3), held_out=0.2))
+
+
+def test_a_fault_in_a_streamed_array_has_its_own_place(tmp_path, monkeypatch):
+    monkeypatch.setattr(streams, "MAX_HELD_BYTES", 0)
+    monkeypatch.setattr(streams, "_BLOCK_BYTES", 16)
+    with pytest.raises(sw.ShapewrightError, match=r"x holds nan at \[4, 1\]"):
+        prepared(archive(tmp_path, x=np.where(X == 9, np.nan, X), y=X), [2])
+    with pytest.raises(sw.ShapewrightError, match="example 5: '11' is not one of"):
+        prepared(archive(tmp_path, x=X, y=X.astype(int)), [2, 11])
+
+
+def test_pictures_stream_as_they_are_held(tmp_path, monkeypatch):
+    for number, pixels in enumerate(np.random.default_rng(0).integers(256, size=(8, 5, 7, 3))):
+        (folder := tmp_path / "ab"[number % 2]).mkdir(exist_ok=True)
+        Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{number}.png")
+    assert_streamed_alike(
+        monkeypatch, lambda: prepared(tmp_path, [2], shape=(3, 4, 4), held_out=0.2)
+    )
+
+
+def test_memory_does_not_grow_with_an_archive(tmp_path):
+    x = np.ones((1024, 128, 128), np.float32)
+    path = archive(tmp_path, x=x)
+    tracemalloc.start()
+    prepared(path, [128, 128], shape=(128, 128), target="x").training.batch(np.arange(8))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 4 * streams._BLOCK_BYTES * (available_cores() + 3)
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_augmentation_follows_from_its_key(channels):
+    pixels = np.random.default_rng(0).integers(256, size=(6, 9, channels), dtype=np.uint8)
+    for kind in KINDS:
+        varied = [augmented(pixels, [kind], (0, 0, row)) for row in range(12)]
+        assert {(each.shape, each.dtype) for each in varied} == {(pixels.shape, pixels.dtype)}
+        assert np.array_equal(varied[5], augmented(pixels, [kind], (0, 0, 5)))
+        distinct = {each.tobytes() for each in varied}
+        flips = {pixels.tobytes(), pixels[:, ::-1].tobytes()}
+        assert distinct == flips if kind == "flip" else len(distinct) == 12
 
 
 def test_further_training_keeps_the_scale_and_the_classes(tmp_path):

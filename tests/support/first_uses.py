@@ -205,6 +205,36 @@ def images():
     assert "light" in command("run", "runs/net/model.safetensors", "new.png", "--top", "1")
 
 
+def excel():
+    """The smallest workbook, in OpenDocument's format, which takes no library to write."""
+    import zipfile
+
+    def row(*cells):
+        cell = '<table:table-cell office:value-type="string" office:string-value="{}"/>'
+        return f"<table:table-row>{''.join(map(cell.format, cells))}</table:table-row>"
+
+    rows = row("a", "y") + "".join(row(n, "uv"[n % 2]) for n in range(8))
+    with zipfile.ZipFile("t.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        book.writestr("content.xml", f'<table:table table:name="One">{rows}</table:table>')
+    _train_on_table("t.ods")
+
+
+def parquet():
+    import pyarrow.parquet
+
+    pyarrow.parquet.write_table(pyarrow.table({"a": range(8), "y": list("uv" * 4)}), "t.parquet")
+    _train_on_table("t.parquet")
+
+
+def _train_on_table(name):
+    Path("net.hndl").write_text("linear()")
+    command("train", "net.hndl", "--data", name, "--target", "y", "--epochs", "1")
+    command("run", "runs/net/model.safetensors", name, "-o", "predicted.csv")
+    assert len(Path("predicted.csv").read_text().splitlines()) == 9
+
+
 def hub():
     """A repository that is laid out as a download leaves it, so no network is needed."""
     repository, commit = Path("hub/models--owner--net"), "a" * 40

@@ -6,15 +6,18 @@ import itertools
 import os
 import re
 import sys
+import warnings
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from shapewright.data import Preparation, images, tables
+from shapewright.data import Preparation, images, records
 from shapewright.data.processors import recipe_of
 from shapewright.data.sources import converted
+from shapewright.data.tables import Dialect, Table, read_table
 from shapewright.data.tokenizer import Tokenizer
 from shapewright.diagnostics import ShapewrightError, listed, read_source
 from shapewright.diagnostics.files import is_file
@@ -29,18 +32,22 @@ ROWS_PER_CALL = 1024
 
 
 class Batch(NamedTuple):
-    """The inputs of one call, and a title for each of its rows; arrays have none."""
+    """The inputs of one call, and a title for each of its rows; arrays have none.
+
+    The batches of a `table` come in its order.
+    """
 
     arrays: dict[str, Array]
     titles: Sequence[str] = ()
+    table: Table | None = None
 
 
 def read_inputs(
     plan: Plan,
     arguments: Sequence[str],
     weights: str | None,
-    decimal: str | None = None,
-    has_header: bool | None = None,
+    dialect: Dialect | None = None,
+    imputes: bool = False,
 ) -> Iterator[Batch]:
     """The calls that the arguments ask for. The network's inputs say what kind they must be."""
     are_arrays = [Path(each).suffix.lower() in ARRAY_SUFFIXES for each in arguments]
@@ -51,8 +58,8 @@ def read_inputs(
     other = arguments[are_arrays.index(False)]
     if any(are_arrays):
         raise ShapewrightError("E_ARGUMENT", f"{other} cannot be given together with arrays")
-    if all(Path(each).suffix.lower() in tables.SUFFIXES for each in arguments):
-        return _table_batches(plan, arguments, weights, decimal, has_header)
+    if all(Path(each).suffix.lower() in records.SUFFIXES for each in arguments):
+        return _table_batches(plan, arguments, weights, dialect or Dialect(), imputes)
     if takes_text(plan):
         return _text_batches(plan, arguments, read_tokenizer(weights))
     if images.takes_images(plan):
@@ -130,7 +137,7 @@ def _as_in_training(plan: Plan, batches: Iterator[Batch], weights: str | None) -
         note = f"training scaled the values of {kind}, but arrays are taken as they are"
         print(f"note: {note}", file=sys.stderr)
         trained = None
-    for arrays, _ in itertools.chain([first], batches):
+    for arrays, *_ in itertools.chain([first], batches):
         if trained is not None:
             arrays = {
                 n: converted(a, plan.inputs[n].dtype, f"input {n}") for n, a in arrays.items()
@@ -142,8 +149,8 @@ def _table_batches(
     plan: Plan,
     arguments: Sequence[str],
     weights: str | None,
-    decimal: str | None,
-    has_header: bool | None,
+    dialect: Dialect,
+    imputes: bool,
 ) -> Iterator[Batch]:
     preparation = Preparation.of(weights)
     if preparation is None or not preparation.columns:
@@ -154,11 +161,16 @@ def _table_batches(
         )
     name, batch = next(iter(plan.inputs)), plan.input_shape[0]
     step = batch if isinstance(batch, int) else ROWS_PER_CALL
+    preparation = replace(preparation, imputes=imputes or preparation.imputes)
     for argument in arguments:
-        table = preparation.open_table(Path(argument), decimal, has_header=has_header)
-        features, titles = preparation.features(table), [f"{argument}:{r.line}" for r in table.rows]
-        for start in range(0, len(titles), step):
-            yield Batch({name: features[start : start + step]}, titles[start : start + step])
+        table = read_table(Path(argument), [each.name for each in preparation.columns], dialect)
+        with warnings.catch_warnings(record=True, action="always") as doubts:
+            features = preparation.features(table)
+        for doubt in doubts:
+            print(f"warning: {doubt.message}", file=sys.stderr)
+        for start in range(0, len(table), step):
+            titles = [f"{argument}:{line}" for line in table.lines[start : start + step].tolist()]
+            yield Batch({name: features[start : start + step]}, titles, table)
 
 
 def _read_npy(path: Path) -> Array:

@@ -68,6 +68,13 @@ Header = Annotated[
         "--header/--no-header", help="Whether a table has one. If not, its columns are 1, 2, ..."
     ),
 ]
+Encoding = Annotated[
+    str | None, typer.Option(metavar="NAME", help="A file's, such as cp1252. Default: UTF-8.")
+]
+DateFormat = Annotated[
+    str | None, typer.Option(metavar="%d/%m/%Y", help="A table's dates, if they are ambiguous.")
+]
+Impute = Annotated[bool, typer.Option("--impute", help="Fill in the features that a table lacks.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 _SHAPE = re.compile(r"(?:(?P<port>\w+)=)?(?:(?P<dtype>\w+):)?[\[(]?(?P<sizes>[^\])]*)[\])]?")

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from shapewright import zoo
-from shapewright.cli import inputs
+from shapewright.cli import inputs, predictions
 from shapewright.cli.definitions import ZOO_PREFIX
 from shapewright.data import Preparation
 from shapewright.data.images import takes_images
@@ -132,8 +132,9 @@ def format_arrays(outputs: Outputs) -> str:
 
 def check_destination(path: Path, outputs: Collection[str]) -> None:
     """Refuse, before any work is done, a file that the outputs cannot be saved to."""
-    if path.suffix not in (".npy", ".npz"):
-        raise ShapewrightError("E_ARGUMENT", f"-o takes a .npy or .npz file, not {path.name}")
+    if path.suffix not in (".npy", ".npz", *predictions.SUFFIXES):
+        message = f"-o takes a .npy, .npz, .csv or .tsv file, not {path.name}"
+        raise ShapewrightError("E_ARGUMENT", message)
     if path.suffix == ".npy" and len(outputs) > 1:
         message = f"a .npy file holds one array, and the outputs are {listed(outputs)}"
         raise ShapewrightError("E_ARGUMENT", message, fix=f"write -o {path.with_suffix('.npz')}")
@@ -143,6 +144,9 @@ def check_destination(path: Path, outputs: Collection[str]) -> None:
 
 def save(path: Path, calls: Sequence[Outputs]) -> None:
     """Write the outputs of all calls, joined along the batch."""
+    if path.suffix in predictions.SUFFIXES:
+        predictions.write(path, (predictions.Call(inputs.Batch({}), each) for each in calls))
+        return
     try:
         joined = {
             name: np.concatenate([call[name] for call in calls]) if calls[1:] else first

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import itertools
 import json
+import os
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,8 +14,11 @@ import typer
 from shapewright.cli import networks
 from shapewright.cli.imported import Imported, has_no_plan
 from shapewright.cli.networks import (
+    DateFormat,
     Decimal,
+    Encoding,
     Header,
+    Impute,
     InputShapes,
     Json,
     Net,
@@ -39,12 +44,12 @@ def run(
     arguments: Annotated[
         list[str],
         typer.Argument(
-            metavar="INPUT...", help=".npy, .npz or .csv files, images, sounds or texts."
+            metavar="INPUT...", help=".npy or .npz files, tables, images, sounds or texts."
         ),
     ],
     weights: Weights = None,
     out: Annotated[
-        Path | None, typer.Option("--out", "-o", help="Save the outputs to a .npy or .npz file.")
+        Path | None, typer.Option("--out", "-o", help="Save the outputs as .csv, .npy or .npz.")
     ] = None,
     top: Annotated[
         int | None, typer.Option(min=0, help="Print this many classes; 0 prints the array.")
@@ -52,6 +57,9 @@ def run(
     labels: Annotated[Path | None, typer.Option(help="The classes' names, one a line.")] = None,
     decimal: Decimal = None,
     header: Header = None,
+    encoding: Encoding = None,
+    date_format: DateFormat = None,
+    impute: Impute = False,
     inputs: InputShapes = None,
     outputs: OutputShapes = None,
     sidecar: Sidecar = None,
@@ -71,11 +79,17 @@ def run(
 ) -> None:
     """Run a network as native code. A classifier's top classes are printed by name."""
     from shapewright import native
-    from shapewright.cli import results, tasks
+    from shapewright.cli import predictions, results, tasks
     from shapewright.cli.inputs import read_inputs, tokenizer_location
     from shapewright.cli.texts import TextTask
     from shapewright.data import Preparation
+    from shapewright.data.tables import Dialect
 
+    if out and out.suffix in predictions.SUFFIXES:
+        if os.path.realpath(out) in map(os.path.realpath, arguments):
+            raise typer.BadParameter(f"{out} is an input too", param_hint="--out")
+        if as_json:
+            raise typer.BadParameter("it cannot go with a table as --out", param_hint="--json")
     shapes = {"input": inputs, "output": outputs, "sidecar": sidecar}
     of_sound = {"language": language, "translate": translate, "timestamps": timestamps}
     if has_no_plan(net, **shapes, **of_sound, weights=weights, top=top, labels=labels, pair=pair):
@@ -106,8 +120,9 @@ def run(
             task.entries(arguments), has_titles=len(arguments) > 1 + task.in_pairs, as_json=as_json
         )
         return
+    dialect = Dialect(decimal, header, encoding, date_format)
     # A faulty input is reported before the weights are fetched.
-    batches = read_inputs(plan, arguments, weights, decimal, header)
+    batches = read_inputs(plan, arguments, weights, dialect, impute)
     ahead = list(itertools.islice(batches, CALLS_READ_AHEAD))
     first, sizes_shared = ahead[0], _shared_sizes(plan, ahead)
     namer = None if top == 0 else _namer(net, plan, first, weights, labels, top is not None)
@@ -118,18 +133,31 @@ def run(
     trained = Preparation.of(weights)
     quantity = trained and trained.target
 
-    saved, reports = [], []
-    for batch in itertools.chain(ahead, batches):
+    def outputs_of(batch: Batch) -> Outputs:
         result = model(*(batch.arrays[name] for name in plan.inputs))
-        named = result if isinstance(result, dict) else dict.fromkeys(plan.outputs, result)
         if quantity:
-            named = {quantity.name: quantity.restored(result)}
+            return {quantity.name: quantity.restored(result)}
+        return result if isinstance(result, dict) else dict.fromkeys(plan.outputs, result)
+
+    def as_scores(named: Outputs) -> Outputs:
+        if namer and trained and len(trained.classes) == 2 and plan.output_shape[1:] == (1,):
+            return {name: results.both_chances(logit) for name, logit in named.items()}
+        return named
+
+    batches = itertools.chain(ahead, batches)
+    if out and out.suffix in predictions.SUFFIXES:
+        calls = (predictions.Call(batch, as_scores(outputs_of(batch))) for batch in batches)
+        ranking = partial(results.top_classes, namer=namer, count=top or 1) if namer else None
+        predictions.write(out, calls, ranking)
+        return
+    saved, reports = [], []
+    for batch in batches:
+        named = outputs_of(batch)
         if out is not None:
             saved.append(named)
         if out is not None and namer is None and not as_json:
             continue
-        if namer and trained and len(trained.classes) == 2 and plan.output_shape[1:] == (1,):
-            named = dict.fromkeys(named, results.both_chances(result))
+        named = as_scores(named)
         entries = _entries(batch, named, namer, top or results.DEFAULT_TOP)
         if as_json:
             reports += entries

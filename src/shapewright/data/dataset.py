@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,9 +11,10 @@ import numpy as np
 from shapewright import dims
 from shapewright.data import images, targets
 from shapewright.data.columns import Category, lookalikes
+from shapewright.data.names import shown
 from shapewright.data.preparation import Preparation
 from shapewright.data.sources import Source
-from shapewright.data.tables import shown
+from shapewright.data.streams import Rows, blocks_of
 from shapewright.diagnostics import ShapewrightError, counted
 from shapewright.ir.arrays import Array
 from shapewright.plan import Plan, format_shape
@@ -26,8 +27,8 @@ _OWN_STREAM = int.from_bytes(b"rows")
 class Examples:
     """The `rows` of some arrays. With a `recipe`, the lone input holds pictures as bytes."""
 
-    inputs: list[Array]
-    target: Array | None
+    inputs: list[Rows]
+    target: Rows | None
     rows: Array
     recipe: images.Recipe | None
 
@@ -35,11 +36,19 @@ class Examples:
         return len(self.rows)
 
     def batch(self, positions: Array) -> tuple[list[Array], Array | None]:
+        target = None if self.target is None else self.target[self.rows[positions]]
+        return self.inputs_at(positions), target
+
+    def inputs_at(
+        self, positions: Array, vary: Callable[[Array, int], Array] | None = None
+    ) -> list[Array]:
+        """`vary` changes a picture, given the number of its row."""
         rows = self.rows[positions]
         inputs = [array[rows] for array in self.inputs]
-        if self.recipe is not None:
-            inputs = [images.normalised(inputs[0], self.recipe)]
-        return inputs, None if self.target is None else self.target[rows]
+        if self.recipe is None:
+            return inputs
+        pixels = np.stack(list(map(vary, inputs[0], rows.tolist()))) if vary else inputs[0]
+        return [images.normalised(pixels, self.recipe)]
 
 
 @dataclass(frozen=True)
@@ -54,11 +63,12 @@ class Dataset:
     digest: str
 
 
-def digest_of(arrays: Iterable[Array]) -> str:
+def digest_of(arrays: Iterable[Rows]) -> str:
     digest = hashlib.sha256()
     for array in arrays:
         digest.update(f"{array.dtype.name}{array.shape}".encode())
-        digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+        for block in blocks_of(array):
+            digest.update(np.ascontiguousarray(block).reshape(-1).view(np.uint8).data)
     return digest.hexdigest()
 
 
@@ -82,7 +92,8 @@ def prepare(
     """Fit `source` to the network. `held_out` is a fraction of it, or other data."""
     if isinstance(held_out, Source) and type(held_out) is not type(source):
         problem = f"it is another kind of data than {source.path}, so it cannot be prepared alike"
-        raise held_out.fault(problem, "give two tables, two .npz files or two folders")
+        raise held_out.fault(problem, "give two tables, two .npz files, two texts or two folders")
+    source.cut_for(plan)
     order = shuffled(source.count, seed, 0)
     fraction = 0 if isinstance(held_out, Source) else held_out
     held = max(1, round(fraction * source.count)) if fraction else 0
@@ -100,6 +111,7 @@ def prepare(
     notes = [*source.notes, *_slips(source, preparation)]
     contents = source.contents(training.inputs)
     if isinstance(held_out, Source):
+        held_out.cut_for(plan)
         held_out.class_names = held_out.class_names or source.class_names
         validation, output = _unlabelled(held_out, plan, preparation, np.arange(held_out.count))
         target = targets.encoded_target(held_out, loss, output, preparation)

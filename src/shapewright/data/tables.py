@@ -1,52 +1,84 @@
-"""Reads a CSV file as spreadsheets save it, and refuses to guess where it is ambiguous."""
+"""Reads a table as spreadsheets save it, and refuses to guess where it is ambiguous."""
 
 from __future__ import annotations
 
-import csv
-import io
-import itertools
+import copy
 import re
-import unicodedata
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from shapewright.data import headers, numerals
-from shapewright.diagnostics import ShapewrightError, closest, counted, listed, read_source
+from shapewright.data import cells, dates, headers, numerals
+from shapewright.data.cells import Cells, Words
+from shapewright.data.names import folded, shown
+from shapewright.data.records import Delimited, Layout, Record, Row, Sheet, layouts_of, trimmed
+from shapewright.diagnostics import ShapewrightError, closest, counted
 from shapewright.ir.arrays import Array
 
-SUFFIXES = (".csv", ".tsv")
-WORKBOOK_SUFFIXES = (".xlsx", ".xls", ".ods", ".numbers")
-
-_SEPARATORS = ",;\t|"
-_TOP_ROWS = 50  # The header is among these.
-_SHOWN_NAMES = 12
 _HEADER_NAMES = "the header row must name each column; with --no-header they are 1, 2, ..."
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|average:?", re.IGNORECASE)
-_LARGEST_C_LONG = 2**31 - 1
 _LARGEST = float(np.finfo(np.float32).max)
 
 
-class Row(NamedTuple):
-    line: int
-    cells: Sequence[str]
+class Dialect(NamedTuple):
+    """What the user has stated about a file. The rest is found in it, or refused as ambiguous."""
 
-
-@dataclass(frozen=True)
-class Table:
-    """Rows of trimmed text, each as long as the header. `decimal` is the mark, if it was stated."""
-
-    path: Path
-    header: Sequence[str]
-    rows: Sequence[Row]
-    separator: str
     decimal: str | None = None
-    _numbers: dict[int, Array] = field(default_factory=dict, init=False, repr=False)
+    has_header: bool | None = None
+    encoding: str | None = None
+    date_format: str | None = None
+
+
+class Table:
+    """Columns of trimmed text. Where a method `allows_gaps`, a missing number or date is NaN."""
+
+    def __init__(self, layout: Layout, header: Row, dialect: Dialect) -> None:
+        self.layout, self.path, self.header = layout, layout.path, list(header.cells)
+        self._header_line, self._dialect = header.line, dialect
+        self.separator = layout.separator if isinstance(layout, Delimited) else ","
+        self._decimal = dialect.decimal or (None if isinstance(layout, Delimited) else ".")
+        width = len(self.header)
+        self._early_mark = self._decimal or cells.evident_mark(self.records(), width)
+        self._cells = Cells(self.records(), width, self._early_mark or ".")
+        self.lines = self._cells.lines
+        self._rows: Array | None = None  # Of those in the file, if some were dropped.
+        self._numbers: dict[int, Array] = {}
+        if not len(self):
+            message = f"{layout.place(header.line)}: there are no rows below the header"
+            raise ShapewrightError("E_DATA", message, fix="export it again")
+        self._settle_columns()
+        self._refuse_summary()
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def records(self) -> Iterator[Record]:
+        """The rows of data, read again from the file. Each is as long as the header."""
+        width, start = len(self.header), self._header_line
+        for record in self.layout.records():
+            line, row = record
+            if line <= start:
+                continue
+            if len(row) == width and row[0].strip()[:3] not in ("", "```"):
+                yield record
+            elif (row := trimmed(row)) and not row[0].startswith("```"):
+                if len(row) > width:
+                    raise ShapewrightError(
+                        "E_DATA",
+                        f"{self.layout.place(line)}: the row has {counted(len(row), 'cell')}, "
+                        f"and the header {width}",
+                        fix=f"name every column, and quote any value that holds {self.separator!r}",
+                    )
+                yield line, row + [""] * (width - len(row))
+
+    @cached_property
+    def mark(self) -> str | None:
+        """The decimal mark, if it was stated or some cell shows it."""
+        texts = (text for words in self._cells.words.values() for text in words.texts)
+        return self._early_mark or numerals.evident_mark(texts)
 
     def find(self, name: str) -> int:
         """The column of that name: as it is spelled or, failing that, in any letter case."""
@@ -62,91 +94,167 @@ class Table:
             )
         return found[0]
 
-    def texts(self, column: int) -> list[str]:
-        """The column's cells, none of which may be empty."""
-        texts = [row.cells[column] for row in self.rows]
-        if "" in texts:
-            raise self._incomplete(self.rows[texts.index("")], column)
-        return texts
+    def words(self, column: int, *, allows_gaps: bool = False) -> Words:
+        self.keep_texts([column])
+        words = self._cells.words[column]
+        if self._rows is not None:
+            words = Words.of(words.texts, words.codes[self._rows])
+        if not allows_gaps and "" in words.texts:
+            raise self._incomplete(words.first_row(words.texts.index("")), column)
+        return words
 
-    def values(self, column: int) -> Array:
+    def keep_texts(self, columns: Collection[int]) -> None:
+        """Read again, all in one pass, those of the columns whose text was not kept."""
+        if lost := set(columns) - self._cells.words.keys():
+            self._cells.words |= cells.read_words(self.records(), len(self.header), lost)
+
+    def texts(self, column: int, *, allows_gaps: bool = False) -> Array:
+        texts, codes = self.words(column, allows_gaps=allows_gaps)
+        strings: Array = np.array(texts)[codes]
+        return strings
+
+    def values(self, column: int, *, allows_gaps: bool = False) -> Array:
         """The column as numbers or, if it holds words, as strings."""
-        return self.numbers(column) if self.is_numeric(column) else np.array(self.texts(column))
+        read = self.numbers if self.is_numeric(column) else self.texts
+        return read(column, allows_gaps=allows_gaps)
 
     def is_numeric(self, column: int) -> bool:
         """Whether most cells hold numbers, so that any other cell is a slip and not a category."""
-        if column in self._numbers:
-            return True
-        counts = Counter(row.cells[column] for row in self.rows)
-        filled = {text: count for text, count in counts.items() if not numerals.is_missing(text)}
-        numbers = sum(count for text, count in filled.items() if numerals.is_number_like(text))
-        return 2 * numbers >= sum(filled.values())
+        return column in self._cells.numbers or self._is_mostly(column, numerals.is_number_like)
 
-    def numbers(self, column: int) -> Array:
+    def is_dated(self, column: int) -> bool:
+        if column in self._cells.numbers:
+            return False
+        has_any = any(map(dates.is_date_like, self.words(column, allows_gaps=True).texts))
+        return has_any and self._is_mostly(column, dates.is_date_like)
+
+    def is_empty(self, column: int) -> bool:
+        if column in self._cells.numbers:
+            return bool(np.isnan(self._cells.numbers[column]).all())
+        return not any(self._cells.words[column].texts)
+
+    def numbers(self, column: int, *, allows_gaps: bool = False) -> Array:
         """The column as float64, all of it within float32's range."""
         if column not in self._numbers:
-            self._numbers[column] = self._parsed(column)
-        return self._numbers[column]
+            plain = self._cells.numbers.get(column)
+            if plain is not None and self._rows is not None:
+                plain = plain[self._rows]
+            self._numbers[column] = self._parsed(column) if plain is None else plain
+        return self._checked(self._numbers[column], column, allows_gaps)
 
-    def complete(self, columns: Sequence[int]) -> Table:
+    def days(
+        self, column: int, usual_format: str | None = None, *, allows_gaps: bool = False
+    ) -> tuple[Array, str]:
+        """The column as days since 1970, and the format in which it is written."""
+        words = self.words(column, allows_gaps=True)
+        try:
+            days, found = dates.parse_all(words.texts, self._dialect.date_format, usual_format)
+        except dates.DateError as error:
+            where = f"{words.texts[error.index][:60]!r} in the column {self.header[column]!r}"
+            row = words.first_row(error.index)
+            raise self.fault(f"{where} {error.problem}", row, fix=error.fix) from None
+        return self._checked(days[words.codes], column, allows_gaps), found
+
+    def complete(self, columns: Sequence[int], categorical: Collection[int] = ()) -> Table:
         """Without the rows that lack a value in any of these columns."""
-        numeric = [column for column in columns if self.is_numeric(column)]
-        rows = [
-            row
-            for row in self.rows
-            if all(row.cells[column] for column in columns)
-            and not any(numerals.is_missing(row.cells[column]) for column in numeric)
-        ]
-        if not rows:
+        lacks = np.zeros(len(self), bool)
+        for column in columns:
+            if column in self._cells.numbers and column not in categorical:
+                lacks |= np.isnan(self.numbers(column, allows_gaps=True))
+                continue
+            texts, codes = self.words(column, allows_gaps=True)
+            is_words = column in categorical or not (
+                self.is_numeric(column) or self.is_dated(column)
+            )
+            gaps = [not text if is_words else numerals.is_missing(text) for text in texts]
+            lacks |= np.array(gaps)[codes]
+        if lacks.all():
             raise self.fault("every row lacks a value", fix="--ignore the columns that are empty")
-        return replace(self, rows=rows)
+        if not lacks.any():
+            return self
+        kept = copy.copy(self)
+        kept._rows, kept.lines, kept._numbers = np.flatnonzero(~lacks), self.lines[~lacks], {}
+        return kept
 
-    def fault(self, problem: str, row: Row | None = None, *, fix: str) -> ShapewrightError:
-        place = self.path if row is None else f"{self.path}, line {row.line}"
+    def place(self, row: int) -> str:
+        return self.layout.place(int(self.lines[row]))
+
+    def fault(self, problem: str, row: int | None = None, *, fix: str) -> ShapewrightError:
+        place = self.path if row is None else self.place(row)
         return ShapewrightError("E_DATA", f"{place}: {problem}", fix=fix)
 
-    @cached_property
-    def _evident_mark(self) -> str | None:
-        return numerals.evident_mark(dict.fromkeys(c for row in self.rows for c in row.cells))
+    def _settle_columns(self) -> None:
+        """Numbers that were read in haste are kept only if `_parsed` would give the same."""
+        numbers, every = self._cells.numbers, range(len(self.header))
+        for at in [at for at, values in numbers.items() if (abs(values) > _LARGEST).any()]:
+            del numbers[at]
+        self.keep_texts([at for at in every if at not in numbers])
+        if self._early_mark is None and (self.separator != "," or self.mark == ","):
+            for at in self._cells.marked:
+                numbers.pop(at, None)
+            self.keep_texts(self._cells.marked)
+
+    def _refuse_summary(self) -> None:
+        last = len(self) - 1
+        for texts, codes in self._cells.words.values():
+            label = texts[codes[last]]
+            if _TOTAL.fullmatch(label) and not any(
+                label in other.texts and other.first_row(other.texts.index(label)) < last
+                for other in self._cells.words.values()
+            ):
+                raise self.fault(f"the row {label!r} is a summary, not data", last, fix="delete it")
+
+    def _is_mostly(self, column: int, test: Callable[[str], bool]) -> bool:
+        texts, codes = self.words(column, allows_gaps=True)
+        votes = [0 if numerals.is_missing(text) else 1 if test(text) else -1 for text in texts]
+        return bool(np.bincount(codes) @ votes >= 0)
 
     def _parsed(self, column: int) -> Array:
-        cells = [row.cells[column] for row in self.rows]
-        distinct = dict.fromkeys(cells)
-        mark = self.decimal or numerals.evident_mark(distinct) or self._evident_mark
-        if mark is None and any("." in text or "," in text for text in distinct):
-            self._refuse_ambiguity(column)
-        values = {text: numerals.parse(text, mark or ".") for text in distinct}
-        for text, value in values.items():
-            if value is None or abs(value) > _LARGEST:
-                row = self.rows[cells.index(text)]
-                if numerals.is_missing(text):
-                    raise self._incomplete(row, column)
-                raise self._not_a_number(row, column, is_too_large=value is not None)
-        return np.array([values[text] for text in cells], np.float64)
+        words = self.words(column, allows_gaps=True)
+        mark = self._decimal or numerals.evident_mark(words.texts) or self.mark
+        if mark is None:
+            self._refuse_ambiguity(words, column)
+        values = [numerals.parse(text, mark or ".") for text in words.texts]
+        for index, (text, value) in enumerate(zip(words.texts, values, strict=True)):
+            if (value is None or abs(value) > _LARGEST) and not numerals.is_missing(text):
+                row = words.first_row(index)
+                raise self._not_a_number(text, row, column, is_too_large=value is not None)
+        numbers: Array = np.array(values, np.float64)[words.codes]
+        return numbers
 
-    def _refuse_ambiguity(self, column: int) -> None:
+    def _checked(self, values: Array, column: int, allows_gaps: bool) -> Array:
+        if not allows_gaps and (gaps := np.isnan(values)).any():
+            raise self._incomplete(int(gaps.argmax()), column)
+        return values
+
+    def _refuse_ambiguity(self, words: Words, column: int) -> None:
         """1.234 is a fraction where commas separate the cells. Elsewhere it may be a thousand."""
-        for row in self.rows:
-            text = row.cells[column]
+        for index, text in enumerate(words.texts):
             point, comma = (numerals.parse(text, mark) for mark in numerals.MARKS)
             if point != comma and ("," in text or self.separator != ","):
                 raise self.fault(
                     f"{text!r} in the column {self.header[column]!r} may be {point:g} or {comma:g}",
-                    row,
+                    words.first_row(index),
                     fix="state the decimal mark: --decimal . or --decimal ,",
                 )
 
-    def _incomplete(self, row: Row, column: int) -> ShapewrightError:
-        text = row.cells[column]
+    def _incomplete(self, row: int, column: int) -> ShapewrightError:
+        text = next(own for line, own in self.records() if line == self.lines[row])[column].strip()
         return self.fault(
             f"the column {self.header[column]!r} has no value" + (f", only {text!r}" * bool(text)),
             row,
-            fix="fill it in or delete the row; train skips such rows with --drop-incomplete",
+            fix="fill it in or delete the row; --impute fills in features, "
+            "and train skips such rows with --drop-incomplete",
         )
 
-    def _not_a_number(self, row: Row, column: int, *, is_too_large: bool) -> ShapewrightError:
-        text, problem = row.cells[column], "is not a number"
-        fix = "write a plain number, delete the row if it is not data, or --ignore the column"
+    def _not_a_number(
+        self, text: str, row: int, column: int, *, is_too_large: bool
+    ) -> ShapewrightError:
+        problem = "is not a number"
+        fix = (
+            "write a plain number, delete the row if it is not data, "
+            "or give the column to --ignore or --categorical"
+        )
         if is_too_large:
             problem = "is too large for float32"
         elif any(numerals.parse(text, mark) is not None for mark in numerals.MARKS):
@@ -158,132 +266,18 @@ class Table:
 def read_table(
     path: Path,
     expected: Sequence[str] = (),
-    decimal: str | None = None,
-    has_header: bool | None = None,
+    dialect: Dialect = Dialect(),  # noqa: B008
 ) -> Table:
     """The table whose header is the row near the top that names most of the `expected` columns.
 
     Unless `has_header` says so, that row must not look like data. Without a header, the columns
     are named by their positions, from 1.
     """
-    if decimal not in (None, *numerals.MARKS):
-        raise ShapewrightError("E_ARGUMENT", f"the decimal mark is '.' or ',', not {decimal!r}")
-    text = _text_of(path)
-    # The module's limit on a cell guards a stream, and this text is in memory already.
-    csv.field_size_limit(max(csv.field_size_limit(), min(len(text), _LARGEST_C_LONG)))
-    tops = {
-        separator: list(itertools.islice(_rows(path, text, separator, strict=False), _TOP_ROWS))
-        for separator in _SEPARATORS
-    }
-    if not any(tops.values()):
-        raise ShapewrightError("E_DATA", f"{path} is empty", fix="export it again")
-    if has_header is False:
-        separator, header = _numbered_header(tops)
-    else:
-        separator, header = _find_header(path, tops, expected, is_stated=bool(has_header))
-    names = list(header.cells)
-    table = Table(path, names, (), separator, decimal)
-    rows = [row for row in _rows(path, text, separator) if row.line > header.line]
-    rows = [row for row in rows if not row.cells[0].startswith("```")]
-    if not rows:
-        raise table.fault("there are no rows below the header", header, fix="export it again")
-    for row in rows:
-        if any(row.cells[len(names) :]):
-            raise table.fault(
-                f"the row has {counted(len(row.cells), 'cell')}, and the header {len(names)}",
-                row,
-                fix=f"name every column, and quote any value that holds {separator!r}",
-            )
-    label = next(filter(_TOTAL.fullmatch, rows[-1].cells), None)
-    if label and not any(label in row.cells for row in rows[:-1]):
-        raise table.fault(f"the row {label!r} is a summary, not data", rows[-1], fix="delete it")
-    blank = [""] * len(names)
-    return replace(table, rows=[Row(line, [*cells, *blank[len(cells) :]]) for line, cells in rows])
-
-
-def folded(name: str) -> str:
-    """What two spellings of one word have in common."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).removesuffix(".")
-
-
-def shown(names: Sequence[str]) -> str:
-    """The first few, quoted."""
-    words = [repr(name[:40]) for name in names[:_SHOWN_NAMES]]
-    return listed([*words, f"{len(names) - len(words):,} more"] if names[len(words) :] else words)
-
-
-def _text_of(path: Path) -> str:
-    if path.suffix.lower() in WORKBOOK_SUFFIXES:
-        message = f"{path} is a workbook"
-        raise ShapewrightError("E_DATA", message, fix="save its sheet as CSV, in UTF-8")
-    text = read_source(path, code="E_DATA").text
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        message = f"{path}, line {line}: there is a NUL byte, so this is not UTF-8 text"
-        raise ShapewrightError("E_DATA", message, fix="save it as CSV, in UTF-8")
-    return unicodedata.normalize("NFC", text).replace("\ufeff", "").replace("\u200b", "")
-
-
-def _find_header(
-    path: Path, tops: Mapping[str, list[Row]], expected: Sequence[str], *, is_stated: bool
-) -> tuple[str, Row]:
-    wanted = set(map(folded, expected))
-
-    def merit(candidate: tuple[str, Row]) -> tuple[int, int]:
-        cells = candidate[1].cells
-        named = len(wanted.intersection(map(folded, cells)))
-        return named, sum(cell[:1].isalpha() for cell in cells)
-
-    separator, best = max(((s, row) for s, rows in tops.items() for row in rows), key=merit)
-    as_wide = [row for row in tops[separator] if len(row.cells) == len(best.cells)]
-
-    def is_header(row: Row) -> bool:
-        others = [other.cells for other in tops[separator] if other.line >= as_wide[0].line]
-        names = [cell for cell in row.cells if folded(cell) in wanted]
-        return not headers.is_data(row.cells, others, names, is_first=row is as_wide[0])
-
-    if is_header(best):
-        return separator, best
-    if is_stated or is_header(as_wide[0]):  # A name that was asked for is also a value.
-        return separator, as_wide[0]
-    raise ShapewrightError(
-        "E_DATA",
-        f"{path} has no header: line {as_wide[0].line} looks like data, {shown(as_wide[0].cells)}",
-        fix="give --no-header, and name columns by position, from 1; "
-        "if that line does name the columns, give --header",
-    )
-
-
-def _numbered_header(tops: Mapping[str, list[Row]]) -> tuple[str, Row]:
-    def merit(separator: str) -> tuple[int, bool]:
-        # If another separator splits as many rows, commas are decimal marks.
-        return sum(len(row.cells) > 1 for row in tops[separator]), separator != ","
-
-    separator = max(tops, key=merit)
-    if not merit(separator)[0]:
-        separator = ","
-    width = max((len(row.cells) for row in tops[separator]), default=0)
-    return separator, Row(0, [str(at + 1) for at in range(width)])
-
-
-def _rows(path: Path, text: str, separator: str, *, strict: bool = True) -> Iterator[Row]:
-    """The rows that hold anything, without the empty cells at their ends."""
-    reader = csv.reader(
-        io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict
-    )
-    line = 1
-    try:
-        for record in reader:
-            cells = [cell.strip() for cell in record]
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells:
-                yield Row(line, cells)
-            line = reader.line_num + 1
-    except csv.Error as error:
-        if strict:
-            raise ShapewrightError(
-                "E_DATA",
-                f"{path}, line {line}: a quotation mark is unclosed or misplaced ({error})",
-                fix='quote the whole cell, and write each " inside it as ""',
-            ) from None
+    if dialect.decimal not in (None, *numerals.MARKS):
+        message = f"the decimal mark is '.' or ',', not {dialect.decimal!r}"
+        raise ShapewrightError("E_ARGUMENT", message)
+    layouts = layouts_of(path, dialect.encoding, dialect.decimal)
+    layout, header = headers.find(path, layouts, expected, dialect.has_header)
+    if not isinstance(layout, Delimited | Sheet):
+        dialect = dialect._replace(decimal=None)
+    return Table(layout, header, dialect)

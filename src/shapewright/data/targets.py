@@ -8,9 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from shapewright.data.columns import Quantity, indices_of
+from shapewright.data.names import shown
 from shapewright.data.preparation import Preparation
-from shapewright.data.sources import Rows, Source, converted
-from shapewright.data.tables import shown
+from shapewright.data.sources import Source, converted
+from shapewright.data.sources.table import TableFile
+from shapewright.data.streams import Rows, Stream
 from shapewright.diagnostics import ShapewrightError, counted
 from shapewright.ir.arrays import Array
 from shapewright.plan import format_shape
@@ -63,17 +65,35 @@ def fit_target(
     if loss == CLASSES or (loss == BINARY and math.prod(output) == 1):
         count = 2 if loss == BINARY else _class_count(source, output)
         return replace(inputs, classes=_class_names(source, loss, count, known.classes))
-    if loss != BINARY and isinstance(source, Rows) and not _is_names(target):
+    if loss != BINARY and isinstance(source, TableFile) and not _is_names(target):
         own = Quantity.fitted(source.target_name, target[rows])
         is_known = known.target is not None and known.target.name == own.name
         return replace(inputs, target=known.target if is_known else own)
     return inputs
 
 
-def encoded_target(source: Source, loss: str, output: Sizes, prepared: Preparation) -> Array | None:
-    target = source.target
-    if target is None:
+def encoded_target(source: Source, loss: str, output: Sizes, prepared: Preparation) -> Rows | None:
+    if source.target is None:
         return None
+    encoded = _encoded(source, loss, output, prepared)
+    if source.whole_target is None:
+        return encoded
+    return Stream.of(
+        source.count, lambda rows: _encoded(source.with_target_rows(rows), loss, output, prepared)
+    )
+
+
+def named_classes(source: Source) -> list[str]:
+    """The classes, if the target gives one for each example by name."""
+    target = source.target
+    if source.class_names or target is None or math.prod(target.shape[1:]) > 1:
+        return list(source.class_names)
+    return _labels(np.unique(target)) if _is_names(target) else []
+
+
+def _encoded(source: Source, loss: str, output: Sizes, prepared: Preparation) -> Array:
+    target = source.target
+    assert target is not None
     if loss == CLASSES:
         count, axis = _class_count(source, output), class_axis(len(output) + 1) - 1
         if target.shape[1:] == output and _is_one_hot(target):
@@ -159,8 +179,9 @@ def _reshaped(source: Source, target: Array, row: Sizes, output: Sizes) -> Array
     """Axes of one element may come and go, as between `[N]` and `[N, 1]`."""
     if [n for n in target.shape[1:] if n != 1] != [n for n in row if n != 1]:
         raise source.fault(
-            f"{source.target_name!r} is {format_shape(target.shape)}, but for the output "
-            f"{format_shape(('B', *output))} this loss takes {format_shape((len(target), *row))}",
+            f"{source.target_name!r} is {format_shape((source.count, *target.shape[1:]))}, "
+            f"but for the output {format_shape(('B', *output))} "
+            f"this loss takes {format_shape((source.count, *row))}",
             "choose another --loss, or change the network's output",
         )
     return target.reshape(len(target), *row)

@@ -72,15 +72,19 @@ def decode_source(data: str | bytes, name: str, *, code: str = "E_SYNTAX") -> So
     return source
 
 
+def marked_encoding(start: bytes) -> str | None:
+    """UTF-16 or UTF-32, if a file begins with its byte-order mark."""
+    return next((encoding for mark, encoding in _MARKS if start.startswith(mark)), None)
+
+
 def _decode(data: bytes, name: str, code: str) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            try:
-                return data.decode(encoding)
-            except UnicodeDecodeError as error:
-                raise ShapewrightError(
-                    code,
-                    f"{name} begins like {encoding.upper()}, but byte {error.start} is not",
-                    fix="save the file as UTF-8",
-                ) from None
-    return data.decode("utf-8", "surrogateescape")
+    if (encoding := marked_encoding(data)) is None:
+        return data.decode("utf-8", "surrogateescape")
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        raise ShapewrightError(
+            code,
+            f"{name} begins like {encoding.upper()}, but byte {error.start} is not",
+            fix="save the file as UTF-8",
+        ) from None

@@ -35,6 +35,12 @@ class Position:
     def epoch(self) -> int:
         return len(self.history)
 
+    @property
+    def best_epoch(self) -> int | None:
+        """The first with the least validation loss, counted from 1."""
+        losses = [metrics["val_loss"] for metrics in self.history if "val_loss" in metrics]
+        return losses.index(min(losses)) + 1 if losses else None
+
 
 class Checkpoint(NamedTuple):
     """`identity` holds whatever must be the same for the run to be resumed."""
@@ -74,6 +80,8 @@ def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     """What has changed between two identities, in words."""
 
     def said(value: Any) -> str:
+        if isinstance(value, list):
+            return " ".join(value)
         return "unset" if value is None else str(value)
 
     changes = []

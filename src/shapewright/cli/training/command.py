@@ -6,6 +6,7 @@ import contextlib
 import json
 import math
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,8 +15,11 @@ import typer
 from shapewright.cli import networks
 from shapewright.cli.definitions import ZOO_PREFIX
 from shapewright.cli.networks import (
+    DateFormat,
     Decimal,
+    Encoding,
     Header,
+    Impute,
     InputShapes,
     Json,
     Net,
@@ -31,6 +35,7 @@ from shapewright.diagnostics.progress import Display, long_work
 from shapewright.ir.numerics import Numerics
 
 DEFAULT_VALIDATION = 0.1
+_TUNING = "Fine-tuning"
 
 
 def _option(panel: str, help: str, *names: str, **more: Any) -> Any:
@@ -39,14 +44,27 @@ def _option(panel: str, help: str, *names: str, **more: Any) -> Any:
 
 def train(
     net: Net,
-    data: Annotated[Path, _option("Data", "A .npz or .csv file, or a folder of images per class.")],
+    data: Annotated[Path, _option("Data", "A table, .npz, text, or folder of images per class.")],
     target: Annotated[str | None, _option("Data", "The column or array to predict.")] = None,
     ignore: Annotated[list[str] | None, _option("Data", "A column or array to leave out.")] = None,
     drop_incomplete: Annotated[
         bool, _option("Data", "Skip rows that lack a value.", "--drop-incomplete")
     ] = False,
+    impute: Impute = False,
+    categorical: Annotated[
+        list[str] | None, _option("Data", "A column whose numbers or dates are only names.")
+    ] = None,
     decimal: Decimal = None,
     header: Header = None,
+    encoding: Encoding = None,
+    date_format: DateFormat = None,
+    augment: Annotated[
+        list[str] | None, _option("Data", "Vary pictures.", metavar="flip,crop,colour")
+    ] = None,
+    tokenizer: Annotated[
+        str | None, _option("Data", "For a text: bytes, or where one is. Default: by the weights.")
+    ] = None,
+    context: Annotated[int | None, _option("Data", "A text's tokens per example.", min=1)] = None,
     validation: Annotated[
         float | None, _option("Data", f"The fraction to hold out. Default: {DEFAULT_VALIDATION}.")
     ] = None,
@@ -63,6 +81,20 @@ def train(
     clip_norm: Annotated[float | None, _option("Learning", "The gradients' greatest norm.")] = None,
     label_smoothing: Annotated[float, _option("Learning", "For cross_entropy.")] = 0.0,
     seed: Annotated[int, _option("Learning", "For weights, split, order, dropout.", min=0)] = 0,
+    patience: Annotated[
+        int | None, _option("Learning", "Stop after so many epochs with no better val_loss.", min=1)
+    ] = None,
+    fresh: Annotated[
+        list[str] | None, _option(_TUNING, "Layers to initialise, and not load.", metavar="GLOB")
+    ] = None,
+    freeze: Annotated[
+        list[str] | None, _option(_TUNING, "Layers to leave as they are.", metavar="GLOB")
+    ] = None,
+    lora: Annotated[
+        list[str] | None, _option(_TUNING, "Train only adapters of these layers.", metavar="GLOB")
+    ] = None,
+    lora_rank: Annotated[int | None, _option(_TUNING, "Default: 8.", min=1)] = None,
+    lora_alpha: Annotated[float | None, _option(_TUNING, "Default: the rank.")] = None,
     out: Annotated[
         Path | None, _option("Run", "Its folder. Default: runs/NET.", "--out", "-o")
     ] = None,
@@ -87,12 +119,15 @@ def train(
     from shapewright.cli.training.runs import Run
     from shapewright.data.dataset import prepare
     from shapewright.data.sources import Reading, open_source
+    from shapewright.data.tables import Dialect
 
     _refuse(resume and overwrite, "--resume", "it cannot go with --overwrite")
     _refuse(momentum is not None and optimizer != Optimizer.SGD, "--momentum", "only sgd has it")
     _refuse(not 0 <= (validation or 0) < 1, "--validation", "a fraction is at least 0 and below 1")
     _refuse(None not in (validation, validation_data), "--validation", "give a fraction or data")
     _refuse(not math.isfinite(lr), "--lr", "it must be finite")
+    _refuse(bool(patience) and validation == 0, "--patience", "it needs data to validate on")
+    _refuse(not lora and (lora_rank, lora_alpha) != (None, None), "--lora", "name layers to adapt")
     if validation is None and validation_data is None:
         validation = DEFAULT_VALIDATION
     settings = Settings(
@@ -110,10 +145,34 @@ def train(
         validation=validation,
         seed=seed,
         numerics=numerics.value,
+        impute=impute or None,
+        date_format=date_format,
+        augment=_augmentations(augment),
+        fresh=fresh or None,
+        freeze=freeze or None,
+        lora=lora or None,
+        lora_rank=lora_rank,
+        lora_alpha=lora_alpha,
     )
     folder = Folder(out or Path("runs", Path(net.removeprefix(ZOO_PREFIX)).stem))
     weights = networks.weights_of(net, weights)
-    reading = Reading(target, ignore or (), decimal, drop_incomplete, loss != Loss.MEAN, header)
+    reading = Reading(
+        target=target,
+        ignored=ignore or (),
+        dialect=Dialect(decimal, header, encoding, date_format),
+        drops_incomplete=drop_incomplete,
+        needs_target=loss != Loss.MEAN,
+        imputes=impute,
+        categorical=categorical or (),
+        tokenizer=tokenizer or weights,
+        context=context,
+    )
+    given: dict[str, object] = {
+        "impute": impute,
+        "categorical": categorical,
+        "date-format": date_format,
+    }
+    given |= {"augment": augment, "tokenizer": tokenizer, "context": context}
 
     with ranks.joined() as job, contextlib.ExitStack() as stack:
         is_first = job.rank == 0
@@ -123,13 +182,17 @@ def train(
         with waiting("Reading the data"):
             source = open_source(data, reading)
             held_out = open_source(validation_data, reading) if validation_data else validation or 0
-            plan = fitting.plan_for(source, settings.loss, net, inputs, outputs, sidecar, sizes)
-        known = fitting.known_preparation(weights)  # A download shows its own progress.
-        with waiting("Preparing the data"):
-            dataset = prepare(
-                source, plan, loss=settings.loss, held_out=held_out, seed=seed, known=known
-            )
+        for name in (name for name, value in given.items() if value and name not in source.options):
+            raise typer.BadParameter(f"it is not for data such as {data}", param_hint=f"--{name}")
+        folder = replace(folder, companions=source.companions)
+        known = fitting.known_preparation(weights, settings)  # A download shows its own progress.
         with warnings.catch_warnings(record=True, action="always", category=UserWarning) as doubts:
+            with waiting("Preparing the data"):
+                shapes = inputs, outputs, sidecar, sizes
+                plan = fitting.plan_for(source, settings.loss, known, net, *shapes)
+                dataset = prepare(
+                    source, plan, loss=settings.loss, held_out=held_out, seed=seed, known=known
+                )
             learner = Learner(plan, dataset, settings, job, weights, threads)
         run = Run(plan, dataset, settings, learner, job, folder, weights is not None)
         if is_first:
@@ -138,17 +201,30 @@ def train(
                 folder.clear(weights)
             else:  # Another run may have come and gone meanwhile.
                 folder.refuse_if_taken(resume=resume)
-            console.introduce(plan, dataset)
-            for doubt in doubts:
-                console.say(f"warning: {doubt.message}")
+            console.introduce(plan, dataset, learner.trainer)
+            for doubt in dict.fromkeys(str(each.message) for each in doubts):
+                console.say(f"warning: {doubt}")
         if resume:
             run.resume()
-        if (signal := run.train(checkpoint_seconds)) is not None:
+        if (signal := run.train(checkpoint_seconds, patience)) is not None:
             raise typer.Exit(128 + signal if signal else 1)
     if is_first:
-        last = run.position.history[-1]
-        summary = f"{folder.model}: {reports.line(last, epochs)}"
-        print(json.dumps({"model": str(folder.model), **last}) if as_json else summary)
+        history, best = run.position.history, run.position.best_epoch
+        report = {"model": str(folder.model), **history[-1]}
+        if best and folder.best in folder.files():
+            report |= {"best_model": str(folder.best), "best_epoch": best}
+            console.say(f"{folder.best}: {reports.line(history[best - 1], epochs)}")
+        summary = f"{folder.model}: {reports.line(history[-1], epochs)}"
+        print(json.dumps(report) if as_json else summary)
+
+
+def _augmentations(texts: list[str] | None) -> list[str] | None:
+    from shapewright.data.augmentation import KINDS
+
+    kinds = {kind.strip() for text in texts or () for kind in text.split(",")}
+    kinds = {"colour" if kind == "color" else kind for kind in kinds}
+    _refuse(not kinds <= set(KINDS), "--augment", f"choose among {','.join(KINDS)}")
+    return sorted(kinds) or None
 
 
 def _refuse(is_wrong: bool, option: str, reason: str) -> None:

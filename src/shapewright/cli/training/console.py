@@ -12,10 +12,11 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from shapewright.data.columns import Category
+from shapewright.data.columns import Category, Column, Date
 from shapewright.data.dataset import Dataset
-from shapewright.data.tables import shown
+from shapewright.data.names import shown
 from shapewright.diagnostics import counted
+from shapewright.native.training import Trainer
 from shapewright.plan import Plan, format_shape
 
 
@@ -23,7 +24,7 @@ def say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
-def introduce(plan: Plan, dataset: Dataset) -> None:
+def introduce(plan: Plan, dataset: Dataset, trainer: Trainer) -> None:
     """Show every choice that was made from the data, so that a wrong one is seen."""
     prepared = dataset.preparation
     for note in dataset.notes:
@@ -31,17 +32,20 @@ def introduce(plan: Plan, dataset: Dataset) -> None:
     inputs = ", ".join(format_shape(port.shape) for port in plan.inputs.values())
     count = counted(plan.parameter_count, "parameter")
     say(f"Network: {inputs} -> {format_shape(plan.output_shape)}, {count}")
+    if (some := trainer.trainable_count) != (every := trainer.parameter_count):
+        say(f"Trainable: {some:,} of {every:,} parameters ({100 * some / every:.3g}%)")
     say(f"Examples: {len(dataset.training):,} to train on, {len(dataset.validation):,} held out")
-    if names := [
-        f"{column.name} ({counted(column.width, 'value')})"
-        if isinstance(column, Category)
-        else column.name
-        for column in prepared.columns
-    ]:
+    if names := list(map(_described, prepared.columns)):
         say(f"Columns: {shown(names)}")
     about = f", over the classes {shown(prepared.classes)}" if prepared.classes else ""
     about = f", of {prepared.target.name!r} standardised" if prepared.target else about
     say(f"Loss: {dataset.loss}{about}")
+
+
+def _described(column: Column) -> str:
+    if isinstance(column, Category):
+        return f"{column.name} ({counted(column.width, 'value')})"
+    return f"{column.name} ({column.format})" if isinstance(column, Date) else column.name
 
 
 @contextlib.contextmanager

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
+import typer
+
 from shapewright.cli.networks import load_plan
+from shapewright.cli.training.settings import Settings
 from shapewright.data import Preparation, targets
+from shapewright.data.columns import indices_of
 from shapewright.data.sources import Source
 from shapewright.diagnostics import ShapewrightError
 from shapewright.plan import Plan
@@ -17,30 +23,49 @@ Shapes = Sequence[str] | None
 def plan_for(
     source: Source,
     loss: str | None,
+    known: Preparation,
     net: str,
     inputs: Shapes,
     outputs: Shapes,
     sidecar: Path | None,
     sizes: Shapes,
 ) -> Plan:
-    """The plan as stated or, where that leaves a shape open, with the data's."""
+    """The plan as stated or, where that leaves a shape open, with the data's.
+
+    A classifier whose head follows its stated output is given the data's number of classes.
+    """
     while True:
         try:
-            return load_plan(net, inputs, outputs, sidecar, sizes)
+            plan = load_plan(net, inputs, outputs, sidecar, sizes)
+            break
         except ShapewrightError as error:
             if not inputs and error.code == "E_SCHEMA" and "input has no shape" in error.message:
                 dtype, row = source.input_row()
                 inputs = [f"{dtype}:{_batch_of(row)}"]
             elif not outputs and error.code == "E_AMBIGUOUS":
-                outputs = [_batch_of(targets.output_row(source, loss))]
+                row = source.output_row() or targets.output_row(source, loss)
+                outputs = [_batch_of(row)]
             else:
                 raise
+    if not outputs and (count := _other_class_count(source, plan, known)):
+        # If the definition cannot change, the targets' own check says what is wrong.
+        with contextlib.suppress(ShapewrightError, typer.BadParameter):
+            return load_plan(net, inputs, [_batch_of([count])], sidecar, sizes)
+    return plan
 
 
-def known_preparation(weights: str | None) -> Preparation:
-    """How the data was prepared for the weights that training starts from."""
-    return Preparation() if weights is None else Preparation.for_weights(weights)
+def known_preparation(weights: str | None, settings: Settings) -> Preparation:
+    """How the data was prepared for the first weights. With a fresh layer, outputs mean anew."""
+    known = Preparation() if weights is None else Preparation.for_weights(weights)
+    return replace(known, classes=(), target=None) if settings.fresh else known
 
 
-def _batch_of(row: Sequence[int]) -> str:
+def _other_class_count(source: Source, plan: Plan, known: Preparation) -> int | None:
+    classes = targets.named_classes(source)
+    if len(plan.output_shape) != 2 or len(classes) < 2 or plan.output_shape[1] in (1, len(classes)):
+        return None
+    return None if (indices_of(classes, known.classes) >= 0).all() else len(classes)
+
+
+def _batch_of(row: Sequence[int | str]) -> str:
     return ",".join(map(str, ("B", *row)))

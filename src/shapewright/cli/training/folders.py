@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from shapewright.cli.training import checkpoints, reports
@@ -14,14 +14,18 @@ from shapewright.data.preparation import Preparation
 from shapewright.diagnostics import ShapewrightError
 from shapewright.diagnostics.locking import locked_folder
 from shapewright.diagnostics.writing import replacing
+from shapewright.ir.arrays import Array
 from shapewright.plan import Plan
 from shapewright.weights.locations import weight_files
-from shapewright.weights.saved import PREPARATION_KEY, save_model
+from shapewright.weights.saved import save_model
 
 
 @dataclass(frozen=True)
 class Folder:
+    """`companions` are the texts of the files, by name, that the model needs beside it."""
+
     path: Path
+    companions: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def checkpoint(self) -> Path:
@@ -30,6 +34,10 @@ class Folder:
     @property
     def model(self) -> Path:
         return self.path / "model.safetensors"
+
+    @property
+    def best(self) -> Path:
+        return self.path / "best.safetensors"
 
     @property
     def metrics(self) -> Path:
@@ -41,7 +49,8 @@ class Folder:
 
     def files(self) -> list[Path]:
         """Those that exist, with the checkpoint last."""
-        files = (self.model, self.metrics, self.plot, self.checkpoint)
+        beside = (self.path / name for name in self.companions)
+        files = (self.model, self.best, self.metrics, self.plot, *beside, self.checkpoint)
         return [file for file in files if os.path.lexists(file)]
 
     def refuse_if_taken(self, *, resume: bool) -> None:
@@ -73,16 +82,29 @@ class Folder:
         start = weights and os.path.realpath(weight_files(weights)[0])
         with self._as_file_error():
             for file in self.files():
-                if file != self.model or os.path.realpath(file) != start:
+                is_start = file in (self.model, self.best) and os.path.realpath(file) == start
+                if not is_start and file.name not in self.companions:
                     file.unlink()
 
-    def save(self, checkpoint: Checkpoint, plan: Plan, preparation: Preparation) -> None:
+    def save_companions(self) -> None:
+        for name, text in self.companions.items():
+            with replacing(self.path / name) as file:
+                file.write(text.encode())
+
+    def save(
+        self,
+        checkpoint: Checkpoint,
+        plan: Plan,
+        state: Mapping[str, Array],
+        preparation: Preparation,
+    ) -> None:
+        position, texts = checkpoint.position, preparation.to_metadata()
+        # This goes first. A later checkpoint cannot give it again, but an earlier one leads to it.
+        if position.best_epoch == position.epoch and not position.batch:
+            save_model(self.best, plan, state, texts)
         checkpoints.write(self.checkpoint, checkpoint)
-        position = checkpoint.position
         if position.epoch or position.batch:
-            save_model(
-                self.model, plan, checkpoint.snapshot, {PREPARATION_KEY: preparation.to_json()}
-            )
+            save_model(self.model, plan, state, texts)
         if position.epoch:
             for path, report in ((self.metrics, reports.table), (self.plot, reports.plot)):
                 with replacing(path) as file:

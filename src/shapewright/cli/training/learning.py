@@ -2,21 +2,33 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable, Generator, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from shapewright.cli.training.ranks import Ranks
 from shapewright.cli.training.settings import Loss, Optimizer, Settings
+from shapewright.data.augmentation import augmented
 from shapewright.data.dataset import Dataset, Examples, shuffled
+from shapewright.data.streams import Stream, prefetched
 from shapewright.data.targets import IGNORED_CLASS, class_axis
 from shapewright.diagnostics import ShapewrightError
 from shapewright.ir.arrays import Array
-from shapewright.native.training import SGD, Adam, AdamW, Trainer
+from shapewright.native.training import SGD, Adam, AdamW, LoRA, Trainer
 from shapewright.plan import Plan
 from shapewright.runtime import available_cores
 
 _OPTIMIZERS: dict[str, Any] = {Optimizer.ADAMW: AdamW, Optimizer.ADAM: Adam, Optimizer.SGD: SGD}
+
+
+class Batch(NamedTuple):
+    """`terms` is how many the mean loss has over all ranks, and `share` this rank's fraction."""
+
+    inputs: tuple[Array, ...]
+    target: Array | None
+    terms: int
+    share: float = 1.0
 
 
 class Learner:
@@ -34,7 +46,7 @@ class Learner:
         self._dataset, self._settings, self._ranks = dataset, settings, ranks
         self._batch_size = settings.batch_size * ranks.count
         self._batch_fraction = 1.0
-        self._order = (-1, np.empty(0, np.int64))
+        self._coming: Generator[Batch, None, None] | None = None
         whole, rest = divmod(len(dataset.training), self._batch_size)
         # Batch statistics need two examples on every rank, which a last batch may not have.
         has_statistics = not all(entry.is_parameter for entry in plan.state.values())
@@ -44,12 +56,17 @@ class Learner:
 
         stated = {"momentum": settings.momentum, "weight_decay": settings.weight_decay}
         options = {name: value for name, value in stated.items() if value is not None}
+        threads = threads or max(1, available_cores() // ranks.count_here)
+        self._readers = max(1, threads // 2)
+        lora = None
+        if settings.lora:
+            lora = LoRA(settings.lora_rank or LoRA.rank, settings.lora, settings.lora_alpha)
         self.trainer = Trainer(
             plan,
             loss=dataset.loss,
             optimizer=_OPTIMIZERS[settings.optimizer](lr=settings.lr, **options),
             weights=weights,
-            threads=threads or max(1, available_cores() // ranks.count_here),
+            threads=threads,
             seed=settings.seed,
             clip_norm=settings.clip_norm,
             ignore_index=IGNORED_CLASS,
@@ -57,40 +74,80 @@ class Learner:
             numerics=settings.numerics,
             reduce_gradients=self._average if ranks.count > 1 else None,
             rank=ranks.rank,
+            fresh=settings.fresh or (),
+            freeze=settings.freeze or (),
+            lora=lora,
         )
-        if not any(entry.trainable for entry in plan.state.values()):
+        if not self.trainer.trainable_count:
             raise ShapewrightError("E_TRAINABILITY", "the network has no parameter to train")
 
     def step(self, epoch: int, batch: int) -> tuple[float, int]:
-        """Learn from a batch. Returns its mean loss, and how many terms that is the mean of."""
-        examples = self._dataset.training
-        if self._order[0] != epoch:
-            self._order = epoch, shuffled(len(examples), self._settings.seed, epoch + 1)
-        positions = self._order[1][batch * self._batch_size :][: self._batch_size]
-        terms = self._terms(examples, positions)
-        if not terms.any():
+        """Learn from a batch, which follows that of any earlier call.
+
+        Returns its mean loss, and how many terms that is the mean of.
+        """
+        if self._coming is None:
+            places = self._places_from(epoch, batch)
+            self._coming = self._loaded(self._dataset.training, self._for_training, places)
+        inputs, target, terms, self._batch_fraction = next(self._coming)
+        if not terms:
             return 0.0, 0
-        own = slice(self._ranks.rank, None, self._ranks.count)
-        self._batch_fraction = float(terms[own].sum() / terms.sum())
-        # A rank with nothing to learn from still takes the step, to keep up with the others.
-        inputs, target = examples.batch(positions[own] if self._batch_fraction else positions)
         self.trainer.lr = self._settings.rate(epoch * self.batches + batch, self.steps)
-        return self.trainer.step(tuple(inputs), target), int(terms.sum())
+        return self.trainer.step(inputs, target), terms
 
     def validate(self) -> dict[str, float]:
         """The mean loss on the held-out examples, and their accuracy or mean absolute error."""
         examples, size = self._dataset.validation, self._settings.batch_size
+
+        def load(start: int) -> Batch:
+            inputs, target = examples.batch(np.arange(start, min(start + size, len(examples))))
+            return Batch(tuple(inputs), target, int(self._terms(target, len(inputs[0])).sum()))
+
         sums: dict[str, float] = {}
         total = 0
-        for start in range(0, len(examples), size):
-            positions = np.arange(start, min(start + size, len(examples)))
-            if terms := int(self._terms(examples, positions).sum()):
-                inputs, target = examples.batch(positions)
-                loss, output = self.trainer.evaluate(tuple(inputs), target)
+        for inputs, target, terms, _ in self._loaded(examples, load, range(0, len(examples), size)):
+            if terms:
+                loss, output = self.trainer.evaluate(inputs, target)
                 for name, mean in {"val_loss": loss, **self._scores(output, target)}.items():
                     sums[name] = sums.get(name, 0.0) + mean * terms
                 total += terms
         return {name: value / total for name, value in sums.items()}
+
+    def close(self) -> None:
+        """Stop reading ahead."""
+        if self._coming is not None:
+            self._coming.close()
+
+    def _loaded(
+        self, examples: Examples, load: Callable[[Any], Batch], places: Iterable[Any]
+    ) -> Generator[Batch, None, None]:
+        """Batches that take work to make are made beside the step."""
+        if examples.recipe or any(isinstance(each, Stream) for each in examples.inputs):
+            return prefetched(load, places, self._readers)
+        return (load(place) for place in places)
+
+    def _places_from(self, first_epoch: int, first_batch: int) -> Iterator[tuple[int, Array]]:
+        """The epoch and the examples' positions of each batch to the run's end."""
+        for epoch in range(first_epoch, self._settings.epochs):
+            order = shuffled(len(self._dataset.training), self._settings.seed, epoch + 1)
+            for batch in range(first_batch if epoch == first_epoch else 0, self.batches):
+                yield epoch, order[batch * self._batch_size :][: self._batch_size]
+
+    def _for_training(self, place: tuple[int, Array]) -> Batch:
+        (epoch, positions), examples, kinds = place, self._dataset.training, self._settings.augment
+
+        def vary(pixels: Array, row: int) -> Array:
+            return augmented(pixels, kinds or (), (self._settings.seed, epoch, row))
+
+        target = None if examples.target is None else examples.target[examples.rows[positions]]
+        terms = self._terms(target, len(positions))
+        own = slice(self._ranks.rank, None, self._ranks.count)
+        share = float(terms[own].sum() / max(terms.sum(), 1))
+        # A rank with nothing to learn from still takes the step, to keep up with the others.
+        own = own if share else slice(None)
+        inputs = examples.inputs_at(positions[own], vary if kinds else None)
+        own_target = None if target is None else target[own]
+        return Batch(tuple(inputs), own_target, int(terms.sum()), share)
 
     def _scores(self, output: Array, target: Array | None) -> dict[str, float]:
         if target is None:
@@ -104,12 +161,11 @@ class Learner:
         error = float(np.abs(output.astype(np.float64) - target).mean())
         return {"val_mae": error * (quantity.std if quantity else 1)}
 
-    def _terms(self, examples: Examples, positions: Array) -> Array:
-        """How much each example counts in a mean loss."""
-        if self._dataset.loss != Loss.CROSS_ENTROPY or examples.target is None:
-            return np.ones(len(positions), np.int64)
-        is_counted = examples.target[examples.rows[positions]] != IGNORED_CLASS
-        counts: Array = is_counted.reshape(len(positions), -1).sum(1)
+    def _terms(self, target: Array | None, count: int) -> Array:
+        """How much each of `count` examples counts in a mean loss."""
+        if self._dataset.loss != Loss.CROSS_ENTROPY or target is None:
+            return np.ones(count, np.int64)
+        counts: Array = (target != IGNORED_CLASS).reshape(count, -1).sum(1)
         return counts
 
     def _average(self, values: Array) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import time
 from dataclasses import asdict, dataclass, field
@@ -58,15 +59,25 @@ class Run:
         self.learner.trainer.restore(saved.snapshot)
         self._say(f"Resuming after step {self._step:,} of {self.learner.steps:,}")
 
-    def train(self, checkpoint_seconds: float) -> int | None:
-        """Returns the number of the signal that stopped the run, if one did."""
+    def train(self, checkpoint_seconds: float, patience: int | None) -> int | None:
+        """Returns the number of the signal that stopped the run, if one did.
+
+        It ends early once `patience` epochs have passed since the best.
+        """
         epochs, learner = self.settings.epochs, self.learner
         with (
+            contextlib.closing(learner),
             console.stop_requests() as signals,
             console.progress_bar(learner.steps, is_shown=self.ranks.rank == 0) as show,
         ):
             self._save()  # A kill may have left the other files behind the checkpoint.
+            if self.ranks.rank == 0:
+                self.folder.save_companions()
             while self.position.epoch < epochs:
+                best = self.position.best_epoch
+                if patience and best and self.position.epoch - best >= patience:
+                    self._say(f"Stopped early: val_loss has not fallen since epoch {best}")
+                    break
                 if self.ranks.any(bool(signals)):
                     self._save()
                     self._say(f"Stopped after step {self._step:,}. Add --resume to continue.")
@@ -115,7 +126,8 @@ class Run:
             if not all(np.isfinite(array).all() for array in snapshot.values()):
                 raise self._diverged("the weights or the optimiser's state are not finite")
             checkpoint = Checkpoint(self._identity, self.position, snapshot)
-            self.folder.save(checkpoint, self.plan, self.dataset.preparation)
+            state = self.learner.trainer.state_dict() if self.settings.lora else snapshot
+            self.folder.save(checkpoint, self.plan, state, self.dataset.preparation)
         self._saved_at, self._saved_step = time.monotonic(), self._step
 
     def _diverged(self, problem: str) -> ShapewrightError:

@@ -44,6 +44,15 @@ class Settings:
     validation: float | None
     seed: int
     numerics: str
+    # These are None when unused, as they are in the checkpoints from before they existed.
+    impute: bool | None
+    date_format: str | None
+    augment: list[str] | None
+    fresh: list[str] | None
+    freeze: list[str] | None
+    lora: list[str] | None
+    lora_rank: int | None
+    lora_alpha: float | None
 
     def rate(self, step: int, steps: int) -> float:
         """The learning rate of a step, counted from 0, in a run of `steps`."""

@@ -1,0 +1,109 @@
+"""Training data in a `.npz` file."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from shapewright.data.names import shown
+from shapewright.data.npz import open_arrays
+from shapewright.data.preparation import Preparation
+from shapewright.data.sources.source import Reading, Source, converted
+from shapewright.data.streams import Rows, Stream, blocks_of
+from shapewright.diagnostics import counted
+from shapewright.ir.arrays import Array
+from shapewright.plan import Plan, format_shape
+
+TARGET_NAMES = ("y", "target", "targets", "label", "labels")
+CLASSES_NAME = "classes"
+
+
+class Archive(Source):
+    """A `.npz` file with an array for each input, the target, and perhaps the classes' names."""
+
+    def __init__(self, path: Path, reading: Reading) -> None:
+        super().__init__(path)
+        arrays = open_arrays(path)
+        if not arrays:
+            raise self.fault("it holds no arrays", "write it with numpy.savez(path, x=..., y=...)")
+        held = shown(list(arrays))
+        if strays := [name for name in reading.ignored if name not in arrays]:
+            raise self.fault(f"there is no array {strays[0]!r} to ignore, only {held}")
+        if CLASSES_NAME in arrays and reading.target != CLASSES_NAME:
+            names = arrays.pop(CLASSES_NAME)
+            self.class_names = tuple(np.ravel(list(blocks_of(names))).astype(str).tolist())
+        if reading.needs_target:
+            wanted = [reading.target] if reading.target else TARGET_NAMES
+            self.target_name = next((name for name in wanted if name in arrays), "")
+            if not self.target_name:
+                problem = f"there is no array {wanted[0]!r}, only {held}"
+                raise self.fault(problem, "name the target's array with --target")
+            self._take_target(arrays[self.target_name])
+        self._arrays = {name: arrays[name] for name in arrays if name not in reading.ignored}
+        first = arrays.get(self.target_name, next(iter(arrays.values()), None))
+        if first is None or first.ndim == 0 or not math.prod(first.shape):
+            raise self.fault("there are no examples")
+        self.count = len(first)
+
+    def input_row(self) -> tuple[str, Sequence[int]]:
+        arrays = self._others() or self._arrays
+        if len(arrays) != 1:
+            problem = f"the input could be any of {shown(list(arrays))}"
+            raise self.fault(problem, "state the network's inputs, or --ignore the other arrays")
+        ((name, array),) = arrays.items()
+        if array.ndim == 1:
+            problem = f"{name} is {format_shape(array.shape)}, with no axis for features"
+            raise self.fault(problem, f"save {name}[:, None]")
+        is_ids = array.dtype.kind == "i" and array.dtype.itemsize >= 4
+        return "int64" if is_ids else "float32", array.shape[1:]
+
+    def inputs(self, plan: Plan, preparation: Preparation) -> list[Rows]:
+        names = list(plan.inputs)
+        if len(names) == 1 and names[0] not in self._arrays:
+            names = [n for n, array in self._others().items() if array.shape[:1] == (self.count,)]
+        if len(names) != len(plan.inputs) or not set(names) <= self._arrays.keys():
+            problem = f"the inputs are {shown(list(plan.inputs))}, not {shown(list(self._arrays))}"
+            raise self.fault(problem, "name each array after its input, or --ignore the others")
+        for name in names:
+            if (shape := self._arrays[name].shape)[:1] != (self.count,):
+                problem = f"{name} is {format_shape(shape)}, for {counted(self.count, 'example')}"
+                raise self.fault(problem, "the first axis of every array counts the examples")
+        return [
+            _converted(self._arrays[name], port.dtype, f"{self.path}: {name}")
+            for name, port in zip(names, plan.inputs.values(), strict=True)
+        ]
+
+    def _take_target(self, target: Rows) -> None:
+        if target.dtype.kind not in "biufUS":
+            problem = f"{self.target_name} holds {target.dtype.name}"
+            raise self.fault(problem, "a target is real numbers or names")
+        if isinstance(target, Stream) and math.prod(target.shape[1:]) > 1:
+            self.whole_target = target
+            self._target_rows = _telling_rows(target, f"{self.path}: {self.target_name}")
+            self.target = target[self._target_rows]
+        else:
+            self.target = target[np.arange(len(target))] if isinstance(target, Stream) else target
+
+    def _others(self) -> dict[str, Rows]:
+        return {name: array for name, array in self._arrays.items() if name != self.target_name}
+
+
+def _converted(array: Rows, dtype: str, what: str) -> Rows:
+    if isinstance(array, Stream):
+        return Stream.of(len(array), lambda rows: converted(array[rows], dtype, what, rows))
+    return converted(array, dtype, what)
+
+
+def _telling_rows(target: Stream, what: str) -> Array:
+    """Rows with the least and the greatest value, and any that is not binary or not one-hot."""
+    extremes: dict[int, tuple[float, int]] = {}
+    for rows, block in target.blocks():
+        flat = converted(block, "float32", what, rows).reshape(len(rows), -1)
+        is_graded = ((flat != 0) & (flat != 1)).any(1)
+        for kind, score in enumerate((-flat.min(1), flat.max(1), is_graded, flat.sum(1) != 1)):
+            best = float(score.max()), int(rows[score.argmax()])
+            extremes[kind] = max(best, extremes.get(kind, best))
+    return np.unique([row for _, row in extremes.values()])

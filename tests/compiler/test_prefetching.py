@@ -1,4 +1,3 @@
-from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -14,7 +13,7 @@ from shapewright.runtime.target import CACHE_LINE
 @pytest.mark.parametrize("streams", [1, 8])
 @pytest.mark.parametrize("pace", [32, 96, 256, 448, 768, 2048])
 def test_a_stream_fetches_every_line_in_time_and_within_the_first_cache(streams, pace):
-    tuning, array, leads = replace(Tuning(), streams=streams), Array("panel", DType.BF16, 1), {}
+    tuning, array, leads = Tuning(), Array("panel", DType.BF16, 1), {}
 
     def note(_, offset, level):
         line = offset * 2 // CACHE_LINE * CACHE_LINE
@@ -24,7 +23,7 @@ def test_a_stream_fetches_every_line_in_time_and_within_the_first_cache(streams,
         builder=SimpleNamespace(prefetch=note), options=SimpleNamespace(tuning=tuning)
     )
     for now in range(0, 24 * PAGE_BYTES, pace):
-        stream(context, array, now // 2, pace // 2)
+        stream(context, array, now // 2, pace // 2, streams)
     settled = [leads[line] for line in range(10 * PAGE_BYTES, 24 * PAGE_BYTES, CACHE_LINE)]
     assert min(settled) >= tuning.lead_bytes - CACHE_LINE
     assert max(settled) <= tuning.lead_bytes + streams * PAGE_BYTES

@@ -42,6 +42,7 @@ class Context:
     options: Options
     outer: Point
     """The counters of enclosing loops, and offsets read from data."""
+    is_in_a_scan: bool = False
 
     def inside(self, point: Point) -> Context:
         return replace(self, outer={**self.outer, **point})

@@ -33,10 +33,14 @@ def prefetch_panel(
     """
     assert kernel.factors and kernel.strips and kernel.lanes
     panel, depth, options = kernel.factors[1], kernel.reduction_axes, context.options
-    array, has_streams = context.arrays[panel.buffer], options.tuning.streams > 1
+    array = context.arrays[panel.buffer]
+    # What a loop or a small network finds in L2 each time is quickest read in order.
+    is_reused = plan.tiles == 1 or context.is_in_a_scan
+    is_near = is_reused and _bytes(array) < options.target.l2_bytes * options.threads
+    streams = 1 if is_near else options.tuning.streams
     least = options.target.l2_bytes if plan.tiles == 1 else options.target.l1_bytes
     # One stream through wide strips, as a matrix times a vector has, goes best unaided.
-    if _bytes(array) < least or not (plan.row_axes or has_streams):
+    if _bytes(array) < least or not (plan.row_axes or streams > 1):
         return
     counts = [dims.typical(count) for count in tile_counts(depth, plan.unrolled)]
     done = sum((now - first) * math.prod(counts[n + 1 :]) for n, (first, now) in enumerate(steps))
@@ -47,7 +51,7 @@ def prefetch_panel(
     if dims.typical(plan.tiles) == 1:
         if has_next or [flat_stride(panel, along) for along in depth] == [plan.width]:
             pace = dims.ceil_div(plan.block_elements, iterations)
-            stream(context, array, block + done * pace, pace)
+            stream(context, array, block + done * pace, pace, streams)
     elif has_next:
         tiles = max(1, dims.typical(plan.tiles) // dims.typical(plan.chunks))
         pace = dims.ceil_div(plan.block_elements, iterations * tiles)
@@ -58,14 +62,14 @@ def prefetch_panel(
         )
 
 
-def stream(context: Context, array: Array, offset: Size, count: int) -> None:
+def stream(context: Context, array: Array, offset: Size, count: int, streams: int) -> None:
     """While `count` elements are read at `offset`, fetch as many from the next few pages.
 
     A core's own prefetcher keeps only a few lines of any page in flight. So each page is fetched
     slowly, beside `streams - 1` others that are further on or behind, and is whole when it is due.
     """
     tuning, itemsize = context.options.tuning, array.dtype.itemsize
-    streams, page, line = tuning.streams, PAGE_BYTES // itemsize, CACHE_LINE // itemsize
+    page, line = PAGE_BYTES // itemsize, CACHE_LINE // itemsize
     # Reading `streams` lines earns one more of each page. Less than that serves the pages in turns.
     at_once = math.gcd(streams, dims.ceil_div(count, line))
     skew = page - page // streams

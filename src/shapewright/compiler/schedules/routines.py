@@ -56,7 +56,7 @@ def schedule(
         if buffer not in passed
     }
     builder.tasks(1, _work(item, options))  # unless its schedule makes more
-    _emit(Context(builder, passed | held, options, {}), [item], parallel=True)
+    _emit(Context(builder, passed | held, options, {}, bool(counters)), [item], parallel=True)
     return builder.routine(list(passed.values()), counters, sizes)
 
 

@@ -34,6 +34,13 @@ def test_usual_accesses_are_proved_and_one_too_far_is_not(offset, size):
     assert not dims.at_most(offset + 1 + size, size)
 
 
+def test_a_quotient_that_stands_alone_keeps_its_rounding():
+    rows, columns = (Symbol("tall", 33, 80, typical=48).expr + 15) // 16, (W + 3) // 4
+    assert dims.at_most(3 * columns, rows * columns)
+    assert dims.at_most(2 * columns + 2 * (columns // 2), rows * columns)
+    assert not dims.at_most(3 * columns + 1, rows * columns)
+
+
 def random_size(rng, leaves, depth):
     if depth == 0:
         return rng.choice([*leaves, rng.randint(-3, 6)])

@@ -131,6 +131,10 @@ def _least_of_sizes(size: Size, splits: int = _MAX_SPLIT_CLAMPS) -> int:
         if nested and (parts := _isolate(size, symbol)) and at_most(0, parts[0]):
             return max(best, _least_of_sizes(parts[0] * symbol.low + parts[1], splits))
     quotients = [atom for atom in atoms if isinstance(atom, Quotient)]
+    # So is a quotient whose symbol occurs nowhere else, and dropping its rounding would lose that.
+    for atom in (each for each in quotients if _stands_alone(each, atoms)):
+        if (parts := _isolate(size, atom)) and at_most(0, parts[0]):
+            return max(best, _least_of_sizes(parts[0] * atom_bounds(atom)[0] + parts[1], splits))
     for atom in sorted(quotients, key=lambda quotient: (-_nesting(quotient), -quotient.divisor)):
         if parts := _isolate(size, atom):
             coefficient, rest = parts
@@ -145,6 +149,11 @@ def _least_of_sizes(size: Size, splits: int = _MAX_SPLIT_CLAMPS) -> int:
         if isinstance(atom, Remainder) and (parts := _isolate(size, atom)) and at_most(parts[0], 0):
             return max(best, _least_of_sizes(parts[1] + parts[0] * (atom.divisor - 1), splits))
     return best
+
+
+def _stands_alone(atom: Quotient, atoms: list[Atom]) -> bool:
+    own, others = symbols_of(atom.dividend), (_term((each,)) for each in atoms if each != atom)
+    return len(atom.dividend.terms) == 1 and all(own.isdisjoint(symbols_of(x)) for x in others)
 
 
 def _nesting(atom: Atom) -> int:

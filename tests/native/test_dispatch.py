@@ -50,6 +50,14 @@ def test_threads_that_meet_a_new_size_compile_it_once():
 
 
 @pytest.mark.usefixtures("no_generic_code")
+def test_a_warm_start_knows_that_there_is_no_generic_code(monkeypatch, tmp_path):
+    monkeypatch.setenv("SHAPEWRIGHT_CACHE", str(tmp_path))
+    sw.compile(PLAN, threads=1)(ones(2))
+    monkeypatch.setattr(images, "build_image", None)
+    assert sw.compile(PLAN, threads=1)(ones(2)).sum() == 12
+
+
+@pytest.mark.usefixtures("no_generic_code")
 def test_the_least_recently_used_specialisation_goes(monkeypatch):
     monkeypatch.setattr(dispatch, "MAX_SPECIALISATIONS", 2)
     model, counts = sw.compile(PLAN, threads=1), []

@@ -16,6 +16,7 @@ from shapewright.native.arrays import dtype_of
 from shapewright.native.settings import Settings
 from shapewright.native.varying import Varying
 from shapewright.runtime import Executable, Image, cached_image
+from shapewright.runtime.cache import read_entry, write_entry
 from shapewright.runtime.executable import Sizes, measure_at
 from shapewright.runtime.locks import new_lock
 from shapewright.runtime.machine import require_room_to_compile
@@ -154,11 +155,15 @@ class Dispatcher:
             return
         self._specialisations.clear()
         varying = self._varying or Varying.of(self.module, first)
+        key = self._cache_key({}, varying)
         try:
-            self._generic = self._load({}, varying), varying
+            if not (key and read_entry(f"{key} needs sizes")):
+                self._generic = self._load({}, varying), varying
         except ShapewrightError as error:
             if not varying.forms or error.code != "E_UNSUPPORTED":
                 raise
+            if key:  # Finding that out takes as long as compiling.
+                write_entry(f"{key} needs sizes", True)
         self._has_tried_generic = True
 
     def _new_specialisation(self, values: Values) -> Call:
@@ -168,10 +173,18 @@ class Dispatcher:
             self._specialisations.popitem(last=False)
         return call
 
+    def _cache_key(self, fixed: Values, varying: Varying) -> str | None:
+        module, transform = self.module, self._transform
+        if transform.digest is None or module.digest is None:
+            return None
+        halves = narrowed_keys(module.state, self._weights)
+        options = self._settings, halves, dict(self._in_place), sorted(fixed.items()), varying
+        return f"{module.digest} {transform.digest} {options}"
+
     def _load(self, fixed: Values, varying: Varying) -> _Code:
         module, transform, in_place = self.module, self._transform, self._in_place
         halves = narrowed_keys(module.state, self._weights)
-        is_cached = transform.digest is not None and module.digest is not None
+        key = self._cache_key(fixed, varying)
 
         def build() -> Image:
             require_room_to_compile()  # An import that runs out of memory may raise anything.
@@ -182,13 +195,9 @@ class Dispatcher:
             with collector_paused():
                 program = bind(transform.apply(bind(module.program, fixed)), varying.forms)
                 program = with_weights_as_stored(program, halves)
-                return build_image(program, self._settings, in_place, reuse=is_cached)
+                return build_image(program, self._settings, in_place, reuse=key is not None)
 
-        if not is_cached:
-            image = build()
-        else:
-            options = self._settings, halves, dict(in_place), sorted(fixed.items()), varying
-            image = cached_image(f"{module.digest} {transform.digest} {options}", build)
+        image = cached_image(key, build) if key else build()
         executable = Executable(image, self._weights, self._settings.threads, release)
         self.compilations += 1
         outputs = [in_place.get(port.name, port.name) for port in image.outputs]

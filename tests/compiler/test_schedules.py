@@ -13,6 +13,7 @@ from shapewright.compiler.pipeline import to_loops
 from shapewright.ir.nodes import DType
 from shapewright.ir.numerics import Numerics
 from shapewright.ir.tensor import concat, contract, scan, stack, where
+from shapewright.native import run_program
 from shapewright.native.images import with_weights_as_stored
 from shapewright.runtime import TARGETS
 
@@ -139,3 +140,12 @@ def test_integer_contraction_wraps(target):
     rng = np.random.default_rng(0)
     arrays = {k: rng.integers(-(2**31), 2**31, v.shape, np.int32) for k, v in arrays.items()}
     agree(program, arrays, target)
+
+
+@pytest.mark.parametrize(("numerics", "is_kept"), [("exact", True), ("accurate", False)])
+def test_subnormal_weights_are_dropped_when_they_are_packed(numerics, is_kept):
+    program, arrays = tensors(lambda a, b: a @ b, [(8, 40)], [(40, 24)])
+    arrays["x0"][:] = 2.0**100
+    arrays["w0"][:, :4] = [2.0**-127, -(2.0**-140), -(2.0**-126), np.nan]
+    found = run_program(program, arrays, numerics=numerics)["y"][0, :4] / 40
+    np.testing.assert_equal(found, [is_kept * 2.0**-27, is_kept * -(2.0**-40), -(2.0**-26), np.nan])

@@ -26,7 +26,7 @@ from shapewright.compiler.kernels.kernel import (
 from shapewright.compiler.kernels.layouts import Layout, Layouts
 from shapewright.compiler.kernels.repeats import Rewrites
 from shapewright.compiler.layout.hints import LayoutHints
-from shapewright.compiler.layout.packing import pack_along, pack_panels
+from shapewright.compiler.layout.packing import pack_along, pack_panels, without_subnormals
 from shapewright.compiler.layout.partials import split_reduction
 from shapewright.compiler.layout.strides import (
     Stride,
@@ -167,7 +167,7 @@ class _Chooser:
             width = strips.vectors * self._options.lanes(kernel.value_dtype)
             copy, packed[each] = pack_panels(kernel, each, columns, width)
             self.place(copy.target)
-            yield copy
+            yield without_subnormals(copy, self._options)
         yield kernel.with_elements(lambda element: packed.get(element, element))
 
     def _sweep(self, kernel: Kernel) -> Iterator[Kernel]:

@@ -14,6 +14,7 @@ from shapewright.compiler.kernels.formulas import (
     Formula,
     Rewriter,
     Role,
+    apply,
     choose,
 )
 from shapewright.compiler.kernels.kernel import (
@@ -25,7 +26,11 @@ from shapewright.compiler.kernels.kernel import (
     position_on,
 )
 from shapewright.compiler.layout.tiling import is_constant
+from shapewright.compiler.options import Options
 from shapewright.dims import Size, Symbol
+from shapewright.ir.nodes import DType, Op
+
+_LEAST_NORMAL = 2.0**-126
 
 
 def pack_panels(
@@ -57,6 +62,16 @@ def pack_along(kernel: Kernel, element: Element, lanes: Symbol) -> tuple[Kernel,
     others = [a for a in kernel.axes + kernel.reduction_axes if a in element.symbols and a != lanes]
     axes = (*others, lanes)
     return _copy(kernel, element, element, axes, [a.expr for a in axes])
+
+
+def without_subnormals(copy: Kernel, options: Options) -> Kernel:
+    """Training leaves them in dead units' weights, and each use stalls Intel's cores."""
+    value, is_once = copy.value, copy.target.buffer.role.is_constant
+    if not (is_once and options.reassociates and value.dtype is DType.F32):
+        return copy
+    low, zero, high = (Constant(sign * _LEAST_NORMAL, DType.F32) for sign in (-1, 0, 1))
+    is_tiny = apply(Op.MUL, apply(Op.CMPLT, low, value), apply(Op.CMPLT, value, high))
+    return replace(copy, value=apply(Op.WHERE, is_tiny, zero, value))
 
 
 def pack_as_computed(program: KernelProgram) -> KernelProgram:

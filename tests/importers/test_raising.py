@@ -13,6 +13,7 @@ from shapewright.ir import build
 from shapewright.ir.interpreter import interpret
 from shapewright.ir.nodes import DType, Op, post_order
 from shapewright.ir.program import Program
+from shapewright.ir.tensor import scan
 from shapewright.tensor import (
     Tensor,
     arange,
@@ -42,7 +43,11 @@ rows, columns = arange(T)[:, None], arange(T)
 
 
 def raised(*results):
-    """The layers that are found, once their values are checked."""
+    return [node for node in nodes_after(*results) if node.attrs.get("name") in LAYERS]
+
+
+def nodes_after(*results):
+    """What is left after raising, once its values are checked."""
     nodes = post_order(each.node for each in results)
     inputs = {node.attrs["name"]: node for node in nodes if node.op is Op.INPUT}
     program = Program(inputs, {str(n): each.node for n, each in enumerate(results)})
@@ -59,7 +64,7 @@ def raised(*results):
     )
     for name, wanted in interpret(program, arrays).items():
         np.testing.assert_allclose(found[name], wanted, rtol=1e-5, atol=1e-5)
-    return [node for node in post_order(result.roots) if node.attrs.get("name") in LAYERS]
+    return post_order(result.roots)
 
 
 def names(result):
@@ -212,3 +217,29 @@ def test_what_is_nearly_attention_stays():
     assert names(softmax(where(real, scores, -1e4), axis=3) @ v) == []
     assert names(softmax(2 / scores, axis=3) @ v) == []
     assert names(where(real, 0, weights) @ v) == []
+
+
+def clipped(each):
+    return where(each > 6, 6, where(each < 0, 0, each))
+
+
+@pytest.mark.parametrize(
+    ("result", "divides"),
+    [(x * clipped(x + 3) / 6, False), (clipped(x + 3) / 6, False), (x / 6, True)],
+)
+def test_only_a_hard_gate_loses_its_division(result, divides):
+    assert any(node.op is Op.DIVF for node in nodes_after(result)) == divides
+
+
+@pytest.mark.parametrize(("is_changed", "in_loop"), [(False, 1), (True, 2)])
+def test_a_loop_multiplies_its_whole_input_beforehand(is_changed, in_loop):
+    sequence, weight = x.permute(1, 0, 2), placeholder("weight", [4, 4]) / 8
+
+    def step(carries, items, position):
+        (state,), (row,) = carries, items
+        own = weight * state.mean() if is_changed else weight
+        return [(row @ own + state @ weight).tanh()], state
+
+    result = scan(step, [sequence.sum(0)], [sequence])
+    products = [node for node in nodes_after(result) if node.attrs.get("name") == "matmul"]
+    assert (len(products), sum(bool(node.free) for node in products)) == (2, in_loop)

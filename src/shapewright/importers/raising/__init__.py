@@ -10,10 +10,11 @@ from collections import Counter
 from collections.abc import Mapping
 from functools import cache, partial
 
-from shapewright.importers.raising.activations import raised_activation
+from shapewright.importers.raising.activations import raised_activation, raised_hard_gate
 from shapewright.importers.raising.attention import raised_attention
 from shapewright.importers.raising.lookups import raised_lookup
 from shapewright.importers.raising.norms import raised_norm
+from shapewright.importers.raising.projections import raised_projection
 from shapewright.importers.raising.quantized import with_byte_products
 from shapewright.importers.raising.triangles import triangle
 from shapewright.ir import build
@@ -33,8 +34,10 @@ def raise_composites(program: Program, weights: Mapping[str, Array]) -> Program:
         found = (
             raised_attention(node, uses, triangles)
             or raised_activation(node)
+            or raised_hard_gate(node)
             or raised_norm(node)
             or raised_lookup(node, weights)
+            or raised_projection(node)
         )
         if found is None:
             return node.operands

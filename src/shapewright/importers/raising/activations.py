@@ -1,4 +1,4 @@
-"""GELU and SiLU: `x` times a gate that is a curve of a polynomial in `x`."""
+"""GELU and SiLU: `x` times a gate that is a curve of a polynomial in `x`. And the hard gates."""
 
 from __future__ import annotations
 
@@ -11,11 +11,12 @@ from shapewright.importers.raising.polynomials import (
     is_arithmetic,
     is_close,
     monomial,
+    number,
     polynomial,
     reached,
 )
 from shapewright.ir.composites.activations import gelu, gelu_tanh, silu
-from shapewright.ir.nodes import Node, Op
+from shapewright.ir.nodes import DType, Node, Op
 from shapewright.ir.tensor import Tensor
 
 
@@ -46,6 +47,20 @@ def raised_activation(root: Node) -> Node | None:
                 if x.shape == root.shape and _fits(form, root, curve, x):
                     return form.activation(Tensor(x)).node
     return None
+
+
+def raised_hard_gate(root: Node) -> Node | None:
+    """Paddle's and TensorFlow's hardswish divide by 6, which takes as long as 30 multiply-adds.
+
+    Other quotients stay, since they may be meant to come out whole.
+    """
+    if root.op is not Op.DIVF or root.dtype is not DType.F32 or number(root.operands[1]) != 6:
+        return None
+    dividend = root.operands[0]
+    factors = dividend.operands if dividend.op is Op.MUL else [dividend]
+    if not any(each.op is Op.WHERE and number(each.operands[1]) == 6 for each in factors):
+        return None
+    return (Tensor(dividend) * (1 / 6)).node
 
 
 def _fits(form: _Form, root: Node, curve: Node, x: Node) -> bool:

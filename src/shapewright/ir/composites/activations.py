@@ -99,7 +99,7 @@ def quick_gelu(x: Tensor) -> Tensor:
 @composite()
 def hardsigmoid(x: Tensor) -> Tensor:
     """0 up to -3, 1 from 3 on, and a straight line between."""
-    return relu(6 - relu(3 - x)) / 6
+    return relu(6 - relu(3 - x)) * (1 / 6)
 
 
 @composite()

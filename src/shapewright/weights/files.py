@@ -14,7 +14,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -114,6 +114,11 @@ class _Mapping(mmap.mmap):
     """A file that is mapped read-only, so that its pages can be dropped at any time."""
 
 
+def mapped(file: IO[bytes]) -> mmap.mmap:
+    """The whole file, read-only. `release` works on arrays that lie in it."""
+    return _Mapping(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
 def release(array: Array) -> None:
     """If `array` lies in a mapped checkpoint, give back its memory until it is next read."""
     owner: Any = array
@@ -165,7 +170,7 @@ def file_bytes(path: Path) -> Array:
     with path.open("rb") as file:
         if not _is_to_be_mapped(path):
             return np.fromfile(file, np.uint8)
-        return np.frombuffer(_Mapping(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+        return np.frombuffer(mapped(file), np.uint8)
 
 
 def _is_to_be_mapped(path: Path) -> bool:

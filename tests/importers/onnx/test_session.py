@@ -181,6 +181,30 @@ def test_external_data_is_read_again_when_it_changes(path):
         InferenceSession(path.read_bytes()).run(None, {"input.1": X})
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="its files have no holes")
+def test_external_data_over_2_gib(tmp_path):
+    rows, width, start = 2**19 + 8, 1024, 4096
+    with (tmp_path / "table.bin").open("wb") as file:
+        file.seek(start + 4 * width * (rows - 1))
+        file.write(np.arange(width, dtype=F32).tobytes())
+    model = model_of([make_node("Gather", ["t", "i"], ["y"])], [port("i", np.int64, [2])], ["y"])
+    table = model.graph.initializer.add(name="t", data_type=1, dims=[rows, width], data_location=1)
+    table.external_data.add(key="location", value="table.bin")
+    table.external_data.add(key="offset", value=str(start))
+    (tmp_path / "net.onnx").write_bytes(model.SerializeToString())
+    for _ in "cold", "warm":
+        found = sw.load(tmp_path / "net.onnx")(np.array([-1, 3]))
+        np.testing.assert_array_equal(found, [np.arange(width), np.zeros(width)])
+
+
+@pytest.mark.parametrize("least_mapped", [0, 2**30])
+def test_a_file_may_be_overwritten_under_its_session(path, monkeypatch, least_mapped):
+    monkeypatch.setattr("shapewright.importers.onnx.files.MIN_MAPPED_BYTES", least_mapped)
+    model = sw.load(path)
+    path.write_bytes(b"")
+    assert_close(model(X))
+
+
 @pytest.mark.parametrize("how", ["relative", "absolute", "link"])
 def test_external_data_outside_the_folder_is_refused(path, how):
     save_external(path)

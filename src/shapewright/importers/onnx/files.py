@@ -5,6 +5,9 @@ from __future__ import annotations
 import hashlib
 import mmap
 import os
+import shutil
+import tempfile
+from contextlib import suppress
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any, TypeAlias
 
@@ -13,6 +16,7 @@ import numpy as np
 from shapewright.diagnostics import ShapewrightError
 from shapewright.diagnostics.files import is_file
 from shapewright.ir.arrays import Array
+from shapewright.weights.files import MIN_MAPPED_BYTES, mapped, release
 from shapewright.weights.locations import Folder, Location, Repository, locate
 
 Source: TypeAlias = Location | bytes
@@ -20,12 +24,17 @@ Source: TypeAlias = Location | bytes
 MAX_BYTES = 2**31 - 1
 """Protobuf's own limit. A larger model keeps its weights in external data."""
 
+OWN_BYTES = "\0model"
+"""As a location of external data, it stands for the model's own file."""
+
 _LEAST_VIEWED_BYTES = 1024
 _SEARCHED_BYTES = 256
 
 
 class Files:
-    """The model is read, not mapped, since exporters overwrite it under a live session."""
+    """The model is copied, since exporters overwrite it under a live session."""
+
+    data: bytes | mmap.mmap
 
     def __init__(self, source: Source) -> None:
         self._home: tuple[Folder | Repository, Path] | None = None
@@ -41,6 +50,11 @@ class Files:
             message = f"an ONNX model is a path or bytes, not a {type(source).__name__}"
             raise ShapewrightError("E_ARGUMENT", message, fix="use its SerializeToString()")
         self.digest = hashlib.sha256(self.data).hexdigest()
+        self.release()
+
+    def release(self) -> None:
+        """Let a large model's bytes leave memory until they are next read."""
+        release(np.frombuffer(self.data, np.uint8))
 
     def mapped(self, location: str) -> mmap.mmap:
         """A file of external data."""
@@ -49,33 +63,36 @@ class Files:
             try:
                 with path.open("rb") as file:
                     status = os.fstat(file.fileno())
-                    self._mapped[location] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                    self._mapped[location] = mapped(file)
             except (OSError, ValueError) as error:
                 raise ShapewrightError("E_FILE", f"cannot read {path}: {error}") from None
             self.stamps[location] = status.st_ino, status.st_size, status.st_mtime_ns
         return self._mapped[location]
 
-    def view_of(self, array: Array) -> Array:
-        """A view of the model's bytes that equals `array`, or else `array`.
-
-        The parser does not tell where it found a tensor, but any equal bytes will do.
-        """
-        if array.nbytes < _LEAST_VIEWED_BYTES or array.dtype.kind not in "biuf":
-            return array
-        content = array.tobytes()
+    def offset_of(self, content: bytes) -> int | None:
+        """The parser does not tell where it found a tensor, but any equal bytes will do."""
+        if len(content) < _LEAST_VIEWED_BYTES:
+            return None
         start = self.data.find(content[:_SEARCHED_BYTES], self._searched)
-        if start < 0 or not self.data.startswith(content, start):
-            start = self.data.find(content)
+        if start < 0 or self.data[start : start + len(content)] != content:
+            start = self.data.find(content, 0)
         if start < 0:
-            return array
-        self._searched = start + array.nbytes  # Tensors are mostly read in the file's order.
-        return self.array_at((None, start, array.dtype, array.shape))
+            return None
+        self._searched = start + len(content)  # Tensors are mostly read in the file's order.
+        return start
+
+    def view_of(self, array: Array) -> Array:
+        """A view of the model's bytes that equals `array`, or else `array`."""
+        start = self.offset_of(array.tobytes()) if array.dtype.kind in "biuf" else None
+        return (
+            array if start is None else self.array_at((OWN_BYTES, start, array.dtype, array.shape))
+        )
 
     def place_of(self, array: Array) -> object | None:
         """What `array_at` takes, if `array` is a dense view of one of the files."""
         if array.flags.c_contiguous:
-            for location in None, *self._mapped:
-                content = self._content(location)
+            for location in OWN_BYTES, *self._mapped:
+                content = self.content(location)
                 start = array.ctypes.data - np.frombuffer(content, np.uint8).ctypes.data
                 if 0 <= start <= len(content) - array.nbytes:
                     return location, start, array.dtype, array.shape
@@ -83,12 +100,12 @@ class Files:
 
     def array_at(self, place: Any) -> Array:
         location, start, dtype, shape = place
-        return np.ndarray(shape, dtype, self._content(location), start)
+        return np.ndarray(shape, dtype, self.content(location), start)
 
-    def _content(self, location: str | None) -> bytes | mmap.mmap:
-        return self.data if location is None else self.mapped(location)
+    def content(self, location: str) -> bytes | mmap.mmap:
+        return self.data if location == OWN_BYTES else self.mapped(location)
 
-    def _read(self, source: Location) -> bytes:
+    def _read(self, source: Location) -> bytes | mmap.mmap:
         folder, name = locate(source)
         path = folder.find(name) if name else None
         if path is None:
@@ -102,7 +119,7 @@ class Files:
             if path.stat().st_size > MAX_BYTES:
                 message = f"{source} is over 2 GiB, which no ONNX file can be"
                 raise ShapewrightError("E_RESOURCE", message, fix="save it with external data")
-            return path.read_bytes()
+            return _copy_of(path)
         except OSError as error:
             raise ShapewrightError("E_FILE", f"cannot read {source}: {error.strerror}") from None
 
@@ -129,3 +146,13 @@ class Files:
                 return target
         message = f"the model's data in {location!r:.80} lies outside its folder"
         raise ShapewrightError("E_FILE", message, fix="put the data beside the model")
+
+
+def _copy_of(path: Path) -> bytes | mmap.mmap:
+    """A large one is a nameless file, whose pages can go once the weights are packed."""
+    if path.stat().st_size >= MIN_MAPPED_BYTES:
+        with suppress(OSError), path.open("rb") as file, tempfile.TemporaryFile() as copy:
+            shutil.copyfileobj(file, copy)
+            copy.flush()
+            return mapped(copy)
+    return path.read_bytes()  # It is small, or the temporary folder has no room.

@@ -142,7 +142,7 @@ class Network:
         key = f"onnx {files.digest} {inputs} {outputs} {compiler.settings} {compiler.hints}"
 
         def store(traces: Sequence[Trace]) -> None:
-            self._parsed = None  # It holds a second copy of every weight.
+            self._parsed = None  # It holds a second copy of the weights that are attributes.
             if data := dump_traces(traces, files):
                 write_entry(key, (dict(files.stamps), data))
 

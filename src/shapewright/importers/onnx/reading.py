@@ -26,7 +26,7 @@ from shapewright.importers.onnx.graphs import (
 )
 from shapewright.importers.onnx.interface import Interface, Metadata, Port
 from shapewright.importers.onnx.table import OLDEST_OPSET
-from shapewright.importers.onnx.tensors import Tensors, damaged, dtype_of
+from shapewright.importers.onnx.tensors import Tensors, damaged, dtype_of, without_weights
 from shapewright.importers.tracing import tracer
 from shapewright.importers.values import Operand, Value, equal, from_slot, unsupported
 from shapewright.module.signature import format_sizes
@@ -35,7 +35,7 @@ from shapewright.module.signature import format_sizes
 class Parsed:
     def __init__(self, files: Files) -> None:
         try:
-            self.proto = ModelProto.FromString(files.data)
+            self.proto = without_weights(ModelProto.FromString(memoryview(files.data)), files)
         except (DecodeError, UnicodeDecodeError) as error:
             raise damaged(f"it is cut short, or is no ONNX file ({error})") from None
         if not self.proto.graph.output:

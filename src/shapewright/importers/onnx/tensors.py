@@ -6,12 +6,12 @@ import math
 
 import numpy as np
 import onnx
-from onnx import SparseTensorProto, TensorProto
+from onnx import ModelProto, SparseTensorProto, TensorProto
 
 from shapewright.diagnostics import ShapewrightError
 from shapewright.diagnostics.resources import require_memory
 from shapewright.importers.dtypes import Dtype
-from shapewright.importers.onnx.files import Files
+from shapewright.importers.onnx.files import OWN_BYTES, Files
 from shapewright.ir.arrays import Array
 from shapewright.ir.limits import MAX_RANK
 
@@ -26,6 +26,19 @@ def dtype_of(element_type: int) -> Dtype:
         return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(element_type))
     except KeyError:
         raise damaged(f"there is no element type {element_type}") from None
+
+
+def without_weights(model: ModelProto, files: Files) -> ModelProto:
+    """The parser's copy of each large weight gives way to its place in the model's file."""
+    for tensor in model.graph.initializer:
+        data = b"" if tensor.data_location == TensorProto.EXTERNAL else tensor.raw_data
+        if (start := files.offset_of(data)) is not None:
+            onnx.external_data_helper.set_external_data(tensor, OWN_BYTES, start, len(data))
+            tensor.ClearField("raw_data")
+    files.release()
+    lighter = ModelProto()  # A message never frees a field.
+    lighter.ParseFromString(model.SerializeToString())
+    return lighter
 
 
 class Tensors:
@@ -69,7 +82,7 @@ class Tensors:
 
     def _external(self, tensor: TensorProto) -> memoryview:
         fields = {each.key: each.value for each in tensor.external_data}
-        data = memoryview(self._files.mapped(fields.get("location", "")))
+        data = memoryview(self._files.content(fields.get("location", "")))
         start = int(fields.get("offset", 0))
         length = int(fields.get("length", len(data) - start))
         if start < 0 or length < 0 or start + length > len(data):

@@ -79,7 +79,7 @@ def _sample(port: dict[str, Any], generator: np.random.Generator) -> np.ndarray:
     if "value" in port:
         return np.full(port["shape"], port["value"], port["dtype"])
     if "low" in port:
-        return generator.integers(port["low"], port["high"], port["shape"], port["dtype"])
+        return generator.integers(port["low"], port["high"], port["shape"]).astype(port["dtype"])
     return generator.standard_normal(port["shape"], port["dtype"])
 
 

@@ -15,6 +15,7 @@ SUITES = {
     "standard": "workloads.jsonl",
     "awkward": "awkward.jsonl",
     "onnx": "published.jsonl",
+    "exporters": "exporters.jsonl",
     "matmul": "matmuls.jsonl",
     "pipelines": "pipelines.jsonl",
     "examples": "examples.jsonl",

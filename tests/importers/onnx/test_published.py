@@ -1,17 +1,20 @@
-"""Published files: two from the Hub, and two that come with packages, if those are installed."""
+"""Published files: from the Hub, and from their makers' packages, if those are installed."""
 
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from support.extent import EVERYTHING
-from support.onnx_nodes import assert_model_agrees
+from support.onnx_nodes import assert_model_agrees, assert_same, peer_session, port
 
 import shapewright as sw
+from shapewright.onnx import InferenceSession
 from shapewright.weights.locations import weight_files
 
 pytestmark = pytest.mark.skipif(not EVERYTHING, reason="SHAPEWRIGHT_TEST_ALL is not set")
+PIPER = "hf://rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 RANDOM = np.random.default_rng(0)
 
 
@@ -65,7 +68,7 @@ def test_silero_vad():
 
 
 def test_piper():
-    path = from_hub("hf://rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+    path = from_hub(PIPER)
     calls = (
         {
             "input": RANDOM.integers(14, 60, (1, length)),
@@ -75,3 +78,67 @@ def test_piper():
         for length in (80, 23, 41)
     )
     assert_model_agrees(path, *calls, tolerance=2e-3)
+
+
+def test_kokoro():
+    """It is cut where rounding is blown up, and each part starts from ONNX Runtime's values.
+
+    It takes the sine of float32 phases of 100,000, and then the angles of a spectrum that is only
+    rounding wherever the voice rests. So ONNX Runtime does not even agree with itself.
+    """
+    model = onnx.load(from_hub("hf://onnx-community/Kokoro-82M-v1.0-ONNX/onnx/model.onnx"))
+    (sine,) = (n for n in model.graph.node if n.op_type == "Sin" and "m_source" in n.name)
+    (transform,) = (n for n in model.graph.node if n.op_type == "STFT")
+    cuts = {sine.input[0]: "phases", transform.output[0]: "spectrum"}
+    model.graph.output.extend(port(name, "f4", None) for name in cuts)
+    theirs = peer_session(model)
+    model.graph.input.extend(port(name, "f4", None) for name in cuts.values())
+    for node in model.graph.node:
+        node.input[:] = [cuts.get(name, name) for name in node.input]
+    ours = InferenceSession(model.SerializeToString())
+    del model
+    for length, speed in (12, 1), (5, 0.8), (20, 1.5):
+        feeds = {
+            "input_ids": np.pad(RANDOM.integers(43, 70, (1, length)), [(0, 0), (1, 1)]),
+            "style": RANDOM.standard_normal((1, 256), np.float32) / 10,
+            "speed": np.float32([speed]),
+        }
+        wanted = theirs.run(None, feeds)
+        given = dict(zip(cuts.values(), wanted[1:], strict=True))
+        assert_same(ours.run(None, feeds | given), wanted, 1e-4)
+
+
+def test_pipers_own_package_speaks_alike(monkeypatch):
+    piper = pytest.importorskip("piper")
+    hub = pytest.importorskip("huggingface_hub")
+    voice = f"{PIPER.removeprefix('hf://rhasspy/piper-voices/')}.json"
+    paths = from_hub(PIPER), hub.hf_hub_download("rhasspy/piper-voices", voice)
+
+    def spoken():
+        voice, plain = piper.PiperVoice.load(*paths), {"noise_scale": 0, "noise_w_scale": 0}
+        chunks = voice.synthesize(
+            "Hello there. Is this the same voice?", piper.SynthesisConfig(**plain)
+        )
+        return voice.session, [chunk.audio_float_array for chunk in chunks]
+
+    _, wanted = spoken()
+    monkeypatch.setattr("onnxruntime.InferenceSession", InferenceSession)
+    session, found = spoken()
+    assert isinstance(session, InferenceSession) and len(found) == 2
+    assert_same(found, wanted, 2e-3)
+
+
+def test_sileros_own_package_hears_alike(monkeypatch):
+    silero, torch = map(pytest.importorskip, ("silero_vad", "torch"))
+    times = torch.arange(32000) / 16000
+    hum = sum(torch.sin(times * 900 * n) / n for n in range(1, 20)) * torch.sin(times * 9) / 4
+
+    def heard():
+        model = silero.load_silero_vad(onnx=True)
+        return model.session, [model.audio_forward(hum, rate).numpy() for rate in (16000, 8000)]
+
+    _, wanted = heard()
+    monkeypatch.setattr("onnxruntime.InferenceSession", InferenceSession)
+    session, found = heard()
+    assert isinstance(session, InferenceSession)
+    assert_same(found, wanted, 1e-4)

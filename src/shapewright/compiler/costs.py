@@ -34,8 +34,14 @@ def most_rows(vectors: int, options: Options, reduction: Reduction | None = None
 
 
 @functools.cache
-def tiled_step(rows: int, vectors: int, height: int, width: int, options: Options) -> float:
-    """One step of a contraction's sum, over `rows` by `vectors`, in tiles of that shape."""
+def tiled_step(
+    rows: int, vectors: int, height: int, width: int, options: Options, is_narrow: bool = False
+) -> float:
+    """One step of a contraction's sum, over `rows` by `vectors`, in tiles of that shape.
+
+    `is_narrow` says that the panel's elements are narrower than the sums.
+    """
+    wait = options.tuning.narrow_panel_wait if is_narrow else options.tuning.panel_wait
     from_l2 = options.target.vector_bytes * options.tuning.l2_byte
     latency = (
         options.tuning.latency / 3 if options.reassociates else options.tuning.latency
@@ -45,7 +51,7 @@ def tiled_step(rows: int, vectors: int, height: int, width: int, options: Option
         * n
         * (
             max(h * w, h + w, latency, w * from_l2)
-            + options.tuning.tile_load * (h + w * from_l2 / 2)
+            + options.tuning.tile_load * (h + w * from_l2 * wait)
         )
         for h, m in _pieces(rows, height)
         for w, n in _pieces(vectors, width)

@@ -27,6 +27,8 @@ class Tuning:
     max_row_pointers: int = 8  # Rows that are unevenly spaced each need a register for an address.
     max_aliased_rows: int = 6  # Rows a page apart use one set of L1, which has at least eight ways.
     tile_load: float = 0.3  # Loads run beside multiply-adds, but not for free.
+    panel_wait: float = 0.5  # The fraction of a vector's trip from L2 that counts as such loads.
+    narrow_panel_wait: float = 0.5  # Narrow elements take work to unpack, which tall tiles share.
     unrolled_multiply_adds: int = 24  # Enough to hide the loop's own instructions.
     free_rows: int = 96  # A tile is chosen for at least this many, if a call gives their number.
     many_rows: int = 512  # Among this many, the last few are not worth a tile of half the height.
@@ -98,6 +100,9 @@ class Tuning:
 
 
 TUNINGS = dict.fromkeys(TARGETS, Tuning()) | {
-    "avx512": Tuning(streams=8),  # Two Ice Lake cores then read 32 GB/s, against 24 with one.
+    "avx512": Tuning(
+        streams=8,  # Two Ice Lake cores then read 32 GB/s, against 24 with one.
+        panel_wait=0.19,  # As a scalar's load. Tiles of 6 by 4 beat 13 by 2 by up to a fifth.
+    ),
 }
 """By the target's name. The defaults were measured with AVX2."""

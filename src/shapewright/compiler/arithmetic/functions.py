@@ -39,7 +39,9 @@ _INVERSE_PI_PIECES = tuple(
 
 
 def exp(x: Term) -> Term:
-    exponent, rest = _reduce_exponent(x.clamp(-104, 89), 2 * _EXPONENT_BIAS)
+    # At -176 both factors are 0. A product that underflows to 0, as each masked score's would,
+    # takes Intel's cores over a hundred cycles.
+    exponent, rest = _reduce_exponent(x.clamp(-176, 89), 2 * _EXPONENT_BIAS)
     half = exponent >> 1  # Two factors reach the subnormals and infinity, where one could not.
     return rest.polynomial((*_EXP, 1, 1)) * _power_of_two(half) * _power_of_two(exponent - half)
 

@@ -127,8 +127,10 @@ def best_height(
     options: Options,
 ) -> tuple[float, int]:
     """The cost of a step over all of `axes` and `vectors`, and the best height for that width."""
+    is_narrow = any(each.dtype is not kernel.value_dtype for each in kernel.factors or ())
+    is_narrow |= bool(kernel.reduction and kernel.reduction.dot)
     if not axes:
-        return costs.tiled_step(1, vectors, 1, width, options), 1
+        return costs.tiled_step(1, vectors, 1, width, options, is_narrow), 1
     inner = outermost_first(axes, rows, stride)[-1]
     step, most = stride(rows, inner), costs.most_rows(width, options, kernel.reduction)
     if (step or 1) * rows.dtype.itemsize % PAGE_BYTES == 0:
@@ -137,7 +139,8 @@ def best_height(
     count = max(usual(*axes), min(limit, options.tuning.free_rows))
 
     def cost(height: int) -> float:
-        total = costs.tiled_step(count, vectors, height, width, options) * usual(*axes) / count
+        total = costs.tiled_step(count, vectors, height, width, options, is_narrow)
+        total = total * usual(*axes) / count
         if is_fixed and (len(axes) == 1 or extent(inner) % height == 0):
             return total
         return total * 1.02 if height <= options.tuning.max_row_pointers else float("inf")

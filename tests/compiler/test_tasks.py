@@ -4,7 +4,7 @@ import pytest
 from support.native import agree, kernels_of, tensors
 
 from shapewright import tensor as st
-from shapewright.compiler.kernels.kernel import Band, Kernel, Nest, Scan
+from shapewright.compiler.kernels.kernel import Band, Kernel, Nest, Scan, kernels_in
 from shapewright.ir.nodes import DType
 from shapewright.ir.tensor import full, scan, scan_with_carries, where
 
@@ -46,6 +46,26 @@ def carried(x, w):
     return scan(lambda sums, items, _: ([(sums[0] + items[0]) @ w], sums[0]), [x[0]], [x])
 
 
+def _updating(x, w, entry):
+    """Each of 8 tasks carries three matrices, which an inner scan makes anew."""
+
+    def of_task(rows):
+        def step(held, items, _):
+            return [scan(lambda _, __, n: ([], entry(held[0], n, items[0] @ w)), [], length=3)], []
+
+        return scan_with_carries(step, [rows], [rows])[0][0]
+
+    return each(x, of_task)
+
+
+def updated_in_place(x, w):
+    return _updating(x, w, lambda held, n, term: held[n] + term)
+
+
+def updated_from_other_entries(x, w):
+    return _updating(x, w, lambda held, n, term: held[2 - n] + term)
+
+
 def checked(x, w):
     """Every step may report a fault to the same place."""
     return each(x, lambda rows: rows[0].gather((abs(rows[1, 0]) / 9).cast(DType.I64)) @ w)
@@ -56,6 +76,8 @@ PROGRAMS = {
     switched: {Band, Nest},
     switched_twice: {Band, Nest},
     summed_where_positive: {Band, Scan, Nest},
+    updated_in_place: {Band, Scan},
+    updated_from_other_entries: {Band, Scan},
     carried: {Scan},
     checked: {Scan},
 }
@@ -66,3 +88,11 @@ def test_independent_steps_are_tasks(function):
     program, arrays = tensors(function, [(8, 3, 9, 20)], [(20, 20)])
     assert {*kinds(kernels_of(program))} & {Band, Scan, Nest} == PROGRAMS[function]
     agree(program, arrays)
+
+
+def test_a_carry_that_is_updated_by_element_is_not_copied():
+    def count(function):
+        program, _ = tensors(function, [(8, 3, 9, 20)], [(20, 20)])
+        return len(list(kernels_in(kernels_of(program))))
+
+    assert count(updated_in_place) == count(updated_from_other_entries) - 1

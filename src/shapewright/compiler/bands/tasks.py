@@ -13,6 +13,7 @@ from dataclasses import replace
 
 from shapewright.compiler.bands.branching import branched, has_condition
 from shapewright.compiler.kernels.formulas import Buffer, Element, Role
+from shapewright.compiler.kernels.in_place import reads_elsewhere
 from shapewright.compiler.kernels.kernel import (
     Axes,
     Band,
@@ -38,7 +39,7 @@ def find_parallel_scans(program: KernelProgram, options: Options) -> KernelProgr
     if options.is_plain or not any(isinstance(item, Scan) for item in program.items):
         return program
     readers = Counter(read.buffer for kernel in kernels_in(program.items) for read in kernel.reads)
-    items = [_filling_stacks(item, readers) for item in program.items]
+    items = [_without_copied_stacks(item, readers) for item in program.items]
     own = _own_buffers(items)
     enough = min(options.target.cores, options.tuning.few_parts)
 
@@ -68,11 +69,11 @@ def form_tasks(program: KernelProgram) -> KernelProgram:
     return replace(program, items=tuple(map(formed, program.items)), layouts=layouts)
 
 
-def _filling_stacks(item: Item, readers: Mapping[Buffer, int]) -> Item:
-    """Let an inner scan write straight into the outer one's stack, which would copy its own."""
+def _without_copied_stacks(item: Item, readers: Mapping[Buffer, int]) -> Item:
+    """Let an inner scan write its stack where the outer one would copy it: a stack or a carry."""
     if not isinstance(item, Scan):
         return item
-    body = [_filling_stacks(each, readers) for each in item.body]
+    body = [_without_copied_stacks(each, readers) for each in item.body]
     stacks = {buffer for each in body if isinstance(each, Scan) for buffer in _stacks(each)}
     copies = {
         each.value.buffer: each
@@ -81,13 +82,14 @@ def _filling_stacks(item: Item, readers: Mapping[Buffer, int]) -> Item:
         and isinstance(each.value, Element)
         and each.value.buffer in stacks
         and readers[each.value.buffer] == 1
-        and each.target.index == (item.counter.expr, *each.value.index)
-        and each.target.buffer.shape[1:] == each.value.buffer.shape
+        and (_stacks_whole(each, item) or _is_updated_by_element(each, body))
     }
 
     def in_outer(element: Element) -> Element:
         copy = copies.get(element.buffer)
-        return Element(copy.target.buffer, (item.counter.expr, *element.index)) if copy else element
+        if not copy:
+            return element
+        return Element(copy.target.buffer, copy.target.index[: -len(element.index)] + element.index)
 
     def redirected(each: Item) -> Item:
         if isinstance(each, Kernel):
@@ -96,6 +98,24 @@ def _filling_stacks(item: Item, readers: Mapping[Buffer, int]) -> Item:
 
     kept = (each for each in body if each not in copies.values())
     return replace(item, body=tuple(map(redirected, kept) if copies else kept))
+
+
+def _stacks_whole(copy: Kernel, scan: Scan) -> bool:
+    (source,), target = copy.reads, copy.target
+    is_whole = target.buffer.shape[1:] == source.buffer.shape
+    return is_whole and target.index == (scan.counter.expr, *source.index)
+
+
+def _is_updated_by_element(copy: Kernel, body: Sequence[Item]) -> bool:
+    """Whether the copy replaces a carry, whose old elements each serve only to make the new one."""
+    (source,), carry = copy.reads, copy.target.buffer
+    if (carry.shape, copy.target.index) != (source.buffer.shape, source.index):
+        return False
+    others = (each for each in kernels_in(body) if each is not copy)
+    match [each for each in others if {carry, source.buffer} & {*each.buffers}]:
+        case [maker] if carry.role is Role.SCRATCH and maker.target.buffer is source.buffer:
+            return not reads_elsewhere(maker, carry)
+    return False
 
 
 def _stacks(scan: Scan) -> set[Buffer]:

@@ -8,7 +8,7 @@ from shapewright.dims import bounds
 from shapewright.ir.composites.activations import dropout_factors
 from shapewright.ir.composites.attention_scores import Scores, check_scores, check_values, grouped
 from shapewright.ir.composites.attention_softmax import attention_with_statistics
-from shapewright.ir.composites.attention_tiles import Tiles
+from shapewright.ir.composites.attention_tiles import cotangents_in_tiles
 from shapewright.ir.composites.declaration import composite, require
 from shapewright.ir.composites.randomness import random_mask
 from shapewright.ir.tensor import Tensor
@@ -86,7 +86,9 @@ def attention_gradient(
     else:
         forward = attention_with_statistics(*operands, bias, mask, key, dropout=dropout, **options)
         _, greatest, factor = forward
-        found = Tiles(scores, key, dropout).cotangents(g * factor, mean * factor, greatest, v)
+        found = cotangents_in_tiles(
+            scores, v, key, dropout, g=g * factor, mean=mean * factor, greatest=greatest
+        )
     cotangents = tuple(each.flatten(1, 2) for each in found)
     if bias is None or scores.bias is None:
         return cotangents

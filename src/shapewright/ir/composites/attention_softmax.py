@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from shapewright import dims
 from shapewright.ir.composites import activations
 from shapewright.ir.composites.attention_scores import Scores, check_scores, check_values, grouped
-from shapewright.ir.composites.attention_tiles import Tiles, unbroadcast
+from shapewright.ir.composites.attention_tiles import attend_in_tiles, unbroadcast
 from shapewright.ir.composites.declaration import composite
 from shapewright.ir.nodes import DType, Op
 from shapewright.ir.tensor import Tensor
@@ -28,13 +29,13 @@ def _online(
     dropout: float,
     **options: Any,
 ) -> tuple[Tensor, ...] | None:
-    queries, keys = q.shape[2], k.shape[2]
-    if not isinstance(queries, int) or not isinstance(keys, int) or q.dtype is not DType.F32:
+    queries, keys = dims.typical(q.shape[2]), dims.typical(k.shape[2])
+    if queries < FEWEST_QUERIES or keys <= MOST_WHOLE_KEYS or q.dtype is not DType.F32:
         return None
     scores = Scores.of(q, k, bias, mask, **options)
-    if queries < FEWEST_QUERIES or keys <= MOST_WHOLE_KEYS or _is_computed_for_pairs(scores.bias):
+    if _is_computed_for_pairs(scores.bias):
         return None
-    result, greatest, factor = Tiles(scores, key, dropout).attend(grouped(v, k.shape[1]))
+    result, greatest, factor = attend_in_tiles(scores, grouped(v, k.shape[1]), key, dropout)
     return result.flatten(1, 2), greatest, factor
 
 

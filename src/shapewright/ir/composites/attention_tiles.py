@@ -21,10 +21,10 @@ from shapewright.ir.composites.randomness import random_mask_at
 from shapewright.ir.nodes import DType, Op
 from shapewright.ir.tensor import Tensor, arange, full, maximum, scan, scan_with_carries, where
 
-TILE = 256
-"""The most queries, and keys, in a tile. Its scores and their cotangents then fit in L2."""
+TILE = 128
+"""The most queries, and keys, in a tile. Larger ones measure no faster, and waste more."""
 SMALL_TILE = 64
-"""The fewest: whole strips on every target. It pads least where a call gives the length."""
+"""The fewest: whole strips on every target."""
 GRADIENT_TASKS = 16
 """Fewer heads than this divide their keys, for threads to share."""
 _TILES_ACROSS = 12  # Half of each tile on a mask's edge is wasted, so the edge should be thin.
@@ -33,23 +33,115 @@ _LOWEST = -3.4028234663852886e38  # A maximum that starts at -inf would make NaN
 _Step = tuple[list[Tensor], list[Tensor]]
 
 
+def attend_in_tiles(
+    scores: Scores, v: Tensor, key: Tensor | None, dropout: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """For each query: its result, its greatest score and the factor of its weights."""
+    tiles, dtype = _Tiles.of(scores, key, dropout), v.dtype
+    v = tiles.for_keys(v)
+
+    def of_queries(*head: Tensor) -> list[Tensor]:
+        *heads, row = head
+
+        def add_keys(sums: list[Tensor], _: list[Tensor], column: Tensor) -> _Step:
+            (values, greatest, total), tile = sums, _Tile(tiles, heads, row, column)
+            masked = tile.scores.masked
+            raised = maximum(greatest, masked.max(-1, keepdim=True))
+            weights, decay = (masked - raised).exp(), (greatest - raised).exp()
+            total = total * decay + weights.sum(-1, keepdim=True)
+            if (kept := tile.kept) is not None:
+                weights *= kept
+            values = values * decay + weights @ tile.of_keys(v)
+            return tile.if_seen([values, raised, total], sums), []
+
+        starts = (v.shape[-1], 0.0), (1, _LOWEST), (1, 0.0)
+        sums = [full((tiles.size, width), start, dtype) for width, start in starts]
+        (values, greatest, total), _ = scan_with_carries(add_keys, sums, length=tiles.columns)
+        factor = scores.factor(total)
+        return [values * factor, greatest, factor]
+
+    found = _for_each([*scores.q.shape[:3], tiles.rows], of_queries)
+    result, greatest, factor = (each.flatten(3, 4).slice(3, 0, tiles.queries) for each in found)
+    return result, greatest, factor
+
+
+def cotangents_in_tiles(
+    scores: Scores,
+    v: Tensor,
+    key: Tensor | None,
+    dropout: float,
+    *,
+    g: Tensor,
+    mean: Tensor,
+    greatest: Tensor,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Those of the queries, keys and values. `g` and `mean` hold the softmax's factor."""
+    tiles, dtype, width = _Tiles.of(scores, key, dropout), v.dtype, scores.q.shape[4]
+    parts = dims.ceil_div(GRADIENT_TASKS, dims.typical(dims.product(scores.q.shape[:3])))
+    turns = dims.ceil_div(tiles.columns, parts)
+    tiles = replace(tiles, columns=turns * parts)
+    g, mean = tiles.for_queries(g), tiles.for_queries(mean)
+    greatest, v = tiles.for_queries(greatest, math.inf), tiles.for_keys(v)
+
+    def of_part(*head: Tensor) -> list[Tensor]:
+        *heads, part = head
+
+        def of_keys(so_far: list[Tensor], _: list[Tensor], turn: Tensor) -> _Step:
+            column = turn * parts + part  # Under a causal mask, parts then have equal work.
+
+            def add_queries(sums: list[Tensor], _: list[Tensor], row: Tensor) -> _Step:
+                tile = _Tile(tiles, heads, row, column)
+                own, (own_g, own_mean, top) = tile.scores, map(tile.of_queries, (g, mean, greatest))
+                weights = (own.unmasked - top).exp()
+                if (allowed := own.allowed) is not None:
+                    weights = where(allowed, weights, 0)
+                _of_scores, of_products, used = own.pull_back(
+                    weights, tile.kept, own_g, own_mean, tile.of_keys(v)
+                )
+                new = [
+                    sums[0] + of_products.transpose(0, 1) @ own.q,
+                    sums[1] + used.transpose(0, 1) @ own_g,
+                    so_far[0][row] + of_products @ own.k,
+                ]
+                new = tile.if_seen(new, [*sums, so_far[0][row]])
+                return new[:2], new[2:]
+
+            zeros = [full((tiles.size, each), 0, dtype) for each in (width, v.shape[-1])]
+            sums, stacks = scan_with_carries(add_queries, zeros, length=tiles.rows)
+            return stacks, sums
+
+        zeros = full((tiles.rows, tiles.size, width), 0, dtype)
+        lasts, stacks = scan_with_carries(of_keys, [zeros], length=turns)
+        return [*lasts, *stacks]
+
+    def of_all_keys(x: Tensor) -> Tensor:
+        return x.sum(2, keepdim=True).transpose(3, 4).flatten(3, 5).slice(3, 0, tiles.keys)
+
+    of_q, of_k, of_v = _for_each([*scores.q.shape[:3], parts], of_part)
+    of_q = of_q.sum(3).flatten(3, 4).slice(3, 0, tiles.queries) * scores.scale
+    return of_q, of_all_keys(of_k), of_all_keys(of_v)
+
+
 @dataclass(frozen=True, slots=True)
-class Tiles:
-    """The scores of all heads, and how they are cut up. Without a `key` nothing is dropped."""
+class _Tiles:
+    """The scores of all heads, cut into `rows` by `columns` tiles. Only a `key` drops weights."""
 
     scores: Scores
     key: Tensor | None
     dropout: float
+    size: int
+    rows: Size
+    columns: Size
 
-    @property
-    def size(self) -> int:
-        scores = self.scores
-        shorter = min(dims.typical(self.queries), dims.typical(self.keys))
-        if not isinstance(self.queries * self.keys, int):
-            return SMALL_TILE
+    @staticmethod
+    def of(scores: Scores, key: Tensor | None, dropout: float) -> _Tiles:
+        queries, keys = scores.q.shape[3], scores.k.shape[3]
+        shorter = min(dims.typical(queries), dims.typical(keys))
         seen = min(shorter, 2 * scores.window or shorter)
         wanted = seen // _TILES_ACROSS if scores.causal or scores.window else seen // 4
-        return min(max(wanted // SMALL_TILE, 1) * SMALL_TILE, TILE)
+        size = min(max(wanted // SMALL_TILE, 1) * SMALL_TILE, TILE)
+        counts = dims.ceil_div(queries, size), dims.ceil_div(keys, size)
+        return _Tiles(scores, key, dropout, size, *counts)
 
     @property
     def queries(self) -> Size:
@@ -59,171 +151,107 @@ class Tiles:
     def keys(self) -> Size:
         return self.scores.k.shape[3]
 
-    def attend(self, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """For each query: its result, its greatest score and the factor of its weights."""
-        size, dtype = self.size, v.dtype
-        rows, columns = (dims.ceil_div(each, size) for each in (self.queries, self.keys))
-        v = self._padded(v, columns)
+    def for_queries(self, x: Tensor, padding: float = 0) -> Tensor:
+        return _staged(x, self.rows * self.size, padding)
 
-        def of_queries(*head: Tensor) -> list[Tensor]:
-            *heads, row = head
+    def for_keys(self, x: Tensor) -> Tensor:
+        return _staged(x, self.columns * self.size, 0)
 
-            def add_keys(sums: list[Tensor], _: list[Tensor], column: Tensor) -> _Step:
-                values, greatest, total = sums
-                scores = self._tile(heads, row, column, columns).masked
-                raised = maximum(greatest, scores.max(-1, keepdim=True))
-                weights, decay = (scores - raised).exp(), (greatest - raised).exp()
-                total = total * decay + weights.sum(-1, keepdim=True)
-                if (kept := self._kept(heads, row, column)) is not None:
-                    weights *= kept
-                values = values * decay + weights @ self._rows(v, heads, column)
-                return self._if_seen(heads, row, column, [values, raised, total], sums), []
+    def for_pairs(self, x: Tensor) -> Tensor:
+        """A bias or mask, padded to whole tiles."""
+        x = unbroadcast(x)
+        for axis, length in (3, self.rows * self.size), (4, self.columns * self.size):
+            x = x if x.shape[axis] == 1 else x.pad({axis: (0, length - x.shape[axis])})
+        return x
 
-            starts = (v.shape[-1], 0.0), (1, _LOWEST), (1, 0.0)
-            sums = [full((size, width), start, dtype) for width, start in starts]
-            (values, greatest, total), _ = scan_with_carries(add_keys, sums, length=columns)
-            factor = self.scores.factor(total)
-            return [values * factor, greatest, factor]
+    def allowing_any(self, mask: Tensor) -> Tensor:
+        """For each tile, whether `mask` holds anywhere in it."""
+        table = self.for_pairs(mask).cast(DType.I32)
+        for axis in (4, 3):
+            if table.shape[axis] != 1:
+                table = table.unflatten(axis, (-1, self.size)).max(axis + 1)
+        return table > 0
 
-        found = _for_each([*self.scores.q.shape[:3], rows], of_queries)
-        result, greatest, factor = (each.flatten(3, 4).slice(3, 0, self.queries) for each in found)
-        return result, greatest, factor
 
-    def cotangents(
-        self, g: Tensor, mean: Tensor, greatest: Tensor, v: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Those of the queries, keys and values. `g` and `mean` hold the softmax's factor."""
-        size, dtype, scores = self.size, v.dtype, self.scores
-        rows, columns = (dims.ceil_div(each, size) for each in (self.queries, self.keys))
-        parts = dims.ceil_div(GRADIENT_TASKS, dims.typical(dims.product(scores.q.shape[:3])))
-        turns = dims.ceil_div(columns, parts)
-        g, mean = self._padded(g, rows), self._padded(mean, rows)
-        greatest, v = self._padded(greatest, rows, math.inf), self._padded(v, turns * parts)
-        width = scores.q.shape[-1]
+@dataclass(frozen=True, slots=True)
+class _Tile:
+    """One tile of one head."""
 
-        def of_part(*head: Tensor) -> list[Tensor]:
-            *heads, part = head
+    tiles: _Tiles
+    heads: Sequence[Tensor]
+    row: Tensor
+    column: Tensor
 
-            def of_keys(so_far: list[Tensor], _: list[Tensor], turn: Tensor) -> _Step:
-                column = turn * parts + part  # Under a causal mask, parts then have equal work.
+    @property
+    def first_query(self) -> Tensor:
+        return self.row * self.tiles.size
 
-                def add_queries(sums: list[Tensor], _: list[Tensor], row: Tensor) -> _Step:
-                    tile = self._tile(heads, row, column, turns * parts)
-                    own_g, own_mean, top = (self._rows(x, heads, row) for x in (g, mean, greatest))
-                    weights = (tile.unmasked - top).exp()
-                    if (allowed := tile.allowed) is not None:
-                        weights = where(allowed, weights, 0)
-                    values, kept = self._rows(v, heads, column), self._kept(heads, row, column)
-                    of_products, used = tile.pull_back(weights, kept, own_g, own_mean, values)[1:]
-                    new = [
-                        sums[0] + of_products.transpose(0, 1) @ tile.q,
-                        sums[1] + used.transpose(0, 1) @ own_g,
-                        of_products @ tile.k,
-                    ]
-                    new = self._if_seen(heads, row, column, new, [*sums, 0])
-                    return new[:2], new[2:]
+    @property
+    def first_key(self) -> Tensor:
+        return self.column * self.tiles.size
 
-                zeros = [full((size, each), 0, dtype) for each in (width, v.shape[-1])]
-                sums, stacks = scan_with_carries(add_queries, zeros, length=rows)
-                return [so_far[0] + stacks[0]], sums
+    def of_queries(self, x: Tensor) -> Tensor:
+        return _of_head(x, self.heads).slice(0, self.first_query, self.tiles.size)
 
-            zeros = full((rows, size, width), 0, dtype)
-            lasts, stacks = scan_with_carries(of_keys, [zeros], length=turns)
-            return [*lasts, *stacks]
+    def of_keys(self, x: Tensor) -> Tensor:
+        return _of_head(x, self.heads).slice(0, self.first_key, self.tiles.size)
 
-        def of_all_keys(x: Tensor) -> Tensor:
-            joined = x.sum(2, keepdim=True).transpose(3, 4).flatten(3, 5)
-            return joined.slice(3, 0, self.keys)
+    def of_pairs(self, x: Tensor | None) -> Tensor | None:
+        if x is None:
+            return None
+        tiles = self.tiles
+        part = _of_head(tiles.for_pairs(x), self.heads)
+        for axis, first in enumerate((self.first_query, self.first_key)):
+            part = part if part.shape[axis] == 1 else part.slice(axis, first, tiles.size)
+        return part
 
-        of_q, of_k, of_v = _for_each([*scores.q.shape[:3], parts], of_part)
-        of_q = of_q.sum(3).flatten(3, 4).slice(3, 0, self.queries) * scores.scale
-        return of_q, of_all_keys(of_k), of_all_keys(of_v)
-
-    def _padded(self, x: Tensor, count: Size, value: float = 0) -> Tensor:
-        """The rows of `count` tiles. They are read often, so each head's are copied together."""
-        return Tensor(build.stage(x.pad({3: (0, count * self.size - x.shape[3])}, value).node))
-
-    def _rows(self, x: Tensor, heads: Sequence[Tensor], number: Tensor) -> Tensor:
-        return _of_head(x, heads).slice(0, number * self.size, self.size)
-
-    def _tile(self, heads: Sequence[Tensor], row: Tensor, column: Tensor, columns: Size) -> Scores:
-        """Its queries are scaled already. The keys are padded to `columns` tiles."""
-        scores, size = self.scores, self.size
-        rows = dims.ceil_div(self.queries, size)
-
-        def pairs(x: Tensor | None) -> Tensor | None:
-            if x is None:
-                return None
-            x = self._padded_pairs(x, rows, columns)
-            part = _of_head(x, heads)
-            for axis, number in enumerate((row, column)):
-                part = part if x.shape[3 + axis] == 1 else part.slice(axis, number * size, size)
-            return part
-
-        mask = pairs(scores.mask)
-        if columns * size != self.keys and not scores.causal:
-            is_real = arange(size) + column * size < self.keys
+    @property
+    def scores(self) -> Scores:
+        """Its queries are scaled already."""
+        tiles, whole = self.tiles, self.tiles.scores
+        mask = self.of_pairs(whole.mask)
+        if tiles.columns * tiles.size != tiles.keys and not whole.causal:
+            is_real = arange(tiles.size) + self.first_key < tiles.keys
             mask = is_real if mask is None else mask & is_real
         return replace(
-            scores,
-            q=self._rows(self._padded(scores.q * scores.scale, rows), heads, row),
-            k=self._rows(self._padded(scores.k, columns), heads, column),
-            bias=pairs(scores.bias),
+            whole,
+            q=self.of_queries(tiles.for_queries(whole.q * whole.scale)),
+            k=self.of_keys(tiles.for_keys(whole.k)),
+            bias=self.of_pairs(whole.bias),
             mask=mask,
-            first=(row - column) * size + scores.first,
+            first=self.first_query - self.first_key + whole.first,
             scale=1,
         )
 
-    def _padded_pairs(self, x: Tensor, rows: Size, columns: Size) -> Tensor:
-        x = unbroadcast(x)
-        for axis, count in (3, rows), (4, columns):
-            x = x if x.shape[axis] == 1 else x.pad({axis: (0, count * self.size - x.shape[axis])})
-        return x
-
-    def _kept(self, heads: Sequence[Tensor], row: Tensor, column: Tensor) -> Tensor | None:
-        """The tile's part of what `dropout` would multiply all the weights by."""
-        if self.key is None or not self.dropout:
+    @property
+    def kept(self) -> Tensor | None:
+        """Its part of what `dropout` would multiply all the weights by."""
+        tiles = self.tiles
+        if tiles.key is None or not tiles.dropout:
             return None
-        (batch, group, member), (_, groups, members) = heads, self.scores.q.shape[:3]
-        head, places = (batch * groups + group) * members + member, arange(self.size)
-        queries = head.expand(self.size) * self.queries + (places + row * self.size)
-        positions = (queries * self.keys).unsqueeze(1) + (places + column * self.size)
-        kept = random_mask_at(self.key, positions, 1 - self.dropout)
-        return dropout_factors(kept, self.scores.q.dtype, self.dropout)
+        (batch, group, member), (_, groups, members) = self.heads, tiles.scores.q.shape[:3]
+        head = ((batch * groups + group) * members + member).expand(tiles.size)
+        queries = head * tiles.queries + (arange(tiles.size) + self.first_query)
+        positions = (queries * tiles.keys).unsqueeze(1) + (arange(tiles.size) + self.first_key)
+        kept = random_mask_at(tiles.key, positions, 1 - tiles.dropout)
+        return dropout_factors(kept, tiles.scores.q.dtype, tiles.dropout)
 
-    def _if_seen(
-        self,
-        heads: Sequence[Tensor],
-        row: Tensor,
-        column: Tensor,
-        values: Sequence[Tensor],
-        otherwise: Sequence[Tensor | float],
-    ) -> list[Tensor]:
-        """`values`, unless none of the tile's queries may see any of its keys."""
-        scores, size = self.scores, self.size
-        behind = (row - column) * size + scores.first  # for the first query and the first key
+    def if_seen(self, values: Sequence[Tensor], otherwise: Sequence[Tensor]) -> list[Tensor]:
+        """`values`, unless none of its queries may see any of its keys."""
+        tiles, whole = self.tiles, self.tiles.scores
+        behind = self.first_query - self.first_key + whole.first
         conditions = []
-        if scores.causal or scores.window:
-            conditions.append(behind + (size - 1) > (-1 if scores.causal else -scores.window))
-        if scores.window:
-            conditions.append(behind - (size - 1) < scores.window)
-        if scores.mask is not None:
-            conditions.append(self._allows_any(scores.mask, heads, row, column))
+        if whole.causal or whole.window:
+            conditions.append(behind + (tiles.size - 1) > (-1 if whole.causal else -whole.window))
+        if whole.window:
+            conditions.append(behind - (tiles.size - 1) < whole.window)
+        if whole.mask is not None:
+            place = [*self.heads, self.row, self.column]
+            conditions.append(_of_head(tiles.allowing_any(whole.mask), place))
         if not conditions:
             return list(values)
         is_seen = functools.reduce(operator.and_, conditions)
         return [where(is_seen, *pair) for pair in zip(values, otherwise, strict=True)]
-
-    def _allows_any(
-        self, mask: Tensor, heads: Sequence[Tensor], row: Tensor, column: Tensor
-    ) -> Tensor:
-        counts = (dims.ceil_div(each, self.size) for each in (self.queries, self.keys))
-        table = self._padded_pairs(mask, *counts).cast(DType.I32)
-        for axis in (4, 3):
-            if table.shape[axis] != 1:
-                table = table.unflatten(axis, (-1, self.size)).max(axis + 1)
-        # The gradient's last turn may have columns past the end, which need not be skipped.
-        return _of_head(table > 0, [*heads, row, -maximum(-column, 1 - table.shape[4])])
 
 
 def unbroadcast(x: Tensor) -> Tensor:
@@ -239,6 +267,11 @@ def unbroadcast(x: Tensor) -> Tensor:
     return x
 
 
+def _staged(x: Tensor, length: Size, padding: float) -> Tensor:
+    """Its rows are read often, so each head's are copied together."""
+    return Tensor(build.stage(x.pad({3: (0, length - x.shape[3])}, padding).node))
+
+
 def _of_head(x: Tensor, position: Sequence[Tensor]) -> Tensor:
     """Index the leading axes, along which `x` may broadcast."""
     for each in position:
@@ -246,17 +279,22 @@ def _of_head(x: Tensor, position: Sequence[Tensor]) -> Tensor:
     return x
 
 
-def _for_each(
-    lengths: Sequence[Size], body: Callable[..., list[Tensor]], outer: Sequence[Tensor] = ()
-) -> list[Tensor]:
-    """The results of `body` at each position in a box, stacked."""
-    if not lengths:
-        return body(*outer)
-    if lengths[0] == 1:
-        only = _for_each(lengths[1:], body, [*outer, full((), 0, DType.I64)])
-        return [each.unsqueeze(0) for each in only]
+def _for_each(lengths: Sequence[Size], body: Callable[..., list[Tensor]]) -> list[Tensor]:
+    """The results of `body` at each position in a box, stacked.
 
-    def step(_: list[Tensor], __: list[Tensor], position: Tensor) -> _Step:
-        return [], _for_each(lengths[1:], body, [*outer, position])
+    Axes of one point come back last. Between two scans they would hide that those are one nest.
+    """
 
-    return scan(step, [], length=lengths[0])
+    def stacked(position: list[Tensor]) -> list[Tensor]:
+        if len(position) == len(lengths):
+            return body(*position)
+        if (length := lengths[len(position)]) == 1:
+            return stacked([*position, full((), 0, DType.I64)])
+
+        def step(_: list[Tensor], __: list[Tensor], number: Tensor) -> _Step:
+            return [], stacked([*position, number])
+
+        return scan(step, [], length=length)
+
+    scans = sum(length != 1 for length in lengths)
+    return [each.reshape(*lengths, *each.shape[scans:]) for each in stacked([])]

@@ -5,10 +5,13 @@ import math
 import numpy as np
 import pytest
 import torch
+from support.native import kernels_of
 from support.traced import placeholders, random
 
+import shapewright as sw
 from shapewright import tensor as st
 from shapewright.compiler import Options
+from shapewright.compiler.kernels.kernel import Band, kernels_in, usual
 from shapewright.compiler.pipeline import to_loops
 from shapewright.dims import Symbol
 from shapewright.ir.gradient import gradients
@@ -17,6 +20,7 @@ from shapewright.ir.program import Program
 from shapewright.native import run_program
 from shapewright.runtime import TARGETS
 from shapewright.runtime.executable import measure_at
+from shapewright.torch import build
 
 KEYS = 1100
 
@@ -83,6 +87,34 @@ def test_the_result_and_gradient_are_pytorchs(name):
     found = native(arrays, options, target=TARGETS[target], threads=3)
     for actual, expected in zip(found.values(), by_pytorch(**arrays, **options), strict=True):
         np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-5 * np.abs(expected).max())
+
+
+def test_threads_share_the_tiles_of_each_head():
+    tensors = {name: st.placeholder(name, (1, 2, 2048, 16)) for name in "qkvg"}
+    inputs = {name: each.node for name, each in tensors.items()}
+    items = kernels_of(Program(inputs, with_gradient(**tensors, causal=True)))
+    tiled = [x for x in items if isinstance(x, Band) and any(k.strips for k in kernels_in([x]))]
+    assert [usual(*band.counters) for band in tiled] == [2 * 16, 2 * 8]
+
+
+def test_long_calls_of_a_model_with_free_sizes_get_tiles():
+    plan = sw.resolve("attention(1, causal=True)", input_shape=("B", "T", 4))
+    model, counts = sw.compile(plan, seed=0, threads=1), []
+    module = build(plan)
+    module.load_state_dict({key: torch.tensor(x) for key, x in model.state_dict().items()})
+    for length in 9, 2049, 9, 2200:
+        x = random(1, length, 4)
+        with torch.no_grad():
+            np.testing.assert_allclose(model(x), module(torch.from_numpy(x)), atol=1e-5)
+        counts.append(model.compilations)
+    assert counts == [1, 2, 2, 2]
+    assert any("loop of" in each.label for each in model.profile(x, repeats=1))
+
+
+def test_long_calls_keep_their_code_if_the_work_is_linear():
+    model = sw.compile(sw.resolve("linear(4)", input_shape=("B", "T", 4)), seed=0, threads=1)
+    model(random(1, 5000, 4))
+    assert model.compilations == 1
 
 
 def test_the_bits_do_not_depend_on_the_threads():

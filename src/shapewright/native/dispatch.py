@@ -13,6 +13,7 @@ from shapewright.diagnostics import ShapewrightError
 from shapewright.ir.arrays import Array
 from shapewright.module import Module
 from shapewright.native.arrays import dtype_of
+from shapewright.native.retuning import outgrown_symbol, tuned_for_long
 from shapewright.native.settings import Settings
 from shapewright.native.varying import Varying
 from shapewright.runtime import Executable, Image, cached_image
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 # Where generic code cannot serve, each set of sizes has its own, with its own packed weights.
 MAX_SPECIALISATIONS = 8
+_MAX_RETUNED_BYTES = 2**30  # Larger weights are not packed a second time just for speed.
 
 Values = Mapping[str, int]
 """The value of each symbol."""
@@ -82,6 +84,7 @@ class Dispatcher:
     Generic code takes sizes at run time. A specialisation is for one set of them: it is faster,
     but takes time to compile and has memory of its own. The first `specialise` sets of sizes get
     one each. From then on generic code serves all, tuned as `varying` says or else for the first.
+    With `retunes`, calls that outgrow that tuning share a second piece of generic code.
 
     `in_place` names, for some outputs, the input that they replace; a call passes only the output.
     `resident` has the arrays of the last inputs and outputs by name, and a call leaves out those
@@ -98,6 +101,7 @@ class Dispatcher:
         varying: Varying | None = None,
         *,
         specialise: int = 0,
+        retunes: bool = False,
         transform: Transform = UNCHANGED,
         in_place: Mapping[str, str] = {},
         resident: Mapping[str, Array] = {},
@@ -108,6 +112,7 @@ class Dispatcher:
         self._weights, self._settings, self._varying = weights, settings, varying
         self._specialise, self._transform = specialise, transform
         self._in_place, self._resident = in_place, resident
+        self._retunes = retunes and sum(x.nbytes for x in weights.values()) <= _MAX_RETUNED_BYTES
         self._compiling = new_lock()
         self.reset([])
 
@@ -117,6 +122,7 @@ class Dispatcher:
         """The first sizes met. They decide which code runs, and so how sums are rounded."""
         self._specialisations: OrderedDict[frozenset[tuple[str, int]], Call] = OrderedDict()
         self._generic: tuple[_Code, Varying] | None = None
+        self._retuned: dict[str, _Code] = {}  # by the symbol that is long
         self._has_tried_generic = False
 
     def compile_generic(self) -> bool:
@@ -134,6 +140,7 @@ class Dispatcher:
             history = self.history if values in self.history else [*self.history, values]
             if len(history) > self._specialise:
                 self._try_generic(history[0])
+            self._retune(values)
             call = self._existing(values) or self._new_specialisation(values)
             self.history = history[: self._specialise + 1]
             return call
@@ -146,25 +153,46 @@ class Dispatcher:
                     self._specialisations.move_to_end(key)
         elif self._generic:
             code, varying = self._generic
+            if name := self._outgrown(values):
+                if name not in self._retuned:
+                    return None
+                code = self._retuned[name]
             if (sizes := varying.sizes(code.executable.image.sizes, values)) is not None:
                 call = code.at(sizes)
         return call
+
+    def _outgrown(self, values: Values) -> str | None:
+        if not (self._retunes and self._generic):
+            return None
+        code, varying = self._generic
+        return outgrown_symbol(code.executable.image, varying, values)
+
+    def _retune(self, values: Values) -> None:
+        if self._generic and (name := self._outgrown(values)) and name not in self._retuned:
+            code, varying = self._generic
+            self._retuned[name] = self._provable(tuned_for_long(varying, name)) or code
 
     def _try_generic(self, first: Values) -> None:
         if self._has_tried_generic:
             return
         self._specialisations.clear()
         varying = self._varying or Varying.of(self.module, first)
+        if code := self._provable(varying):
+            self._generic = code, varying
+        self._has_tried_generic = True
+
+    def _provable(self, varying: Varying) -> _Code | None:
+        """Generic code, unless it cannot be proved safe for all sizes."""
         key = self._cache_key({}, varying)
         try:
             if not (key and read_entry(f"{key} needs sizes")):
-                self._generic = self._load({}, varying), varying
+                return self._load({}, varying)
         except ShapewrightError as error:
             if not varying.forms or error.code != "E_UNSUPPORTED":
                 raise
             if key:  # Finding that out takes as long as compiling.
                 write_entry(f"{key} needs sizes", True)
-        self._has_tried_generic = True
+        return None
 
     def _new_specialisation(self, values: Values) -> Call:
         call = self._load(values, Varying()).at(())

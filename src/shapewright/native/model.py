@@ -94,7 +94,7 @@ class Model:
         self._numpy_dtypes = [NUMPY_DTYPES[dtype] for dtype in self._dtypes.values()]
         is_plain = len(signature.inputs) == len(signature.outputs) == 1
         self._lone_dtype = self._numpy_dtypes[0] if is_plain else None
-        self._forward = Dispatcher(self.module, state, settings, varying)
+        self._forward = Dispatcher(self.module, state, settings, varying, retunes=True)
         self._calls: dict[Shapes, Call] = {}
         self._made_decoder: Decoder | None = None
         self._making_decoder = new_lock()

@@ -69,6 +69,7 @@ def _parser() -> argparse.ArgumentParser:
 def _chosen(patterns: list[str], parser: argparse.ArgumentParser) -> list[Workload]:
     # Pipelines and int8 have commands of their own.
     runnable = [x for x in all_workloads().values() if x.mode in CONTESTANTS and not x.checkpoint]
+    runnable = [x for x in runnable if x.suite != "skipping"]  # So does this suite.
     chosen = {}
     for pattern in patterns or ["*"]:
         found = {w.id: w for w in runnable if fnmatch(w.id, pattern) or pattern == w.suite}

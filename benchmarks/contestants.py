@@ -5,22 +5,26 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from benchmarks import embedding, examples, int8_contestants, published, speech, training
 from benchmarks.cases import Case
 from benchmarks.entries import Entry, Settings, openvino_request
+from benchmarks.workloads import Workload
 
 OURS = "shapewright"
+FREE = f"{OURS}-free"
 
 
-def shapewright(case: Case, threads: int, *, symbolic: bool = False) -> Settings:
+def shapewright(
+    case: Case, threads: int, *, plan_of: Callable[[Workload], Any] = Workload.bound_plan
+) -> Settings:
     def build() -> Entry:
         import shapewright as sw
 
-        plan = case.workload.plan() if symbolic else case.workload.bound_plan()
-        model = sw.compile(plan, case.weights, threads=threads)
+        model = sw.compile(plan_of(case.workload), case.weights, threads=threads)
         (x,), y = case.inputs(), case.new_output()
         return Entry(partial(model, x, out=y), lambda: y)
 
@@ -151,7 +155,8 @@ def numpy_product(case: Case, threads: int) -> Settings:
 CONTESTANTS: dict[str, dict[str, Callable[[Case, int], Settings]]] = {
     "infer": {
         OURS: shapewright,
-        f"{OURS}-symbolic": partial(shapewright, symbolic=True),
+        f"{OURS}-symbolic": partial(shapewright, plan_of=Workload.plan),
+        FREE: partial(shapewright, plan_of=Workload.free_plan),
         f"{OURS}-imported": imported,
         "onnxruntime": onnxruntime,
         "openvino": openvino,
@@ -188,7 +193,7 @@ CONTESTANTS: dict[str, dict[str, Callable[[Case, int], Settings]]] = {
     },
     "embedding": {OURS: embedding.shapewright, "onnxruntime": embedding.onnxruntime},
 }
-ON_REQUEST = (f"{OURS}-symbolic", f"{OURS}-imported", "torch.compile")
+ON_REQUEST = (f"{OURS}-symbolic", FREE, f"{OURS}-imported", "torch.compile")
 
 
 def is_peer(name: str) -> bool:

@@ -42,7 +42,8 @@ def prepare_network(case: Case) -> None:
         x = torch.from_numpy(_sample(workload, workload.batch, generator))
         np.savez(case.folder / "inputs.npz", x.numpy())
         has_fused = any(name in plan.to_python_source() for name in _FUSED_IN_23)
-        for opset in OPSETS if has_fused else OPSETS[:1]:
+        opsets = OPSETS if has_fused else OPSETS[:1]
+        for opset in () if workload.suite == "skipping" else opsets:  # Its only peer is PyTorch.
             path = case.folder / f"opset{opset}.onnx"
             torch.onnx.export(module, (x,), path, opset_version=opset, external_data=False)
         expected = module.double()(x.double() if x.is_floating_point() else x)

@@ -20,6 +20,7 @@ SUITES = {
     "pipelines": "pipelines.jsonl",
     "examples": "examples.jsonl",
     "int8": "int8.jsonl",
+    "skipping": "skipping.jsonl",
 }
 
 
@@ -59,6 +60,11 @@ class Workload:
             output_shape=self.output_shape,
             input_dtype=self.input_dtype,
         )
+
+    def free_plan(self) -> sw.Plan:
+        """A network on sequences, with their length symbolic too."""
+        shape = ("B", "T", *self.input_shape[2:])
+        return sw.resolve(self.source, input_shape=shape, input_dtype=self.input_dtype)
 
     def bound_plan(self) -> sw.Plan:
         return self.plan().bind(B=self.batch)

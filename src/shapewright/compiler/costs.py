@@ -22,7 +22,9 @@ def barrier(threads: int, options: Options) -> float:
 def most_rows(vectors: int, options: Options, reduction: Reduction | None = None) -> int:
     """The tallest tile of that width which fits the registers."""
     if reduction and (dot := reduction.dot):
-        each, is_scaled = dot.instruction.operand_registers, reduction.scaled is not None
+        each = dot.instruction.operand_registers
+        # Widening a row costs more than spilling scaled sums, which each block touches once.
+        is_scaled = reduction.scaled is not None and each == 1
         # Flipped zeros and the mask for nibbles each take one, and so does a scaled sum.
         spare = dot.instruction.spare_registers + (dot.flips_rows or dot.flips_panel) + is_scaled
         room = options.target.registers - spare - each * (vectors + 1)

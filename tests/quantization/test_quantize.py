@@ -141,6 +141,29 @@ def test_a_language_model_generates(to, most):
     assert error(logits, sw.compile(plan, seed=0)(ids)) < most
 
 
+def test_a_language_models_large_channels_are_smoothed(monkeypatch):
+    plan = sw.resolve(
+        "embedding(300, 64)\nrms_norm()\nlinear(300)", input_shape=("B", "T"), input_dtype="int64"
+    )
+    state, ids = sw.compile(plan, seed=0).state_dict(), np.arange(40)[None]
+    (gain,) = (array for key, array in state.items() if array.shape == (64,))
+    (matrix,) = (array for key, array in state.items() if array.ndim == 2 and "n0" not in key)
+    gain[5], matrix[:, 5] = 100, matrix[:, 5] / 100
+    model = sw.compile(plan, state)
+    smooth = error(sw.quantize(model)(ids), model(ids))
+    monkeypatch.setattr("shapewright.quantization.model.channel_factors", lambda *_: {})
+    assert 3 * smooth < error(sw.quantize(model, max_error=1)(ids), model(ids))
+
+
+def test_a_large_state_is_paged_out(mlp, monkeypatch):
+    monkeypatch.setattr("shapewright.weights.files.MIN_MAPPED_BYTES", 1)
+    paged, x = sw.quantize(mlp, "int4"), random(4, 70)
+    codes = [array for key, array in paged.stored_state.items() if key.endswith(".codes")]
+    assert codes and not any(array.flags.writeable for array in codes)
+    assert error(paged(x), mlp(x)) < 0.2
+    assert pickle.loads(pickle.dumps(paged))(x).tobytes() == paged(x).tobytes()
+
+
 def test_it_saves_loads_and_pickles(small, tmp_path):
     x = random(4, 70)
     small.save(tmp_path / "small.safetensors")

@@ -11,10 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from shapewright.ir.arrays import Array
+from shapewright.ir.nodes import Node
 from shapewright.quantization.calibration import Observed
 from shapewright.quantization.integers import has_narrow_groups
 from shapewright.quantization.layers import Layer
 from shapewright.quantization.schemes import Scheme, error_of, rounded
+from shapewright.quantization.smoothing import smoothed
 from shapewright.quantization.weights import NIBBLE_BITS, StoredWeight
 from shapewright.runtime import Target
 from shapewright.runtime.dot_products import WORD_BYTES
@@ -34,6 +36,8 @@ class Quantized(NamedTuple):
     scheme: Scheme
     weight: StoredWeight
     seen: Observed | None = None
+    factors: Array | None = None
+    """The weight's columns have been multiplied by these."""
 
 
 class Choice(NamedTuple):
@@ -59,6 +63,7 @@ class Policy:
         is_head: bool,
         state: Mapping[str, Array],
         seen: Mapping[Layer, Observed | None],
+        smoothing: Mapping[Node, Array],
     ) -> dict[Layer, Choice]:
         """For all the layers that share one weight. They share its codes too."""
         layer = min(users, key=lambda each: each.kind == "embedding")
@@ -68,18 +73,23 @@ class Policy:
         values = layer.weight_values(state)
         if not np.isfinite(values).all():
             return dict.fromkeys(users, Choice(None, reason="it has a NaN or an infinity"))
-        schemes, error = self._schemes(layer, seen[layer]), None
+        observed, factors = seen[layer], smoothing.get(layer.x)
+        if observed and factors is not None:
+            values, observed = values * factors, smoothed(observed, factors)
+        schemes, error = self._schemes(layer, observed), None
         if schemes[0].bits != self.bits == NIBBLE_BITS:
             reason = "convolutions have no 4-bit form"
         elif is_head and schemes[0].bits == NIBBLE_BITS:
             schemes, reason = schemes[1:], "it gives the output, where 4 bits lose most"
         for scheme in schemes:
-            weight = rounded(layer, values, scheme, seen[layer])
-            error = error_of(layer, values, weight, scheme, seen[layer])
+            weight = rounded(layer, values, scheme, observed)
+            error = error_of(layer, values, weight, scheme, observed)
             if error <= self.max_error:
                 return {
                     each: Choice(
-                        Quantized(_for(each, scheme), weight, seen[each]), error, reason or ""
+                        Quantized(_for(each, scheme), weight, seen[each], factors),
+                        error,
+                        reason or "",
                     )
                     for each in users
                 }

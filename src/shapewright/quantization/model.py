@@ -22,7 +22,8 @@ from shapewright.quantization.choices import Choice, Policy
 from shapewright.quantization.layers import Layer, find_layers, with_layers_in_view
 from shapewright.quantization.report import FLOAT, LayerReport, Report
 from shapewright.quantization.rewriting import rewritten
-from shapewright.weights.files import release
+from shapewright.quantization.smoothing import channel_factors, random_text
+from shapewright.weights.files import paged_out, release
 
 BITS = {"int8": 8, "int4": 4}
 # Several times what a well-behaved layer loses.
@@ -67,6 +68,8 @@ def quantize(
         fix = "start from the float model"
         raise ShapewrightError("E_ARGUMENT", "the model is quantised already", fix=fix)
     observed = {}
+    if calibration is None and policy.prefers_blocks:
+        calibration = random_text(module.signature)
     if calibration is not None:
         observed = observe(module, state, settings, model.varying, layers, calibration)
     seen = {layer: observed.get((layer.x, layer.channel_axis)) for layer in layers}
@@ -76,12 +79,15 @@ def quantize(
         sharing[layer.weight].append(layer)
     heads, choices = _heads(program, layers), dict[Layer, Choice]()
     with long_work("Quantising"):
+        smoothing = channel_factors(layers, state, seen) if policy.prefers_blocks else {}
         for users in sharing.values():
-            choices |= policy.choose(users, not heads.isdisjoint(users), state, seen)
+            choices |= policy.choose(users, not heads.isdisjoint(users), state, seen, smoothing)
             if users[0].name in state:
                 release(state[users[0].name])
     chosen = {layer: each.quantized for layer, each in choices.items() if each.quantized}
     small, small_state = rewritten(module, program, state, chosen)
+    # The kernels read packed copies, so only an embedding's rows are ever paged in again.
+    small_state |= paged_out({key: x for key, x in small_state.items() if key not in state})
 
     result = QuantizedModel(small, small_state, settings, model.varying)
     result.metadata = dict(model.metadata)

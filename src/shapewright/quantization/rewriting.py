@@ -72,6 +72,7 @@ class _Rewriter:
         self._sums: dict[Node, tuple[Tensor, Tensor, Tensor]] = {}
         """Convolutions, as their sums with a scale and a shift."""
         self._calibrated: dict[Node, Activations] = {}
+        self._smoothing: dict[int, str] = {}
         order = post_order(program.roots)
         self._users: dict[Node, list[Node]] = defaultdict(list)
         for node in order:
@@ -93,7 +94,8 @@ class _Rewriter:
         x = Tensor(self.replaced[layer.x])
         if layer.kind == "embedding":
             rows = quantized.weight.declare(layer.name, self.state, x)
-            return rows.values().slice(-1, 0, layer.shape[1])
+            return self._divided(rows.values().slice(-1, 0, layer.shape[1]), quantized.factors)
+        x = self._divided(x, quantized.factors)
         weight = quantized.weight.declare(layer.name, self.state)
         bias = Tensor(self.replaced[layer.bias]) if layer.bias else None
         if layer.kind == "conv":
@@ -128,6 +130,12 @@ class _Rewriter:
         return self._scaled(
             norm, sums, scale, batch_norm(shift, mean, variance, gain, bias, **options)
         )
+
+    def _divided(self, x: Tensor, factors: Array | None) -> Tensor:
+        if factors is None:
+            return x
+        key = self._smoothing.setdefault(id(factors), f"smoothing.{len(self._smoothing)}")
+        return x * declare(key, 1 / factors, self.state)
 
     def _image(self, layer: Layer) -> Activations:
         """The convolutions of one tensor share its codes."""

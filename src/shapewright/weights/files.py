@@ -10,9 +10,11 @@ import json
 import mmap
 import os
 import sys
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -130,6 +132,20 @@ def release(array: Array) -> None:
         owner.madvise(mmap.MADV_DONTNEED, start - slack, array.nbytes + slack)
 
 
+def paged_out(arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """The arrays in a nameless temporary file, if they are large, so that `release` frees them."""
+    if _is_to_be_mapped(sum(array.nbytes for array in arrays.values())):
+        with suppress(OSError), tempfile.TemporaryFile() as file:  # A full disk only costs memory.
+            starts = {}
+            for key, array in arrays.items():
+                starts[key] = file.seek(-file.tell() % mmap.PAGESIZE, os.SEEK_CUR)
+                file.write(np.ascontiguousarray(array).data)
+            file.flush()
+            data = np.frombuffer(mapped(file), np.uint8)
+            return {k: np.ndarray(x.shape, x.dtype, data, starts[k]) for k, x in arrays.items()}
+    return dict(arrays)
+
+
 def _read_file(path: Path) -> dict[str, Array]:
     """Goes by the contents, because files are named `.bin`, `.ckpt` and much else."""
     try:
@@ -168,14 +184,14 @@ def wrong_kind(path: Path, start: bytes, wanted: str, fix: str | None = None) ->
 def file_bytes(path: Path) -> Array:
     """A large file is mapped, so that `release` can give its memory back."""
     with path.open("rb") as file:
-        if not _is_to_be_mapped(path):
+        if not _is_to_be_mapped(path.stat().st_size):
             return np.fromfile(file, np.uint8)
         return np.frombuffer(mapped(file), np.uint8)
 
 
-def _is_to_be_mapped(path: Path) -> bool:
+def _is_to_be_mapped(size: int) -> bool:
     # On Windows, nobody could replace the file for as long as it was mapped.
-    return sys.platform != "win32" and path.stat().st_size >= MIN_MAPPED_BYTES
+    return sys.platform != "win32" and size >= MIN_MAPPED_BYTES
 
 
 def _read_safetensors(path: Path) -> dict[str, Array]:
@@ -199,7 +215,7 @@ def _read_safetensors(path: Path) -> dict[str, Array]:
 
 def _read_torch(path: Path, *, is_zip: bool) -> dict[str, Array]:
     torch = import_extra("torch", "torch", f"reading {path.name}")
-    mapped = is_zip and _is_to_be_mapped(path)
+    mapped = is_zip and _is_to_be_mapped(path.stat().st_size)
     try:
         list_globals = torch.serialization.get_unsafe_globals_in_checkpoint
         foreign = list_globals(path) if is_zip else _USUAL_GLOBALS

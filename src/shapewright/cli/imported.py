@@ -1,4 +1,4 @@
-"""The commands' work on a network that has no plan: an ONNX or .pt2 file, or one saved from it."""
+"""The commands' work on a network that has no plan: an ONNX, .pt2 or GGUF file, or one saved."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def has_no_plan(net: str, **options: object) -> bool:
 
         if read_saved(net).has_plan:
             return False
-    elif Path(net).suffix.lower() not in (".onnx", ".pt2"):
+    elif Path(net).suffix.lower() not in (".onnx", ".pt2", ".gguf"):
         return False
     for name, value in options.items():
         if value not in (None, False):
@@ -44,22 +44,22 @@ class Imported:
         threads: int | None = None,
         numerics: str = "fast",
     ) -> None:
-        from shapewright.importers.loading import is_onnx, is_pt2, read_pt2
+        from shapewright.importers.loading import is_onnx, read_whole
         from shapewright.importers.onnx.network import Network
         from shapewright.native.settings import Settings
         from shapewright.weights.saved import read_saved
 
         self.sizes = networks.read_sizes(sizes)
         self._net, self._threads, self._numerics = net, threads, numerics
-        self._graph, self._exported = None, read_pt2(net) if is_pt2(net) else None
+        self._graph, self._whole = None, read_whole(net)
         if is_onnx(net):
             self._graph = Network(net, Settings.of(numerics, threads), self.sizes)
             self.inputs, self.outputs = self._graph.inputs, self._graph.outputs
         else:
             from shapewright.module import as_module
 
-            exported = self._exported
-            self._module = exported.module if exported else as_module(read_saved(net).network())
+            whole = self._whole
+            self._module = whole.module if whole else as_module(read_saved(net).network())
             signature = self._module.signature
             self.inputs, self.outputs = list(signature.inputs), list(signature.outputs)
 
@@ -70,8 +70,8 @@ class Imported:
 
         if self._graph:
             return ImportedModel(self._graph)
-        if self._exported:
-            return self._exported.model(Settings.of(self._numerics, self._threads), self.sizes)
+        if self._whole:
+            return self._whole.model(Settings.of(self._numerics, self._threads), self.sizes)
         return native.load(
             self._net, threads=self._threads, numerics=self._numerics, hints=self.sizes
         )
@@ -82,8 +82,8 @@ class Imported:
 
         if self._graph:
             module, state = self._graph.whole()
-        elif self._exported:
-            module, state, _ = self._exported
+        elif self._whole:
+            module, state, _ = self._whole
         else:
             module, state = self._module, state_for(self._module, self._net, keep_bfloat16=True)
         return module.bind(sizes) if sizes else module, state

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from shapewright import native
 from shapewright.diagnostics import ShapewrightError
 from shapewright.diagnostics.extras import import_extra
 from shapewright.diagnostics.resources import coding_memory_errors
 from shapewright.importers.families.recognition import has_config
+from shapewright.importers.whole import WholeModule
 from shapewright.native.settings import Settings
-from shapewright.native.varying import Varying
 from shapewright.weights.locations import Location, is_gguf
-
-if TYPE_CHECKING:
-    from shapewright.importers.aten.exported import Exported
 
 
 def is_onnx(path: object) -> bool:
@@ -27,11 +24,20 @@ def is_pt2(path: object) -> bool:
     return isinstance(path, str | os.PathLike) and str(path).lower().endswith(".pt2")
 
 
-def read_pt2(path: Location) -> Exported:
+def read_pt2(path: Location) -> WholeModule:
     _require_torch("reading a .pt2 file")
     from shapewright.importers.aten.exported import read_program, translated
 
     return translated(read_program(path))
+
+
+def read_whole(path: Location) -> WholeModule | None:
+    """The network in a .pt2 or GGUF file; None for any other."""
+    if is_gguf(path):
+        from shapewright.importers.gguf.model import read_gguf
+
+        return read_gguf(path)
+    return read_pt2(path) if is_pt2(path) else None
 
 
 @coding_memory_errors("compiling")
@@ -82,8 +88,8 @@ def load(
         from shapewright.importers.gguf.model import read_gguf
 
         settings = Settings.of(numerics, threads)
-        module, state = read_gguf(path, arguments=arguments, registry=registry, limits=limits)
-        return native.Model(module, state, settings, Varying.of(module, hints))
+        whole = read_gguf(path, arguments=arguments, registry=registry, limits=limits)
+        return whole.model(settings, hints)
     if has_config(path):
         from shapewright.importers.families.table import resolve_checkpoint
 

@@ -50,7 +50,7 @@ def test_logits(family, kind, types, tmp_path):
 )
 def test_options(fields, options, tmp_path):
     path = write_gguf(tmp_path / "a.gguf", config_of(**options), fields=fields)
-    module, state = read_gguf(path)
+    module, state, _ = read_gguf(path)
     found = module.apply(state, IDS, np.ones_like(IDS))
     assert distance(found, llama_cpp.logits(path, IDS)) < 0.003
 

@@ -34,7 +34,7 @@ LLAMA3 = {
 LLAMA3_DIVISORS = np.float32([1] * 6 + [1 / (0.3975723 + 0.6024277 / 32), 32])
 
 
-def interpreted(module, state):
+def interpreted(module, state, _=None):
     return module.apply(state, IDS, np.ones_like(IDS))
 
 

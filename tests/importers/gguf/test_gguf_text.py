@@ -83,3 +83,4 @@ def test_chat_and_the_commands_take_a_file_alone(tmp_path, monkeypatch):
     assert run("chat", path, "-n", 4) == (0, f"{answer}\n", "")
     (report,) = json.loads(run("check", path, "--json").out)
     assert report["ok"]
+    assert "tokens.weight.codes" in run("lower", path).out

@@ -6,7 +6,7 @@ import warnings
 import zipfile
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import fx
@@ -24,31 +24,14 @@ from shapewright.importers.aten.translation import Translation, traced
 from shapewright.importers.dtypes import port_dtype
 from shapewright.importers.tracing import tracer
 from shapewright.importers.values import Value, at_most, equal
-from shapewright.ir.arrays import Array
+from shapewright.importers.whole import WholeModule
 from shapewright.ir.collector import collector_paused
 from shapewright.ir.nodes import Node
 from shapewright.ir.tensor import placeholder
-from shapewright.module import Module
-from shapewright.native.model import Model
-from shapewright.native.settings import Settings
-from shapewright.native.varying import Varying
 from shapewright.weights.locations import Location, weight_files
 
 _IN_EVAL_MODE = "if it is in training mode, call .eval() first"
 _WITH_THE_BACK_END = 'torch.compile(module, backend="shapewright") can run it'
-
-
-class Exported(NamedTuple):
-    module: Module
-    state: Mapping[str, Array]
-    """A copy."""
-    sizes: Mapping[str, int]
-    """The value of each symbol in the example."""
-
-    def model(self, settings: Settings, hints: Mapping[str, int] | None) -> Model:
-        Varying.of(self.module, hints)  # It refuses faulty ones.
-        varying = Varying.of(self.module, {**self.sizes, **(hints or {})})
-        return Model(self.module, self.state, settings, varying)
 
 
 def exported(module: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> ExportedProgram:
@@ -82,7 +65,7 @@ def read_program(location: Location) -> ExportedProgram:
         raise ShapewrightError("E_FILE", message, fix="write it with torch.export.save") from error
 
 
-def translated(program: ExportedProgram) -> Exported:
+def translated(program: ExportedProgram) -> WholeModule:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # Of PyTorch's own calls.
         program = program.run_decompositions({})  # It leaves no operator that writes in place.
@@ -103,7 +86,7 @@ def translated(program: ExportedProgram) -> Exported:
             raise _refusal("takes no tensor, or gives none", _WITH_THE_BACK_END)
         module, _ = segments.cut(inputs, outputs, trace.sizes, {}, trace.weights)
     sizes = {name: trace.sizes.examples[name] for name in module.signature.symbols}
-    return Exported(module, {key: trace.weights[key] for key in module.state}, sizes)
+    return WholeModule(module, {key: trace.weights[key] for key in module.state}, sizes)
 
 
 def _refusal(what: str, fix: str) -> ShapewrightError:

@@ -11,9 +11,9 @@ import numpy as np
 from shapewright.diagnostics import listed
 from shapewright.importers.families.table import resolve_checkpoint
 from shapewright.importers.gguf.blocks import BLOCK_TYPES, Blocks
+from shapewright.importers.whole import WholeModule
 from shapewright.ir.arrays import Array
 from shapewright.ir.tensor import Tensor
-from shapewright.module import Module
 from shapewright.native.networks import native_module
 from shapewright.plan.state import state_key
 from shapewright.quantization import with_quantized_weights
@@ -38,8 +38,8 @@ _IN_A_BLOCK = {
 }
 
 
-def read_gguf(location: Location, **options: Any) -> tuple[Module, dict[str, Array]]:
-    """The network and its state. The options are those of `resolve_checkpoint`."""
+def read_gguf(location: Location, **options: Any) -> WholeModule:
+    """The options are those of `resolve_checkpoint`."""
     header = read_header(location)
     config = network(header)
     _check_types(header)
@@ -62,8 +62,8 @@ def read_gguf(location: Location, **options: Any) -> tuple[Module, dict[str, Arr
     module = native_module(plan, "load")
     state = as_computed(module.state, state)
     if blocks:
-        return with_quantized_weights(module, state, blocks)
-    return module, {key: state[entry.tied_to or key] for key, entry in module.state.items()}
+        return WholeModule(*with_quantized_weights(module, state, blocks))
+    return WholeModule(module, {key: state[x.tied_to or key] for key, x in module.state.items()})
 
 
 def _check_types(header: Header) -> None:

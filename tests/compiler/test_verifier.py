@@ -45,7 +45,7 @@ FAULTS = {
     "wrong rank": replace(COPY, value=replace(X, index=(N.expr, 0))),
     "not the program's": replace(COPY, value=replace(X, buffer=replace(X.buffer))),
     "holds cases": Band((M,), (COPY,)),
-    "inside a routine": Nest(M, Constant(4, DType.I64), False, (Band((axis("t", 2),), ()),)),
+    "inside a routine": Nest(M, Constant(4, DType.I64), None, (Band((axis("t", 2),), ()),)),
 }
 
 

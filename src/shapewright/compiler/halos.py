@@ -33,7 +33,7 @@ def zero_halos(items: Sequence[Item], layouts: Layouts) -> tuple[list[Item], set
             if buffer in waiting:
                 waiting.remove(buffer)
                 sides = tuple(_sides(buffer, layouts[buffer]))
-                steps.append(Nest(axis("once", 1), Constant(1, DType.I64), False, sides))
+                steps.append(Nest(axis("once", 1), Constant(1, DType.I64), None, sides))
         steps.append(item)
     return steps, zeroed
 

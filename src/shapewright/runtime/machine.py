@@ -21,6 +21,12 @@ if "llvmlite.binding" not in sys.modules:
 
 import llvmlite.binding as llvm  # noqa: E402
 
+OPTIMISED = '"shapewright-optimised"'
+"""The attribute of a function that LLVM is to unroll and vectorise, with all others in its text."""
+UNROLLED = "!0"
+"""The metadata of a loop that it is to unroll in full."""
+_MOST_OPTIMISED_CHARACTERS = 500_000  # Its time grows faster than a function's length.
+
 # A target machine is not safe to share between threads. llvmlite's own lock also covers finalisers.
 _lock = getattr(llvm.ffi.lib, "_lock", None) or threading.RLock()
 
@@ -63,6 +69,9 @@ def _optimised(text: str) -> Any:
     header, passes, tuning = _pipeline()
     module = llvm.parse_assembly(header + text)
     passes.run(module, llvm.create_pass_builder(_host_machine(), tuning))
+    if OPTIMISED in text and len(text) <= _MOST_OPTIMISED_CHARACTERS:
+        builder = llvm.create_pass_builder(_host_machine(), tuning)
+        builder.getModulePassManager().run(module, builder)
     return module
 
 
@@ -75,7 +84,10 @@ def _pipeline() -> tuple[str, Any, Any]:
     passes.add_verifier()
     passes.add_sroa_pass()
     passes.add_simplify_cfg_pass()
-    return module_header(_host_machine()), passes, llvm.create_pipeline_tuning_options()
+    passes.add_always_inliner_pass()
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    tuning.slp_vectorization = True
+    return module_header(_host_machine()), passes, tuning
 
 
 @functools.cache
@@ -113,4 +125,5 @@ def module_header(machine: Any) -> str:
     return (
         f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
         f"attributes #0 = {{ nounwind {probes} }}\n"
+        f'{UNROLLED} = distinct !{{{UNROLLED}, !{{!"llvm.loop.unroll.full"}}}}\n'
     )

@@ -360,8 +360,12 @@ class Nest:
 
     counter: Symbol
     count: Constant | Index | Element  # a scalar
-    parallel: bool
+    axis: str | None  # that of a hand-written loop
     body: tuple[Item, ...]
+
+    @property
+    def parallel(self) -> bool:
+        return self.axis in ("thread", "global", "device")
 
 
 @dataclass(frozen=True, slots=True, eq=False)

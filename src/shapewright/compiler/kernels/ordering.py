@@ -47,8 +47,6 @@ from shapewright.ir.passes import symbols_in
 from shapewright.ir.program import Block, Loop, Program
 from shapewright.runtime.image import NO_FAULT, Check
 
-_PARALLEL_AXES = ("thread", "global", "device")
-
 
 def form_kernels(program: Program, in_place: Container[str] = ()) -> KernelProgram:
     """The outputs of the result are the program's outputs, followed by its buffers.
@@ -241,7 +239,7 @@ class _Sequencer:
         kernel = indexer.kernel(axes, target, total, origin=node)
         item: Item = replace(kernel, bindings=(*kernel.bindings, (row, position)))
         for counter in reversed(picks):
-            item = Nest(counter, Index(extent(counter), DType.I64), False, (item,))
+            item = Nest(counter, Index(extent(counter), DType.I64), None, (item,))
         self._blocks[Time.CALL].append(item)
 
     def _run(self, block: Block, scope: Scope) -> None:
@@ -267,9 +265,9 @@ class _Sequencer:
             copy = Element(self._new_buffer(counter.operands[0], scope), ())
             self._blocks[scope].append(indexer.kernel((), copy, count))
             count = copy
-        parallel = counter.attrs["axis"] in _PARALLEL_AXES
         body = tuple(self._blocks.pop(counter, ()))
-        self._blocks[scope].append(Nest(self._facts.counters[counter], count, parallel, body))
+        nest = Nest(self._facts.counters[counter], count, counter.attrs["axis"], body)
+        self._blocks[scope].append(nest)
 
     def _store(self, store: Node, scope: Scope) -> None:
         (access,), (write,), indexer = accesses(store), self._writes[store], self._indexer()

@@ -74,7 +74,7 @@ def _lines(item: Item, name: Callable[[Buffer], str]) -> Iterator[str]:
         yield from _Printer(name, item).kernel(item)
         return
     if isinstance(item, Nest):
-        kind = "parallel" if item.parallel else "loop"
+        kind = item.axis or "loop"
         yield f"{kind} {_axes((item.counter,))} while below {_Printer(name).text(item.count)}:"
     elif isinstance(item, Band):
         yield f"band {_axes(item.counters)}:"

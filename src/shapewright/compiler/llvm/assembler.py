@@ -23,7 +23,7 @@ class Assembler:
     def __init__(self) -> None:
         self._worker = ThreadPoolExecutor(1, "shapewright-llvm")
         self._objects: list[Future[bytes]] = []
-        self._text = ""
+        self._text = self._hand_written = ""
 
     def __enter__(self) -> Self:
         self._interval = sys.getswitchinterval()
@@ -37,6 +37,9 @@ class Assembler:
         self._worker.shutdown(cancel_futures=True)
 
     def add(self, name: str, routine: Routine) -> None:
+        if routine.is_hand_written:  # LLVM optimises a whole text, or none of it.
+            self._hand_written += emit_function(name, routine)
+            return
         self._text += emit_function(name, routine)
         if len(self._text) > _BATCH_CHARACTERS:
             # With no thread to be had, the text waits for `objects`.
@@ -46,5 +49,5 @@ class Assembler:
                 self._text = ""
 
     def objects(self) -> tuple[bytes, ...]:
-        last = [assemble(self._text)] if self._text else []
+        last = [assemble(text) for text in (self._text, self._hand_written) if text]
         return (*(future.result() for future in self._objects), *last)

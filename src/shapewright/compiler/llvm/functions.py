@@ -26,10 +26,12 @@ from shapewright.compiler.loops.statements import (
 )
 from shapewright.dims import Size
 from shapewright.ir.nodes import DType
-from shapewright.runtime.machine import host_features
+from shapewright.runtime.machine import OPTIMISED, host_features
 
 # `#0` is the host's. Without the second, LLVM halves 512-bit vectors on some Intel CPUs.
 _ATTRIBUTES = '#0 "min-legal-vector-width"="512"'
+# A loop must not become a call of `memset`, or a table in a section that is not the routine's.
+_OWN_LOOPS = f'{OPTIMISED} "no-builtins" "no-jump-tables"="true"'
 _WIDENING_FEATURES = ("f16c", "fp-armv8")
 
 
@@ -46,7 +48,7 @@ class _Function:
     def __init__(self, name: str, routine: Routine, features: Set[str]) -> None:
         self._writer, self._features = Writer(), features
         self._emit, self._do = self._writer.emit, self._writer.do
-        self._indices = Indices(self._writer)
+        self._indices = Indices(self._writer, freezes=not routine.is_hand_written)
         self._names: dict[Value | Variable | Array, str] = {}
         symbols = self._indices.names
         symbols[routine.task] = "%task"
@@ -58,12 +60,21 @@ class _Function:
             place = self._word("i64", "%arrays", str(position))
             place = self._emit(f"add i64 {place}, %thread") if array.per_thread else place
             self._names[array] = self._word("ptr", "%bases", place)
-        data = [line for array in routine.private for line in self._private(name, array)]
+        lines = self._writer.take_lines()
+        operands = [f"i64 {each}" for each in symbols.values()]
+        operands += [f"ptr noalias {self._names[array]}" for array in routine.arguments]
+        before = [line for array in routine.private for line in self._private(name, array)]
         self._block(routine.body)
+        body = self._writer.take_lines()
+        if routine.is_hand_written:  # Only a parameter can say that nothing overlaps it.
+            call = f"void @{name}.loops({', '.join(operands)})"
+            before += _definition(f"internal {call} alwaysinline {_ATTRIBUTES} {_OWN_LOOPS}", body)
+            body = [f"  call {call}"]
         parameters = "i64 %task, i64 %thread, ptr %counters, ptr %bases, ptr %arrays"
+        attributes = f"{_ATTRIBUTES} {_OWN_LOOPS}" if routine.is_hand_written else _ATTRIBUTES
         # A section of its own lets a library leave the routine out.
-        header = f'define void @{name}({parameters}) {_ATTRIBUTES} section ".text.{name}" {{'
-        self.text = "\n".join([*data, header, *self._writer.lines, "  ret void", "}", ""])
+        header = f'void @{name}({parameters}) {attributes} section ".text.{name}"'
+        self.text = "\n".join([*before, *_definition(header, lines + body), ""])
 
     def _word(self, kind: str, table: str, place: str) -> str:
         return self._emit(
@@ -98,8 +109,9 @@ class _Function:
                     symbols[symbol] = indices.unsigned_min(self._names[value], last_of(symbol))
                 case Bind(symbol, value):
                     symbols[symbol] = indices.clamp(self._names[value], 0, last_of(symbol))
-                case Loop(symbol, body=body):
-                    with writer.loop(*map(indices.value, instruction.span)) as symbols[symbol]:
+                case Loop(symbol, body=body, unrolled=unrolled):
+                    start, stop = map(indices.value, instruction.span)
+                    with writer.loop(start, stop, unrolled) as symbols[symbol]:
                         self._block(body)
                 case Within(symbol, value, body):
                     symbols[symbol] = indices.value(value)
@@ -180,6 +192,10 @@ class _Function:
 
     def _typed(self, value: Value) -> str:
         return f"{type_name(value.dtype, value.lanes)} {self._names[value]}"
+
+
+def _definition(header: str, lines: list[str]) -> list[str]:
+    return [f"define {header} {{", *lines, "  ret void", "}"]
 
 
 def _is_broadcast(value: Value) -> bool:

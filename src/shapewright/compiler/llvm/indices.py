@@ -8,9 +8,9 @@ from shapewright.dims import Atom, Clamp, Expr, Quotient, Remainder, Size, Symbo
 
 
 class Indices:
-    def __init__(self, writer: Writer) -> None:
+    def __init__(self, writer: Writer, freezes: bool) -> None:
         self.names: dict[Symbol, str] = {}
-        self._writer = writer
+        self._writer, self._freezes = writer, freezes
 
     def value(self, size: Size) -> str:
         if isinstance(size, int):
@@ -27,6 +27,7 @@ class Indices:
         """One step for each term, so that an inner loop adds only its own to a fixed pointer.
 
         What a loop leaves fixed is frozen, or LLVM would spend most of its time regrouping it.
+        That also hides which array a pointer is in, which LLVM must know to optimise a loop.
         """
         pure, depth = self._writer.pure, self._writer.depth
         step = f"getelementptr {kind}, ptr {{}}, i64 {{}}"
@@ -35,9 +36,9 @@ class Indices:
         if (pointer := self._writer.recall(key)) is None:
             pointer = base
             for term in self._terms(offset - fixed):
-                if depth(term) > depth(pointer):
+                if self._freezes and depth(term) > depth(pointer):
                     pointer = pure("freeze ptr {}", pointer)
-                elif depth(term) < depth(pointer):
+                elif self._freezes and depth(term) < depth(pointer):
                     term = pure("freeze i64 {}", term)
                 pointer = pure(step, pointer, term)
             self._writer.remember(key, pointer)

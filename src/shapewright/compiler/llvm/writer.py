@@ -9,6 +9,8 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 
+from shapewright.runtime.machine import UNROLLED
+
 
 @dataclass(slots=True)
 class _Scope:
@@ -25,9 +27,11 @@ class Writer:
         self._known: dict[Hashable, str] = {}
         self._count = 0
 
-    @property
-    def lines(self) -> list[str]:
-        return self._entry + self._scopes[0].lines
+    def take_lines(self) -> list[str]:
+        """Those written since the last time."""
+        lines = self._entry + self._scopes[0].lines
+        self._entry, self._scopes[0].lines = [], []
+        return lines
 
     def label(self) -> str:
         self._count += 1
@@ -76,7 +80,7 @@ class Writer:
             self.do(f"br label %{done}\n{done}:")
 
     @contextmanager
-    def loop(self, start: str, stop: str) -> Iterator[str]:
+    def loop(self, start: str, stop: str, unrolled: bool = False) -> Iterator[str]:
         counter, head, done = self.allocate("i64"), self.label(), self.label()
         self.do(f"store i64 {start}, ptr {counter}")
         is_entered = start.isdigit() and stop.isdigit() and int(start) < int(stop)
@@ -89,7 +93,8 @@ class Writer:
             following = self.emit(f"add nsw i64 {index}, 1")
             self.do(f"store i64 {following}, ptr {counter}")
             more = self.emit(f"icmp ne i64 {following}, {stop}")
-            self.do(f"br i1 {more}, label %{head}, label %{done}\n{done}:")
+            hint = f", !llvm.loop {UNROLLED}" * unrolled
+            self.do(f"br i1 {more}, label %{head}, label %{done}{hint}\n{done}:")
 
     @contextmanager
     def _scope(self, is_loop: bool) -> Iterator[None]:

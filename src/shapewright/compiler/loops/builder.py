@@ -82,14 +82,17 @@ class Builder:
     # Control
 
     @contextmanager
-    def loop(self, count: Size, start: Size = 0, stop: Size | None = None) -> Iterator[Size]:
+    def loop(
+        self, count: Size, start: Size = 0, stop: Size | None = None, unrolled: bool = False
+    ) -> Iterator[Size]:
         """Loop over the part of `0..count-1` that lies in `start..stop-1`."""
         if count == 1 and dims.bounds(start)[1] <= 0 and (stop is None or dims.bounds(stop)[0] > 0):
             yield 0
             return
         symbol = self._counter(count - 1)
         self._epoch += 1
-        with self._nested(lambda body: Loop(symbol, start, count if stop is None else stop, body)):
+        end = count if stop is None else stop
+        with self._nested(lambda body: Loop(symbol, start, end, body, unrolled)):
             yield symbol.expr
 
     @contextmanager

@@ -129,6 +129,7 @@ class Loop:
     start: Size
     stop: Size
     body: Block
+    unrolled: bool = False
 
     @property
     def span(self) -> tuple[Size, Size]:
@@ -160,6 +161,7 @@ class Routine:
     sizes: tuple[Symbol, ...]  # supplied with each call
     body: Block
     work: Size  # about how many instructions all tasks take
+    is_hand_written: bool = False  # If so its loops are scalar, and its arguments never overlap.
 
 
 def last_of(counter: Symbol) -> Size:

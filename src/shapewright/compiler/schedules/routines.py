@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from shapewright import dims
 from shapewright.compiler.kernels.formulas import Buffer, Constant, Element, Role
@@ -57,7 +58,8 @@ def schedule(
     }
     builder.tasks(1, _work(item, options))  # unless its schedule makes more
     _emit(Context(builder, passed | held, options, {}, bool(counters)), [item], parallel=True)
-    return builder.routine(list(passed.values()), counters, sizes)
+    routine = builder.routine(list(passed.values()), counters, sizes)
+    return replace(routine, is_hand_written=isinstance(item, Nest) and bool(item.axis))
 
 
 def _emit(context: Context, items: Iterable[Item], parallel: bool = False) -> None:
@@ -110,7 +112,7 @@ def _nest(context: Context, nest: Nest, parallel: bool) -> None:
         work = _work(nest, context.options)
         tasks = min(dims.typical(most), wanted_tasks(work, context.options))
         start, count = even_part(builder, builder.tasks(tasks, work), tasks, count)
-    with builder.loop(most, start, count) as index:
+    with builder.loop(most, start, count, unrolled=nest.axis == "upcast") as index:
         _emit(context.inside({nest.counter: index}), nest.body)
 
 

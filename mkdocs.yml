@@ -61,6 +61,7 @@ nav:
   - Inside:
       - Tensor IR tutorial: uir-tutorial.md
       - Tensor IR: uir.md
+      - Tensor IR on GPUs: gpu.md
       - Adding an operator: extending.md
       - Architecture: architecture.md
       - Testing: testing.md

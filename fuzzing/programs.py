@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import shutil
+import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
+from support.cuda import EmulatorError, emulate
+from support.random_kernels import random_kernels
 from support.random_loops import random_loops
 from support.random_programs import random_program, same_bits
 
@@ -13,6 +18,7 @@ from fuzzing.guards import guarded_copy, guarded_output, guarded_regions
 from fuzzing.isolation import Fault
 from shapewright import uir
 from shapewright.diagnostics import ShapewrightError
+from shapewright.ir.arrays import first_contents
 from shapewright.ir.interpreter import interpret
 from shapewright.ir.program import Program
 from shapewright.native.programs import dispatcher_for
@@ -30,8 +36,16 @@ class Case(NamedTuple):
     threads: int
     output: str | None = None
 
+    @property
+    def has_kernel_form(self) -> bool:
+        return not self.steps and self.seed % 4 == 0
+
+    @property
+    def loops(self) -> str:
+        return (random_kernels if self.has_kernel_form else random_loops)(self.seed)
+
     def __str__(self) -> str:
-        text = uir.format_program(_graph(self)[0]) if self.steps else random_loops(self.seed)
+        text = uir.format_program(_graph(self)[0]) if self.steps else self.loops
         return f"{text}\n# {self!r}"
 
 
@@ -76,11 +90,24 @@ def _check_graph(case: Case, at_end: bool) -> Fault | None:
 
 def _check_loops(case: Case) -> Fault | None:
     try:
-        program = uir.parse(random_loops(case.seed))
+        program = uir.parse(case.loops)
     except ShapewrightError:
         return None  # Now and then the generator writes a race, which the verifier refuses.
     expected = uir.run(program, backend="interpreter").buffers
     for slot, buffer in uir.run(program, threads=case.threads).buffers.items():
         if not same_bits(buffer, expected[slot]):
             return Fault("native differs from the interpreter", f"in buffer {slot}")
+    return _check_cuda(program, expected) if case.has_kernel_form and shutil.which("g++") else None
+
+
+def _check_cuda(program: Program, expected: dict) -> Fault | None:
+    job = uir.render_cuda(program), list(map(first_contents, program.buffers))
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            (emulated,) = emulate([job], Path(folder))
+        except EmulatorError as error:
+            return Fault("the CUDA fails in the emulator", str(error))
+    for slot, buffer in zip(expected, emulated.buffers, strict=True):
+        if not same_bits(buffer, expected[slot]):
+            return Fault("the CUDA differs from the interpreter", f"in buffer {slot}")
     return None

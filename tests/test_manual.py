@@ -21,6 +21,7 @@ APART = {
     "checkpoints",
     "cli",
     "deployment",
+    "gpu",
     "training",
     "uir",  # See uir/test_docs.py.
     "uir-tutorial",

@@ -262,6 +262,15 @@ def onnx():
     assert_close(onnx.reference.ReferenceEvaluator("net.onnx").run(None, {"x": x})[0], expected)
 
 
+def cuda():
+    from shapewright import uir
+    from shapewright.compiler.cuda import plan_launches
+    from shapewright.compiler.cuda.nvrtc import compile_kernels
+
+    program = uir.parse_file(Path(__file__).parents[2] / "examples" / "uir" / "gemm_int8.uir")
+    assert compile_kernels(plan_launches(program), False, "sm_80").startswith(b"\x7fELF")
+
+
 def lsp():
     document = {"uri": Path("net.hndl").absolute().as_uri(), "languageId": "hndl", "version": 0}
     with subprocess.Popen([*PROGRAM, "lsp"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as run:

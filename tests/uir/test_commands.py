@@ -3,6 +3,7 @@ import pytest
 from typer.testing import CliRunner
 
 from shapewright import ShapewrightError, uir
+from shapewright.cli import main
 from shapewright.cli.uir import app
 
 
@@ -18,7 +19,7 @@ def command(tmp_path, monkeypatch):
     return invoke
 
 
-@pytest.mark.parametrize("name", ["run", "simplify", "render"])
+@pytest.mark.parametrize("name", ["run", "simplify", "render", "render-cuda"])
 @pytest.mark.parametrize(
     "text", ["%out = add 1 1.0", b"%out = 1 # \xe9", "%out = 1".encode("utf-16")]
 )
@@ -92,6 +93,10 @@ def doubling(depth):
         ),
         ("%a = neg 1  %t = assert %a -1", "MATCH", "REJECTED"),
         ("%t = assert [[1]] [[1]]", "MATCH", "REJECTED"),
+        ("%v = [4 5] %t = assert %v [4 5]", "MATCH", "REJECTED"),
+        ("%v = call [4 5] %e = index %v 1 %t = assert %e 5", "MATCH", "REJECTED"),
+        ("%n = mul 2 3 %t = assert 6 %n", "MATCH", "REJECTED"),
+        ("%p = param [] slot=0 dtype=i32 %r = call %p 9 %t = assert %r 9", "MATCH", "REJECTED"),
         ("%t = assert 1 1 #" + "." * 4096, "MATCH", "OVERBUDGET"),
         (sums(96) + " %t = assert %96 97", "MATCH", "MATCH"),
         (sums(97) + " %t = assert %97 98", "MATCH", "OVERBUDGET"),
@@ -110,6 +115,22 @@ def test_verdicts(text, verdict, in_first_week, command):
 def test_check_goes_on_past_a_missing_file(command):
     result = command("%t = assert 1 1", "check", "absent.uir")
     assert result.stdout == "REJECTED absent.uir\nMATCH a.uir\n"
+
+
+@pytest.mark.parametrize("before", [[], ["uir"], ["--week=1"]])
+def test_files_with_no_command_word_are_checked(before, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.uir").write_text("%t = assert 1 1")
+    (tmp_path / "b.uir").write_text("%t = assert 1 2")
+    with pytest.raises(SystemExit) as ended:
+        main([*before, "a.uir", "b.uir"])
+    assert not ended.value.code and capsys.readouterr().out == "MATCH a.uir\nMISMATCH b.uir\n"
+
+
+def test_render_cuda_refuses_work_on_the_host(command):
+    text = "%x = buffer 1 dtype=i32 slot=0  %s = store %x [1]  %done = after %x %s"
+    result = command(text, "render-cuda")
+    assert (result.exit_code, result.stdout) == (2, "") and result.stderr.startswith("invalid: ")
 
 
 def test_simplify_needs_an_out(command):

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from shapewright import uir
 from shapewright.cli.uir import NO_BUFFERS, app
 
-TEXT = page("uir") + page("uir-tutorial")
+TEXT = page("uir") + page("uir-tutorial") + page("gpu")
 EXAMPLE = re.compile(
     r"```uir\n(.*?)```(?:\n\n```console\n\$ shapewright uir (.*?)\n(.*?)```)?", re.DOTALL
 )

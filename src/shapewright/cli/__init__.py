@@ -36,7 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     words = list(sys.argv[1:] if arguments is None else arguments)
     _use_utf8()
     try:
-        _dispatch(words)
+        _dispatch(_with_implied_command(words))
     except ShapewrightError as error:
         print(error.render(color=uses_color()), file=sys.stderr)
         sys.exit(1)
@@ -65,6 +65,13 @@ def _use_utf8() -> None:
         if isinstance(stream, io.TextIOWrapper):
             with contextlib.suppress(ValueError):  # Whoever called `main` has read or closed it.
                 stream.reconfigure(encoding=encoding, errors=errors)
+
+
+def _with_implied_command(words: list[str]) -> list[str]:
+    """The course's grader calls a compiler on its `.uir` files with no command word."""
+    rest = words[words[:1] == ["uir"] :]
+    is_grader = rest and (rest[0].endswith(".uir") or rest[0].startswith("--week"))
+    return ["uir", "check", *rest] if is_grader else words
 
 
 def _dispatch(words: list[str]) -> None:

@@ -29,10 +29,11 @@ NO_BUFFERS = "note: no assert failed; only buffers are printed, and this program
 class Backend(StrEnum):
     NATIVE = "native"
     INTERPRETER = "interpreter"
+    CUDA = "cuda"
 
 
 File = Annotated[Path, typer.Argument(help="A .uir file.", show_default=False)]
-BackendOption = Annotated[Backend, typer.Option(help="Machine code, or the NumPy interpreter.")]
+BackendOption = Annotated[Backend, typer.Option(help="Machine code, NumPy, or an NVIDIA GPU.")]
 SourceBytes = Annotated[int, typer.Option(min=0, help="The limit on the text's length.")]
 MemoryBytes = Annotated[int, typer.Option(min=0, help="The limit on buffers and values.")]
 Nodes = Annotated[int, typer.Option(min=0, help="The limit on nodes, with calls inlined.")]
@@ -141,6 +142,24 @@ def render(
     limits = Limits(max_source_bytes, max_memory_bytes, max_nodes)
     with _refusals():
         print(uir.render(uir.parse_file(file, limits=limits)), end="")
+
+
+@app.command()
+def render_cuda(
+    file: File,
+    standalone: Annotated[
+        bool, typer.Option("--standalone", help="Define the UIR_ macros, so that nvcc builds it.")
+    ] = False,
+    max_source_bytes: SourceBytes = DEFAULT_LIMITS.source_bytes,
+    max_memory_bytes: MemoryBytes = DEFAULT_LIMITS.memory_bytes,
+    max_nodes: Nodes = DEFAULT_LIMITS.nodes,
+) -> None:
+    """Print CUDA with a kernel for each global loop. Exit 2 if there is work outside them."""
+    from shapewright import uir
+
+    limits = Limits(max_source_bytes, max_memory_bytes, max_nodes)
+    with _refusals():
+        print(uir.render_cuda(uir.parse_file(file, limits=limits), standalone=standalone), end="")
 
 
 @contextmanager

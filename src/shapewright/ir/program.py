@@ -95,3 +95,9 @@ def statements(block: Block) -> list[Node]:
     for item in block:
         found += (item.counter, *statements(item.body)) if isinstance(item, Loop) else (item,)
     return found
+
+
+def written_in(block: Block) -> set[Node]:
+    """The buffers and allocs that `block` writes to."""
+    writes = (each for each in statements(block) if each.op in (Op.STORE, Op.MMA))
+    return {write.operands[0].storage for write in writes}

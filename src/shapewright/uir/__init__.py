@@ -4,7 +4,7 @@ from shapewright.ir.format import format_program, parse, parse_file
 from shapewright.ir.limits import Limits
 from shapewright.ir.program import Program
 from shapewright.uir.running import AssertFailedError, Result, Runner, run
-from shapewright.uir.transforms import render, simplify
+from shapewright.uir.transforms import render, render_cuda, simplify
 from shapewright.uir.verdicts import Verdict, check_claim
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "parse",
     "parse_file",
     "render",
+    "render_cuda",
     "run",
     "simplify",
 ]

@@ -41,6 +41,10 @@ def check_text(source: Source) -> None:
             if first.text not in _OPS:
                 message = f"the first week has no op {first.text}"
                 raise ShapewrightError("E_UIR_TYPE", message, span=first.span(source))
+            if first.text == "param" and "addrspace" not in binding.attributes:
+                message = "in the first week a param states its addrspace"
+                fix = "add addrspace=ALU"
+                raise ShapewrightError("E_UIR_TYPE", message, span=first.span(source), fix=fix)
             given = sorted(
                 (k, v.text) for k, v in binding.attributes.items() if isinstance(v, Token)
             )
@@ -55,9 +59,8 @@ def check_program(program: Program) -> None:
     """The rules about types, and the cost of running."""
     nodes = post_order(program.roots)
     for node in nodes:
-        is_allowed = node.dtype in (DType.I32, DType.BOOL, DType.VOID)
-        if not is_allowed or len(node.shape) > (node.op is not Op.PARAM):
-            message = "the first week has only i32 and bool, up to rank 1, and scalar params"
+        if rule := _broken_rule(node):
+            message = f"in the first week, {rule}"
             raise ShapewrightError("E_UIR_TYPE", message, span=program.origins.get(node))
     body_costs: dict[Node, int] = {}
 
@@ -78,6 +81,16 @@ def check_program(program: Program) -> None:
     for call in (node for node in nodes if node.op is Op.CALL):
         body_costs[call.operands[0]] = total([call.operands[0]])
     _spend("units of cost", total(program.roots), MAX_COST)
+
+
+def _broken_rule(node: Node) -> str | None:
+    if node.dtype not in (DType.I32, DType.BOOL, DType.VOID) or len(node.shape) > 1:
+        return "values are i32 or bool, up to rank 1"
+    if node.op in (Op.PARAM, Op.CALL) and node.shape:
+        return f"a {node.op.value} is a scalar"
+    if node.op is Op.ASSERT and node.operands[1].op is not Op.CONST:
+        return "an assert compares a scalar with a literal"
+    return None
 
 
 def _spend(what: str, needed: int, allowed: int) -> None:

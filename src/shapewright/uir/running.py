@@ -1,4 +1,4 @@
-"""Runs a program on either back end, and checks its asserts."""
+"""Runs a program on any back end, and checks its asserts."""
 
 from __future__ import annotations
 
@@ -20,10 +20,11 @@ from shapewright.ir.interpreter import interpret
 from shapewright.ir.limits import DEFAULT_LIMITS, Limits
 from shapewright.ir.nodes import DType, Node, Op, format_shape
 from shapewright.ir.numerics import Numerics
-from shapewright.ir.program import Program, statements
+from shapewright.ir.program import Program, written_in
 
 if TYPE_CHECKING:
     from shapewright.native.dispatch import Dispatcher
+    from shapewright.uir.gpu import GpuProgram
 
 
 class AssertFailedError(ShapewrightError):
@@ -59,7 +60,7 @@ class Runner:
         if not isinstance(program, Program):
             message = f"a program is needed, not {type(program).__name__}"
             raise ShapewrightError("E_ARGUMENT", message, fix="make one with parse or parse_file")
-        _require_choice("backend", backend, ("native", "interpreter"))
+        _require_choice("backend", backend, ("native", "interpreter", "cuda"))
         _require_choice("numerics", numerics, tuple(each.value for each in Numerics))
         self._program = program
         self._declared = {**program.inputs, **program.weights}
@@ -67,9 +68,9 @@ class Runner:
         self._backend, self._numerics, self._threads = backend, numerics, threads
         self._limits = limits
         self._observed = _with_asserts_as_outputs(program)
-        writes = (each for each in statements(program.body) if each.op in (Op.STORE, Op.MMA))
-        self._written = {write.operands[0].storage for write in writes}
+        self._written = written_in(program.body)
         self._dispatcher: Dispatcher | None = None
+        self._gpu: GpuProgram | None = None
 
     @coding_memory_errors("this program")
     def __call__(
@@ -104,6 +105,13 @@ class Runner:
         arrays, sizes = checked_arguments(self._declared, given)
         if self._backend == "interpreter":
             return interpret(self._observed, arrays, memory, self._limits)
+        if self._backend == "cuda":
+            from shapewright.uir.gpu import GpuProgram
+
+            asserts = _after_the_loops(self._observed)
+            self._gpu = self._gpu or GpuProgram(self._program, fuses=self._numerics != "exact")
+            self._gpu(memory, self._written)
+            return interpret(asserts, arrays, memory, self._limits)
         # The interpreter needs no LLVM.
         from shapewright.native.programs import call_program, dispatcher_for
         from shapewright.native.settings import Settings
@@ -137,6 +145,21 @@ def _within_limits(limits: Limits, bound: Program) -> Program:
         if isinstance(count := build.element_count(node.shape), int):
             limits.check("memory_bytes", count * node.dtype.itemsize, "a result")
     return bound
+
+
+def _after_the_loops(program: Program) -> Program:
+    """What is left for the host once a GPU has run the loops: the loads that asserts need."""
+    loads = []
+    for number, item in enumerate(program.body):
+        if isinstance(item, Node) and item.op is Op.LOAD:
+            storage = item.operands[0].storage
+            if storage.op is Op.ALLOC or storage in written_in(program.body[number:]):
+                message = "on a GPU, a load outside the kernels can read only a buffer's output"
+                fix = "store the value in a buffer of its own, inside a global loop"
+                span = program.origins.get(item)
+                raise ShapewrightError("E_UNSUPPORTED", message, span=span, fix=fix)
+            loads.append(item)
+    return replace(program, body=tuple(loads))
 
 
 def _require_choice(what: str, given: str, choices: Sequence[str]) -> None:

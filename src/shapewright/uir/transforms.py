@@ -1,4 +1,4 @@
-"""From a program to other text: a simpler program, or C."""
+"""From a program to other text: a simpler program, C or CUDA."""
 
 from __future__ import annotations
 
@@ -42,3 +42,14 @@ def render(program: Program) -> str:
     from shapewright.compiler.c import render_program  # Most uses of a program need no compiler.
 
     return render_program(program)
+
+
+@collector_paused()
+def render_cuda(program: Program, *, standalone: bool = False) -> str:
+    """CUDA with a kernel for each `global` loop, and a host function `kernel` that launches them.
+
+    A `standalone` file also defines the `UIR_` macros, so that nvcc needs nothing else.
+    """
+    from shapewright.compiler import cuda
+
+    return cuda.render_cuda(program, standalone)

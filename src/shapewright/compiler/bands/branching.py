@@ -51,7 +51,7 @@ def branched(body: tuple[Item, ...], own: Set[Buffer], layouts: Layouts) -> tupl
         if kept := _needed_for(results, [each for each in chosen if not _changes_nothing(each)]):
             items.append(Kernel((), count, apply(Op.WHERE, condition, *sides)))
             inside = branched(tuple(kept), own, layouts)
-            branches.append(Nest(axis(f"if{len(rest)}", 1), count, False, inside))
+            branches.append(Nest(axis(f"if{len(rest)}", 1), count, None, inside))
     return (*items, *branches)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from shapewright.compiler.c.prelude import SCALAR_TYPES, Prelude, literal
 from shapewright.compiler.c.scalars import bare, clamped, index, scalar_operation
@@ -37,13 +37,13 @@ class Body:
     A scalar that is used once is written where it is used, unless a statement comes between.
     """
 
-    def __init__(self, prelude: Prelude) -> None:
+    def __init__(self, prelude: Prelude, index_type: str = "int64_t") -> None:
         self.lines: list[str] = []
         self.symbols: dict[Symbol, str] = {}
         """The C name of each symbol. The caller enters those that come from outside."""
         self.counters: list[Symbol] = []
         """Those of the loops around the next statement."""
-        self._prelude = prelude
+        self._prelude, self._index_type = prelude, index_type
         self._depth = 1
         self._numbers = itertools.count()
         self._names: dict[Value | Variable, str] = {}
@@ -67,12 +67,20 @@ class Body:
         self._write(text)
 
     @contextmanager
-    def loop(self, symbol: Symbol, start: str, stop: str) -> Iterator[None]:
+    def loop(self, symbol: Symbol, start: str, stop: str, unrolled: bool = False) -> Iterator[None]:
         name = self.symbols[symbol] = self._fresh("i")
-        self.counters.append(symbol)
-        with self._braces(f"for (int64_t {name} = {start}; {name} < {stop}; {name}++)"):
+        if unrolled:
+            self.line("#pragma unroll")
+        head = f"for ({self._index_type} {name} = {start}; {name} < {stop}; {name}++) "
+        with self._counting(symbol), self._braces(head):
             yield
-        self.counters.pop()
+
+    @contextmanager
+    def iteration(self, symbol: Symbol, which: str, is_nested: bool) -> Iterator[None]:
+        """One iteration of a loop whose others run elsewhere, in braces if it `is_nested`."""
+        with self._counting(symbol), self._braces("") if is_nested else nullcontext():
+            self._bind(symbol, which)
+            yield
 
     def index(self, size: Size) -> str:
         return bare(index(size, self.symbols, self._prelude))
@@ -110,11 +118,12 @@ class Body:
                     symbol, clamped(self._use(value), 0, self.index(last_of(symbol)), self._prelude)
                 )
             case Loop(symbol, body=body):
-                with self.loop(symbol, *map(self.index, statement.span)):
+                start, stop = map(self.index, statement.span)
+                with self.loop(symbol, start, stop):
                     self._block(body)
             case Within(symbol, position, body):
                 name = self._bind(symbol, self.index(position))
-                with self._braces(f"if (0 <= {name} && {name} <= {self.index(last_of(symbol))})"):
+                with self._braces(f"if (0 <= {name} && {name} <= {self.index(last_of(symbol))}) "):
                     self._block(body)
 
     def _scalar(self, value: Value) -> None:
@@ -178,12 +187,18 @@ class Body:
 
     def _bind(self, symbol: Symbol, text: str) -> str:
         name = self.symbols[symbol] = self._fresh("i")
-        self.line(f"int64_t {name} = {text};")
+        self.line(f"{self._index_type} {name} = {text};")
         return name
 
     @contextmanager
+    def _counting(self, symbol: Symbol) -> Iterator[None]:
+        self.counters.append(symbol)
+        yield
+        self.counters.pop()
+
+    @contextmanager
     def _braces(self, head: str) -> Iterator[None]:
-        self.line(f"{head} {{")
+        self.line(f"{head}{{")
         self._depth += 1
         yield
         self._depth -= 1

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from importlib import resources
 
 from shapewright.compiler.c.blocks import Body
-from shapewright.compiler.c.prelude import SCALAR_TYPES, Prelude, literal_array
+from shapewright.compiler.c.prelude import SCALAR_TYPES, Prelude
 from shapewright.compiler.c.scalars import bare, index, magnitude
 from shapewright.compiler.linking import Linked
 from shapewright.compiler.loops.statements import Routine
@@ -72,7 +72,7 @@ def _routine(name: str, routine: Routine, prelude: Prelude) -> str:
             address = f"({address} + thread * call->strides[arrays[{position}]])"
         declarations.append(f"{SCALAR_TYPES[array.dtype]} *{array.name} = (void *){address};")
     declarations += [
-        literal_array(array.name, array)
+        prelude.literal_array(array.name, array)
         if array.data
         else f"_Alignas(64) {SCALAR_TYPES[array.dtype]} {array.name}[{array.size}];"
         for array in routine.private

@@ -57,16 +57,10 @@ def literal(number: float, dtype: DType) -> str:
     return f"{rounded!s}{'f' * (dtype is DType.F32)}"
 
 
-def literal_array(name: str, array: Array) -> str:
-    """The definition of an array that has data."""
-    kind = "f" if array.dtype in REALS else "i"
-    numbers = np.frombuffer(array.data or b"", f"{kind}{array.dtype.itemsize}").tolist()
-    items = ", ".join(literal(number, array.dtype) for number in numbers)
-    return f"static const {SCALAR_TYPES[array.dtype]} {name}[{array.size}] = {{{items}}};"
-
-
 class Prelude:
     """Collects the headers, types and helpers that are used, so that a file holds no others."""
+
+    storage = "static"
 
     def __init__(self) -> None:
         self._headers = {"math.h", "stdbool.h", "stdint.h"}
@@ -80,8 +74,21 @@ class Prelude:
 
     def helper(self, result: str, name: str, parameters: str, expression: str) -> str:
         """The name of a function that returns `expression`."""
-        self.declare(f"static inline {result} {name}({parameters}) {{ return {expression}; }}")
-        return name
+        return self._function(result, name, parameters, f"return {expression};")
+
+    def bitcast(self, source: DType, dtype: DType) -> str:
+        """The name of a function that gives the same bits as another type."""
+        name, parameter = f"{source.value}_as_{dtype.value}", f"{SCALAR_TYPES[source]} a"
+        statements = self._reinterpretation(source, dtype)
+        return self._function(SCALAR_TYPES[dtype], name, parameter, statements)
+
+    def literal_array(self, name: str, array: Array) -> str:
+        """The definition of an array that has data."""
+        kind = "f" if array.dtype in REALS else "i"
+        numbers = np.frombuffer(array.data or b"", f"{kind}{array.dtype.itemsize}").tolist()
+        items = ", ".join(literal(number, array.dtype) for number in numbers)
+        declaration = f"{SCALAR_TYPES[array.dtype]} {name}[{array.size}]"
+        return f"{self.storage} const {declaration} = {{{items}}};"
 
     def fused_multiply_add(self, kind: str) -> str:
         """The name of a macro for `a*b + c` on a type such as `f32x8`."""
@@ -121,6 +128,14 @@ class Prelude:
             return []
         self._macro(f"hold_{kind}(a)", {_REGISTERS_IN_GCC[kind]: '__asm__("" : "+v"(a))'}, "")
         return [f"hold_{kind}({name});"]
+
+    def _reinterpretation(self, source: DType, dtype: DType) -> str:
+        both = f"union {{ {SCALAR_TYPES[source]} from; {SCALAR_TYPES[dtype]} to; }}"
+        return f"return ({both}){{a}}.to;"
+
+    def _function(self, result: str, name: str, parameters: str, statements: str) -> str:
+        self.declare(f"{self.storage} inline {result} {name}({parameters}) {{ {statements} }}")
+        return name
 
     def _macro(self, head: str, in_gcc: Mapping[str, str], otherwise: str) -> None:
         """`in_gcc` has the macro's body for each feature that the CPU may have."""

@@ -8,24 +8,15 @@ from dataclasses import replace
 
 from shapewright import dims
 from shapewright.compiler.c.blocks import Body
-from shapewright.compiler.c.prelude import SCALAR_TYPES, Prelude, literal_array
+from shapewright.compiler.c.plain import plain_kernels, plain_loops
+from shapewright.compiler.c.prelude import SCALAR_TYPES, Prelude
 from shapewright.compiler.kernels.formulas import Buffer, Constant, Element, Role
 from shapewright.compiler.kernels.kernel import Item, Kernel, Nest, Scan, buffers_in, extent
-from shapewright.compiler.loops.builder import Builder
-from shapewright.compiler.loops.proof import prove_in_bounds
-from shapewright.compiler.loops.statements import Array, Loop
-from shapewright.compiler.options import Options
-from shapewright.compiler.pipeline import to_kernels
-from shapewright.compiler.schedules.context import Context
-from shapewright.compiler.schedules.sweep import sweep
-from shapewright.diagnostics import ShapewrightError
+from shapewright.compiler.loops.statements import Array
 from shapewright.ir.nodes import ELEMENTWISE, MEMORY, Op, post_order
-from shapewright.ir.numerics import Numerics
-from shapewright.ir.passes import inline_calls, symbols_in
+from shapewright.ir.passes import inline_calls
 from shapewright.ir.program import Program
-from shapewright.runtime.target import Target
 
-_PLAIN = Options(Target("plain", vector_bytes=4, registers=16), Numerics.EXACT, threads=1)
 _PARALLEL_FOR = "void uir_parallel_for(int32_t n, void (*body)(int32_t, void *), void *ctx);"
 _MOST_UNROLLED = 32
 _STACK_BYTES = 64 * 1024
@@ -33,24 +24,13 @@ _STACK_BYTES = 64 * 1024
 
 def render_program(program: Program) -> str:
     """C11 that defines `kernel`. Its pointers are the buffers, then inputs, weights and outputs."""
-    program = inline_calls(replace(program, asserts={}))
-    if unknown := symbols_in(post_order(program.roots)):
-        message = f"C needs every size, and {unknown[0].name} is not known"
-        raise ShapewrightError("E_UNSUPPORTED", message, fix="write a number in its place")
-    return _Renderer(program).text
+    return _Renderer(inline_calls(replace(program, asserts={}))).text
 
 
 class _Renderer:
     def __init__(self, program: Program) -> None:
-        kernels = to_kernels(program, _PLAIN)
+        kernels = plain_kernels(program)
         self._layouts = kernels.layouts
-        if kernels.checks:
-            raise ShapewrightError(
-                "E_UNSUPPORTED",
-                "kernel() has no way to report an index that is outside its table",
-                line=kernels.checks[0].line,
-                fix="use `shapewright export`",
-            )
         if _is_straight_line(program):
             kernels = kernels.map(lambda kernel: [replace(kernel, unrolled=kernel.axes)])
         outputs, slots = (
@@ -84,15 +64,8 @@ class _Renderer:
                     self._items(item.body, body)
 
     def _kernel(self, kernel: Kernel, body: Body) -> None:
-        builder = Builder()
-        arrays = {buffer: self._array(buffer, body) for buffer in buffers_in(kernel)}
-        sweep(Context(builder, arrays, _PLAIN, {}), kernel, parallel=False)
-        routine = in_place = builder.routine(list(arrays.values()))
-        for counter in body.counters:
-            loop = Loop(counter, 0, extent(counter), in_place.body)
-            in_place = replace(routine, body=(loop,))
-        prove_in_bounds(in_place)
-        body.add(routine.body)
+        arrays = {buffer: self._array(buffer, body) for buffer in kernel.buffers}
+        body.add(plain_loops(kernel, arrays, body))
 
     def _count(self, nest: Nest, body: Body) -> str:
         if isinstance(nest.count, Constant):
@@ -143,7 +116,7 @@ class _Renderer:
             is_per_task = not others and user is not self._main and buffer.role is Role.LOCAL
             fits = stack_bytes[user] + size <= _STACK_BYTES
             if array.data:
-                statics.append(literal_array(array.name, array))
+                statics.append(self._prelude.literal_array(array.name, array))
             elif fits and (is_per_task or (user is self._main and not others)):
                 stack_bytes[user] += size
                 automatic[user].append(f"{declaration}{'' if is_per_task else ' = {0}'};")

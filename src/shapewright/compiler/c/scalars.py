@@ -48,9 +48,7 @@ def scalar_operation(value: Value, names: Sequence[str], prelude: Prelude) -> st
         case Code.SQRT | Code.ROUND:
             function = ("sqrt" if value.code is Code.SQRT else "rint") + "f" * (dtype is DType.F32)
         case Code.BITCAST:
-            both = f"union {{ {SCALAR_TYPES[source]} from; {kind} to; }}"
-            name = f"{source.value}_as_{dtype.value}"
-            function = prelude.helper(kind, name, f"{SCALAR_TYPES[source]} a", f"({both}){{a}}.to")
+            function = prelude.bitcast(source, dtype)
         case code if code in WRAPPING and dtype not in REALS:
             unsigned = f"uint{max(32, 8 * dtype.itemsize)}_t"
             result = f"({kind})(({unsigned})a {OPERATORS[code]} ({unsigned})b)"

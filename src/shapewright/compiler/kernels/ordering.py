@@ -66,7 +66,7 @@ class _Sequencer:
         weights = {
             n: _port(Role.WEIGHT, n, n.attrs["name"]) for n in facts.order if n.op is Op.WEIGHT
         }
-        buffers = {n: _port(Role.OUTPUT, n, f"slot {n.attrs['slot']}") for n in program.buffers}
+        buffers = {n: _port(Role.OUTPUT, n, f"slot {n.attrs.get('slot')}") for n in program.buffers}
         inputs = tuple(self._homes.values())
         self._homes |= weights | buffers
         self._private = {alloc for loop in _loops(program.body) for alloc in loop.private}

@@ -14,7 +14,7 @@ _NEVER_INSIDE = {
     "warp": ("local", "warp"),
     "device": tuple(LARGEST_BOUND),
 }
-_THREADS_PER_ITERATION = {"local": 1, "warp": 32}
+THREADS_PER_ITERATION = {"local": 1, "warp": 32}
 
 
 def check_axes(placement: Placement) -> None:
@@ -26,12 +26,12 @@ def check_axes(placement: Placement) -> None:
             if outer := _find(path[:-1], other):
                 message = f"a loop of axis {axis} can't be inside one of axis {other}"
                 raise _refusal(message, counter, outer, "the outer loop")
-        if axis in _THREADS_PER_ITERATION:
+        if axis in THREADS_PER_ITERATION:
             grid = _find(path, "global")
             if grid is None:
                 message = f"a {axis} loop must be inside a global loop"
                 raise InvalidProgramError("E_UIR_LOOP", message, counter)
-            size = counter.operands[0].attrs["value"] * _THREADS_PER_ITERATION[axis]
+            size = counter.operands[0].attrs["value"] * THREADS_PER_ITERATION[axis]
             agreed, first = block_sizes.setdefault(grid, (size, counter))
             if size != agreed:
                 message = f"the loops of one block must agree on its size, but this one has {size}"

@@ -32,6 +32,14 @@ def check_races(placement: Placement) -> None:
                 _check_storage(counter, touching, placement)
 
 
+def slice_size(counter: Node, place: Access) -> int | None:
+    """The S for which an access obeys the slice rule, if it does."""
+    try:
+        return _slice_size(counter, place)
+    except _RaceError:
+        return None
+
+
 def _check_storage(
     counter: Node, touching: list[tuple[Node, Access]], placement: Placement
 ) -> None:

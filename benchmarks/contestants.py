@@ -189,7 +189,8 @@ CONTESTANTS: dict[str, dict[str, Callable[[Case, int], Settings]]] = {
     "speech": {
         OURS: speech.shapewright,
         "transformers": speech.transformers,
-        "ctranslate2": speech.ctranslate2,
+        "ctranslate2-mkl": partial(speech.ctranslate2, with_mkl=True),
+        "ctranslate2-onednn": partial(speech.ctranslate2, with_mkl=False),
     },
     "embedding": {OURS: embedding.shapewright, "onnxruntime": embedding.onnxruntime},
 }

@@ -87,7 +87,8 @@ def prepare(case: Case) -> None:
     fused.save_model_to_file(str(case.folder / "model.onnx"))
     shutil.copy(hf_hub_download(case.workload.checkpoint, "tokenizer.json"), case.folder)
     (case.folder / "texts.json").write_text(json.dumps(sentences(case.workload.batch)), "utf-8")
-    np.save(case.folder / "expected.npy", _sorted_batches(case, 1, _BATCH_SIZES[-1]).call())
+    (peer := _sorted_batches(case, 1, _BATCH_SIZES[-1])).call()
+    np.save(case.folder / "expected.npy", peer.output())
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import subprocess
 import sys
 from collections.abc import Callable
@@ -58,8 +59,9 @@ def transformers_transcriber(checkpoint: str) -> Callable[..., str]:
     return transcribe
 
 
-def ctranslate2(case: Case, threads: int) -> Settings:
+def ctranslate2(case: Case, threads: int, *, with_mkl: bool) -> Settings:
     """It decodes one window. The rest is ours, and it is told the language."""
+    os.environ["CT2_USE_MKL"] = str(int(with_mkl))  # A process reads this only once.
     import ctranslate2
 
     from shapewright.data.tokenizer import Tokenizer

@@ -20,7 +20,7 @@ _MEAN = 'pool_tokens(states, "mean", mask=real)'
 _ROOT_OF_COUNT = "sqrt(sum(cast(real), 1, keepdim=True))"
 # By each way's name, and its name among the older flags. They are joined in this order.
 _POOLINGS = {
-    ("cls", "cls_token"): 'pool_tokens(states, "first", mask=real)',
+    ("cls", "cls_token"): 'pool_tokens(states, "first")',  # Padding is on the right.
     ("max", "max_tokens"): 'pool_tokens(states, "max", mask=real)',
     ("mean", "mean_tokens"): _MEAN,
     ("mean_sqrt_len_tokens", "mean_sqrt_len_tokens"): f"broadcast_mul({_MEAN}, {_ROOT_OF_COUNT})",
@@ -86,7 +86,7 @@ def pooled_plan(encoder: Plan, stages: list[Stage], pooling: str | None = None) 
     source = source_of(encoder)
     assert source is not None
     ways = _stated_poolings(stages[1].config) if pooling is None else [_named(pooling)]
-    lines = ["states = identity()", 'real = cast(attention_mask, "bool")']
+    lines = ["states = identity()"]
     lines.append(f"concat({', '.join(ways)})" if len(ways) > 1 else ways[0])
     for number, stage in enumerate(stages[2:]):
         lines += _dense(stage.config, number) if stage.kind == "Dense" else ["l2_norm(eps=1e-12)"]

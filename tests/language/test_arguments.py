@@ -1,0 +1,84 @@
+"""Definitions that take arguments, optional inputs, and the `#map` rules that serve them."""
+
+import numpy as np
+import pytest
+from support.cli import run
+
+import shapewright as sw
+from shapewright.weights import load_state
+
+STACK = """
+arguments(
+    layers=2, width=8,  # é
+    hidden=2 * width, kind="relu" or "silu", note="", sizes=[1],
+)
+input([B, width])
+for _ in range(layers):
+    activate(linear(hidden, name="fc"), kind)
+linear(sizes[-1])
+"""
+
+
+def test_defaults_follow_the_arguments_before_them():
+    plan = sw.resolve(STACK, arguments={"width": np.int64(3), "layers": 1, "sizes": (4, 5)})
+    assert (plan.input_shape, plan.output_shape) == (("B", 3), ("B", 5))
+    assert plan.parameter_count == 4 * 6 + 7 * 5
+
+
+@pytest.mark.parametrize("note", ['", layers=9, x="', "a\nb\\", "')\nlinear(1)#"])
+def test_a_text_stays_text(note):
+    assert (
+        sw.resolve(STACK, arguments={"note": note}).semantic_digest
+        == sw.resolve(STACK).semantic_digest
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({"layer": 1}, "did you mean layers"),
+        ({"layers": "1"}, "layers must be a number"),
+        ({"layers": True}, "layers must be a number"),
+        ({"kind": "gelu"}, 'must be "relu" or "silu"'),
+        ({"width": float("nan")}, "cannot be nan"),
+        ({"sizes": [object]}, "sizes cannot be"),
+        ([1], "must map names to values"),
+    ],
+)
+def test_wrong_arguments_are_named(arguments, words):
+    with pytest.raises(sw.ShapewrightError, match=words) as caught:
+        sw.resolve(STACK, arguments=arguments)
+    assert caught.value.code == "E_ARGUMENT"
+
+
+def test_the_source_that_a_command_prints_gives_the_same_plan(tmp_path):
+    (path := tmp_path / "stack.hndl").write_text(STACK, "utf-8")
+    source = run("inspect", f'{path}(layers=3, kind="silu")', "--source").out
+    expected = sw.resolve(STACK, arguments={"layers": 3, "kind": "silu"})
+    assert (
+        sw.resolve(source).semantic_digest
+        == expected.semantic_digest
+        != sw.resolve(STACK).semantic_digest
+    )
+    assert "E_SYNTAX" in run("inspect", f"{path}(layers=len(x))").err
+
+
+def test_an_optional_input_is_filled_and_survives_json():
+    plan = sw.resolve("input(x=[B, 3], shift=[B, 3] or 2)\nx + shift")
+    model, x = sw.compile(sw.Plan.from_json(plan.to_json())), np.ones((2, 3), np.float32)
+    assert [y[0, 0] for y in (model(x), model(x=x, shift=None), model(x, x))] == [3, 3, 2]
+
+
+def test_rules_compute_indices_and_pass_over_what_is_optional():
+    plan = sw.resolve("""
+input([B, 1])
+linear(1, bias=False, name="fc1")
+linear(1, bias=False, name="fc3")
+#map layer.{i}.w -> fc{2*i + 1}.weight
+#map spare       -> fc3.weight (fallback)
+#map head.*      -> classifier.* (optional)
+""")
+    names = ["spare", "layer.0.w", "head.weight", "layer.1.w"]
+    for count, expected in (4, [1, 3]), (3, [1, 0]):
+        stored = {name: np.full((1, 1), n, np.float32) for n, name in enumerate(names[:count])}
+        assert [array.item() for array in load_state(plan, stored).values()] == expected

@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+import torch
 from support.cli import run
 
 import shapewright as sw
+from shapewright.torch import build
 from shapewright.weights import load_state
 
 STACK = """
@@ -67,6 +69,14 @@ def test_an_optional_input_is_filled_and_survives_json():
     plan = sw.resolve("input(x=[B, 3], shift=[B, 3] or 2)\nx + shift")
     model, x = sw.compile(sw.Plan.from_json(plan.to_json())), np.ones((2, 3), np.float32)
     assert [y[0, 0] for y in (model(x), model(x=x, shift=None), model(x, x))] == [3, 3, 2]
+
+
+def test_an_optional_input_need_not_be_read(tmp_path):
+    plan, x = sw.resolve("input(x=[B, 3], spare=int64[B] or 0)\nrelu(x)"), np.ones((2, 3), "f4")
+    sw.compile(plan).save(tmp_path / "net.safetensors")
+    model = sw.load(tmp_path / "net.safetensors")
+    for result in model(x), model(x, [7, 8]), build(model.plan)(torch.ones(2, 3), torch.arange(2)):
+        np.testing.assert_array_equal(result, x)
 
 
 def test_rules_compute_indices_and_pass_over_what_is_optional():

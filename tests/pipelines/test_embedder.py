@@ -101,14 +101,14 @@ def test_a_plain_checkpoint_loses_its_head(name, pooling, tmp_path):
     assert_close(sw.Embedder(tmp_path, compile=Interpreted)(TEXTS), expected)
 
 
-def test_prompts_and_the_length_come_from_the_checkpoint(bert, tmp_path):
+def test_prompts_and_lengths_come_from_the_checkpoint(bert, tmp_path):
     write(tmp_path / "sentence_bert_config.json", {"max_seq_length": 8})
     settings = {"prompts": {"query": "w1 ", "passage": "w2 "}, "default_prompt_name": "passage"}
-    write(tmp_path / "config_sentence_transformers.json", settings)
+    write(tmp_path / "config_sentence_transformers.json", settings | {"truncate_dim": 5})
     embedder = sw.Embedder(tmp_path, compile=Interpreted)
     for prompt, before in (None, "w2 "), ("query", "w1 "), ("w5 w6 ", "w5 w6 "), ("", ""):
         states = states_of(*bert, [before + x for x in TEXTS], truncation=True, max_length=8)
-        assert_close(embedder(TEXTS, prompt=prompt), unit_means(states))
+        assert_close(embedder(TEXTS, prompt=prompt), unit_means(states)[:, :5])
 
 
 @pytest.mark.parametrize("texts", [None, b"w1", ["w1", None], [["w1"]], ["\ud800"], [float("nan")]])

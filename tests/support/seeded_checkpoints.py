@@ -70,7 +70,7 @@ def seeded_inputs(model):
     mask[0, :3] = family not in ("GPT2", "Llama", "Mistral", "Qwen2", "Qwen3")
     ids = np.where(mask, draws.integers(3, 50, mask.shape), config.pad_token_id or 0)
     inputs = {"input_ids": ids, "attention_mask": mask}
-    if family == "Bert":
+    if family in ("Bert", "DistilBert"):
         inputs["token_type_ids"] = draws.integers(0, 2, mask.shape)
     return inputs | (targets if config.is_encoder_decoder else {})
 

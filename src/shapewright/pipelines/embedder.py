@@ -20,6 +20,13 @@ from shapewright.pipelines.pooling import pooled_plan, pooled_weights, stages_of
 from shapewright.weights import companion_json
 from shapewright.weights.locations import Location
 
+# The options of an encoder's stage, with the values that change nothing.
+_NOT_IMPLEMENTED: dict[str, Any] = {
+    "transformer_task": "feature-extraction",
+    **{f"{part}_{end}": {} for part in ("config", "tokenizer") for end in ("args", "kwargs")},
+    **{name: {} for name in ("processor_kwargs", "processing_kwargs")},
+}
+
 
 class Embedder:
     """Tokenises, batches, pools and normalises as a checkpoint of sentence-transformers says.
@@ -47,9 +54,12 @@ class Embedder:
         if "input_ids" not in encoder.inputs:
             message = f"{whole} takes {listed(encoder.inputs)}, so it cannot embed text"
             raise ShapewrightError("E_UNSUPPORTED", message, fix="sw.load gives its hidden states")
-        plan = pooled_plan(encoder, stages, pooling if stages or pooling is not None else usual)
+        settings = Config(whole, companion_json(whole, "config_sentence_transformers.json"))
+        pooling = pooling if stages or pooling is not None else usual
+        plan = pooled_plan(encoder, stages, pooling, settings.sizes(n="truncate_dim").get("n"))
 
         own = Config(location, companion_json(location, "sentence_bert_config.json"))
+        own.require(**_NOT_IMPLEMENTED)
         most = plan.signature.ranges[str(plan.input_shape[1])][-1]
         if max_length is None:
             stated = own.sizes(length="max_seq_length").get("length")
@@ -59,7 +69,7 @@ class Embedder:
         self.dimension = int(plan.output_shape[1])
         self._lowers, self._tokenizer = own.flag("do_lower_case"), Tokenizer(location, max_length)
         self._pad_id = choice.arguments.get("pad_id") or 0
-        self.prompts, self._usual_prompt = _prompts(whole)
+        self.prompts, self._usual_prompt = _prompts(settings)
         self._pools_prompt = not stages or stages[1].config.get("include_prompt", True)
         compile = compile or partial(native.compile, threads=threads, numerics=numerics)
         self.model = compile(
@@ -103,9 +113,8 @@ def checked_texts(texts: Any) -> list[str]:
     return found
 
 
-def _prompts(location: str) -> tuple[dict[str, str], str]:
+def _prompts(config: Config) -> tuple[dict[str, str], str]:
     """The checkpoint's prompts by name, and the name of the one to use unasked."""
-    config = Config(location, companion_json(location, "config_sentence_transformers.json"))
     prompts = {name: text or "" for name, text in config.section("prompts").options.items()}
     if not all(isinstance(text, str) for text in prompts.values()):
         raise config.malformed("prompts", "texts by name")

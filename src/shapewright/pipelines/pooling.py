@@ -16,6 +16,7 @@ from shapewright.plan.state import state_key
 from shapewright.weights import companion, companion_json, read_checkpoint
 from shapewright.weights.rules import source_of
 
+# Each encoder's definition has its mask in `real`.
 _MEAN = 'pool_tokens(states, "mean", mask=real)'
 _ROOT_OF_COUNT = "sqrt(sum(cast(real), 1, keepdim=True))"
 # By each way's name, and its name among the older flags. They are joined in this order.
@@ -81,16 +82,24 @@ def stages_of(location: str) -> list[Stage]:
     return stages
 
 
-def pooled_plan(encoder: Plan, stages: list[Stage], pooling: str | None = None) -> Plan:
-    """`encoder` and its `stages`, as one network. `pooling` replaces the checkpoint's."""
+def pooled_plan(encoder: Plan, stages: list[Stage], pooling: str | None, kept: int | None) -> Plan:
+    """`encoder` and its `stages`, as one network, of whose result so many numbers are `kept`.
+
+    `pooling` replaces the checkpoint's.
+    """
     source = source_of(encoder)
     assert source is not None
     ways = _stated_poolings(stages[1].config) if pooling is None else [_named(pooling)]
-    lines = ["states = identity()"]
-    lines.append(f"concat({', '.join(ways)})" if len(ways) > 1 else ways[0])
+    lines = ["states = identity()", f"concat({', '.join(ways)})" if len(ways) > 1 else ways[0]]
     for number, stage in enumerate(stages[2:]):
         lines += _dense(stage.config, number) if stage.kind == "Dense" else ["l2_norm(eps=1e-12)"]
-    return resolve("\n".join([source.text, *lines]))
+    text = "\n".join([source.text, *lines])
+    plan = resolve(text)
+    return (
+        resolve(f"{text}\nidentity()[:, :{kept}]")
+        if kept and kept < int(plan.output_shape[1])
+        else plan
+    )
 
 
 def pooled_weights(location: str, stages: list[Stage]) -> str | Mapping[str, Array]:

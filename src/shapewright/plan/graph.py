@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -85,6 +85,7 @@ class Graph:
     `variables` holds the first variable that was bound to each tensor, in the order of binding.
     `measures` defines the symbols that stand for other tensors' sizes in arguments and shapes.
     `requirements` are conditions on the inputs' symbols, as a saved plan has them.
+    The `optional` inputs have defaults, and need not be read.
     """
 
     nodes: Sequence[Node]
@@ -96,3 +97,4 @@ class Graph:
     measures: Mapping[Symbol, Measure] = field(default_factory=dict)
     frontend: str = "python_config@1"
     requirements: Sequence[Condition] = ()
+    optional: Collection[str] = ()

@@ -70,6 +70,7 @@ def analyse(
             evaluator.run_file()
             ends = evaluator.ends
             graph = session.builder.graph(ends.outputs(), ends.dtype, "python_config@1")
+            graph = replace(graph, optional=ends.defaults.keys())
             if not session.faults:
                 plan = solve(graph, registry=registry, limits=limits)
                 return Analysis(with_defaults(plan, ends.defaults), None, graph)

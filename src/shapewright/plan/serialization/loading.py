@@ -145,6 +145,7 @@ def _graph(document: Entry, registry: Registry) -> Graph:
         annotations,
         frontend=_field(document, "frontend", str),
         requirements=[parse_condition(each) for each in _field(document, "requirements", list, [])],
+        optional=_field(document, "defaults", dict, {}).keys(),
     )
 
 

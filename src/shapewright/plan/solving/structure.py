@@ -58,7 +58,7 @@ def unused_parts(graph: Graph) -> Iterator[ShapewrightError]:
     read = {ref for node in graph.nodes for ref in node.inputs.values()}
     read.update(output.ref for output in graph.outputs.values())
     for name, each in graph.inputs.items():
-        if (None, name) not in read:
+        if (None, name) not in read and name not in graph.optional:
             yield ShapewrightError("E_BINDING", f"the input {name} is never used", span=each.span)
     used = {ref.node for ref in read}
     for node in graph.nodes:

@@ -32,7 +32,7 @@ def main() -> int:
         is_right &= scores[OURS].counts
     versions = report.installed_versions(("ctranslate2", "onnxruntime", "torch", "transformers"))
     listing = ", ".join(f"{name} {number}" for name, number in versions.items())
-    heading = f"The least of {options.rounds} calls, on {THREADS} threads. {listing}."
+    heading = f"The least time in {options.rounds} bursts, on {THREADS} threads. {listing}."
     report.publish("pipelines", f"{heading}\n\n{report.table(rows)}", options.write)
     return 0 if is_right else 1
 

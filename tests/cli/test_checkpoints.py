@@ -44,6 +44,8 @@ def test_classes(interpreted, tmp_path, problem):
     best = theirs[0][0]
     printed = run("run", tmp_path, tmp_path / "a.txt", "--top", "1").out
     assert printed.startswith(f"{best['score']:6.1%}  {best['label']} (")
+    assert "only .txt files" in run("run", tmp_path, tmp_path / "config.json").err
+    assert "only .txt files" not in run("run", tmp_path, "w1. w2" * 999).err
 
 
 def test_pairs_are_scored_and_saved(interpreted, tmp_path):

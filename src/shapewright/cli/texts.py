@@ -15,6 +15,7 @@ import typer
 from shapewright.cli import inputs, results
 from shapewright.data.tokenizer import Text, Tokenizer, Tokens
 from shapewright.diagnostics import ShapewrightError
+from shapewright.diagnostics.files import is_file
 from shapewright.ir.arrays import Array
 from shapewright.language import resolve
 from shapewright.native import Model
@@ -57,6 +58,10 @@ class TextTask:
             wanted = "a question and its passage" if "span" in self.plan else "--pair"
             raise typer.BadParameter(f"the texts come two at a time, for {wanted}")
         words = list(map(inputs.text_of, arguments))
+        for name in (x for x, text in zip(arguments, words, strict=True) if x == text):
+            if Path(name).suffix and is_file(name):
+                note = f"the text is the name {name} itself, since only .txt files are read"
+                print(f"note: {note}", file=sys.stderr)
         titles, texts = (_paired(x) if self.in_pairs else x for x in (arguments, words))
         if self.embeds and not self.in_pairs and has_pooling(self.weights):
             from shapewright.pipelines.embedder import Embedder

@@ -1,4 +1,4 @@
-"""Tokens a second for SmolLM2-135M at 16 bits, beside its peers and the limit that memory sets.
+"""Tokens a second for SmolLM2-135M at 16 bits, beside llama.cpp and transformers.
 
 Each contestant has its own process, and they take turns. Each decodes greedily after the same
 prompts. Prefill is timed up to the first new token, and decoding from there on.
@@ -23,6 +23,7 @@ from benchmarks import llama_cpp, report
 from benchmarks.cases import CACHE
 from benchmarks.processes import Process, Reply, replier
 from benchmarks.worker import peak_memory
+from shapewright.diagnostics import counted
 
 NAME = "smollm2_135m"
 OURS, PEER, REFERENCE = "shapewright", "llama.cpp f16", "transformers float32"
@@ -175,9 +176,11 @@ def serve(contestants: Contestants, options: argparse.Namespace) -> None:
     reply, (name, setting) = replier(), options.worker
     positions = max(options.prompts) + options.tokens + TURN_TOKENS
     decode = contestants[name][int(setting)](options.threads, positions)
-    list(decode(prompt(TURN_TOKENS, -1), 2))
+    warm_up = partial(decode, prompt(TURN_TOKENS, -1), 2)
+    list(warm_up())
     reply({})
     for line in sys.stdin:
+        list(warm_up())  # Its threads have slept, and the others have had the caches.
         reply(generation(decode, *json.loads(line), options.tokens))
 
 
@@ -284,8 +287,9 @@ def results(names: Sequence[str], options: argparse.Namespace) -> str:
                 f"wrong: only {fraction:.0%} of the tokens of {name} are the likeliest"
             )
     facts = (
-        f"On {options.threads} threads, NumPy reads memory at {rate / 1e9:.1f} GB/s, which is the "
-        f"{size / MIB:.0f} MiB of 16-bit weights {rate / size:.1f} times a second."
+        f"The best of {counted(options.rounds, 'round')}, on {options.threads} threads. "
+        f"NumPy reads memory at {rate / 1e9:.1f} GB/s, which is the {size / MIB:.0f} MiB of 16-bit "
+        f"weights {rate / size:.1f} times a second."
     )
     peer = f" llama.cpp is that of {llama_cpp.build()}." if PEER in runs else ""
     return f"{markdown(runs, agreed)}\n\n{facts}{peer}"

@@ -1,6 +1,8 @@
 """Worker threads."""
 
+import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -63,6 +65,41 @@ def test_every_task_runs_once_whatever_the_size_of_the_team(threads):
     for _ in range(20):
         executable([counts])
     assert counts.tolist() == [20 * sum(task < size for size in sizes) for task in range(1000)]
+
+
+def test_a_worker_that_tires_while_python_runs_joins_the_next_call():
+    meet = """
+      atomicrmw add ptr %p0, i64 1 monotonic
+      br label %start
+    start:
+      br label %wait
+    wait:
+      %spins = phi i64 [ 0, %start ], [ %more, %wait ]
+      %more = add i64 %spins, 1
+      %arrived = load atomic i64, ptr %p0 monotonic, align 8
+      %alone = icmp eq i64 %arrived, 1
+      %patient = icmp ult i64 %spins, 5000000000
+      %waits = and i1 %alone, %patient
+      br i1 %waits, label %wait, label %leave
+    leave:
+      %at = getelementptr i64, ptr %p0, i64 1
+      atomicrmw add ptr %at, i64 %arrived monotonic
+    """
+    executable, interval = (
+        Executable(handmade.image([(meet, 2)], 1), {}, 2),
+        sys.getswitchinterval(),
+    )
+    executable([np.zeros(2, np.int64)])
+    counts = np.zeros(2, np.int64)
+    sys.setswitchinterval(10)  # The worker cannot take the interpreter's lock before the call.
+    try:
+        end = time.perf_counter() + 0.1
+        while time.perf_counter() < end:
+            pass
+        executable([counts])
+    finally:
+        sys.setswitchinterval(interval)
+    assert counts.tolist() == [2, 4]  # Each of the two tasks saw the other begin.
 
 
 def test_a_system_with_no_thread_to_give(expected, monkeypatch):

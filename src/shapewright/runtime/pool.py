@@ -87,7 +87,7 @@ class Pool:
             os.register_at_fork(after_in_child=self._reset)
 
     def wake(self) -> None:
-        """Rouse every sleeping worker, without waiting for it."""
+        """Rouse every worker that sleeps or is about to, without waiting for it."""
         while self.sleepers:
             try:
                 rouse = self.sleepers.pop()
@@ -112,8 +112,10 @@ class Pool:
         serve, alarm = driver().serve, threading.Lock()
         alarm.acquire()
         while True:
-            serve(self.address, number)
+            # Listed before it tires: after that it would wait for the interpreter's lock, which a
+            # caller gives up only once it has looked for sleepers, and so miss that whole call.
             self.sleepers.append(alarm.release)
+            serve(self.address, number)
             alarm.acquire()
 
     def _calibrate(self) -> int:

@@ -11,7 +11,7 @@ import pytest
 from pyarrow import parquet
 
 from shapewright import ShapewrightError
-from shapewright.data import cells
+from shapewright.data import cells, records
 from shapewright.data.tables import Dialect, read_table
 
 CLEAN = "size,site,kind\n1204.25,north,Käfer\n-0.5,south,moth\n3,north,moth\n"
@@ -141,30 +141,33 @@ def test_a_damaged_file(tmp_path, name):
 
 
 CELLS = ["7", "-12", "1e3", "0.5", "1.234", "0,5", "1,234", " 8 ", "", "NA", "n/a", "1_0", "inf"]
-CELLS += ["1e39", "18-25", "word", "1 000", "\u0663", "+.5", "-"]
+CELLS += ["1e39", "18-25", "word", "1 000", "\u0663", "+.5", "-", "nan", "0x1", "two\nlines", "```"]
 
 
 def test_the_quick_reading_of_numbers_changes_no_result(tmp_path, monkeypatch):
     def outcomes():
         table = read_table(tmp_path / "t.csv", ["a"])
+        yield table.lines.tolist()
         for column in range(3):
             try:
                 yield repr(table.values(column, allows_gaps=column > 0).tolist())
             except ShapewrightError as error:
                 yield error.message
 
-    for seed in range(60):
+    for seed in range(200):
         draw = random.Random(seed)
         # The rows that differ come after the first block, or in it.
-        rows = [draw.choices(CELLS[:3] + CELLS[3:5] * (seed % 3 == 0), k=3)] * 300 * (seed % 2)
+        rows = [draw.choices(CELLS[:3] + CELLS[3:5] * (seed % 3 == 0), k=3)] * 5 * (seed % 2)
         kinds = [draw.sample(CELLS, 2) for _ in range(3)]
         rows += [["1", *draw.choices(CELLS[:3], k=2)], *([*map(draw.choice, kinds)] for _ in "abc")]
         with (tmp_path / "t.csv").open("w", encoding="utf-8", newline="") as file:
             csv.writer(file, delimiter=draw.choice(",;")).writerows(["abc", *rows])
         with monkeypatch.context() as patch:
             patch.setattr(cells, "_BLOCK_CELLS", 0)
+            patch.setattr(cells, "_LEAST_ROWS", 1 + seed % 5)
             quick = list(outcomes())
             patch.setattr(cells.Cells, "_plain", lambda *_: None)
+            patch.setattr(records.Delimited, "blocks", records.Layout.blocks)
             assert quick == list(outcomes()), seed
 
 
@@ -193,6 +196,9 @@ def test_dates_that_fit_two_orders_or_none(tmp_path):
     assert table.days(0, "%m/%d/%Y")[0].tolist() == [0, 31]
     stated = read_table(table.path, ["y"], Dialect(date_format="%d/%m/%Y"))
     assert stated.days(0, "%m/%d/%Y")[0].tolist() == [0, 1]
+    table = table_of(tmp_path, "day,y\nFri 2 Jan 1970,1\n", ["y"])
+    stated = read_table(table.path, ["y"], Dialect(date_format="%a %d %b %Y"))
+    assert (table.is_dated(0), stated.is_dated(0), stated.days(0)[0][0]) == (False, True, 1)
     with pytest.raises(ShapewrightError, match=r"line 3: '2023-02-29' .* is not a date"):
         table_of(tmp_path, "day,y\n2023-02-28,1\n2023-02-29,1\n", ["y"]).days(0)
 

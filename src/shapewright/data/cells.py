@@ -5,17 +5,17 @@ from __future__ import annotations
 import itertools
 from array import array
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from shapewright.data import numerals
-from shapewright.data.records import Record
+from shapewright.data.records import Block, Record
 from shapewright.ir.arrays import Array
 
 # So many cells are converted at once. Their strings then stay in the cache.
-_BLOCK_CELLS = 1 << 13
+_BLOCK_CELLS = 1 << 14
+_LEAST_ROWS = 128
 _USUAL_GAPS = frozenset(["", "NA", "N/A", "nan", "NaN", "null", "NULL", "?", "-", "#N/A"])
 
 
@@ -43,25 +43,50 @@ class Cells:
     becomes NaN. One that begins so and goes on otherwise is neither, and needs a second pass.
     """
 
-    def __init__(self, records: Iterable[Record], width: int, mark: str) -> None:
+    def __init__(self, blocks: Iterable[Block], width: int, separator: str, mark: str) -> None:
         self.marked: set[int] = set()
-        """The columns of numbers in which the mark occurs."""
-        lines, numbers = array("q"), {at: array("d") for at in range(width)}
-        words: dict[int, _WordList] = {}
-        for block in _blocks(records, width):
-            own_lines, rows = zip(*block, strict=True)
-            for at, cells in enumerate(zip(*rows, strict=True)):
-                if at in numbers:
-                    if (values := self._plain(at, cells, mark)) is not None:
-                        numbers[at].frombytes(values.tobytes())
-                    elif not numbers.pop(at):
-                        words[at] = _WordList()
-                if at in words:
-                    words[at].extend(cells)
-            lines.extend(own_lines)
-        self.lines: Array = np.frombuffer(lines, np.int64)
-        self.numbers: dict[int, Array] = {at: np.frombuffer(each) for at, each in numbers.items()}
-        self.words = {at: each.finished() for at, each in words.items()}
+        """Columns in which the mark may occur."""
+        self._width, self._separator, self._mark = width, separator, mark
+        self._lines, self._numbers = array("q"), {at: array("d") for at in range(width)}
+        self._words: dict[int, _WordList] = {}
+        for block in blocks:
+            if not self._add_lines(block.lines, block.start):
+                self._add_records(list(block.records))
+        self.lines: Array = np.frombuffer(self._lines, np.int64)
+        self.numbers: dict[int, Array] = {k: np.frombuffer(v) for k, v in self._numbers.items()}
+        self.words = {at: each.finished() for at, each in self._words.items()}
+
+    def _add_lines(self, lines: Sequence[str], start: int) -> bool:
+        """NumPy is three times as quick, for rows that are all like those before them."""
+        text = "".join(lines)
+        if not (self._numbers and self._mark == "." and text.strip()) or "```" in text:
+            return False
+        kinds = [("", "f8" if at in self._numbers else "O") for at in range(self._width)]
+        try:
+            rows = np.loadtxt(lines, kinds, comments=None, delimiter=self._separator, ndmin=1)
+        except ValueError:
+            return False
+        numbers = np.array([rows[f"f{at}"] for at in self._numbers])
+        if len(rows) != len(lines) or not np.isfinite(numbers).all():
+            return False
+        for kept, values in zip(self._numbers.values(), numbers, strict=True):
+            kept.frombytes(values.tobytes())
+        for at, words in self._words.items():
+            words.extend(rows[f"f{at}"])
+        self._lines.frombytes(np.arange(start, start + len(lines), dtype=np.int64).tobytes())
+        self.marked.update(self._numbers if "." in text else ())
+        return True
+
+    def _add_records(self, records: Sequence[Record]) -> None:
+        for at, cells in enumerate(zip(*(row for _, row in records), strict=True)):
+            if at in self._numbers:
+                if (values := self._plain(at, cells, self._mark)) is not None:
+                    self._numbers[at].frombytes(values.tobytes())
+                elif not self._numbers.pop(at):
+                    self._words[at] = _WordList()
+            if at in self._words:
+                self._words[at].extend(cells)
+        self._lines.extend(line for line, _ in records)
 
     def _plain(self, column: int, cells: Sequence[str], mark: str) -> Array | None:
         count, is_given = len(cells), None
@@ -85,18 +110,17 @@ class Cells:
         return with_gaps
 
 
-def read_words(records: Iterable[Record], width: int, columns: Collection[int]) -> dict[int, Words]:
+def block_size(width: int) -> int:
+    return max(_BLOCK_CELLS // width, _LEAST_ROWS)
+
+
+def read_words(blocks: Iterable[Block], columns: Collection[int]) -> dict[int, Words]:
     lists = {at: _WordList() for at in columns}
-    for block in _blocks(records, width):
+    for block in blocks:
+        rows = [cells for _, cells in block.records]
         for at, each in lists.items():
-            each.extend(cells[at] for _, cells in block)
+            each.extend(cells[at] for cells in rows)
     return {at: each.finished() for at, each in lists.items()}
-
-
-def evident_mark(records: Iterable[Record], width: int) -> str | None:
-    """The decimal mark that the first cells show, if they do."""
-    block = next(_blocks(records, width), [])
-    return numerals.evident_mark(cell.strip() for _, cells in block for cell in cells)
 
 
 class _WordList:
@@ -109,11 +133,6 @@ class _WordList:
 
     def finished(self) -> Words:
         return Words(list(self._indices), np.frombuffer(self._codes, np.intc))
-
-
-def _blocks(records: Iterable[Record], width: int) -> Iterator[list[Record]]:
-    records, count = iter(records), max(_BLOCK_CELLS // width, 256)
-    return iter(lambda: list(itertools.islice(records, count)), [])
 
 
 def _has_only_digits(text: str, mark: str) -> bool:

@@ -94,20 +94,19 @@ def prepare(
         problem = f"it is another kind of data than {source.path}, so it cannot be prepared alike"
         raise held_out.fault(problem, "give two tables, two .npz files, two texts or two folders")
     source.cut_for(plan)
-    order = shuffled(source.count, seed, 0)
     fraction = 0 if isinstance(held_out, Source) else held_out
     held = max(1, round(fraction * source.count)) if fraction else 0
     if held >= source.count:
         problem = f"{counted(source.count, 'example')} would leave none to train on"
         raise source.fault(problem, "give more data, or a smaller --validation")
-    rows = np.sort(order[held:])
+    held_rows, rows = map(np.sort, np.split(shuffled(source.count, seed, 0), [held]))
 
     preparation = source.fit(plan, rows, known)
     training, output = _unlabelled(source, plan, preparation, rows)
     loss = loss or targets.usual_loss(source, output)
     preparation = targets.fit_target(source, loss, output, rows, preparation, known)
     training = replace(training, target=targets.encoded_target(source, loss, output, preparation))
-    validation = replace(training, rows=np.sort(order[:held]))
+    validation = replace(training, rows=held_rows)
     notes = [*source.notes, *_slips(source, preparation)]
     contents = source.contents(training.inputs)
     if isinstance(held_out, Source):

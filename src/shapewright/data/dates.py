@@ -44,8 +44,8 @@ class DateError(Exception):
     fix: str
 
 
-def is_date_like(text: str) -> bool:
-    return _DATE.fullmatch(text) is not None
+def is_date_like(text: str, stated: str | None) -> bool:
+    return bool(_DATE.fullmatch(text) or (stated and _parsed([text], stated)))
 
 
 def parse_all(texts: Sequence[str], stated: str | None, usual: str | None) -> tuple[Array, str]:

@@ -9,7 +9,7 @@ import itertools
 import re
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -25,7 +25,7 @@ SUFFIXES = (*TEXT_SUFFIXES, *WORKBOOK_SUFFIXES, PARQUET_SUFFIX)
 
 _SEPARATORS = ",;\t|"
 _BLOCK_CHARACTERS = 1 << 18
-_PARQUET_ROWS = 4096
+_USUAL_ROWS = 256
 _LARGEST_C_LONG = 2**31 - 1
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 
@@ -38,6 +38,14 @@ class Row(NamedTuple):
     cells: Sequence[str]
 
 
+class Block(NamedTuple):
+    """Some rows. If none has a quotation mark, `lines` has their text, from the line `start` on."""
+
+    records: Iterable[Record]
+    lines: Sequence[str] = ()
+    start: int = 0
+
+
 @dataclass(frozen=True, eq=False)
 class Layout(ABC):
     """One way to read a file as rows. It can be read any number of times."""
@@ -46,6 +54,10 @@ class Layout(ABC):
 
     @abstractmethod
     def records(self, *, strict: bool = True) -> Iterator[Record]: ...
+
+    def blocks(self, size: int) -> Iterator[Block]:
+        records = self.records()
+        return map(Block, iter(lambda: list(itertools.islice(records, size)), []))
 
     def place(self, line: int) -> str:
         return f"{self.path}, row {line}"
@@ -65,16 +77,33 @@ class Delimited(Layout):
         return f"{self.path}, line {line}"
 
     def records(self, *, strict: bool = True) -> Iterator[Record]:
+        return self._records(self._lines(), 1, strict=strict)
+
+    def blocks(self, size: int) -> Iterator[Block]:
+        rest, start = self._lines(), 1
+        while lines := list(itertools.islice(rest, size)):
+            if '"' not in "".join(lines):
+                yield Block(self._records(lines, start), lines, start)
+                start += len(lines)
+                continue
+            records, end = [], start + len(lines)
+            for line, cells in self._records(itertools.chain(lines, rest), start):
+                records.append((line, cells))
+                if (start := line + 1 + "".join(cells).count("\n")) >= end:
+                    break
+            yield Block(records)
+
+    def _lines(self) -> Iterator[str]:
+        return itertools.chain.from_iterable(map(_normalised, read_lines(self.path, self.encoding)))
+
+    def _records(self, lines: Iterable[str], start: int, strict: bool = True) -> Iterator[Record]:
         csv.field_size_limit(_LARGEST_C_LONG)  # A cell is no longer than its file.
-        lines = itertools.chain.from_iterable(
-            map(_normalised, read_lines(self.path, self.encoding))
-        )
         reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=strict)
-        line = 1
+        line = start
         try:
             for cells in reader:
                 yield line, cells
-                line = reader.line_num + 1
+                line = start + reader.line_num
         except csv.Error as error:
             if strict:
                 raise ShapewrightError(
@@ -120,7 +149,9 @@ class Parquet(Layout):
             with parquet.ParquetFile(self.path) as file:
                 names = file.schema_arrow.names
                 yield 0, ["" if name.startswith("__index_level_") else name for name in names]
-                batches = (map(_texts, each.columns) for each in file.iter_batches(_PARQUET_ROWS))
+                batches = (
+                    map(_texts, each.columns) for each in file.iter_batches(_USUAL_ROWS * 16)
+                )
                 rows = (row for columns in batches for row in zip(*columns, strict=True))
                 yield from enumerate(map(list, rows), 1)
         except (OSError, pyarrow.ArrowException) as error:

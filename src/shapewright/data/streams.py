@@ -12,8 +12,8 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from shapewright.diagnostics.resources import available_cores
 from shapewright.ir.arrays import Array
-from shapewright.runtime import available_cores
 
 MAX_HELD_BYTES = 32 << 20
 """An array of up to this size is kept in memory."""

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,12 +15,22 @@ import numpy as np
 from shapewright.data import cells, dates, headers, numerals
 from shapewright.data.cells import Cells, Words
 from shapewright.data.names import folded, shown
-from shapewright.data.records import Delimited, Layout, Record, Row, Sheet, layouts_of, trimmed
+from shapewright.data.records import (
+    Block,
+    Delimited,
+    Layout,
+    Record,
+    Row,
+    Sheet,
+    layouts_of,
+    trimmed,
+)
 from shapewright.diagnostics import ShapewrightError, closest, counted
 from shapewright.ir.arrays import Array
 
 _HEADER_NAMES = "the header row must name each column; with --no-header they are 1, 2, ..."
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|average:?", re.IGNORECASE)
+_TRIED_AS_DATES = 100  # If none of a column's first values is a date, the rest are not tried.
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -41,8 +52,10 @@ class Table:
         self.separator = layout.separator if isinstance(layout, Delimited) else ","
         self._decimal = dialect.decimal or (None if isinstance(layout, Delimited) else ".")
         width = len(self.header)
-        self._early_mark = self._decimal or cells.evident_mark(self.records(), width)
-        self._cells = Cells(self.records(), width, self._early_mark or ".")
+        early = itertools.islice(self.records(), cells.block_size(width))
+        texts = (cell.strip() for _, row in early for cell in row)
+        self._early_mark = self._decimal or numerals.evident_mark(texts)
+        self._cells = Cells(self._blocks(), width, self.separator, self._early_mark or ".")
         self.lines = self._cells.lines
         self._rows: Array | None = None  # Of those in the file, if some were dropped.
         self._numbers: dict[int, Array] = {}
@@ -57,22 +70,7 @@ class Table:
 
     def records(self) -> Iterator[Record]:
         """The rows of data, read again from the file. Each is as long as the header."""
-        width, start = len(self.header), self._header_line
-        for record in self.layout.records():
-            line, row = record
-            if line <= start:
-                continue
-            if len(row) == width and row[0].strip()[:3] not in ("", "```"):
-                yield record
-            elif (row := trimmed(row)) and not row[0].startswith("```"):
-                if len(row) > width:
-                    raise ShapewrightError(
-                        "E_DATA",
-                        f"{self.layout.place(line)}: the row has {counted(len(row), 'cell')}, "
-                        f"and the header {width}",
-                        fix=f"name every column, and quote any value that holds {self.separator!r}",
-                    )
-                yield line, row + [""] * (width - len(row))
+        return self._data_in(self.layout.records())
 
     @cached_property
     def mark(self) -> str | None:
@@ -106,7 +104,7 @@ class Table:
     def keep_texts(self, columns: Collection[int]) -> None:
         """Read again, all in one pass, those of the columns whose text was not kept."""
         if lost := set(columns) - self._cells.words.keys():
-            self._cells.words |= cells.read_words(self.records(), len(self.header), lost)
+            self._cells.words |= cells.read_words(self._blocks(), lost)
 
     def texts(self, column: int, *, allows_gaps: bool = False) -> Array:
         texts, codes = self.words(column, allows_gaps=allows_gaps)
@@ -125,8 +123,11 @@ class Table:
     def is_dated(self, column: int) -> bool:
         if column in self._cells.numbers:
             return False
-        has_any = any(map(dates.is_date_like, self.words(column, allows_gaps=True).texts))
-        return has_any and self._is_mostly(column, dates.is_date_like)
+        test = partial(dates.is_date_like, stated=self._dialect.date_format)
+        given = itertools.filterfalse(numerals.is_missing, self._cells.words[column].texts)
+        return any(map(test, itertools.islice(given, _TRIED_AS_DATES))) and self._is_mostly(
+            column, test
+        )
 
     def is_empty(self, column: int) -> bool:
         if column in self._cells.numbers:
@@ -182,6 +183,28 @@ class Table:
     def fault(self, problem: str, row: int | None = None, *, fix: str) -> ShapewrightError:
         place = self.path if row is None else self.place(row)
         return ShapewrightError("E_DATA", f"{place}: {problem}", fix=fix)
+
+    def _blocks(self) -> Iterator[Block]:
+        for records, lines, start in self.layout.blocks(cells.block_size(len(self.header))):
+            yield Block(self._data_in(records), lines if start > self._header_line else (), start)
+
+    def _data_in(self, records: Iterable[Record]) -> Iterator[Record]:
+        width, start = len(self.header), self._header_line
+        for record in records:
+            line, row = record
+            if line <= start:
+                continue
+            if len(row) == width and row[0].strip()[:3] not in ("", "```"):
+                yield record
+            elif (row := trimmed(row)) and not row[0].startswith("```"):
+                if len(row) > width:
+                    raise ShapewrightError(
+                        "E_DATA",
+                        f"{self.layout.place(line)}: the row has {counted(len(row), 'cell')}, "
+                        f"and the header {width}",
+                        fix=f"name every column, and quote any value that holds {self.separator!r}",
+                    )
+                yield line, row + [""] * (width - len(row))
 
     def _settle_columns(self) -> None:
         """Numbers that were read in haste are kept only if `_parsed` would give the same."""

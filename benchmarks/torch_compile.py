@@ -68,6 +68,7 @@ def built(network: Network, mode: str) -> tuple[Any, dict[str, Any]]:
     config = kind.config_class(**network.config)
     config.update({name: 0.0 for name in config.to_dict() if "drop" in name})
     module, labels = kind(config), torch.randint(2, (batch,))
+    module.loss_type = module.loss_type or "ForCausalLM"  # Or GPT-2 logs, which breaks the graph.
     if not network.tokens:
         with torch.no_grad():
             _calibrate(module, torch.randn(2, 3, 224, 224))

@@ -91,7 +91,9 @@ def small(name):
     import transformers
 
     (options, inputs), kind = TRANSFORMERS[name], getattr(transformers, name)
-    return kind(kind.config_class(**options, use_cache=False)).eval(), inputs()
+    module = kind(kind.config_class(**options, use_cache=False)).eval()
+    module.loss_type = module.loss_type or "ForCausalLM"  # Or GPT-2 logs, which breaks the graph.
+    return module, inputs()
 
 
 def _timm():

@@ -149,13 +149,9 @@ def test_dense_tensors_cross_without_a_copy():
 def test_draws_follow_the_seed_and_the_gradient_has_the_same_mask():
     @compiled
     def draw(x):
-        chances = torch.full_like(x, 0.3)
-        return (
-            nn.functional.dropout(x, 0.25),
-            torch.rand_like(x),
-            torch.randn(x.shape),
-            chances.bernoulli(),
-        )
+        plain = torch.rand_like(x), torch.randn(x.shape), torch.full_like(x, 0.3).bernoulli()
+        shifted = torch.empty_like(x).uniform_(-1, 0), torch.empty_like(x).normal_(2, 0.5)
+        return nn.functional.dropout(x, 0.25), *plain, *shifted
 
     x = torch.ones(10_000, requires_grad=True)
     torch.manual_seed(1)
@@ -164,7 +160,9 @@ def test_draws_follow_the_seed_and_the_gradient_has_the_same_mask():
     assert_close(draw(x), first)
     assert not any(map(torch.equal, first, second))
     moments = torch.stack([torch.stack(torch.var_mean(each)) for each in first])
-    expected = torch.tensor([[1 / 3, 1], [1 / 12, 0.5], [1, 0], [0.21, 0.3]])
+    expected = torch.tensor(
+        [[1 / 3, 1], [1 / 12, 0.5], [1, 0], [0.21, 0.3], [1 / 12, -0.5], [0.25, 2]]
+    )
     assert_close(moments, expected, atol=0.04, rtol=0)
     for _ in range(2):
         assert_close(torch.autograd.grad(first[0].sum(), x, retain_graph=True)[0], first[0])
@@ -213,3 +211,14 @@ def test_an_index_out_of_range_and_an_unknown_option_are_errors():
         compiled(nn.Embedding(4, 2), options={"numerics": "exact"})(torch.tensor([1, 9]))
     with pytest.raises(Exception, match="has no option freezing"):
         compiled(lambda x: x + 1, options={"freezing": True})(torch.ones(1))
+
+
+def test_pytorchs_own_transformer_in_both_modes():
+    ours = nn.TransformerEncoderLayer(8, 2, 12, dropout=0, batch_first=True)
+    theirs, x, barred = copy.deepcopy(ours), torch.randn(2, 5, 8), torch.arange(10).view(2, 5) > 7
+    for module in compiled(ours), theirs:
+        (module(x, src_key_padding_mask=barred) * x).sum().backward()
+    assert_same_gradients(ours, theirs)
+    with torch.no_grad():
+        modules = compiled(ours.eval()), theirs.eval()
+        assert_close(*(each(x, src_key_padding_mask=barred) for each in modules))

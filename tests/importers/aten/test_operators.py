@@ -29,7 +29,7 @@ INFOS = [
     if not any(word in info.name for word in ("linalg", "fractional", "unpool", "_loss", "_bag"))
 ]
 # What they give is random or undefined. test_backend.py checks the draws.
-UNDETERMINED = ("empty", "new_empty", "rand", "bernoulli", "native_dropout.")
+UNDETERMINED = ("empty", "new_empty", "rand", "bernoulli", "native_dropout.", "uniform", "normal")
 
 checked = set()
 
@@ -111,6 +111,27 @@ def unsampled_calls():
     yield aten._native_batch_norm_legit_no_training.default, x, *norm, 0.1, 1e-3
     for is_training in False, True:
         yield aten._native_batch_norm_legit_functional.default, x, *norm, is_training, 0.1, 1e-3
+    yield aten.as_strided.default, x.mT, [3, 2], [1, 3], 5
+    yield aten.as_strided_scatter.default, x.mT, x[0, :, :2], [3, 2], [1, 3], 5
+    yield aten.as_strided_scatter.default, x, x[0, :, :2], [3, 2], [8, 2], 1
+    yield aten._weight_norm_interface_backward.default, x, x + 1, *[norm[0][:2, None, None]] * 2, 0
+    barred = torch.tensor([[False, False, True], [False, True, False]])
+    projections = [torch.randn(each) for each in ((12, 4), 12, (4, 4), 4)]
+    rest = [torch.randn(each) for each in (4, 4, 4, 4, (5, 4), 5, (4, 5), 4)]
+    for flag, mask, kind in (True, barred, 1), (False, torch.ones(3, 3).triu(1).bool(), 0):
+        layer = 4, 2, *projections
+        yield aten._native_multi_head_attention.default, x, x, x, *layer, mask, True, flag, kind
+        yield (
+            aten._transformer_encoder_layer_fwd.default,
+            x,
+            *layer,
+            flag,
+            flag,
+            1e-5,
+            *rest,
+            mask,
+            kind,
+        )
     yield aten.upsample_nearest1d.vec, x, None, [2.0]
     yield aten.upsample_nearest2d.vec, x[None], [6, 12], None
     yield aten.upsample_nearest3d.vec, x[None, None], None, [2.0, 1.0, 3.0]

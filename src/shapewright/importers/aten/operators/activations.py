@@ -5,23 +5,10 @@ from __future__ import annotations
 import math
 
 from shapewright import tensor
-from shapewright.importers.aten.operands import (
-    by_its_rule,
-    converted,
-    together,
-    with_axis,
-)
+from shapewright.importers.aten.operands import by_its_rule, converted, together, with_axis
 from shapewright.importers.aten.table import Site, operator
-from shapewright.importers.values import (
-    Value,
-    unsupported,
-)
-from shapewright.tensor import (
-    DType,
-    Tensor,
-    maximum,
-    where,
-)
+from shapewright.importers.values import Value, unsupported
+from shapewright.tensor import DType, Tensor, maximum, where
 
 _PLAIN = ("sigmoid", "silu", "hardsigmoid", "hardswish", "mish")
 

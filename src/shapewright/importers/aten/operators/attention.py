@@ -1,34 +1,22 @@
-"""Scaled dot-product attention."""
+"""Scaled dot-product attention, and the fused layers that `torch.nn` runs for inference."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
-from shapewright import dims
+from shapewright import dims, tensor
 from shapewright.dims import Size
-from shapewright.importers.aten.operands import (
-    by_its_rule,
-    quotient,
-    stretched,
-)
+from shapewright.importers.aten.operands import by_its_rule, quotient, stretched
 from shapewright.importers.aten.table import Site, operator
 from shapewright.importers.raising.attention import unrepeated, without_infinity
 from shapewright.importers.raising.polynomials import unexpanded
 from shapewright.importers.raising.triangles import triangle
 from shapewright.importers.tracing import tracer
-from shapewright.importers.values import (
-    Value,
-    conform,
-    fixed,
-    unsupported,
-)
+from shapewright.importers.values import Value, conform, fixed, unsupported
 from shapewright.ir.composites.attention import attention
-from shapewright.tensor import (
-    Tensor,
-    arange,
-    where,
-)
+from shapewright.tensor import DType, Tensor, arange, where
 
 
 def _masks(
@@ -154,3 +142,62 @@ def flash_attention_backward(
     _refuse_dropout(dropout)
     mask = attn_mask.tensor if attn_mask else None
     return by_its_rule(_attention(q.tensor, k.tensor, v.tensor, mask, is_causal, scale), g)[:3]
+
+
+@operator("_native_multi_head_attention")
+def multi_head_attention(
+    q: Value,
+    k: Value,
+    v: Value,
+    width: int,
+    heads: int,
+    in_weight: Value,
+    in_bias: Value,
+    out_weight: Value,
+    out_bias: Value,
+    barred: Value | None,
+    _needs_weights: bool,
+    averages_weights: bool,
+    mask_type: int | None,
+    *,
+    node: Site,
+) -> list[Tensor | None]:
+    """A mask of type 1 has a row for each sample. Whatever in a mask is not 0 bars a key."""
+    parts = zip((q, k, v), in_weight.tensor.chunk(3, 0), in_bias.tensor.chunk(3, 0), strict=True)
+    queries, keys, values = (
+        tensor.linear(x.tensor, weight, bias).unflatten(2, (heads, -1)).transpose(1, 2)
+        for x, weight, bias in parts
+    )
+    mask = None if barred is None else ~barred.tensor.cast(DType.BOOL)
+    mask = mask[:, None, None] if mask is not None and mask_type == 1 else mask
+    mixed = _attention(queries, keys, values, mask, False, None).transpose(1, 2).flatten(2)
+    result = tensor.linear(mixed, out_weight.tensor, out_bias.tensor)
+    if not node.wants(1):
+        return [result, None]
+    scores = queries @ keys.transpose(2, 3) / math.sqrt(width // heads)
+    scores = scores if mask is None else where(stretched(mask, scores.shape), scores, -math.inf)
+    weights = tensor.softmax(scores, axis=3)
+    return [result, weights.mean(1) if averages_weights else weights]
+
+
+@operator("_transformer_encoder_layer_fwd")
+def encoder_layer(x: Value, *options: Any, node: Site) -> Tensor:
+    attending, (uses_gelu, norms_first, eps) = options[:6], options[6:9]
+    *weights, barred, mask_type = options[9:]
+    pairs = [(weights[n].tensor, weights[n + 1].tensor) for n in range(0, len(weights), 2)]
+
+    def attend(tokens: Tensor) -> Any:
+        operands: list[Any] = [*[Value(tokens)] * 3, *attending, barred, False, False, mask_type]
+        return multi_head_attention(*operands, node=node)[0]
+
+    def feed_forward(tokens: Tensor) -> Tensor:
+        hidden = tensor.linear(tokens, *pairs[2])
+        return tensor.linear((tensor.gelu if uses_gelu else tensor.relu)(hidden), *pairs[3])
+
+    result = x.tensor
+    for branch, norm in zip((attend, feed_forward), pairs, strict=False):
+        if norms_first:
+            result += branch(tensor.layer_norm(result, *norm, eps=eps))
+        else:
+            result = tensor.layer_norm(result + branch(result), *norm, eps=eps)
+    return result

@@ -6,21 +6,10 @@ from typing import Any
 
 from shapewright import tensor
 from shapewright.dims import Size
-from shapewright.importers.aten.operands import (
-    Ints,
-    by_its_rule,
-    on_both_sides,
-    per_axis,
-)
+from shapewright.importers.aten.operands import Ints, by_its_rule, on_both_sides, per_axis
 from shapewright.importers.aten.table import operator
-from shapewright.importers.values import (
-    Value,
-    conform,
-    fixed,
-)
-from shapewright.tensor import (
-    Tensor,
-)
+from shapewright.importers.values import Value, conform, fixed
+from shapewright.tensor import Tensor
 
 
 @operator("convolution")

@@ -8,23 +8,10 @@ from typing import Any
 
 from shapewright import dims
 from shapewright.dims import Size
-from shapewright.importers.aten.operands import (
-    Number,
-    Operand,
-    converted,
-    stretched,
-)
+from shapewright.importers.aten.operands import Number, Operand, converted, stretched
 from shapewright.importers.aten.table import Site, operator
-from shapewright.importers.values import (
-    Value,
-    fixed,
-    unsupported,
-)
-from shapewright.tensor import (
-    DType,
-    Tensor,
-    arange,
-)
+from shapewright.importers.values import Value, fixed, unsupported
+from shapewright.tensor import DType, Tensor, arange
 
 _FILLERS = {"empty": 0, "zeros": 0, "ones": 1}
 

@@ -9,26 +9,10 @@ import numpy as np
 
 from shapewright import tensor
 from shapewright.importers import floats, integers
-from shapewright.importers.aten.operands import (
-    Number,
-    Operand,
-    converted,
-    together,
-)
+from shapewright.importers.aten.operands import Number, Operand, converted, together
 from shapewright.importers.aten.table import Site, operator
-from shapewright.importers.values import (
-    Value,
-    broadcast_shape,
-)
-from shapewright.tensor import (
-    DType,
-    Tensor,
-    floor,
-    maximum,
-    minimum,
-    round_even,
-    where,
-)
+from shapewright.importers.values import Value, broadcast_shape
+from shapewright.tensor import DType, Tensor, floor, maximum, minimum, round_even, where
 
 _MAX_MULTIPLIED_POWER = 8
 

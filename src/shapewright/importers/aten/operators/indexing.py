@@ -8,12 +8,7 @@ import numpy as np
 
 from shapewright import dims, tensor
 from shapewright.dims import Size
-from shapewright.importers.aten.operands import (
-    Operand,
-    converted,
-    stretched,
-    with_axis,
-)
+from shapewright.importers.aten.operands import Operand, converted, stretched, with_axis
 from shapewright.importers.aten.table import Site, operator
 from shapewright.importers.aten.tensors import inverse
 from shapewright.importers.indexing import (
@@ -23,9 +18,7 @@ from shapewright.importers.indexing import (
     overwritten,
     positions_along,
 )
-from shapewright.importers.reductions import (
-    accumulated,
-)
+from shapewright.importers.reductions import accumulated
 from shapewright.importers.slicing import with_size
 from shapewright.importers.values import (
     Value,
@@ -36,14 +29,7 @@ from shapewright.importers.values import (
     unsupported,
 )
 from shapewright.ir.composites.scattering import scatter_add
-from shapewright.tensor import (
-    DType,
-    Tensor,
-    full,
-    maximum,
-    scalar,
-    where,
-)
+from shapewright.tensor import DType, Tensor, full, maximum, scalar, where
 
 _Indices = Sequence[Value | None]
 

@@ -10,24 +10,10 @@ import numpy as np
 from shapewright import tensor
 from shapewright.dims import Size
 from shapewright.importers import floats, integers
-from shapewright.importers.aten.operands import (
-    Operand,
-    converted,
-    promoted,
-    together,
-)
+from shapewright.importers.aten.operands import Operand, converted, promoted, together
 from shapewright.importers.aten.table import Site, operator
-from shapewright.importers.values import (
-    Value,
-    broadcast,
-)
-from shapewright.tensor import (
-    DType,
-    Tensor,
-    arange,
-    full,
-    where,
-)
+from shapewright.importers.values import Value, broadcast
+from shapewright.tensor import DType, Tensor, arange, full, where
 
 _Binary = Callable[[Tensor, Tensor], Tensor]
 

@@ -8,37 +8,13 @@ from itertools import accumulate
 
 from shapewright import dims
 from shapewright.dims import Size
-from shapewright.importers.aten.operands import (
-    Ints,
-    converted,
-    quotient,
-    stretched,
-    with_axis,
-)
+from shapewright.importers.aten.operands import Ints, converted, quotient, stretched, with_axis
 from shapewright.importers.aten.table import Site, operator
-from shapewright.importers.aten.tensors import example, is_dense, memory_order
-from shapewright.importers.indexing import (
-    flat_offsets,
-    positions_along,
-)
+from shapewright.importers.indexing import flat_offsets, positions_along
 from shapewright.importers.slicing import clamped_position, sliced
 from shapewright.importers.tracing import tracer
-from shapewright.importers.values import (
-    Value,
-    at_most,
-    conform,
-    equal,
-    fixed,
-    unsupported,
-)
-from shapewright.tensor import (
-    DType,
-    Tensor,
-    arange,
-    concat,
-    scalar,
-    where,
-)
+from shapewright.importers.values import Value, at_most, conform, equal, fixed
+from shapewright.tensor import Tensor, arange, concat, where
 
 
 @operator("view", "_unsafe_view", "reshape", "view_copy", exact=True)
@@ -216,21 +192,3 @@ def diagonal(x: Value, offset: int, first: int, second: int) -> Tensor:
     steps = arange(rows if at_most(rows, columns) else columns)
     offsets = flat_offsets([steps + max(-offset, 0), steps + max(offset, 0)], matrices.shape[:2])
     return matrices.flatten(0, 1).gather(offsets).moveaxis(0, -1)
-
-
-@operator("as_strided", exact=True)
-def as_strided(
-    x: Value, shape: Sequence[Size], strides: Sequence[Size], offset: Size | None, *, node: Site
-) -> Tensor:
-    """It reads the storage, which is known only if `x` fills that."""
-    traced = node.source.all_input_nodes[0].meta["val"]
-    order = memory_order(traced)
-    pairs = list(zip(shape, strides, strict=True))
-    last = sum(((size - 1) * stride for size, stride in pairs), offset or 0)
-    is_whole = is_dense(traced, order) and not example(traced.storage_offset())
-    if not (is_whole and at_most(last + 1, dims.product(x.shape))):
-        raise unsupported("a view beyond a dense tensor")
-    terms = (
-        positions_along(k, size, len(pairs)) * stride for k, (size, stride) in enumerate(pairs)
-    )
-    return x.tensor.permute(order).reshape(-1).gather(sum(terms, scalar(offset or 0, DType.I64)))

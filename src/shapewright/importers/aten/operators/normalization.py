@@ -7,20 +7,11 @@ from typing import Any
 
 from shapewright import dims, tensor
 from shapewright.dims import Size
-from shapewright.importers.aten.operands import (
-    Ints,
-)
+from shapewright.importers.aten.operands import Ints
 from shapewright.importers.aten.table import operator
-from shapewright.importers.values import (
-    Value,
-    conform,
-    unsupported,
-)
+from shapewright.importers.values import Value, conform, unsupported
 from shapewright.ir.composites.normalization import batch_moments, statistics, vjp_by_statistics
-from shapewright.tensor import (
-    Tensor,
-    scalar,
-)
+from shapewright.tensor import Tensor, scalar
 
 _Results = list[Tensor | None]
 
@@ -171,3 +162,14 @@ def batch_norm_backward(
         of_gain,
         slopes.sum(axes),
     ]
+
+
+@operator("_weight_norm_interface_backward")
+def weight_norm_backward(
+    g: Value, direction: Value, gain: Value, length: Value, dim: int
+) -> _Results:
+    v, axes = direction.tensor, [axis for axis in range(g.rank) if axis != g.axis(dim)]
+    along = (g.tensor * v).sum(axes, keepdim=True)
+    gains, lengths = (each.tensor.reshape(along.shape) for each in (gain, length))
+    of_direction = (g.tensor - v * (along / (lengths * lengths))) * (gains / lengths)
+    return [of_direction, (along / lengths).reshape(gain.shape)]

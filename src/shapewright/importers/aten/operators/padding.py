@@ -5,20 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from shapewright.dims import Size
-from shapewright.importers.aten.operands import (
-    converted,
-    pulled_back,
-)
+from shapewright.importers.aten.operands import converted, pulled_back
 from shapewright.importers.aten.table import Site, operator
 from shapewright.importers.slicing import continued
-from shapewright.importers.values import (
-    Value,
-    at_most,
-    unsupported,
-)
-from shapewright.tensor import (
-    Tensor,
-)
+from shapewright.importers.values import Value, at_most, unsupported
+from shapewright.tensor import Tensor
 
 _MODES = {"reflection": "reflect", "replication": "edge"}
 _EDGE_PADS = [f"{mode}_pad{rank}d" for mode in _MODES for rank in (1, 2, 3)]

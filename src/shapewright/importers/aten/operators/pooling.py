@@ -17,22 +17,12 @@ from shapewright.importers.aten.operands import (
     pulled_back,
 )
 from shapewright.importers.aten.table import Site, operator
-from shapewright.importers.indexing import (
-    checked_indices,
-)
-from shapewright.importers.values import (
-    Value,
-    unsupported,
-)
+from shapewright.importers.indexing import checked_indices
+from shapewright.importers.values import Value, unsupported
 from shapewright.ir.composites.pooling import window_margins
 from shapewright.ir.composites.scattering import scatter_add
 from shapewright.ir.composites.spatial import sliding_windows
-from shapewright.tensor import (
-    Tensor,
-    arange,
-    minimum,
-    where,
-)
+from shapewright.tensor import Tensor, arange, minimum, where
 
 
 def _rank(node: Site) -> int:

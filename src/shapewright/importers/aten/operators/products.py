@@ -3,21 +3,11 @@
 from __future__ import annotations
 
 from shapewright import tensor
-from shapewright.importers.aten.operands import (
-    converted,
-    merged_axes,
-    stretched,
-)
+from shapewright.importers.aten.operands import converted, merged_axes, stretched
 from shapewright.importers.aten.table import operator
-from shapewright.importers.values import (
-    Value,
-    conform,
-)
+from shapewright.importers.values import Value, conform
 from shapewright.ir.nodes import Op
-from shapewright.tensor import (
-    Tensor,
-    contract,
-)
+from shapewright.tensor import Tensor, contract
 
 
 def _is_transposed(x: Tensor) -> bool:

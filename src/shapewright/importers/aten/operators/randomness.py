@@ -7,24 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from shapewright.dims import Size
-from shapewright.importers.aten.operands import (
-    Operand,
-    converted,
-    stretched,
-)
+from shapewright.importers.aten.operands import Operand, converted, stretched
 from shapewright.importers.aten.table import Site, operator
 from shapewright.importers.draws import normal, uniform
-from shapewright.importers.values import (
-    Value,
-    broadcast,
-    random_key,
-)
+from shapewright.importers.values import Value, broadcast, random_key
 from shapewright.ir.composites.randomness import random_mask
-from shapewright.tensor import (
-    DType,
-    Tensor,
-    full,
-)
+from shapewright.tensor import DType, Tensor, full
 
 
 @operator("native_dropout")
@@ -53,3 +41,13 @@ def bernoulli(x: Value, p: Operand | None = None) -> Tensor:
 def draw(like: Value | Sequence[Size], *, node: Site) -> Tensor:
     shape = like.shape if isinstance(like, Value) else like
     return (normal if node.name.startswith("randn") else uniform)(random_key(), shape, node.dtype)
+
+
+@operator("uniform")
+def uniform_between(x: Value, low: float, high: float) -> Tensor:
+    return uniform(random_key(), x.shape, x.dtype) * (high - low) + low
+
+
+@operator("normal_functional")
+def normal_around(x: Value, mean: float, deviation: float) -> Tensor:
+    return normal(random_key(), x.shape, x.dtype) * deviation + mean

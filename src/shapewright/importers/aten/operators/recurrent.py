@@ -7,18 +7,9 @@ from functools import reduce
 
 from shapewright import tensor
 from shapewright.importers.aten.table import Site, operator
-from shapewright.importers.values import (
-    Value,
-    conform,
-    unsupported,
-)
+from shapewright.importers.values import Value, conform, unsupported
 from shapewright.ir.composites.recurrences import gru_step, lstm_step
-from shapewright.tensor import (
-    Tensor,
-    concat,
-    scan_with_carries,
-    stack,
-)
+from shapewright.tensor import Tensor, concat, scan_with_carries, stack
 
 _Cell = Callable[[Tensor, Tensor, list[Tensor]], list[Tensor]]
 """From the gates' terms for the input and the hidden state, and the states, to the next states."""

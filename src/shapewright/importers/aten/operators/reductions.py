@@ -8,12 +8,7 @@ import numpy as np
 
 from shapewright import dims, tensor
 from shapewright.dims import Size
-from shapewright.importers.aten.operands import (
-    Ints,
-    converted,
-    merged_axes,
-    with_axis,
-)
+from shapewright.importers.aten.operands import Ints, converted, merged_axes, with_axis
 from shapewright.importers.aten.table import Site, operator
 from shapewright.importers.reductions import (
     accumulated,
@@ -22,18 +17,8 @@ from shapewright.importers.reductions import (
     product_along,
     reversed_order,
 )
-from shapewright.importers.values import (
-    Value,
-    unsupported,
-)
-from shapewright.tensor import (
-    DType,
-    Tensor,
-    arange,
-    maximum,
-    scalar,
-    where,
-)
+from shapewright.importers.values import Value, unsupported
+from shapewright.tensor import DType, Tensor, arange, maximum, scalar, where
 
 _Axes = int | Ints | None
 

@@ -7,19 +7,11 @@ from typing import Any
 
 from shapewright import tensor
 from shapewright.dims import Size
-from shapewright.importers.aten.operands import (
-    pulled_back,
-)
+from shapewright.importers.aten.operands import pulled_back
 from shapewright.importers.aten.table import Site, operator
-from shapewright.importers.values import (
-    Value,
-    conform,
-    unsupported,
-)
+from shapewright.importers.values import Value, conform, unsupported
 from shapewright.ir.composites.resampling import whole_factor
-from shapewright.tensor import (
-    Tensor,
-)
+from shapewright.tensor import Tensor
 
 _RESIZING = {
     **{f"upsample_nearest{rank}d": "nearest" for rank in (1, 2, 3)},

@@ -7,17 +7,9 @@ from typing import Any
 
 from shapewright import dims
 from shapewright.dims import Size
-from shapewright.importers.aten.operands import (
-    quotient,
-)
+from shapewright.importers.aten.operands import quotient
 from shapewright.importers.aten.table import Site, operator
-from shapewright.importers.values import (
-    Value,
-    at_most,
-    equal,
-    fixed,
-    invalid,
-)
+from shapewright.importers.values import Value, at_most, equal, fixed, invalid
 
 _ARITHMETIC: dict[str, Callable[..., Size]] = {
     "add": lambda a, b: a + b,

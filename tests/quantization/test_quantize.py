@@ -12,7 +12,11 @@ from shapewright.ir.nodes import DType
 from shapewright.ir.program import Program
 from shapewright.ir.tensor import Tensor, placeholder
 from shapewright.module import Module
+from shapewright.native.settings import Settings
+from shapewright.native.varying import Varying
 from shapewright.quantization import QuantizedWeight, with_quantized_weights
+from shapewright.runtime import TARGETS
+from shapewright.weights import load_state
 
 CONVNET = """
 conv(32, kernel_size=3, padding=1, name="stem")
@@ -227,3 +231,11 @@ def test_bad_arguments(mlp, arguments, message):
 def test_a_plan_is_refused(mlp):
     with pytest.raises(sw.ShapewrightError, match="takes a Model, not Plan"):
         sw.quantize(mlp.plan)
+
+
+@pytest.mark.parametrize(("side", "is_kept"), [(8, False), (16, True)])
+def test_without_vnni_winograd_keeps_large_images_in_float(side, is_kept):
+    plan = sw.resolve("conv(32, kernel_size=3, padding=1)", input_shape=(1, 32, side, side))
+    settings = Settings.of("fast", 1, TARGETS["avx2"])
+    model = sw.Model(plan, load_state(plan, seed=0), settings, Varying())
+    assert ("Winograd" in sw.quantize(model).report.layers[0].reason) == is_kept

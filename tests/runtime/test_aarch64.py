@@ -8,8 +8,11 @@ from pathlib import Path
 
 import pytest
 from support import backends
+from support.quantized import LAYERS, layer_program
 
 import shapewright as sw
+from shapewright.ir.interpreter import interpret
+from shapewright.module import Module
 
 PYTHON = os.environ.get("SHAPEWRIGHT_AARCH64_PYTHON")
 NETWORKS = [
@@ -32,18 +35,41 @@ pickle.dump(results, sys.stdout.buffer)
 """
 
 
+def on_arm(program, case):
+    output = subprocess.check_output(
+        [*shlex.split(PYTHON), "-c", program],
+        input=pickle.dumps(case),
+        env={**os.environ, "PYTHONPATH": str(Path(sw.__file__).parent.parent)},
+        timeout=900,
+    )
+    return pickle.loads(output)
+
+
 @pytest.mark.skipif(not PYTHON, reason="SHAPEWRIGHT_AARCH64_PYTHON is not set")
 @pytest.mark.parametrize("source", NETWORKS, ids=["image", "tokens", "scan", "dilated and masked"])
 def test_neon_code_agrees_with_the_interpreter(source):
     plan = sw.resolve(source)
     case = plan, backends.random_state(plan), backends.random_inputs(plan, B=3)
-    output = subprocess.check_output(
-        [*shlex.split(PYTHON), "-c", ON_ARM],
-        input=pickle.dumps(case),
-        env={**os.environ, "PYTHONPATH": str(Path(sw.__file__).parent.parent)},
-        timeout=900,
-    )
     (expected,) = backends.run("interpreter", *case).values()
-    fast, exact = pickle.loads(output)
+    fast, exact = on_arm(ON_ARM, case)
     backends.assert_close(fast, expected)
     backends.assert_close(exact, expected)
+
+
+QUANTIZED_ON_ARM = """
+import pickle, sys
+from shapewright.native import run_program
+from shapewright.runtime import host_target
+
+assert [each.name for each in host_target().dot_products] == ["sdot"]
+cases = pickle.load(sys.stdin.buffer)
+pickle.dump([run_program(m.program, arrays)["y"] for m, arrays in cases], sys.stdout.buffer)
+"""
+
+
+@pytest.mark.skipif(not PYTHON, reason="SHAPEWRIGHT_AARCH64_PYTHON is not set")
+def test_sdot_gives_the_interpreters_bits():
+    cases = list(map(layer_program, LAYERS))
+    results = on_arm(QUANTIZED_ON_ARM, [(Module.of(program), arrays) for program, arrays in cases])
+    for case, result in zip(cases, results, strict=True):
+        assert result.tobytes() == interpret(*case)["y"].tobytes()

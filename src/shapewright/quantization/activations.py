@@ -47,6 +47,14 @@ def by_magnitude(x: Tensor, axes: Sequence[int], is_signed: bool = True) -> Acti
     return Activations(_codes(x * (1 / scale) + _shift(is_signed), is_signed), scale)
 
 
+def by_sample(image: Tensor, is_signed: bool) -> Activations:
+    """Unsigned codes, which most instructions want, with a scale for each image of a batch."""
+    codes, scale, _ = by_magnitude(image, range(1, image.rank), is_signed)
+    if not is_signed:
+        return Activations(codes, scale)
+    return Activations(codes + 128, scale, scalar(128, DType.I32))
+
+
 def by_calibration(x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Activations:
     """What lies beyond the calibrated range takes the nearest code, and NaN takes the highest."""
     shift = _ROUNDER if zero is None else zero.cast(DType.F32) + _ROUNDER

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shapewright import dims
 from shapewright.ir.arrays import Array
 from shapewright.ir.nodes import Node
 from shapewright.quantization.calibration import Observed
@@ -25,6 +26,7 @@ from shapewright.runtime.dot_products import WORD_BYTES
 _ROUNDING, _FINDING_SCALES, _SCALING = 6, 14, 4  # for a vector of inputs, and of results
 _WINOGRAD_GAIN = 2.2
 _WINOGRAD_CHANNELS = 32
+_WINOGRAD_POSITIONS = 256  # With fewer, it waits for weights of 16 times the bytes.
 _MUCH_QUICKER = 0.9
 
 _LEAST_WEIGHTS = 2048
@@ -56,6 +58,8 @@ class Policy:
     has_winograd: bool
     max_error: float
     keep: Sequence[str]
+    sizes: Mapping[str, dims.Size]
+    """What each symbol stands for, with its typical value."""
 
     def choose(
         self,
@@ -139,7 +143,11 @@ class Policy:
         if not self._is_quicker(layer, finding):
             return "float is faster: it has too few channels"
         slides = {*options["stride"]} == {1} and min(kernel) > 1 and inputs >= _WINOGRAD_CHANNELS
-        if self.has_winograd and slides and not self._is_quicker(layer, finding, _WINOGRAD_GAIN):
+        positions = (
+            dims.typical(dims.evaluate(dims.product(layer.node.shape), self.sizes)) / outputs
+        )
+        uses_winograd = self.has_winograd and slides and positions >= _WINOGRAD_POSITIONS
+        if uses_winograd and not self._is_quicker(layer, finding, _WINOGRAD_GAIN):
             return "float is faster: it uses Winograd's method"
         return None
 

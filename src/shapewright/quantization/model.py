@@ -63,6 +63,7 @@ def quantize(
             "max_error", _MAX_ERRORS[to] if max_error is None else max_error, float, least=0
         ),
         _patterns(keep, layers),
+        model.varying.forms,
     )
     if any(key.endswith(".codes") and w.dtype is DType.I8 for key, w in module.state.items()):
         fix = "start from the float model"

@@ -20,7 +20,7 @@ from shapewright.ir.program import Program
 from shapewright.ir.tensor import Tensor, full
 from shapewright.module import Module
 from shapewright.quantization import integers, products
-from shapewright.quantization.activations import Activations, by_calibration, by_magnitude
+from shapewright.quantization.activations import Activations, by_calibration, by_sample
 from shapewright.quantization.choices import Quantized
 from shapewright.quantization.layers import Layer, find_layers
 from shapewright.quantization.rounding import BLOCK
@@ -141,8 +141,7 @@ class _Rewriter:
         """The convolutions of one tensor share its codes."""
         x, seen = layer.x, self._layers[layer.node][1].seen
         if seen is None:
-            axes = range(1, len(x.shape))
-            return by_magnitude(Tensor(self.replaced[x]), axes, not _is_never_negative(x))
+            return by_sample(Tensor(self.replaced[x]), not _is_never_negative(x))
         if x not in self._calibrated:
             (step, zero), key = seen.best_grid(), f"input.{len(self._calibrated)}"
             scale = declare(f"{key}.scale", np.array(step, np.float32), self.state)

@@ -11,6 +11,7 @@ from shapewright.compiler.kernels.kernel import Kernel
 from shapewright.compiler.kernels.layouts import Layouts
 
 _MAX_STEPS = 3
+_SHORT_RUN = 16
 
 
 class LayoutHints:
@@ -33,13 +34,21 @@ class LayoutHints:
         for kernel, read in self._readers[buffer] if steps else ():
             for other in {each.buffer: each for each in (*kernel.reads, kernel.target)}.values():
                 is_peer = other.buffer is not buffer and 4 * _elements(other) >= _elements(read)
-                if is_peer and not other.buffer.role.is_constant:
+                if is_peer and not other.buffer.role.is_constant and not _has_short_runs(other):
                     theirs = self.innermost(other.buffer, (steps - 1) * (other is kernel.target))
                     axes = frozenset() if theirs is None else dims.symbols_of(other.index[theirs])
                     for dimension, index in enumerate(read.index):
                         if axes & dims.symbols_of(index):
                             return dimension
         return None
+
+
+def _has_short_runs(element: Element) -> bool:
+    """So few bytes are better scattered than computed in vectors that are mostly empty."""
+    buffer = element.buffer
+    return buffer.innermost is not None and dims.at_most(
+        buffer.shape[buffer.innermost] + 1, _SHORT_RUN
+    )
 
 
 def _elements(element: Element) -> int:

@@ -77,7 +77,9 @@ def test_the_bits_depend_on_neither_the_instruction_nor_the_threads(small, name)
 
 
 @needs_gcc
-@pytest.mark.parametrize("flags", [costly(["-march=native"]), costly([])], ids=["intrinsics", "plain"])
+@pytest.mark.parametrize(
+    "flags", [costly(["-march=native"]), costly([])], ids=["intrinsics", "plain"]
+)
 def test_exported_c(small, tmp_path, flags):
     source, _, weights = sw.export(small, tmp_path / "net.c", numerics="exact")
     assert weights.stat().st_size < 0.3 * small.report.bytes_before

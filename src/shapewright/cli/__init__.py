@@ -22,6 +22,7 @@ COMMANDS = {
     "generate": "generate:generate",
     "chat": "chat:chat",
     "train": "training.command:train",
+    "quantize": "quantize:quantize",
     "bench": "compiling:bench",
     "lower": "compiling:lower",
     "export": "export:export",

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from shapewright.cli import INTERRUPTED, networks, prompts, uses_color
+from shapewright.cli import INTERRUPTED, prompts, uses_color
+from shapewright.cli.models import Maker, Quantize
 from shapewright.cli.networks import InputShapes, Net, NumericsOption, Sidecar, Threads, Weights
 from shapewright.diagnostics import ShapewrightError
 from shapewright.ir.numerics import Numerics
@@ -41,6 +42,7 @@ def chat(
     sidecar: Sidecar = None,
     threads: Threads = None,
     numerics: NumericsOption = Numerics.FAST,
+    quantize: Quantize = None,
 ) -> None:
     """Talk with a language model, a line a turn. Its own settings fill in those not given."""
     from shapewright.chat.conversation import Chat, chat_template, check_options
@@ -48,16 +50,17 @@ def chat(
     from shapewright.generation import sequence_of
 
     # Whatever can be refused is, before the weights are fetched.
-    plan = networks.load_plan(net, inputs, None, sidecar)
+    make = Maker(net, threads, numerics, quantize)
+    plan = make.plan(inputs, None, sidecar)
     sequence_of(plan)
     options = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "min_p": min_p}
     options |= {"repetition_penalty": repetition_penalty, "seed": seed}
     stated = {**options, "max_new_tokens": max_new_tokens, "stop_strings": stop or None}
     given = check_options({name: value for name, value in stated.items() if value is not None})
-    weights = prompts.required_weights(net, weights)
+    weights = prompts.required_weights(net, make.weights(weights))
     chat_template(Tokenizer(weights))
 
-    model = prompts.compiled(net, plan, weights, threads, numerics.value)
+    model = make(plan, weights)
     with warnings.catch_warnings(record=True) as caught:
         conversation = Chat(weights, system=system, model=model, **given)
     for each in caught:

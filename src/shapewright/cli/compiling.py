@@ -14,6 +14,7 @@ import typer
 
 from shapewright.cli import networks
 from shapewright.cli.imported import Imported, has_no_plan
+from shapewright.cli.models import Maker, Quantize
 from shapewright.cli.networks import (
     InputShapes,
     Json,
@@ -65,7 +66,7 @@ def lower(
         program = (module if is_text else module.bind(imported.typical_sizes(module))).program
     else:
         plan = networks.load_plan(net, inputs, outputs, sidecar, sizes)
-        program = (plan if is_text else _with_typical_sizes(plan)).lower()
+        program = (plan if is_text else with_typical_sizes(plan)).lower()
     if is_text:
         from shapewright.ir.format import format_program
 
@@ -95,33 +96,33 @@ def bench(
         int | None,
         typer.Option(min=1, max=MAX_CORES, help="Time nothing: model the speed-up on this many."),
     ] = None,
+    quantize: Quantize = None,
 ) -> None:
     """Time a network on random inputs: each call, and each kernel with its source line."""
-    from shapewright import native
     from shapewright.runtime import available_cores
 
     if cores and threads:
         raise typer.BadParameter("the model has a thread for each core", param_hint="--threads")
+    if cores and quantize:
+        raise typer.BadParameter("the model is of the float network", param_hint="--quantize")
     threads = threads or available_cores()
+    make = Maker(net, threads, numerics, quantize)
     if has_no_plan(
         net, input=inputs, output=outputs, sidecar=sidecar, weights=weights, cores=cores
     ):
         imported = Imported(net, sizes, threads, numerics.value)
-        model, feeds, texts = imported.model(), imported.random_inputs(), imported.source_lines()
+        model, feeds = make.quantized(imported.model()), imported.random_inputs()
+        texts = imported.source_lines()
     else:
-        plan = _with_typical_sizes(networks.load_plan(net, inputs, outputs, sidecar, sizes))
+        plan = with_typical_sizes(networks.load_plan(net, inputs, outputs, sidecar, sizes))
         if cores:
             scaling = _modelled_scaling(plan, numerics, cores)
             print(json.dumps(scaling, indent=2) if as_json else _format_scaling(scaling))
             return
         weights = networks.weights_of(net, weights)
-        model = native.compile(plan, weights, threads=threads, numerics=numerics.value, seed=0)
-        feeds, texts = (
-            dict(zip(plan.inputs, _random_inputs(plan), strict=True)),
-            _source_lines(plan),
-        )
+        model, feeds, texts = make(plan, weights, seed=0), random_inputs(plan), _source_lines(plan)
     arrays = list(feeds.values())
-    times = _time_calls(lambda: model(*arrays), seconds)
+    times = time_calls(lambda: model(*arrays), seconds)
     kernels = model.profile(*arrays, repeats=min(len(times), MAX_PROFILED_CALLS))
     report = {
         "inputs": {name: array.shape for name, array in feeds.items()},
@@ -165,7 +166,7 @@ def _modelled_scaling(plan: Plan, numerics: Numerics, cores: int) -> dict[str, A
     }
 
 
-def _with_typical_sizes(plan: Plan) -> Plan:
+def with_typical_sizes(plan: Plan) -> Plan:
     """The plan with every symbol fixed, at the sizes that its profile assumes."""
     if not plan.symbols:
         return plan
@@ -186,7 +187,7 @@ def _source_lines(plan: Plan) -> dict[int, str]:
     return {line: " | ".join(found) for line, found in texts.items()}
 
 
-def _random_inputs(plan: Plan) -> list[Array]:
+def random_inputs(plan: Plan) -> dict[str, Array]:
     """Floats are normal draws, masks hide nothing, and ids are 0, which every table has."""
     import numpy as np
 
@@ -198,10 +199,10 @@ def _random_inputs(plan: Plan) -> list[Array]:
             arrays.append(generator.standard_normal(shape, np.float32))
         else:
             arrays.append(np.full(shape, port.dtype == "bool", port.dtype))
-    return arrays
+    return dict(zip(plan.inputs, arrays, strict=True))
 
 
-def _time_calls(call: Callable[[], object], seconds: float) -> list[float]:
+def time_calls(call: Callable[[], object], seconds: float) -> list[float]:
     call()
     times: list[float] = []
     end = time.perf_counter() + seconds

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from shapewright.cli import INTERRUPTED, networks, prompts
+from shapewright.cli import INTERRUPTED, prompts
+from shapewright.cli.models import Maker, Quantize
 from shapewright.cli.networks import InputShapes, Net, NumericsOption, Sidecar, Threads, Weights
 from shapewright.diagnostics import ShapewrightError
 from shapewright.ir.numerics import Numerics
@@ -39,6 +40,7 @@ def generate(
     sidecar: Sidecar = None,
     threads: Threads = None,
     numerics: NumericsOption = Numerics.FAST,
+    quantize: Quantize = None,
 ) -> None:
     """Continue a text, or answer it if the checkpoint has a chat template or an encoder."""
     from shapewright.chat.answers import Answer
@@ -48,12 +50,13 @@ def generate(
     from shapewright.generation import check_room
 
     # Whatever can be refused is, before the weights are fetched.
-    plan = networks.load_plan(net, inputs, None, sidecar)
+    make = Maker(net, threads, numerics, quantize)
+    plan = make.plan(inputs, None, sidecar)
     source = _encoder_input(plan)
     options = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "min_p": min_p}
     options |= {"repetition_penalty": repetition_penalty, "seed": seed}
     given = check_options({**options, "max_new_tokens": max_new_tokens, "stop_strings": stop})
-    weights = prompts.required_weights(net, weights)
+    weights = prompts.required_weights(net, make.weights(weights))
     tokenizer, config = Tokenizer(weights), GenerationConfig(weights)
     ids, encoded = prompts.prompt_ids(tokenizer, _read(prompt), system, raw=raw), {}
     if source:
@@ -61,7 +64,7 @@ def generate(
     positions = config.position_limit(plan)
     check_room(len(ids), 1, positions)
 
-    model = prompts.compiled(net, plan, weights, threads, numerics.value)
+    model = make(plan, weights)
     session, stops = model.session(encoded), config.stop_tokens(tokenizer)
     answer = Answer(session, tokenizer, ids, positions, stop_tokens=stops, **given)
     try:

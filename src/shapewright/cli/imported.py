@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -127,7 +127,13 @@ class Imported:
     def describe(self) -> str:
         return self._graph.describe() if self._graph else str(self.whole(self.sizes)[0])
 
-    def run(self, arguments: Sequence[str], out: Path | None, as_json: bool) -> None:
+    def run(
+        self,
+        arguments: Sequence[str],
+        out: Path | None,
+        as_json: bool,
+        adapted: Callable[[Model], Model],
+    ) -> None:
         from shapewright.cli import results
         from shapewright.cli.inputs import ARRAY_SUFFIXES, array_batches
 
@@ -136,7 +142,7 @@ class Imported:
                 raise typer.BadParameter(f"{self._net} takes .npy or .npz files, not {argument}")
         if out is not None:
             results.check_destination(out, self.outputs)
-        model, calls = self.model(), list[dict[str, Any]]()
+        model, calls = adapted(self.model()), list[dict[str, Any]]()
         for batch in array_batches(self.inputs, arguments):
             result = model(batch.arrays)
             calls.append(result if isinstance(result, dict) else {self.outputs[0]: result})

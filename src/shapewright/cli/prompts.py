@@ -13,8 +13,6 @@ from shapewright.diagnostics import ShapewrightError
 if TYPE_CHECKING:
     from shapewright.chat.answers import Usage
     from shapewright.data.tokenizer import Tokenizer
-    from shapewright.native import Model
-    from shapewright.plan import Plan
 
 Temperature = Annotated[float | None, typer.Option(help="Draw tokens; 0 takes the likeliest.")]
 TopK = Annotated[int | None, typer.Option(help="Draw among this many likeliest.")]
@@ -58,19 +56,6 @@ def required_weights(net: str, weights: str | None) -> str:
         message = "generating needs trained weights, with a tokenizer beside them"
         raise ShapewrightError("E_FILE", message, fix=f"give {networks.weights_option(net)}")
     return found
-
-
-def compiled(net: str, plan: Plan, weights: str, threads: int | None, numerics: str) -> Model:
-    """A GGUF file's weights keep their widths, so its model is more than its plan."""
-    from shapewright import native
-    from shapewright.cli.definitions import split_arguments
-    from shapewright.importers.loading import load
-    from shapewright.weights.locations import is_gguf
-
-    name, arguments = split_arguments(net)
-    if is_gguf(weights) and weights == name:
-        return load(weights, threads=threads, numerics=numerics, arguments=arguments)
-    return native.compile(plan, weights, threads=threads, numerics=numerics)
 
 
 def show(pieces: Iterable[str]) -> None:

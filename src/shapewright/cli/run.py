@@ -13,6 +13,7 @@ import typer
 
 from shapewright.cli import networks
 from shapewright.cli.imported import Imported, has_no_plan
+from shapewright.cli.models import Maker, Quantize
 from shapewright.cli.networks import (
     DateFormat,
     Decimal,
@@ -76,9 +77,9 @@ def run(
     timestamps: Annotated[
         bool, typer.Option("--timestamps", help="Print when a sound's words are said.")
     ] = False,
+    quantize: Quantize = None,
 ) -> None:
     """Run a network as native code. A classifier's top classes are printed by name."""
-    from shapewright import native
     from shapewright.cli import predictions, results, tasks
     from shapewright.cli.inputs import read_inputs, tokenizer_location
     from shapewright.cli.texts import TextTask
@@ -92,16 +93,18 @@ def run(
             raise typer.BadParameter("it cannot go with a table as --out", param_hint="--json")
     shapes = {"input": inputs, "output": outputs, "sidecar": sidecar}
     of_sound = {"language": language, "translate": translate, "timestamps": timestamps}
-    if has_no_plan(net, **shapes, **of_sound, weights=weights, top=top, labels=labels, pair=pair):
-        Imported(net, sizes, threads, numerics.value).run(arguments, out, as_json)
+    compiled = Maker(net, threads, numerics, quantize)
+    if not compiled.has_float_plan and has_no_plan(
+        net, **shapes, **of_sound, weights=weights, top=top, labels=labels, pair=pair
+    ):
+        Imported(net, sizes, threads, numerics.value).run(
+            arguments, out, as_json, compiled.quantized
+        )
         return
-    plan = networks.load_plan(net, inputs, outputs, sidecar, sizes)
-    weights = networks.weights_of(net, weights)
+    plan = compiled.plan(inputs, outputs, sidecar, sizes)
+    weights = compiled.weights(weights)
     if out is not None:
         results.check_destination(out, plan.outputs)
-
-    def compiled(network: Plan, state: Any, **more: Any) -> native.Model:
-        return native.compile(network, state, threads=threads, numerics=numerics.value, **more)
 
     kind = tasks.kind_of(plan, arguments)
     tasks.refuse_options("sound", kind, of_sound)
@@ -128,7 +131,7 @@ def run(
     namer = None if top == 0 else _namer(net, plan, first, weights, labels, top is not None)
     if weights is None and plan.state:
         networks.warn_of_random_weights(net)
-    bound = plan.bind(**sizes_shared) if sizes_shared else plan
+    bound = plan.bind(**sizes_shared) if sizes_shared and not compiled.has_float_plan else plan
     model = compiled(bound, weights, seed=seed)
     trained = Preparation.of(weights)
     quantity = trained and trained.target

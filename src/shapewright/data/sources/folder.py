@@ -36,7 +36,7 @@ class PictureFolder(Source):
         readable = {suffix for suffix, kind in kinds.items() if kind in self._pillow.OPEN}
         found = sorted(
             (tuple(unicodedata.normalize("NFC", part) for part in parts), file)
-            for file in _visible_files(path)
+            for file in visible_files(path)
             if (parts := file.relative_to(path).parts)
         )
         kept = [(p, file) for p, file in found if p[1:] and file.suffix.lower() in readable]
@@ -92,7 +92,7 @@ class PictureFolder(Source):
         return self._pixels
 
 
-def _visible_files(folder: Path) -> list[Path]:
+def visible_files(folder: Path) -> list[Path]:
     """Links are followed to a class's folder but no further, so that they cannot form a loop."""
     try:
         entries = list(folder.iterdir())

@@ -106,6 +106,6 @@ def _traced(
 def _not_whole(reason: str) -> ShapewrightError:
     return ShapewrightError(
         "E_UNSUPPORTED",
-        f"this model can be run, but is not one module to save, pickle or export: {reason}",
+        f"this model can be run, but is not one module to save, quantise or export: {reason}",
         fix="keep the ONNX file, and load it where it is needed",
     )

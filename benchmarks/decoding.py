@@ -22,7 +22,7 @@ import numpy as np
 from benchmarks import llama_cpp, report
 from benchmarks.cases import CACHE
 from benchmarks.processes import Process, Reply, replier
-from benchmarks.worker import peak_memory
+from benchmarks.worker import peak_memory, resident_memory
 from shapewright.diagnostics import counted
 
 NAME = "smollm2_135m"
@@ -168,6 +168,7 @@ def generation(decode: Decode, length: int, repeat: int, count: int) -> Reply:
         "decode": (count - 1) / (times[-1] - times[0]),
         "turn": TURN_TOKENS / (answered - times[-1]),
         "peak": peak_memory(),
+        "resident": resident_memory(),
     }
 
 
@@ -212,14 +213,14 @@ def race(module: str, contestants: Contestants, options: argparse.Namespace) -> 
     return runs
 
 
-def agreements(runs: Runs) -> dict[str, float]:
+def agreements(runs: Runs, location: str) -> dict[str, float]:
     """The fraction of the first round's tokens that are the likeliest after those before them.
 
     The judge is our whole network in one call, with float32 sums and no cache.
     """
     import shapewright as sw
 
-    model = sw.load(checkpoint())
+    model = sw.load(location)
 
     @cache
     def fraction(length: int, *tokens: int) -> float:
@@ -230,6 +231,14 @@ def agreements(runs: Runs) -> dict[str, float]:
         name: np.mean([fraction(x["length"], *x["tokens"]) for x in each if not x["repeat"]])
         for name, each in runs.items()
     }
+
+
+def require_agreement(agreed: Mapping[str, float]) -> None:
+    for name, fraction in agreed.items():
+        if fraction < MIN_AGREEMENT:
+            raise SystemExit(
+                f"wrong: only {fraction:.0%} of the tokens of {name} are the likeliest"
+            )
 
 
 def best_speeds(runs: Sequence[Reply]) -> dict[str, float]:
@@ -257,10 +266,10 @@ def markdown(runs: Runs, agreed: Mapping[str, float]) -> str:
     return report.table(rows)
 
 
-def checkpoint_bytes() -> int:
+def checkpoint_bytes(location: str) -> int:
     from shapewright.weights.locations import weight_files
 
-    return sum(path.stat().st_size for path in weight_files(checkpoint()))
+    return sum(path.stat().st_size for path in weight_files(location))
 
 
 def prepare(names: Sequence[str]) -> None:
@@ -274,18 +283,13 @@ def prepare(names: Sequence[str]) -> None:
 
 
 def results(names: Sequence[str], options: argparse.Namespace) -> str:
-    size = checkpoint_bytes()
+    size = checkpoint_bytes(checkpoint())
     runs = race("benchmarks.decoding", {name: CONTESTANTS[name] for name in names}, options)
     rate = bandwidth(size, options.threads)
     for ours, theirs in zip(runs[OURS], runs.get(REFERENCE, ()), strict=False):
         if ours["tokens"] != theirs["tokens"]:
             raise SystemExit("wrong: our tokens are not those of transformers in float32")
-    agreed = agreements(runs)
-    for name, fraction in agreed.items():
-        if fraction < MIN_AGREEMENT:
-            raise SystemExit(
-                f"wrong: only {fraction:.0%} of the tokens of {name} are the likeliest"
-            )
+    require_agreement(agreed := agreements(runs, checkpoint()))
     facts = (
         f"The best of {counted(options.rounds, 'round')}, on {options.threads} threads. "
         f"NumPy reads memory at {rate / 1e9:.1f} GB/s, which is the {size / MIB:.0f} MiB of 16-bit "

@@ -11,8 +11,6 @@ import numpy as np
 
 from benchmarks.cases import CACHE
 
-KINDS = ("f16", "Q8_0", "Q4_0")
-
 
 class Decoder:
     """Greedy decoding in a bare loop, with llama.cpp's defaults for all that is not given."""

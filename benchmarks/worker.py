@@ -84,8 +84,19 @@ def forget_peak_memory() -> None:
 
 def peak_memory() -> int:
     """The most bytes that this process has had resident, or 0 where Linux is not there to say."""
+    return _status_bytes("VmHWM")
+
+
+def resident_memory() -> int:
+    """As `peak_memory`, but now, and without what the allocator keeps for later."""
+    with suppress(OSError, AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
+    return _status_bytes("VmRSS")
+
+
+def _status_bytes(key: str) -> int:
     with suppress(OSError):
-        return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
+        return int(re.search(rf"{key}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
     return 0
 
 

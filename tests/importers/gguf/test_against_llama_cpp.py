@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support.extent import costly
-from support.gguf_models import PIECES, TEXTS, config_of, write_gguf
+from support.gguf_models import PIECES, TEXTS, Type, config_of, write_gguf
 
 import shapewright as sw
 from benchmarks import llama_cpp
@@ -49,7 +49,7 @@ def test_logits(family, kind, types, tmp_path):
     ],
 )
 def test_options(fields, options, tmp_path):
-    path = write_gguf(tmp_path / "a.gguf", config_of(**options), fields=fields)
+    path = write_gguf(tmp_path / "a.gguf", config_of(**options), lambda _: Type.F32, fields)
     module, state, _ = read_gguf(path)
     found = module.apply(state, IDS, np.ones_like(IDS))
     assert distance(found, llama_cpp.logits(path, IDS)) < 0.003

@@ -136,7 +136,7 @@ def test_a_language_model_generates(to, most):
     model = sw.quantize(sw.compile(plan, seed=0), to)
     layers = forms(model)
     assert layers["block.ffn.down.weight"].form.startswith(f"{to[-1]}-bit blocks")
-    assert layers["tokens.weight"].form.startswith("8-bit")
+    assert layers["tokens.weight"].form.startswith("6-bit" if to == "int4" else "8-bit")
     assert sum(key.startswith("nodes.n_tokens") for key in model.state_dict()) == 2
     ids = np.array([[5, 7, 1099]])
     ids = np.hstack([ids, model.generate(ids, 4)])

@@ -29,6 +29,7 @@ _WINOGRAD_CHANNELS = 32
 _WINOGRAD_POSITIONS = 256  # With fewer, it waits for weights of 16 times the bytes.
 _MUCH_QUICKER = 0.9
 
+_HEAD_BITS = 6  # They lose a small part of what the other layers do in four.
 _LEAST_WEIGHTS = 2048
 _LEAST_TABLE = 2**16
 _MOST_TERMS = 2**16  # A longer sum of codes could overflow int32.
@@ -84,7 +85,8 @@ class Policy:
         if schemes[0].bits != self.bits == NIBBLE_BITS:
             reason = "convolutions have no 4-bit form"
         elif is_head and schemes[0].bits == NIBBLE_BITS:
-            schemes, reason = schemes[1:], "it gives the output, where 4 bits lose most"
+            schemes[0] = schemes[0]._replace(bits=_HEAD_BITS)
+            reason = "it gives the output, where 4 bits lose most"
         for scheme in schemes:
             weight = rounded(layer, values, scheme, observed)
             error = error_of(layer, values, weight, scheme, observed)

@@ -75,12 +75,17 @@ def cut(
 
 
 def _with_merged_axes_staged(program: Program) -> Program:
-    """Fused, padding or cutting an axis that merges free ones would divide by a size.
+    """Fused, padding, cutting or joining an axis that merges free ones would divide by a size.
 
-    Generic code cannot do that. Relative attention skews its scores in this way.
+    Generic code cannot do that. Relative attention skews its scores in this way, and detectors join
+    the cells of several grids.
     """
 
     def staged(node: Node) -> Node | None:
+        if node.op is Op.CONCAT:
+            axis = node.attrs["axis"]
+            parts = [build.stage(x) if _is_product(x.shape[axis]) else x for x in node.operands]
+            return build.rebuild(node, parts)
         if node.op not in (Op.PAD, Op.SHRINK) or node.operands[0].op is not Op.RESHAPE:
             return None
         merged, *offsets = node.operands
@@ -90,6 +95,10 @@ def _with_merged_axes_staged(program: Program) -> Program:
         return build.rebuild(node, [build.stage(merged), *offsets])
 
     return program.with_nodes(build.rewrite(program.roots, staged))
+
+
+def _is_product(size: dims.Size) -> bool:
+    return not isinstance(size, int) and any(len(monomial) > 1 for monomial in size.terms)
 
 
 def _guards_about(symbols: Collection[dims.Symbol], sizes: Sizes) -> list[Guard]:

@@ -88,9 +88,12 @@ class Sizes:
         if isinstance(size, int):
             return
         atoms = dict.fromkeys(atom for monomial in size.terms for atom in monomial)
-        for atom in atoms:
-            if isinstance(atom, dims.Quotient) and not self.example(atom.dividend % atom.divisor):
-                self._assume(atom.dividend % atom.divisor, 0, 0)
+        for atom in (each for each in atoms if isinstance(each, dims.Quotient)):
+            dividend: Size = atom.dividend
+            if len(dims.symbols_of(size)) == 1 and self.example(dividend % atom.divisor):
+                dividend -= atom.dividend.constant  # A padded stride rounds up.
+            if not self.example(dividend % atom.divisor):
+                self._assume(dividend % atom.divisor, 0, 0)
         self._assume(size, 0, 0)
 
     def _assume(self, size: Size, low: float, high: float) -> None:

@@ -66,6 +66,32 @@ def test_skewed_scores_and_scatters_need_no_code_for_each_size():
     assert len(runner.traces) == session._network.compiler.compilations == 1
 
 
+def test_grids_are_joined_with_no_code_for_each_size():
+    nodes = [
+        make_node("MaxPool", ["x"], ["small"], kernel_shape=[2, 2], strides=[2, 2]),
+        *(make_node("Reshape", [name, "flat"], [f"{name} cells"]) for name in ("x", "small")),
+        make_node("Concat", ["x cells", "small cells"], ["y"], axis=2),
+    ]
+    model = model_of(nodes, [port("x", np.float32, [1, 3, "H", "W"])], ["y"], {"flat": [1, 3, -1]})
+    session = assert_model_agrees(model, {"x": ramp(1, 3, 4, 6)}, {"x": ramp(1, 3, 7, 5)})
+    assert session._network.compiler.compilations == 1
+
+
+def test_a_pyramid_has_one_code_for_all_multiples_of_its_stride():
+    halved = {"kernel_shape": [3], "strides": [2], "pads": [1, 1]}
+    nodes = [
+        make_node("MaxPool", ["x"], ["half"], **halved),
+        make_node("MaxPool", ["half"], ["quarter"], **halved),
+        make_node("Resize", ["quarter", "", "scales"], ["doubled"]),
+        make_node("Add", ["half", "doubled"], ["y"]),
+    ]
+    ports, constants = [port("x", np.float32, [1, 2, "T"])], {"scales": np.float32([1, 1, 2])}
+    model = model_of(nodes, ports, ["y"], constants)
+    session = assert_model_agrees(model, *({"x": ramp(1, 2, length)} for length in (8, 20, 12)))
+    assert session._network.compiler.compilations == 1
+    assert_model_agrees(model, *({"x": ramp(1, 2, length)} for length in (8, 7, 12)))
+
+
 def test_axes_that_are_cut_into_windows_stay_free():
     nodes = [
         make_node("Shape", ["x"], ["front"], end=2),

@@ -84,7 +84,8 @@ def test_kokoro():
     """It is cut where rounding is blown up, and each part starts from ONNX Runtime's values.
 
     It takes the sine of float32 phases of 100,000, and then the angles of a spectrum that is only
-    rounding wherever the voice rests. So ONNX Runtime does not even agree with itself.
+    rounding wherever the voice rests. So ONNX Runtime does not even agree with itself: one ulp in
+    `style` moves its output by a third of its length.
     """
     model = onnx.load(from_hub("hf://onnx-community/Kokoro-82M-v1.0-ONNX/onnx/model.onnx"))
     (sine,) = (n for n in model.graph.node if n.op_type == "Sin" and "m_source" in n.name)

@@ -1,7 +1,7 @@
 """Gives the products of a quantised graph to the kernels that multiply bytes.
 
-A graph states them on bytes less a zero point: `codes % 256 - zero`, as integers, or as floats
-after a scale. Computed as written, its weights would be float32 from load on.
+A graph states them on bytes less a zero point: `codes % 256 - zero % 256`, as integers, or as
+floats after a scale. Computed as written, its weights would be float32 from load on.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ _COMPUTED = (Op.COMPOSITE, Op.REDUCE)
 
 
 class _Operand(NamedTuple):
-    """`scale * (codes - zero)`. All three have one rank, and the codes are unsigned."""
+    """`scale * (codes - zero)`. All three have one rank, and the first two are unsigned bytes."""
 
     codes: Tensor
     zero: Tensor
@@ -149,7 +149,7 @@ class _Rule:
                 is_whole = steps.operands[0].dtype is DType.I32
                 found = self._operand(steps.operands[0]) if is_whole else None
                 return found and found._replace(scale=_of_rank(scale, rank))
-            case Op.ADD, (codes, shift) if _is_byte(codes):
+            case Op.ADD, (codes, shift) if _is_byte(codes) and _is_negated_byte(shift):
                 one = scalar(1.0).reshape([1] * rank)
                 return _Operand(self._narrowed(codes), -_of_rank(shift, rank), one)
         return None
@@ -169,6 +169,13 @@ class _Rule:
 
 def _is_byte(node: Node) -> bool:
     return node.op is Op.MOD and node.dtype is DType.I32 and number(node.operands[1]) == 256
+
+
+def _is_negated_byte(node: Node) -> bool:
+    """A zero point must fit a byte too, since an image is padded with it."""
+    while node.op in (Op.EXPAND, Op.RESHAPE):
+        node = node.operands[0]
+    return node.op is Op.MUL and _is_byte(node.operands[0]) and number(node.operands[1]) == -1
 
 
 def _is_exact(depth: dims.Size, dtype: DType) -> bool:

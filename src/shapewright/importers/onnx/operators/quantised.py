@@ -60,7 +60,7 @@ def _less(x: Value, zero: Tensor | None) -> Tensor:
         return x.tensor if zero is None else Tensor.__sub__(*broadcast(x, zero))
     codes, zero = broadcast(x, scalar(0, DType.I32) if zero is None else zero)
     shift = 128 if values.start else 0
-    return (codes + shift) % 256 - (zero + shift)
+    return (codes + shift) % 256 - (zero + shift) % 256
 
 
 @operator("QuantizeLinear")

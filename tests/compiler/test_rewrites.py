@@ -13,6 +13,7 @@ from shapewright.ir.interpreter import interpret
 from shapewright.ir.nodes import DType
 from shapewright.ir.tensor import Tensor, arange, where
 from shapewright.native import run_program
+from shapewright.runtime import TARGETS
 
 
 def conv(x, w, padding=0, dilation=None):
@@ -55,6 +56,15 @@ def test_winograd_transforms_weights_straight_into_their_packed_order(target):
     kernels = kernels_in(kernels_of(program, target))
     at_load = [kernel for kernel in kernels if kernel.target.buffer.role.is_constant]
     assert [bool(kernel.unrolled) for kernel in at_load] == [True]
+    agree(program, arrays, target)
+
+
+def test_so_it_does_with_weights_that_change(winograd_always_pays):
+    target = TARGETS["avx512"]  # With narrower vectors, the image is the operand that is packed.
+    program, arrays = tensors(lambda x, w: conv(x, w, 1), [(8, 96, 12, 12), (300, 96, 3, 3)], [])
+    kernels = kernels_in(kernels_of(program, target))
+    packing = [kernel for kernel in kernels if kernel.target.buffer.is_packed]
+    assert [bool(kernel.unrolled) for kernel in packing] == [True]
     agree(program, arrays, target)
 
 

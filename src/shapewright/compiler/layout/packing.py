@@ -24,6 +24,7 @@ from shapewright.compiler.kernels.kernel import (
     extent,
     kernels_in,
     position_on,
+    usual,
 )
 from shapewright.compiler.layout.tiling import is_constant
 from shapewright.compiler.options import Options
@@ -81,11 +82,20 @@ def pack_as_computed(program: KernelProgram) -> KernelProgram:
     makers = {k.target.buffer: k for k in kernels if k.unrolled and readers[k.target.buffer] == 1}
     replaced: dict[Kernel, list[Kernel]] = {}
     for copy in kernels:
-        if copy.target.buffer.is_packed and copy.target.buffer.role is Role.CONSTANT:
-            maker = makers.get(copy.reads[0].buffer)
-            if maker and {*maker.unrolled} <= {*copy.axes}:
-                replaced |= {maker: [], copy: [_computing(copy, maker)]}
+        is_copy = copy.target.buffer.is_packed and len(copy.reads) == 1
+        maker = makers.get(copy.reads[0].buffer) if is_copy else None
+        fits = maker and {*maker.unrolled} <= {*copy.axes} and not copy.bindings
+        if maker and fits and _transforms_weights(maker):
+            # In the maker's place, it comes before any update of the weights.
+            replaced |= {maker: [_computing(copy, maker)], copy: []}
     return program.map(lambda kernel: replaced.get(kernel, [kernel]))
+
+
+def _transforms_weights(kernel: Kernel) -> bool:
+    """Weights that are trained are no constants, but unlike a tile of an image they grow."""
+    is_given = all(read.buffer.role is not Role.SCRATCH for read in kernel.reads)
+    grows = len(kernel.reads) < usual(*kernel.unrolled)
+    return kernel.target.buffer.role is Role.CONSTANT or (is_given and grows)
 
 
 def _computing(copy: Kernel, maker: Kernel) -> Kernel:

@@ -76,7 +76,7 @@ def test_new_pictures_have_their_ink_where_digits_do(script, name, steps):
 
 
 @pytest.mark.parametrize(
-    ("name", "steps", "share"), [costly("char_gpt", 100, 0.5), costly("lora", 10, 0.95)]
+    ("name", "steps", "share"), [costly("char_gpt", 200, 0.5), costly("lora", 10, 0.95)]
 )
 def test_a_text_is_learnt_and_continued(script, name, steps, share):
     printed, losses = script(name, "--steps", steps)

@@ -90,9 +90,10 @@ def block(kernel: Kernel, row_elements: int, parallel: bool, options: Options) -
     tile_bytes = row_bytes / usual(*row_axes) * height
     chunk_tiles = int(l2_bytes * options.tuning.rows_in_l2 / tile_bytes) if strips != 1 else 1 << 30
     if math.prod(blocks) > 1:
-        chunk_tiles = min(
-            chunk_tiles, options.tuning.max_partial_bytes // (height * width * itemsize)
-        )
+        tallest = options.tuning.max_partial_bytes // (height * width * itemsize)
+        # If fewer rows stay in L2 than a strip has columns, it is cheaper to fetch the rows again
+        # for each strip than the panel for each chunk.
+        chunk_tiles = min(chunk_tiles, tallest) if chunk_tiles * height >= width else tallest
     # A chunk must be tall enough to repay fetching the panel again.
     chunk_tiles = max(chunk_tiles, 4)
     # Strips go outermost if the rows all stay in cache: each thread then has its own weights.

@@ -9,6 +9,7 @@ from benchmarks.cases import prepared
 from benchmarks.contestants import CONTESTANTS, OURS
 from benchmarks.race import Score, race
 from benchmarks.workloads import all_workloads
+from shapewright.diagnostics import counted
 
 THREADS, ROUNDS = 2, 3
 
@@ -32,7 +33,7 @@ def main() -> int:
         is_right &= scores[OURS].counts
     versions = report.installed_versions(("ctranslate2", "onnxruntime", "torch", "transformers"))
     listing = ", ".join(f"{name} {number}" for name, number in versions.items())
-    heading = f"The least time in {options.rounds} bursts, on {THREADS} threads. {listing}."
+    heading = f"The least of {counted(options.rounds, 'call')}, on {THREADS} threads. {listing}."
     report.publish("pipelines", f"{heading}\n\n{report.table(rows)}", options.write)
     return 0 if is_right else 1
 

@@ -54,7 +54,9 @@ def joined(
     run = [node for node in nodes if node in forward]
     early = cut_out(run, _nodes_among(outputs))._replace(inputs=primals, nodes=run)
     backward = ancestors(_nodes_among(gradients), set(nodes) - forward)
-    late = Cut(tangents, [node for node in nodes if node in backward], _nodes_among(gradients))
+    # In autograd's order, a weight's gradient finds its terms in cache, and frees them.
+    finished = sorted(set(_nodes_among(gradients)))
+    late = Cut(tangents, [node for node in nodes if node in backward], finished)
     passes = _Passes(Piece(early, numerics, is_training=True, late=late), primals)
 
     first = Rebuilt(joint, primals)
@@ -66,8 +68,8 @@ def joined(
     ticket.meta["val"] = None
     given = [ticket, *(primals[number] for number in passes.tensors), *tangents]
     second = Rebuilt(joint, given)
-    found = iter(second.call(passes.backward, given, [], more=len(late.outputs)))
-    backward_graph = second.finish([each and next(found) for each in gradients])
+    second.call(passes.backward, given, finished)
+    backward_graph = second.finish(gradients)
 
     forward_graph.meta = {JOINED: passes.learn_mutations}
     backward_graph.meta = {JOINED: lambda: None}

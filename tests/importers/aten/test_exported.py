@@ -77,7 +77,8 @@ def test_a_pt2_file_is_saved_as_a_model_that_needs_no_pytorch(tagger, tmp_path):
     sw.load(tmp_path / "net.pt2").save(tmp_path / "net.safetensors")
     script = (
         "import sys; sys.modules['torch'] = None; import shapewright as sw;"
-        "print(sw.load('net.safetensors')([[1, 2]], [[True, True]])['logits'].tolist())"
+        "model = sw.load('net.safetensors', hints={'ids_0': 3, 'ids_1': 5});"
+        "print(model([[1, 2]], [[True, True]])['logits'].tolist())"
     )
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert printed.strip() == str(model([[1, 2]], [[True, True]])["logits"].tolist())

@@ -268,8 +268,12 @@ def unbroadcast(x: Tensor) -> Tensor:
 
 
 def _staged(x: Tensor, length: Size, padding: float) -> Tensor:
-    """Its rows are read often, so each head's are copied together."""
-    return Tensor(build.stage(x.pad({3: (0, length - x.shape[3])}, padding).node))
+    """Its rows are read often, so each head's are copied together.
+
+    A spare row makes sure of the copy. A projection would store its result with the heads
+    interleaved, and one head's rows would then crowd into a few sets of each cache.
+    """
+    return Tensor(build.stage(x.pad({3: (0, length + 1 - x.shape[3])}, padding).node))
 
 
 def _of_head(x: Tensor, position: Sequence[Tensor]) -> Tensor:

@@ -94,7 +94,7 @@ def test_classes_by_name():
         ("fc.hndl nowhere.npy", "cannot read nowhere.npy"),
         ("fc.hndl green.png", "neither an image nor text"),
         ("fc.hndl x.npy --weights green.png", "green.png is not a checkpoint"),
-        ("fc.hndl x.npy -o y.csv", "takes a .npy or .npz"),
+        ("fc.hndl x.npy -o y.txt", "takes a .npy, .npz, .csv or .tsv"),
         ("fc.hndl x.npy -o nowhere/y.npy", "there is no folder"),
         ("fc.hndl x.npy --labels colours.txt", "has 3 names"),
         ("pair.hndl x.npy", "takes a and b, and got 1"),

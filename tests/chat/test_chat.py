@@ -135,6 +135,28 @@ def test_a_faulty_turn_changes_nothing(model, text, options, words):
     assert chat.send("c") == continuation(model, f"u:b|a:{first}|u:c|a:", 2)
 
 
+def test_wrong_arguments_are_refused_at_once(model):
+    for source, options, words in [
+        (model, {}, "path or address"),
+        (".", {"model": "model.safetensors"}, "must be a Model"),
+        (".", {"model": model, "stop_tokens": "</s>"}, "stop_tokens"),
+    ]:
+        with pytest.raises(sw.ShapewrightError, match=words):
+            sw.Chat(source, **options)
+
+
+def test_an_iterator_of_ids_serves_every_turn(model):
+    chat = sw.Chat(".", model=model, max_new_tokens=2, suppress_tokens=iter(range(1, 94)))
+    assert chat.send("a") == chat.send("b") == byte_tokenizer().decode([0, 0])
+
+
+def test_whole_numbers_may_be_written_with_a_point():
+    configure(eos_token_id=[2.0, 7.0], max_new_tokens=3.0)
+    config = GenerationConfig(".")
+    assert config.stop_tokens(Tokenizer(".")) == [2, 7]
+    assert repr(config.options({})) == "{'max_new_tokens': 3}"
+
+
 def test_a_checkpoint_with_no_template_is_refused_before_its_weights_are_read(monkeypatch):
     Path("chat_template.jinja").unlink()
     Path("model.safetensors").unlink()

@@ -15,6 +15,7 @@ from shapewright.data.tokenizer import Tokenizer
 from shapewright.diagnostics import ShapewrightError, listed
 from shapewright.diagnostics.numbers import checked_number
 from shapewright.generation import Sampler, SamplingOptions
+from shapewright.generation.sampling import token_ids
 from shapewright.importers.loading import load
 from shapewright.native import Model
 from shapewright.weights.locations import Location
@@ -47,6 +48,7 @@ class Chat:
         **options: Unpack[ChatOptions],
     ) -> None:
         # Whatever can be refused is, before the weights are fetched.
+        _check_sources(checkpoint, model)
         location = os.fspath(checkpoint)
         self._tokenizer, self._config = Tokenizer(location), GenerationConfig(location)
         self._template = chat_template(self._tokenizer)
@@ -101,6 +103,8 @@ def check_options(options: Mapping[str, Any]) -> dict[str, Any]:
         raise ShapewrightError("E_ARGUMENT", f"a chat has no option {name}", fix=fix)
     if "stop_strings" in checked:
         checked["stop_strings"] = checked_stop_strings(checked["stop_strings"])
+    for name in checked.keys() & {"stop_tokens", "suppress_tokens"}:  # An iterator serves once.
+        checked[name] = token_ids(name, checked[name]).tolist()
     checked_number("max_new_tokens", checked.get("max_new_tokens", 0), int, least=0)
     others = ("max_new_tokens", "stop_strings", "stop_tokens")
     Sampler(**{name: value for name, value in checked.items() if name not in others})
@@ -130,6 +134,16 @@ def chat_ids(
     # A template writes the special tokens itself.
     text = render_chat(template, messages, tokenizer.files)
     return tokenizer.encode(text, add_special_tokens=False)
+
+
+def _check_sources(checkpoint: object, model: object) -> None:
+    if not isinstance(checkpoint, str | os.PathLike):
+        message = f"a chat takes a checkpoint's path or address, not {type(checkpoint).__name__}"
+        fix = "write Chat(checkpoint, model=model), since a model has no tokenizer"
+        raise ShapewrightError("E_ARGUMENT", message, fix=fix)
+    if not (model is None or isinstance(model, Model)):
+        message = f"model must be a Model, not {type(model).__name__}"
+        raise ShapewrightError("E_ARGUMENT", message, fix="make one with compile or load")
 
 
 def _message(role: str, text: object) -> dict[str, str]:

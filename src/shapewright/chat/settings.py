@@ -29,9 +29,9 @@ _NOT_IMPLEMENTED = {
 
 class GenerationConfig:
     def __init__(self, location: str) -> None:
-        self._location, self._config = location, companion_json(location, "config.json")
+        self._location, self._config = location, _read(location, "config.json")
         # Older checkpoints have their settings among those of the network.
-        self._stated = companion_json(location, "generation_config.json") or self._config
+        self._stated = _read(location, "generation_config.json") or self._config
 
     def position_limit(self, network: Plan | Module) -> int:
         """The longest sequence that the network takes, and that its weights were trained for."""
@@ -72,3 +72,14 @@ class GenerationConfig:
         stated = self._stated
         names = [key for key, x in _NOT_IMPLEMENTED.items() if stated.get(key) not in (None, x, [])]
         return f"answers are made without the checkpoint's {listed(names)}" if names else None
+
+
+def _read(location: str, name: str) -> dict[str, Any]:
+    return {key: _as_integers(value) for key, value in companion_json(location, name).items()}
+
+
+def _as_integers(value: Any) -> Any:
+    """In JSON, 2.0 is the same number as 2."""
+    if isinstance(value, list):
+        return list(map(_as_integers, value))
+    return int(value) if isinstance(value, float) and value.is_integer() else value

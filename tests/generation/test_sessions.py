@@ -114,6 +114,26 @@ def test_a_mask_with_a_gap_reaches_the_network():
         session.rewind(2)
 
 
+def test_a_rewind_cuts_each_mask_where_its_own_sequence_ends():
+    model, masks = model_of("attention"), [[1, 0, 1, 1], [1, 1, 0, 1]]
+    session = model.session({"attention_mask": masks})
+    session.generate(prompts(4, 4), 0)
+    session.generate([[1], [1, 2, 3]], 0)
+    session.rewind(-3)
+    logits = session.feed([[7]])[1:]
+    expected = whole_logits(model, session.tokens[1], attention_mask=[[*masks[1], 1]])[-1:]
+    np.testing.assert_allclose(logits, expected, atol=2e-3)
+
+
+def test_other_inputs_are_converted_or_refused_as_in_a_call():
+    plan = sw.resolve("input(ids=int64[B, T], bias=[B, 1, 5])\nembedding(ids, 5, 5) + bias")
+    session, bias = sw.compile(plan, seed=0).session(), [[[0, 0, 0, 99.0, 0]]]
+    with pytest.raises(sw.ShapewrightError, match="must be float32"):
+        session.generate([[0]], 1, inputs={"bias": np.array(bias)})
+    assert session.tokens == []
+    assert session.generate([[0]], 1, inputs={"bias": bias}).tolist() == [[3]]
+
+
 def test_a_later_turn_feeds_only_what_is_new(fed):
     model, (first, second) = model_of("attention"), prompts(40, 6)
     session = model.session()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -23,6 +23,9 @@ from shapewright.tensor import DTYPES
 
 # Tokenizers give this with padded prompts. A network needs no such input to have its padding cut.
 _PADDING_MASK = "attention_mask"
+
+AsInput = Callable[[Any, DType, str], Array]
+"""A back end's way to convert or refuse what is given for the input of this dtype and name."""
 
 
 def sequence_of(network: Plan | Module) -> tuple[str, Symbol]:
@@ -84,13 +87,19 @@ class LanguageModel:
         """The inputs that stay the same at every step."""
         return tuple(x for x in self.signature.inputs if x not in (self.tokens, *self.masks))
 
-    def checked_inputs(self, given: Any) -> dict[str, Array]:
+    def checked_inputs(self, given: Any, as_input: AsInput | None) -> dict[str, Array]:
         """Copies of some of the other inputs."""
         if given is None:
             return {}
         if not isinstance(given, Mapping) or given.keys() - {*self.fixed, *self.mask_names}:
             raise self._wrong_inputs()
-        return {k: as_array(x, f"the input {k}").copy() for k, x in given.items() if x is not None}
+        return {
+            name: as_input(x, self.signature.inputs[name].dtype, name).copy()
+            if as_input and name in self.fixed
+            else as_array(x, f"the input {name}").copy()
+            for name, x in given.items()
+            if x is not None
+        }
 
     def batch_size(self, inputs: Mapping[str, Array]) -> int | None:
         """How many sequences these inputs are for, if they tell."""

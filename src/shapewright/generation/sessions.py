@@ -13,7 +13,7 @@ from shapewright.diagnostics import ShapewrightError, counted, listed
 from shapewright.diagnostics.numbers import checked_number
 from shapewright.diagnostics.resources import coding_memory_errors
 from shapewright.generation.batches import Batch, Sequences
-from shapewright.generation.decoding import LanguageModel, check_room
+from shapewright.generation.decoding import AsInput, LanguageModel, check_room
 from shapewright.generation.prompts import as_rows, unpadded
 from shapewright.generation.sampling import LogitsHook, Sampler, token_ids
 from shapewright.ir.arrays import NUMPY_DTYPES, Array
@@ -51,10 +51,14 @@ class Session:
     """
 
     def __init__(
-        self, model: LanguageModel, start: Start, inputs: Mapping[str, Any] | None = None
+        self,
+        model: LanguageModel,
+        start: Start,
+        inputs: Mapping[str, Any] | None = None,
+        as_input: AsInput | None = None,
     ) -> None:
-        self._model, self._start = model, start
-        self._inputs = model.checked_inputs(inputs)
+        self._model, self._start, self._as_input = model, start, as_input
+        self._inputs = model.checked_inputs(inputs, as_input)
         self._fixed: Mapping[str, Array] = {}  # those inputs, with defaults and without masks
         self._tokens: list[list[int]] = []
         self._batch: Batch | None = None
@@ -108,12 +112,14 @@ class Session:
         longest = max(map(len, self._tokens), default=0)
         length = checked_number("length", length, int, least=-longest, most=longest)
         self._tokens, self._turn = [ids[:length] for ids in self._tokens], self._turn + 1
-        if any(mask.shape[1] > len(self._tokens[0]) for mask in self._masks.values()):
-            self._begin({name: x[:, : len(self._tokens[0])] for name, x in self._masks.items()})
+        lengths = np.array([[len(ids)] for ids in self._tokens])
+        if any(mask.shape[1] > lengths.min() for mask in self._masks.values()):
+            masks = self._masks.items()  # What takes the place of a dropped id is not hidden.
+            self._begin({k: np.where(np.arange(x.shape[1]) < lengths, x, 1) for k, x in masks})
 
     def _add(self, ids: Any, inputs: Mapping[str, Any] | None, count: int) -> None:
         """Nothing changes unless all is well, and there is room for `count` more."""
-        model, given = self._model, self._model.checked_inputs(inputs)
+        model, given = self._model, self._model.checked_inputs(inputs, self._as_input)
         is_new = not any(self._tokens)
         if not is_new and (changed := sorted(given.keys() - model.mask_names)):
             message = f"the input {changed[0]} cannot change in the middle of a session"

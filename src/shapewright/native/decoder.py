@@ -11,6 +11,7 @@ from shapewright.generation.steps import derive_row_step
 from shapewright.ir.arrays import Array
 from shapewright.ir.program import Program
 from shapewright.module import Module
+from shapewright.native.arrays import as_input
 from shapewright.native.dispatch import Dispatcher
 from shapewright.native.sequences import Code, NativeSequences
 from shapewright.native.settings import Settings
@@ -66,7 +67,7 @@ class Decoder:
         return sum(each.compilations for each in self._dispatchers)
 
     def session(self, inputs: Mapping[str, Any] | None = None) -> Session:
-        return Session(self.model, self.start, inputs)
+        return Session(self.model, self.start, inputs, as_input)
 
     def start(self, fixed: Mapping[str, Array], is_masked: bool) -> NativeSequences:
         code = self._code("masked step" if is_masked else "step")

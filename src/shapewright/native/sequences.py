@@ -16,7 +16,6 @@ from shapewright.generation import LanguageModel, Sequences, Step
 from shapewright.generation.rows import STARTS
 from shapewright.ir.arrays import NUMPY_DTYPES, Array
 from shapewright.ir.nodes import Node
-from shapewright.native.arrays import as_input
 from shapewright.native.budget import require_room
 from shapewright.native.caches import Caches, Stored
 from shapewright.native.dispatch import Dispatcher
@@ -123,8 +122,7 @@ class NativeSequences(Sequences):
         """Compute the context, and make the states."""
         model, step, batch = self._model, self._code.step, len(inputs[self._model.tokens])
         batch = self._batch_size if isinstance(self._batch_size, int) else batch
-        ports = model.signature.inputs
-        constant = {name: as_input(x, ports[name].dtype, name) for name, x in self._given.items()}
+        ports, constant = model.signature.inputs, dict(self._given)
         for name, array in constant.items():
             if ports[name].sizes[:1] == (self._batch_size,) and len(array) != batch:
                 constant[name] = np.resize(array, (batch, *array.shape[1:]))

@@ -145,6 +145,15 @@ def test_a_language_model_generates(to, most):
     assert error(logits, sw.compile(plan, seed=0)(ids)) < most
 
 
+def test_two_segments_and_two_classes_do_not_make_a_language_model():
+    plan = sw.resolve("""
+input(ids=int64[B, T], segments=int64[B, T])
+linear(linear(embedding(ids, 50, 64) + embedding(segments, 2, 64), 64, name="mixer"), 2)
+""")
+    small = sw.quantize(sw.compile(plan, seed=0))
+    assert forms(small)["mixer.weight"].form.endswith("inputs by row")
+
+
 def test_a_language_models_large_channels_are_smoothed(monkeypatch):
     plan = sw.resolve(
         "embedding(300, 64)\nrms_norm()\nlinear(300)", input_shape=("B", "T"), input_dtype="int64"

@@ -121,9 +121,17 @@ def _patterns(keep: Any, layers: Sequence[Layer]) -> list[str]:
 
 
 def _is_language_model(program: Program, layers: Sequence[Layer]) -> bool:
-    """Whether it gives a logit for each of the ids that it takes."""
-    vocabularies = {layer.shape[:1] for layer in layers if layer.kind == "embedding"}
-    return any(output.shape[-1:] in vocabularies for output in program.outputs.values())
+    """Whether it gives a logit for each of the ids that it takes.
+
+    A table of positions or of segments may also be as long as an output is, by chance.
+    """
+    tables = [
+        layer.shape[:1]
+        for layer in layers
+        if layer.kind == "embedding" and any(x.op is Op.INPUT for x in post_order([layer.x]))
+    ]
+    vocabulary = max(tables, default=None)
+    return any(output.shape[-1:] == vocabulary for output in program.outputs.values())
 
 
 def _heads(program: Program, layers: Sequence[Layer]) -> set[Layer]:

@@ -132,8 +132,9 @@ def test_a_lowered_network_parses_back_and_runs(source, declared, shape, backend
 
 def test_text_and_arrays_without_keys_are_refused():
     text, array = "%b = buffer 2 dtype=f32 slot=0", np.float32([1, 2])
-    with pytest.raises(ShapewrightError, match="a program is needed, not str"):
-        uir.run(text)
+    for function in uir.run, uir.simplify, uir.render, uir.render_cuda:
+        with pytest.raises(ShapewrightError, match="a program is needed, not str"):
+            function(text)
     for buffers in (array, [array]):
         with pytest.raises(ShapewrightError, match="a dict from each slot"):
             uir.run(uir.parse(text), buffers)

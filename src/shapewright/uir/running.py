@@ -21,6 +21,7 @@ from shapewright.ir.limits import DEFAULT_LIMITS, Limits
 from shapewright.ir.nodes import DType, Node, Op, format_shape
 from shapewright.ir.numerics import Numerics
 from shapewright.ir.program import Program, written_in
+from shapewright.uir.arguments import require_program
 
 if TYPE_CHECKING:
     from shapewright.native.dispatch import Dispatcher
@@ -57,9 +58,7 @@ class Runner:
         threads: int | None = None,
         limits: Limits = DEFAULT_LIMITS,
     ) -> None:
-        if not isinstance(program, Program):
-            message = f"a program is needed, not {type(program).__name__}"
-            raise ShapewrightError("E_ARGUMENT", message, fix="make one with parse or parse_file")
+        require_program(program)
         _require_choice("backend", backend, ("native", "interpreter", "cuda"))
         _require_choice("numerics", numerics, tuple(each.value for each in Numerics))
         self._program = program

@@ -9,11 +9,13 @@ from shapewright.ir.format import format_nodes
 from shapewright.ir.limits import DEFAULT_LIMITS, Limits
 from shapewright.ir.nodes import MEMORY, DType, Op
 from shapewright.ir.program import Loop, Program
+from shapewright.uir.arguments import require_program
 
 
 @collector_paused()
 def simplify(program: Program, *, limits: Limits = DEFAULT_LIMITS) -> str:
     """The text of a program whose `%out`, and outputs, have the same bits and no more ops."""
+    require_program(program)
     out = program.bindings.get("out")
     if out is None and not program.outputs:
         raise ShapewrightError(
@@ -41,6 +43,7 @@ def render(program: Program) -> str:
     """C11 that defines `kernel`, which takes one pointer for each buffer in slot order."""
     from shapewright.compiler.c import render_program  # Most uses of a program need no compiler.
 
+    require_program(program)
     return render_program(program)
 
 
@@ -52,4 +55,5 @@ def render_cuda(program: Program, *, standalone: bool = False) -> str:
     """
     from shapewright.compiler import cuda
 
+    require_program(program)
     return cuda.render_cuda(program, standalone)

@@ -1,3 +1,4 @@
+import io
 import json
 from pathlib import Path
 
@@ -73,7 +74,7 @@ def test_a_folder_of_images_and_the_classes_of_the_checkpoint():
 
 
 @pytest.mark.parametrize("to", ["int8", costly("int4")])
-def test_a_language_model(to):
+def test_a_language_model(to, monkeypatch):
     net = write("input(ids=int64[B, T])\nembedding(ids, 256, 64)\nlinear(64)\ntanh()\nlinear(256)")
     byte_tokenizer().save("tokenizer.json")
     template = "{% for m in messages %}{{ m.content }}{% endfor %}"
@@ -89,6 +90,9 @@ def test_a_language_model(to):
     wanted = byte_tokenizer().decode(ids.tolist()) + "\n"
     assert run("generate", "small.safetensors", "abc", "-n", 5).out == wanted
     assert run("generate", *net, "abc", "-n", 5, "--quantize", to).out == wanted
+    for words in ["small.safetensors"], [*net, "--quantize", to]:
+        monkeypatch.setattr("sys.stdin", io.StringIO("abc\n"))
+        assert run("chat", *words, "-n", 5).out == wanted
 
 
 @pytest.mark.parametrize(

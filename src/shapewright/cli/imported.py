@@ -143,7 +143,8 @@ class Imported:
         if out is not None:
             results.check_destination(out, self.outputs)
         model, calls = adapted(self.model()), list[dict[str, Any]]()
-        for batch in array_batches(self.inputs, arguments):
+        optional = () if self._graph else self._module.signature.defaults
+        for batch in array_batches(self.inputs, arguments, optional):
             result = model(batch.arrays)
             calls.append(result if isinstance(result, dict) else {self.outputs[0]: result})
         if out is not None:

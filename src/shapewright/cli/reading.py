@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from shapewright.cli import networks
-from shapewright.cli.definitions import check_all
+from shapewright.cli.definitions import check_all, is_checkpoint
 from shapewright.cli.imported import Imported, has_no_plan
 from shapewright.cli.networks import InputShapes, Json, Net, OutputShapes, Sidecar, Sizes
 
@@ -30,7 +30,8 @@ def inspect(
     ] = False,
 ) -> None:
     """Print a network's solved shapes and its number of parameters."""
-    if has_no_plan(
+    # A GGUF file has the plan of its checkpoint, though its model is more than that.
+    if not is_checkpoint(net) and has_no_plan(
         net,
         input=inputs,
         output=outputs,

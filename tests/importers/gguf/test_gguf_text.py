@@ -4,6 +4,7 @@ import io
 import json
 import sys
 
+import numpy as np
 import pytest
 from support.cli import run
 from support.gguf_models import (
@@ -83,4 +84,8 @@ def test_chat_and_the_commands_take_a_file_alone(tmp_path, monkeypatch):
     assert run("chat", path, "-n", 4) == (0, f"{answer}\n", "")
     (report,) = json.loads(run("check", path, "--json").out)
     assert report["ok"]
+    assert "transformer_block" in run("inspect", path).out
+    np.save(tmp_path / "ids.npy", [[1, 2, 3]])
+    assert run("run", path, tmp_path / "ids.npy", "--out", tmp_path / "logits.npy").status == 0
+    assert np.load(tmp_path / "logits.npy").shape == (1, 3, 320)
     assert "tokens.weight.codes" in run("lower", path).out

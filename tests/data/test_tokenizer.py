@@ -1,6 +1,7 @@
 """These need no transformers, so that they also run with a release of tokenizers that it bars."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -37,7 +38,7 @@ def tokenizer(tmp_path):
     return Tokenizer(str(tmp_path))
 
 
-def test_text_is_encoded_whole(tokenizer):
+def test_text_is_encoded_whole(tokenizer, tmp_path):
     assert tokenizer.encode("a é</s>") == [A, SPACE, 0xC3, 0xA9, 258]
     assert (tokenizer.vocabulary_size, tokenizer.id_of("</s>"), tokenizer.id_of("b")) == (
         258,
@@ -47,8 +48,18 @@ def test_text_is_encoded_whole(tokenizer):
     assert tokenizer.added_tokens() == ["</s>"]
     assert tokenizer.decode([A, 258]) == "a"
     assert tokenizer.decode([A, 258], skip_special_tokens=False) == "a</s>"
-    tokenizer.files.settings["split_special_tokens"] = True
-    assert tokenizer.encode("</s>") == list(b"</s>")
+    (tmp_path / "tokenizer_config.json").write_text(
+        '{"eos_token": "</s>", "split_special_tokens": true}'
+    )
+    assert Tokenizer(str(tmp_path)).encode("</s>") == list(b"</s>")
+
+
+def test_threads_may_encode_at_once(tokenizer):
+    texts = ["a é" * 50] * 50
+    with ThreadPoolExecutor(4) as pool:
+        assert (
+            list(pool.map(tokenizer.encode_all, [texts] * 8)) == [tokenizer.encode_all(texts)] * 8
+        )
 
 
 @pytest.mark.parametrize("prompt", ["안녕", "a", "🙂🙂", "a ", "a\ufffd", "a</s>"])

@@ -28,6 +28,7 @@ class Tokenizer:
         self._library = import_extra("tokenizers", "text", "reading text")
         self._is_compiled = hasattr(self._library.Tokenizer, "compile")  # As of 1.0.
         self.files = TokenizerFiles(weights)
+        self._splits_special = bool(self.files.settings.get("split_special_tokens"))
         try:
             pipeline = {"version": "1.0", "added_tokens": [], **self.files.pipeline()}
             side = "Left" if self.files.settings.get("truncation_side") == "left" else "Right"
@@ -38,6 +39,8 @@ class Tokenizer:
             known = {token["content"] for token in pipeline["added_tokens"]}
             added = [token for token in self.files.added_tokens() if token["content"] not in known]
             tokenizer.add_tokens([self._library.AddedToken(**token) for token in added])
+            if not self._is_compiled:  # It cannot be set while another thread is encoding.
+                tokenizer.encode_special_tokens = self._splits_special
             self._tokenizer = tokenizer.compile() if self._is_compiled else tokenizer
         except ShapewrightError:
             raise
@@ -70,11 +73,8 @@ class Tokenizer:
 
     def _encoded(self, encode: Callable[..., Any], text: object, add_special_tokens: bool) -> Any:
         options = {"add_special_tokens": add_special_tokens}
-        splits_special = bool(self.files.settings.get("split_special_tokens"))
         if self._is_compiled:
-            options["encode_special_tokens"] = splits_special
-        else:
-            self._tokenizer.encode_special_tokens = splits_special
+            options["encode_special_tokens"] = self._splits_special
         try:
             return encode(text, **options)
         except Exception as error:  # Such as for a word that is unknown, with no token for that.

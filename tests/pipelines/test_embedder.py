@@ -111,6 +111,11 @@ def test_prompts_and_lengths_come_from_the_checkpoint(bert, tmp_path):
         assert_close(embedder(TEXTS, prompt=prompt), unit_means(states)[:, :5])
 
 
+def test_a_length_may_be_an_integer_of_numpy(bert, tmp_path):
+    embedder = sw.Embedder(tmp_path, max_length=np.int64(4), compile=Interpreted)
+    assert_close(embedder("w1 w2 w3"), embedder("w1 w2"))
+
+
 @pytest.mark.parametrize("texts", [None, b"w1", ["w1", None], [["w1"]], ["\ud800"], [float("nan")]])
 def test_what_is_not_text_is_refused(bert, tmp_path, texts):
     with pytest.raises(sw.ShapewrightError, match="text") as caught:

@@ -67,7 +67,8 @@ class Embedder:
         self.max_length: int = checked_number("max_length", max_length, int, least=3, most=most)
         """A longer text is cut to this many tokens."""
         self.dimension = int(plan.output_shape[1])
-        self._lowers, self._tokenizer = own.flag("do_lower_case"), Tokenizer(location, max_length)
+        self._lowers = own.flag("do_lower_case")
+        self._tokenizer = Tokenizer(location, self.max_length)
         self._pad_id = choice.arguments.get("pad_id") or 0
         self.prompts, self._usual_prompt = _prompts(settings)
         self._pools_prompt = not stages or stages[1].config.get("include_prompt", True)

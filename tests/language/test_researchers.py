@@ -160,3 +160,21 @@ def test_a_native_step_is_that_of_pytorch(name):
     trained = trainer.state_dict()
     for key, expected in module.state_dict().items():
         backends.assert_close(trained[key], expected, key, tolerance=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("width", "expected"),
+    [
+        ("int(x.shape[-1] * 8 / 3)", 21),
+        ("int(-2.5) + 5", 3),
+        ("int(x.shape[1] * 2) - 2 * x.shape[1] + 1", 1),
+    ],
+)
+def test_int_makes_a_width_of_a_ratio(width, expected):
+    assert sw.resolve(f"input([B, T, 8])\nlinear({width})").output_shape == ("B", "T", expected)
+
+
+@pytest.mark.parametrize("given", ["", "x", '"8"', "8, 2", "[8]"])
+def test_int_takes_one_number(given):
+    with pytest.raises(sw.ShapewrightError, match="int takes one number"):
+        sw.resolve(f"input([B, 8])\nlinear(int({given}))")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import math
 
-from shapewright.diagnostics import ShapewrightError
+from shapewright.diagnostics import ShapewrightError, listed
 from shapewright.dims import Expr, bounds, divide_exactly
 from shapewright.language.building.values import SEQUENCES, Value, describe, parts, tensors_in
 from shapewright.language.syntax.operations import BINARY, COMPARISONS
@@ -38,6 +38,15 @@ def calculate(operation: ast.operator, left: Value, right: Value) -> Value:
     if isinstance(result, complex):
         raise ShapewrightError("E_ARGUMENT", f"({left}) ** {right} is not a real number")
     return bounded(result)
+
+
+def truncated(values: tuple[Value, ...]) -> Value:
+    """The result of `int`."""
+    if len(values) != 1 or type(values[0]) not in (int, float, bool, Expr):
+        given = listed(map(describe, values), "and") or "nothing"
+        fix = 'for a tensor, write cast(h, "int64")' if tensors_in(values) else None
+        raise ShapewrightError("E_ARGUMENT", f"int takes one number, not {given}", fix=fix)
+    return values[0] if isinstance(values[0], Expr) else int(values[0])
 
 
 def compare(operation: ast.cmpop, left: Value, right: Value) -> bool:

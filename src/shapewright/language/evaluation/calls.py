@@ -21,7 +21,7 @@ from shapewright.language.building.values import (
     parts,
     tensors_in,
 )
-from shapewright.language.evaluation import lists
+from shapewright.language.evaluation import arithmetic, lists
 from shapewright.language.evaluation.argument_fixes import with_edits
 from shapewright.language.evaluation.expressions import ExpressionEvaluator
 from shapewright.language.evaluation.frames import Frame, Macro, Site
@@ -48,7 +48,7 @@ class CallEvaluator(ExpressionEvaluator):
         file = self.frame.file
         meaning = None if node in file.faulty else file.meanings[node]
         if meaning in ("function", "method"):
-            return self._on_lists(node)
+            return self._python_call(node)
         try:
             macro = self._callee(node.func) if meaning == "macro" else None
         except ShapewrightError as fault:
@@ -85,7 +85,7 @@ class CallEvaluator(ExpressionEvaluator):
         macro = self._callee(name)
         return macro and replace(macro, owners={})
 
-    def _on_lists(self, node: ast.Call) -> Value:
+    def _python_call(self, node: ast.Call) -> Value:
         """The result of a list's method, or of a function such as `len`."""
         callee = node.func
         items = self.evaluate(callee.value) if isinstance(callee, ast.Attribute) else []
@@ -95,6 +95,8 @@ class CallEvaluator(ExpressionEvaluator):
             self.session.spend(len(parts((items, values))))
             if node.keywords:
                 raise ShapewrightError("E_ARGUMENT", f"{name} takes no keywords")
+            if name == "int":
+                return self._weighed(arithmetic.truncated(self.settled(values)))
             if isinstance(callee, ast.Name):
                 return self._weighed(lists.apply_function(name, values))
             return lists.apply_method(

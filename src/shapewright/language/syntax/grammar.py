@@ -19,7 +19,7 @@ from shapewright.tensor.init import SCHEMES
 
 FORMS = ("arguments", "input", "output", "shared")
 LIST_METHODS = ("append", "pop")
-FUNCTIONS = ("len", "reversed", "enumerate", "zip")
+FUNCTIONS = ("len", "reversed", "enumerate", "zip", "int")
 MAX_FAULTS = 100
 
 # The operator that an unknown name was meant to be, given the rank of its tensor.

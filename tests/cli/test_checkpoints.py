@@ -8,7 +8,13 @@ import torch
 from support.cli import run
 from support.extent import costly
 from support.published import CAT, fetched
-from support.seeded_checkpoints import Interpreted, first_output, sentences, with_tokenizer
+from support.seeded_checkpoints import (
+    Interpreted,
+    first_output,
+    seeded_model,
+    sentences,
+    with_tokenizer,
+)
 from transformers import pipeline
 
 from shapewright import native
@@ -48,6 +54,22 @@ def test_classes(interpreted, tmp_path, problem):
     assert "only .txt files" not in run("run", tmp_path, "w1. w2" * 999).err
 
 
+@pytest.mark.parametrize("labels", [1, 3])
+def test_labels_of_a_picture_that_do_not_compete(tmp_path, monkeypatch, labels):
+    options = {"problem_type": "multi_label_classification"} if labels > 1 else {}
+    seeded_model("ViTForImageClassification", num_labels=labels, **options).save_pretrained(
+        tmp_path
+    )
+    logits = np.array([[2.0, 1.0, -1.0][:labels]], np.float32)
+    monkeypatch.setattr(native, "compile", lambda *_, **__: lambda _: logits)
+    (entry,) = reported(tmp_path, CAT)
+    if labels == 1:
+        assert entry["outputs"] == {"output": [2.0]}
+    else:
+        expected = 1 / (1 + np.exp(-logits[0]))
+        assert [x["probability"] for x in entry["top"]] == pytest.approx(expected)
+
+
 def test_pairs_are_scored_and_saved(interpreted, tmp_path):
     model, tokenizer = with_tokenizer(tmp_path, "BertForSequenceClassification", num_labels=1)
     texts = [*TEXTS[:3], "w1 w2 " * 50]
@@ -71,8 +93,9 @@ def test_blanks(interpreted, tmp_path):
     assert np.shape(reported(f'{tmp_path}(head="none")', "w1")[0]["outputs"]["output"]) == (3, 16)
 
 
-def test_entities(interpreted, tmp_path):
-    labels = {"id2label": dict(enumerate(["O", "B-A", "I-A", "B-B", "I-B"]))}
+@pytest.mark.parametrize("names", [["O", "B-A", "I-A", "B-B", "I-B"], ["O", "PER", "LOC"]])
+def test_entities(interpreted, tmp_path, names):
+    labels = {"id2label": dict(enumerate(names))}
     model, tokenizer = with_tokenizer(tmp_path, "BertForTokenClassification", **labels)
     tagger = pipeline("ner", model, tokenizer=tokenizer, aggregation_strategy="first")
     texts = [f"W1s {text}. w9s" for text in sentences(8)]

@@ -41,7 +41,7 @@ def class_namer(plan: Plan, weights: str | None, labels: Path | None) -> Namer |
         names = _read_labels(labels, plan, count if has_scores else None)
     elif trained:
         return trained.classes.__getitem__ if trained.classes else None
-    elif has_scores and weights is not None:
+    elif has_scores and weights is not None and count != 1:  # A lone output is a score.
         names = _published_names(companion_json(weights, "config.json"))
         if not names and count == 1000 and takes_images(plan):
             names = zoo.imagenet_classes()
@@ -103,10 +103,24 @@ def both_chances(logits: Array) -> Array:
     return np.exp(-np.logaddexp(0, logits.astype(np.float64) * [1, -1]))
 
 
-def top_classes(scores: Array, namer: Namer, count: int) -> list[dict[str, Any]]:
+def chances_apart(logits: Array) -> Array:
+    """The probability of each of `[n]` labels, any number of which may hold."""
+    return both_chances(logits[:, None])[:, 1]
+
+
+def is_multi_label(weights: str) -> bool:
+    problem = companion_json(weights, "config.json").get("problem_type")
+    return problem == "multi_label_classification"
+
+
+def top_classes(
+    scores: Array, namer: Namer, count: int, *, are_apart: bool = False
+) -> list[dict[str, Any]]:
     """The likeliest classes of one sample; for a sequence, of its last position."""
     chances = (scores[-1] if scores.ndim == 2 else scores).astype(np.float64)
-    if not (chances.min() >= 0 and abs(chances.sum() - 1) < 1e-4):  # Unless a softmax made them.
+    if are_apart:
+        chances = chances_apart(chances)
+    elif not (chances.min() >= 0 and abs(chances.sum() - 1) < 1e-4):  # Unless a softmax made them.
         chances = chances_of(chances)
     return likeliest(chances, namer, count)
 

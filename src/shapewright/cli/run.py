@@ -34,6 +34,7 @@ from shapewright.ir.numerics import Numerics
 
 if TYPE_CHECKING:
     from shapewright.cli.inputs import Batch
+    from shapewright.cli.predictions import Ranking
     from shapewright.cli.results import Namer, Outputs
     from shapewright.plan import Plan
 
@@ -135,6 +136,11 @@ def run(
     model = compiled(bound, weights, seed=seed)
     trained = Preparation.of(weights)
     quantity = trained and trained.target
+    are_apart = bool(namer and weights and not trained and results.is_multi_label(weights))
+
+    def ranking(usual_count: int) -> Ranking | None:
+        count = top or usual_count
+        return namer and partial(results.top_classes, namer=namer, count=count, are_apart=are_apart)
 
     def outputs_of(batch: Batch) -> Outputs:
         result = model(*(batch.arrays[name] for name in plan.inputs))
@@ -150,8 +156,7 @@ def run(
     batches = itertools.chain(ahead, batches)
     if out and out.suffix in predictions.SUFFIXES:
         calls = (predictions.Call(batch, as_scores(outputs_of(batch))) for batch in batches)
-        ranking = partial(results.top_classes, namer=namer, count=top or 1) if namer else None
-        predictions.write(out, calls, ranking)
+        predictions.write(out, calls, ranking(1))
         return
     saved, reports = [], []
     for batch in batches:
@@ -161,7 +166,7 @@ def run(
         if out is not None and namer is None and not as_json:
             continue
         named = as_scores(named)
-        entries = _entries(batch, named, namer, top or results.DEFAULT_TOP)
+        entries = _entries(batch, named, ranking(results.DEFAULT_TOP))
         if as_json:
             reports += entries
         elif quantity and batch.titles:
@@ -209,16 +214,13 @@ def _namer(
     return (lambda _: "class") if is_classifier else None
 
 
-def _entries(batch: Batch, outputs: Outputs, namer: Namer | None, top: int) -> list[dict[str, Any]]:
+def _entries(batch: Batch, outputs: Outputs, ranking: Ranking | None) -> list[dict[str, Any]]:
     """What is reported: each sample's classes, each titled sample's outputs, or the whole call."""
-    from shapewright.cli.results import top_classes
-
     scores = next(iter(outputs.values()))
-    if namer is not None:
+    if ranking is not None:
         titles = batch.titles if len(batch.titles) == len(scores) else range(len(scores))
         return [
-            {"input": title, "top": top_classes(row, namer, top)}
-            for title, row in zip(titles, scores, strict=True)
+            {"input": title, "top": ranking(row)} for title, row in zip(titles, scores, strict=True)
         ]
     if len(batch.titles) != len(scores) or not batch.titles:
         return [{"outputs": outputs}]

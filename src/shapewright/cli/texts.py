@@ -142,14 +142,12 @@ class TextTask:
             return lambda y, ids, text: {
                 "entities": readings.entities(y, ids, labels, tokenizer, _joined(text))
             }
-        problem = self._config.get("problem_type")
         if len(labels) == 1:
             return lambda y, *_: {"score": float(y[0])}
-        if problem == "regression":
+        if self._config.get("problem_type") == "regression":
             return None
-        chances_of = (
-            _chances_apart if problem == "multi_label_classification" else readings.chances_of
-        )
+        are_apart = results.is_multi_label(self.weights)
+        chances_of = results.chances_apart if are_apart else readings.chances_of
         return lambda y, *_: {"top": self._likeliest(chances_of(y), labels.__getitem__)}
 
     def _word_reader(self, tokens: Sequence[Tokens]) -> Reader:
@@ -170,10 +168,6 @@ class TextTask:
 
     def _likeliest(self, chances: Array, namer: results.Namer) -> list[Entry]:
         return results.likeliest(chances, namer, self.top or results.DEFAULT_TOP)
-
-
-def _chances_apart(logits: Array) -> Array:
-    return results.both_chances(logits[:, None])[:, 1]
 
 
 def _paired(texts: Sequence[str]) -> list[Text]:

@@ -37,7 +37,7 @@ def entities(
         if runs and runs[-1][1] and _continues_word(runs[-1][1], token, tokenizer):
             runs[-1][1].append(token)
             continue
-        if not runs or label != f"I-{runs[-1][0]}":
+        if not runs or kind != runs[-1][0] or kind == _OUTSIDE or label.startswith("B-"):
             runs.append((kind, [], []))
         runs[-1][1].append(token)
         runs[-1][2].append(chances[position].max())

@@ -37,7 +37,7 @@ def to_kernels(
 
     `in_place` names, for some outputs, the input whose memory they take over.
     """
-    late = program.late
+    late, parameters = program.late, program.parameters
     program = run_pass(expand_for_kernels, program, options)
     program = run_pass(narrow_to_what_is_used, program, options)
     program = run_pass(sink_broadcasts, program)
@@ -49,7 +49,7 @@ def to_kernels(
     kernels = run_pass(use_winograd, kernels, options)
     kernels = run_pass(update_in_place, kernels, in_place)
     kernels = run_pass(find_parallel_scans, kernels, options)
-    kernels = run_pass(choose_layouts, kernels, options)
+    kernels = run_pass(choose_layouts, kernels, options, parameters)
     kernels = run_pass(pack_as_computed, kernels)
     kernels = run_pass(form_bands, kernels, options, late)
     kernels = run_pass(skip_masked, kernels, options)

@@ -45,6 +45,8 @@ class Program:
 
     The call can pause there. They are the last outputs, and no other depends on such an input.
     """
+    parameters: frozenset[str] = frozenset()
+    """The inputs that play the part of weights. It guides the choice of layouts."""
 
     @property
     def roots(self) -> list[Node]:
@@ -86,6 +88,7 @@ class Program:
             named(self.asserts),
             origins,
             late=self.late,
+            parameters=self.parameters,
         )
 
 

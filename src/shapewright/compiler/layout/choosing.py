@@ -7,7 +7,7 @@ channels end up innermost after a convolution, without anyone asking for it.
 from __future__ import annotations
 
 import functools
-from collections.abc import Generator, Hashable, Iterable, Iterator
+from collections.abc import Container, Generator, Hashable, Iterable, Iterator
 from dataclasses import replace
 
 from shapewright import dims
@@ -47,8 +47,11 @@ from shapewright.dims import Symbol
 from shapewright.ir.nodes import Op
 
 
-def choose_layouts(program: KernelProgram, options: Options) -> KernelProgram:
-    chooser = _Chooser(program, options)
+def choose_layouts(
+    program: KernelProgram, options: Options, parameters: Container[str] = ()
+) -> KernelProgram:
+    """`parameters` names inputs that play the part of weights."""
+    chooser = _Chooser(program, options, parameters)
     items = tuple(chooser.block(program.items, options.is_plain))
     for buffer in (buffer for item in items for buffer in buffers_in(item)):
         chooser.place(Element(buffer, ()))
@@ -56,12 +59,14 @@ def choose_layouts(program: KernelProgram, options: Options) -> KernelProgram:
 
 
 class _Chooser:
-    def __init__(self, program: KernelProgram, options: Options) -> None:
+    def __init__(
+        self, program: KernelProgram, options: Options, parameters: Container[str]
+    ) -> None:
         self.layouts: Layouts = {}
         self._options = options
         self._scans: list[Scan] = []
         self._halos = find_halos(kernels_in(program.items))
-        self._parameters = _parameters(program)
+        self._parameters = _parameters(program, parameters)
         self._hints = LayoutHints(kernels_in(program.items), self.layouts)
         self._rewrites = Rewrites[Kernel](self.layouts)
         self._offset = functools.cache(lambda e: self.layouts[e.buffer].offset(e.index))
@@ -224,9 +229,9 @@ def _divides_only_columns(whole: Kernel, parted: Kernel, columns: Symbol) -> boo
     return {*whole.axes} - {*parted.axes} == {columns}
 
 
-def _parameters(program: KernelProgram) -> set[Buffer]:
-    """What plays the part of weights in training: outputs that are read before they are written."""
-    found: set[Buffer] = set()
+def _parameters(program: KernelProgram, named: Container[str]) -> set[Buffer]:
+    """The `named` inputs, the outputs that are read before they are written, and what follows."""
+    found = {port for port in program.inputs if port.name in named}
     written: set[Buffer] = set()
     for kernel in kernels_in(program.items):
         read = {element.buffer for element in kernel.reads}

@@ -65,6 +65,8 @@ class Trace:
     constants: Mapping[str, Array]
     early: Half
     late: Half
+    parameters: frozenset[str]
+    """The ports of the inputs that are an `nn.Parameter`."""
 
     def admit(self, arguments: Sequence[Any]) -> Values | None:
         """The value of each symbol, if the trace is right for these arguments."""
@@ -77,8 +79,8 @@ class Trace:
 
     def transform(self, weights: Collection[str]) -> Transform:
         """Makes weights of some inputs. It comes after tracing, which must not see their values."""
-        late = self.late_ports
-        return Transform(f"{sorted(weights)} {sorted(late)}", partial(_finished, weights, late))
+        names = frozenset(weights), self.late_ports, self.parameters
+        return Transform(str([sorted(each) for each in names]), partial(_finished, *names))
 
 
 def trace(early: Cut, late: Cut, arguments: Sequence[Any]) -> Trace:
@@ -99,7 +101,9 @@ def trace(early: Cut, late: Cut, arguments: Sequence[Any]) -> Trace:
             inputs | ports.inputs, ports.outputs, state.sizes, {}, state.weights
         )
     constants = {key: state.weights[key] for key in module.state}
-    return Trace(state.stages[0], module, constants, first, second)
+    pairs = zip(first.inputs, arguments, strict=True)
+    named = (each and each.port for each, x in pairs if isinstance(x, torch.nn.Parameter))
+    return Trace(state.stages[0], module, constants, first, second, frozenset(filter(None, named)))
 
 
 def shape_at(layout: Layout, values: Values) -> tuple[int, ...]:
@@ -148,7 +152,9 @@ class _Ports:
         return Layout(name, dtype, shape, order)
 
 
-def _finished(weights: Collection[str], late: frozenset[str], program: Program) -> Program:
+def _finished(
+    weights: frozenset[str], late: frozenset[str], parameters: frozenset[str], program: Program
+) -> Program:
     fixed = {
         node: build.weight(name, node.dtype, node.shape)
         for name, node in program.inputs.items()
@@ -156,4 +162,4 @@ def _finished(weights: Collection[str], late: frozenset[str], program: Program) 
     }
     inputs = {name: node for name, node in program.inputs.items() if name not in weights}
     outputs = {name: build.substitute(node, fixed) for name, node in program.outputs.items()}
-    return replace(program, inputs=inputs, outputs=outputs, late=late)
+    return replace(program, inputs=inputs, outputs=outputs, late=late, parameters=parameters)

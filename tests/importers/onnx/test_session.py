@@ -126,6 +126,14 @@ def test_repeated_calls_take_a_shortcut_and_are_still_checked(path):
         model(X, out=out[:2])
 
 
+def test_a_warm_start_takes_the_shortcut_too(path, monkeypatch):
+    sw.load(path)(X)
+    model = sw.load(path)
+    model(X)
+    monkeypatch.setattr(model.graph, "run", None)
+    assert_close(model(X))
+
+
 def test_an_initializer_may_be_overridden():
     model = layer()
     model.graph.input.append(port("w", F32, [8, 64]))

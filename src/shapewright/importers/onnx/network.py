@@ -49,11 +49,11 @@ class Network:
         self.latest: Runner | None = None
         """The one that was called last."""
         self._ports = self.interface.inputs | self.interface.overridable
-        # An array of such a dtype needs no converting.
+        # Arrays of these dtypes need no converting. Calls use `is`, which an unpickled one fails.
         self._plain = {
-            name: port.dtype
+            name: dtype
             for name, port in self._ports.items()
-            if port.dtype == NUMPY_DTYPES[port_dtype(port.dtype)]
+            if port.dtype == (dtype := NUMPY_DTYPES[port_dtype(port.dtype)])
         }
         self._runners: dict[tuple[Names, Names], Runner] = {}
 

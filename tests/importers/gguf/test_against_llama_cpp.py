@@ -25,6 +25,7 @@ def distance(found, expected):
     ("family", "kind", "types"),
     [
         ("llama", "Q4_K_M", {"Q4_K", "Q6_K"}),
+        costly("llama", "Q5_K_M", {"Q5_K", "Q6_K"}),
         costly("llama", "Q8_0", {"Q8_0"}),
         costly("llama", "BF16", {"BF16"}),
         costly("qwen2", "Q4_0", {"Q4_0", "Q6_K"}),

@@ -58,11 +58,11 @@ def test_integer_kernels_give_the_interpreters_bits(name, target):
 
 @pytest.mark.parametrize("name", BLOCK_TYPES)
 def test_packed_weights_are_as_wide_as_the_files(name):
-    """But for Q4_K's scales and minima, which take a byte for their six bits."""
+    """But for scales and minima, which take a byte for their six bits."""
     program, arrays, _ = layer(name, 64)
     target = replace(TARGETS["avx2"], registers=9)  # Strips of one vector need no padding.
     kernels = kernels_in(kernels_of(program, target))
     reads = (x for k in kernels if k.target.buffer.role is not Role.CONSTANT for x in k.reads)
     held = {read.buffer for read in reads if read.buffer.role.is_constant}
     size = sum(np.prod(each.shape) * each.dtype.itemsize for each in held)
-    assert size == arrays["w.codes"].nbytes + (name == "Q4_K") * 64 * DEPTH // 64
+    assert size == arrays["w.codes"].nbytes + (name in ("Q4_K", "Q5_K")) * 64 * DEPTH // 64

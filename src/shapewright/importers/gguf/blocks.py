@@ -65,11 +65,19 @@ def _q5_0(block: Tensor) -> QuantizedTensor:
 
 
 def _q4_k(block: Tensor) -> QuantizedTensor:
+    return _with_minima(block, _planes(block[..., 16:], 4, 32))
+
+
+def _q5_k(block: Tensor) -> QuantizedTensor:
+    codes = _planes(block[..., 48:], 4, 32) + _planes(block[..., 16:48], 1, 32) * 16
+    return _with_minima(block, codes)
+
+
+def _with_minima(block: Tensor, codes: Tensor) -> QuantizedTensor:
     """Each 32 codes have a scale and a minimum of six bits. The last four of each are scattered."""
     scales, minima, rest = (_unsigned(block[..., start : start + 4]) for start in (4, 8, 12))
     scales = concat([scales % 64, rest % 16 + scales // 64 * 16], -1)
     minima = concat([minima % 64, rest // 16 + minima // 64 * 16], -1)
-    codes = _planes(block[..., 16:], 4, 32)
     return QuantizedTensor(codes, _times(block, 0, scales), 0, _times(block, 2, -minima))
 
 
@@ -83,6 +91,7 @@ BLOCK_TYPES = {
     "Q4_0": BlockType(4, 18, _q4_0),
     "Q5_0": BlockType(5, 22, _q5_0),
     "Q4_K": BlockType(4, 144, _q4_k),
+    "Q5_K": BlockType(5, 176, _q5_k),
     "Q6_K": BlockType(6, 210, _q6_k),
 }
 

@@ -55,6 +55,33 @@ def test_static_arguments_and_captured_arrays():
     close(function(X, count=3), 0 * expected)
 
 
+def test_equality_is_of_each_element():
+    def compared(x, y):
+        return y == 0, y != 4, np.arange(4) == y, x == x.max(), (y > 1) == (y > 2), (y > 1) == 0
+
+    np.testing.assert_equal(sw.jit(compared)(X, CLASSES), compared(X, CLASSES))
+    masked = sw.grad(lambda x, y: (x.sum(1) * (y != 0).cast(T.DType.F32)).sum())
+    close(masked(X, CLASSES)[:, 0], CLASSES != 0)
+
+
+def test_a_captured_array_is_read_as_numpy_reads_it():
+    def function(x):
+        row, parts = np.zeros(3, np.float32), [x - np.uint8([1, 2, 3]), x - np.uint8(1)]
+        for place in range(3):
+            row[place] = 1
+            parts.append(x * row)
+        return parts
+
+    close(sw.jit(function)(X), function(X))
+
+
+def test_binary_targets_may_be_integers_bools_or_lists():
+    def losses(x, *targets):
+        return [T.binary_cross_entropy(x, each) for each in (*targets, (X > 0).tolist())]
+
+    close(sw.jit(losses)(X, X > 0, (X > 0).astype(int)), [np.logaddexp(0, -abs(X)).mean()] * 3)
+
+
 def test_a_gradient_is_of_its_own_argument_only():
     def outer(x):
         first = sw.grad(lambda a, b: (a * b * b).sum())(x, x)
@@ -182,6 +209,8 @@ def leaks():
         (lambda: sw.jit(lambda x: x if x > 0 else -x)(1.0), "use where"),
         (lambda: sw.jit(lambda x: np.mean(np.asarray(x)))(X), "shapewright.tensor"),
         (lambda: sw.jit(lambda x: x, static_argnums=0)([1]), "must be hashable"),
+        (lambda: sw.jit(lambda x: x[CLASSES, CLASSES])(X), "must be an integer"),
+        (lambda: T.cross_entropy(X, CLASSES), "only inside sw.jit"),
         (leaks, "from another trace"),
         (lambda: NORMED.apply({}, X), "the state lacks nodes.n_n0.weight"),
         (lambda: NORMED.apply({}, W), "must be [B, 3]"),

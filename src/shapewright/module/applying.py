@@ -16,7 +16,7 @@ from shapewright.ir.nodes import DType, Shape
 from shapewright.ir.passes import bind
 from shapewright.ir.program import Program
 from shapewright.ir.tensor import Tensor, full, placeholder
-from shapewright.ir.tensor.staging import is_staging, staging
+from shapewright.ir.tensor.staging import is_staging, staging, unstaged
 from shapewright.module.module import Module
 from shapewright.module.signature import format_sizes
 from shapewright.tensor.functional import asarray, call
@@ -59,7 +59,8 @@ def apply(
     """The output, or a dict of several, and the buffers that changed. A `key` means training."""
     if not is_staging():
         return _interpreted(module, state, inputs, named, key)
-    mode = Pass(module.program) if key is None else Pass.of_training(module)
+    with unstaged():  # The module keeps its program beyond this trace.
+        mode = Pass(module.program) if key is None else Pass.of_training(module)
     given = _inputs(module, inputs, named)
     shapes: dict[str, Any] = {name: each.shape for name, each in given.items()}
     values = module.signature.match(shapes)

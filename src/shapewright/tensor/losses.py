@@ -37,7 +37,7 @@ def cross_entropy(
 
     A class that is out of range gives NaN.
     """
-    target = asarray(target)
+    logits, target = asarray(logits), asarray(target)
     require(
         logits.rank and target.dtype.is_integer and target.shape == without_classes(logits.shape),
         f"cross_entropy needs an integer class for each row of {logits}, not {target}",
@@ -74,8 +74,10 @@ def unchecked_cross_entropy(
 
 def binary_cross_entropy(logits: Tensor, target: Any, *, class_weights: Any = None) -> Tensor:
     """Of logits and probabilities, or one number for all. The weights are those of 0 and of 1."""
-    if getattr(target, "shape", ()):
-        require(tuple(target.shape) == logits.shape, f"the target must be shaped like {logits}")
+    logits = asarray(logits)
+    if not isinstance(target, float):
+        target = asarray(target).cast(logits.dtype)
+        require(target.shape in ((), logits.shape), f"the target must be shaped like {logits}")
     positive: Tensor = softplus(-logits) * target
     negative: Tensor = softplus(logits) * (1 - target)
     if class_weights is None:

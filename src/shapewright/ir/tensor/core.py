@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
+from numbers import Real
 from typing import Any, NoReturn, TypeAlias
 
 from shapewright.dims import Expr, Size
@@ -11,7 +12,7 @@ from shapewright.ir import build
 from shapewright.ir.errors import type_error
 from shapewright.ir.nodes import SUM_BLOCK, DType, Node, Op, Shape, format_shape
 from shapewright.ir.tensor.movement import Movable
-from shapewright.ir.tensor.staging import captured, is_array
+from shapewright.ir.tensor.staging import captured, is_array, is_staging
 
 Operand: TypeAlias = "Tensor | Size | float"
 Axes: TypeAlias = int | Sequence[int] | None
@@ -50,7 +51,8 @@ class Tensor(Movable):
         return self * -1
 
     def __sub__(self, other: Operand) -> Tensor:
-        return self + -other
+        # NumPy would wrap around in negating an unsigned array.
+        return self + -(as_tensor(other, self.dtype) if hasattr(other, "dtype") else other)
 
     def __rsub__(self, other: Operand) -> Tensor:
         return -self + other
@@ -78,6 +80,19 @@ class Tensor(Movable):
 
     def __rmatmul__(self, other: Operand) -> Tensor:
         return as_tensor(other, self.dtype) @ self
+
+    def __eq__(self, other: Any) -> Any:
+        """Of each element, in a traced function. An operator's `forward` may rely on identity."""
+        if not (is_staging() and (isinstance(other, Tensor | Real) or is_array(other))):
+            return NotImplemented
+        other = as_tensor(other, self.dtype)
+        return ~(self ^ other) if self.dtype is DType.BOOL else _composite("equal", self, other)
+
+    def __ne__(self, other: Any) -> Any:
+        is_equal = self.__eq__(other)
+        return is_equal if is_equal is NotImplemented else ~is_equal
+
+    __hash__ = Movable.__hash__
 
     def __lt__(self, other: Operand) -> Tensor:
         return elementwise(Op.CMPLT, self, other)

@@ -134,7 +134,7 @@ class Movable:
     def slice(self, axis: int, start: Size | Movable, length: Size) -> Self:
         """`length` elements of one axis, from `start` on."""
         axis = self.axis(axis)
-        if start == 0 and length == self.shape[axis]:
+        if not isinstance(start, Movable) and start == 0 and length == self.shape[axis]:
             return self
         offsets: list[Node | Size] = [0] * self.rank
         offsets[axis] = start.node if isinstance(start, Movable) else start
@@ -164,7 +164,7 @@ class Movable:
     def __getitem__(self, key: Index | tuple[Index, ...]) -> Self:
         items = list(key) if isinstance(key, tuple) else [key]
         unnamed = self.rank - sum(item is not None and item is not ... for item in items)
-        if unnamed < 0 or items.count(...) > 1:
+        if unnamed < 0 or sum(item is ... for item in items) > 1:
             raise type_error(f"too many indices for {self}")
         result, axis = self, 0
         for item in items:

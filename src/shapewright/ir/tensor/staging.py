@@ -23,23 +23,28 @@ class Stage:
     constants: dict[str, Array] = field(default_factory=dict)
     """A copy of each array that the function read from outside, by the name of its weight."""
     origins: dict[Node, Span] = field(default_factory=dict)
-    _captured: dict[tuple[int, DType | None], tuple[Any, Node]] = field(default_factory=dict)
+    _names: dict[tuple[int, DType], str] = field(default_factory=dict)
 
     def capture(self, given: Any, like: DType | None) -> Node:
         """An array as a weight, so that what follows from it alone is computed once."""
         from shapewright.ir.arrays import storable
 
-        if (id(given), like) not in self._captured:
-            array, dtype = storable(given, "a captured array", like)
-            name = f"captured.{len(self.constants)}"
+        array, dtype = storable(given, "a captured array", like)
+        name = self._names.get(key := (id(given), dtype))
+        # The function may have changed the array since, or another may have taken its id.
+        if name is None or not _same_bits(self.constants[name], array):
+            name = self._names[key] = f"captured.{len(self.constants)}"
             self.constants[name] = array.copy()
-            # Holding on to the array keeps its id from being used again.
-            self._captured[id(given), like] = given, build.weight(name, dtype, array.shape)
-        return self._captured[id(given), like][1]
+        return build.weight(name, dtype, array.shape)
 
     def follow(self, origins: Mapping[Node, Span], replaced: Mapping[Node, Node]) -> None:
         """Give the nodes that a rewrite made the origins of those that they replace."""
         self.origins |= {new: origins[old] for old, new in replaced.items() if old in origins}
+
+
+def _same_bits(one: Array, other: Array) -> bool:
+    bits = f"u{one.itemsize}"
+    return one.shape == other.shape and bool((one.view(bits) == other.view(bits)).all())
 
 
 _stage: ContextVar[Stage | None] = ContextVar("stage", default=None)
@@ -59,6 +64,16 @@ def staging() -> Iterator[Stage]:
     token = _stage.set(stage := Stage())
     try:
         yield stage
+    finally:
+        _stage.reset(token)
+
+
+@contextmanager
+def unstaged() -> Iterator[None]:
+    """Suspends the trace in progress, for what must come out the same without it."""
+    token = _stage.set(None)
+    try:
+        yield
     finally:
         _stage.reset(token)
 

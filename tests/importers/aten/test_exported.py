@@ -112,6 +112,18 @@ def test_recurrent_layers_are_scans(make):
     assert_close(found, torch.utils._pytree.tree_leaves(module(x)))
 
 
+def test_one_tensor_may_be_the_example_of_several_inputs():
+    class Blend(nn.Module):
+        def forward(self, a, b, *, c):
+            return a * 4 + b * 2 + c
+
+    x, shapes = torch.ones(3), torch.export.ShapesCollection()
+    shapes[x] = {0: Dim("length")}
+    model = sw.from_torch(Blend(), (x, x), {"c": x}, dynamic_shapes=shapes)
+    a, b, c = torch.eye(4)[:3]
+    assert model(a, b, c=c).tolist() == [4, 2, 1, 0]
+
+
 def test_an_axis_may_be_a_multiple():
     module = Function(lambda x: x.reshape(-1, 4).sum(1))
     model = sw.from_torch(module, (torch.ones(12),), dynamic_shapes=({0: 4 * Dim("rows")},))

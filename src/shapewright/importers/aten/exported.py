@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
 import zipfile
 from collections import Counter
@@ -48,7 +49,27 @@ def exported(module: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> Export
     if not isinstance(args, tuple):
         message = f"args must be a tuple of example inputs, not a {type(args).__name__}"
         raise ShapewrightError("E_ARGUMENT", message, fix="write from_torch(module, (x,))")
-    return torch.export.export(module, args, kwargs and dict(kwargs), dynamic_shapes=dynamic_shapes)
+    if not isinstance(kwargs, Mapping | None):
+        message = f"kwargs must map names to example inputs, not be a {type(kwargs).__name__}"
+        raise ShapewrightError("E_ARGUMENT", message)
+    kwargs = dict(kwargs or {})
+    if isinstance(dynamic_shapes, torch.export.ShapesCollection):  # It knows tensors by identity.
+        dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)
+    args, kwargs = _with_distinct_tensors((args, kwargs))
+    return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+
+
+def _with_distinct_tensors(examples: Any) -> Any:
+    """If one tensor is the example of several inputs, PyTorch's graph reads only one of them."""
+    leaves, spec = pytree.tree_flatten(examples)
+    first: dict[int, int] = {}
+    repeats = {
+        number
+        for number, x in enumerate(leaves)
+        if isinstance(x, torch.Tensor) and first.setdefault(id(x), number) != number
+    }
+    distinct = (copy.copy(x) if number in repeats else x for number, x in enumerate(leaves))
+    return pytree.tree_unflatten(distinct, spec) if repeats else examples
 
 
 def read_program(location: Location) -> ExportedProgram:

@@ -69,11 +69,8 @@ class Runner:
         self._inputs = tuple(inputs)
         self._probes = tuple(Probe(name, Aspect.SHAPE) for name in inputs)
         self._translate, self._compiler, self._on_trace = translate, compiler, on_trace
-        self._known, self._is_random, self._calls = (
-            _Known(_Fork(), (), {}),
-            False,
-            itertools.count(),
-        )
+        self._known = _Known(_Fork(), (), {})
+        self._is_random, self._calls = False, itertools.count()
         self._latest: tuple[Any, ...] = ()
         self._tracing = new_lock()
 
@@ -91,7 +88,10 @@ class Runner:
             results = followed
         else:
             with self._tracing:
-                results = self._trace(inputs)
+                # While this thread waited, another may have made the trace that it needs.
+                if self._known is not known:
+                    followed = self._follow(inputs, self._known, None)
+                results = self._trace(inputs) if followed is None else followed
         self._latest = key
         return results
 

@@ -67,6 +67,9 @@ class InferenceSession:
         if not (type(input_feed) is dict or isinstance(input_feed, Mapping)):
             message = f"the inputs are a mapping of arrays, not a {type(input_feed).__name__}"
             raise ShapewrightError("E_ARGUMENT", message)
+        if isinstance(output_names, str):
+            message = "the names of the outputs are a list, not a str"
+            raise ShapewrightError("E_ARGUMENT", message, fix=f"write [{output_names!r:.80}]")
         return self._network.run(output_names or self._network.outputs, input_feed)
 
     def get_inputs(self) -> list[NodeArg]:

@@ -2,6 +2,7 @@ import os
 import pickle
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -19,6 +20,7 @@ from support.onnx_nodes import (
 )
 
 import shapewright as sw
+from shapewright.importers.runner import Runner
 from shapewright.onnx import InferenceSession, SessionOptions, backend, session
 
 F32 = np.float32
@@ -85,6 +87,25 @@ def test_one_compilation_serves_every_size_and_thread(path):
     assert isinstance(model, sw.Model) and model.compilations == 1
 
 
+def test_threads_that_wait_for_a_trace_use_it(monkeypatch):
+    traced, trace, follow = [], Runner._trace, Runner._follow
+    together = threading.Barrier(3, timeout=60)
+
+    def missing_together(self, *arguments):
+        if (found := follow(self, *arguments)) is None:
+            together.wait()
+        return found
+
+    monkeypatch.setattr(Runner, "_follow", missing_together)
+    monkeypatch.setattr(Runner, "_trace", lambda *given: traced.append(1) or trace(*given))
+    monkeypatch.setattr("shapewright.importers.onnx.network.read_entry", lambda key: None)
+    run = InferenceSession(layer().SerializeToString()).run
+    with ThreadPoolExecutor(3) as pool:
+        for (found,) in pool.map(lambda _: run(None, {"input.1": X}), range(3)):
+            assert_close(found)
+    assert len(traced) == 1
+
+
 @pytest.mark.parametrize("unknown", [["?", "?"], [-1, -1], [0, 0], ["n", "n"], [None, None], None])
 def test_every_way_of_writing_an_unknown_size_is_free(unknown, tmp_path):
     ports = [port(name, F32, unknown) for name in "ab"]
@@ -98,6 +119,8 @@ def test_every_way_of_writing_an_unknown_size_is_free(unknown, tmp_path):
 
 def test_wrong_calls(path):
     run = InferenceSession(path).run
+    with refused("E_ARGUMENT", "a list, not a str"):
+        run("out", {"input.1": X})
     with refused("E_BINDING", "takes input.1, not x"):
         run(None, {"x": X})
     with refused("E_BINDING", "gives out, not h"):

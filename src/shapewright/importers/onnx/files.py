@@ -127,10 +127,8 @@ class Files:
         if self._home is None:
             message = f"the model keeps data in {location!r:.80}, but was given as bytes"
             raise ShapewrightError("E_FILE", message, fix="give the model's path")
-        (folder, model), spellings = (
-            self._home,
-            (PurePosixPath(location), PureWindowsPath(location)),
-        )
+        folder, model = self._home
+        spellings = PurePosixPath(location), PureWindowsPath(location)
         if not any(each.anchor or ".." in each.parts for each in spellings):
             path = folder.find(location)
             if path is None or not is_file(path):

@@ -16,19 +16,14 @@ from shapewright.data.streams import Rows, Stream
 from shapewright.diagnostics import ShapewrightError, counted
 from shapewright.ir.arrays import Array
 from shapewright.plan import format_shape
+from shapewright.tensor.losses import IGNORE_INDEX, class_axis
 
 CLASSES, BINARY, SQUARED = "cross_entropy", "binary_cross_entropy", "mse"
-IGNORED_CLASS = -100
 
 # A column with more whole numbers than this is taken as a quantity, if nothing else says.
 _MOST_NUMBERED_CLASSES = 20
 
 Sizes = tuple[int, ...]
-
-
-def class_axis(rank: int) -> int:
-    """Where the classes lie in a batch of scores."""
-    return rank - 1 if rank <= 3 else 1
 
 
 def output_row(source: Source, loss: str | None) -> list[int]:
@@ -165,7 +160,7 @@ def _class_indices(source: Source, names: tuple[str, ...], count: int) -> Array:
         is_stray = indices < 0
     else:
         indices = converted(target, "int64", f"{source.path}: {source.target_name}")
-        is_stray = ((indices < 0) | (indices >= count)) & (indices != IGNORED_CLASS)
+        is_stray = ((indices < 0) | (indices >= count)) & (indices != IGNORE_INDEX)
     if is_stray.any():
         at = np.unravel_index(is_stray.argmax(), target.shape)
         classes = shown(names) if names else f"0 to {count - 1}"
@@ -220,4 +215,4 @@ def _is_probability(target: Array, names: tuple[str, ...]) -> bool:
 
 
 def _are_indices(target: Array, count: int) -> bool:
-    return not _is_names(target) and bool(np.isin(target, [*range(count), IGNORED_CLASS]).all())
+    return not _is_names(target) and bool(np.isin(target, [*range(count), IGNORE_INDEX]).all())

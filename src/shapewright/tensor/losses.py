@@ -75,7 +75,7 @@ def unchecked_cross_entropy(
 def binary_cross_entropy(logits: Tensor, target: Any, *, class_weights: Any = None) -> Tensor:
     """Of logits and probabilities, or one number for all. The weights are those of 0 and of 1."""
     logits = asarray(logits)
-    if not isinstance(target, float):
+    if not isinstance(target, int | float):
         target = asarray(target).cast(logits.dtype)
         require(target.shape in ((), logits.shape), f"the target must be shaped like {logits}")
     positive: Tensor = softplus(-logits) * target

@@ -103,9 +103,6 @@ def unsampled_calls():
     yield partial(aten.div.Scalar_mode, rounding_mode="floor"), x, 0.3
     yield aten.remainder.Scalar_Tensor, 2.5, x
     yield aten.pow.Scalar, 2.5, x
-    yield aten.where.Scalar, x > 0, 1, 2.5
-    yield aten.where.ScalarOther, x > 0, x, 2
-    yield aten.where.ScalarSelf, x > 0, 2, x
     yield aten.clamp_max.default, x, 0.2
     yield aten.clamp.default, x, -0.5, 0.2
     yield aten._unsafe_index.Tensor, x, [None, ids]

@@ -12,12 +12,12 @@ from shapewright.cli.training.settings import Loss, Optimizer, Settings
 from shapewright.data.augmentation import augmented
 from shapewright.data.dataset import Dataset, Examples, shuffled
 from shapewright.data.streams import Stream, prefetched
-from shapewright.data.targets import IGNORED_CLASS, class_axis
 from shapewright.diagnostics import ShapewrightError
 from shapewright.ir.arrays import Array
 from shapewright.native.training import SGD, Adam, AdamW, LoRA, Trainer
 from shapewright.plan import Plan
 from shapewright.runtime import available_cores
+from shapewright.tensor.losses import IGNORE_INDEX, class_axis
 
 _OPTIMIZERS: dict[str, Any] = {Optimizer.ADAMW: AdamW, Optimizer.ADAM: Adam, Optimizer.SGD: SGD}
 
@@ -69,7 +69,6 @@ class Learner:
             threads=threads,
             seed=settings.seed,
             clip_norm=settings.clip_norm,
-            ignore_index=IGNORED_CLASS,
             label_smoothing=settings.label_smoothing,
             numerics=settings.numerics,
             reduce_gradients=self._average if ranks.count > 1 else None,
@@ -154,7 +153,7 @@ class Learner:
             return {}
         if self._dataset.loss == Loss.CROSS_ENTROPY:
             is_right = output.argmax(class_axis(output.ndim)) == target
-            return {"val_accuracy": float(is_right[target != IGNORED_CLASS].mean())}
+            return {"val_accuracy": float(is_right[target != IGNORE_INDEX].mean())}
         if self._dataset.loss == Loss.BINARY_CROSS_ENTROPY:
             return {"val_accuracy": float(((output > 0) == (target > 0.5)).mean())}
         quantity = self._dataset.preparation.target
@@ -165,7 +164,7 @@ class Learner:
         """How much each of `count` examples counts in a mean loss."""
         if self._dataset.loss != Loss.CROSS_ENTROPY or target is None:
             return np.ones(count, np.int64)
-        counts: Array = (target != IGNORED_CLASS).reshape(count, -1).sum(1)
+        counts: Array = (target != IGNORE_INDEX).reshape(count, -1).sum(1)
         return counts
 
     def _average(self, values: Array) -> None:

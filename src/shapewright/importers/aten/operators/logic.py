@@ -67,7 +67,7 @@ def classify(x: Value, *, node: Site) -> Tensor:
     )
 
 
-@operator("where.self|Scalar|ScalarOther|ScalarSelf")
+@operator("where.self")
 def choose(condition: Value, chosen: Operand, otherwise: Operand, *, node: Site) -> Tensor:
     sides = (converted(each, node.dtype) for each in (chosen, otherwise))
     return where(*broadcast(condition.tensor.cast(DType.BOOL), *sides))

@@ -136,7 +136,6 @@ def avg_pool_backward(g: Value, x: Value, *options: Any, node: Site) -> Tensor:
 
 
 @operator("_adaptive_avg_pool2d", "_adaptive_avg_pool3d")
-@operator(*(f"adaptive_avg_pool{rank}d" for rank in (1, 2, 3)))
 def adaptive_avg_pool(x: Value, size: Sequence[Size], *, node: Site) -> Tensor:
     return _like(tensor.adaptive_avg_pool(_batched(x, node), size=per_axis(size, _rank(node))), x)
 

@@ -19,7 +19,6 @@ from shapewright import ShapewrightError
 
 BURST_SECONDS = 0.1
 ROUNDS, QUICK_ROUNDS = 20, 3
-OWN_SECTIONS = {"examples"}  # The suites that have one in the manual.
 
 
 def main() -> int:
@@ -92,8 +91,7 @@ def _contestants(workload: Workload, options: argparse.Namespace) -> list[str]:
 def _publish(results: list[report.Result], options: argparse.Namespace) -> None:
     sections: dict[str, list[report.Result]] = {}
     for result in results:
-        suite = result.workload.suite
-        sections.setdefault(suite if suite in OWN_SECTIONS else "results", []).append(result)
+        sections.setdefault(result.workload.suite, []).append(result)
     for section, part in sections.items():
         text = report.markdown(part, options.threads, options.rounds)
         report.publish(section, text, options.write)

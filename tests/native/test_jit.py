@@ -211,6 +211,7 @@ def leaks():
         (lambda: sw.jit(lambda x: x, static_argnums=0)([1]), "must be hashable"),
         (lambda: sw.jit(lambda x: x[CLASSES, CLASSES])(X), "must be an integer"),
         (lambda: T.cross_entropy(X, CLASSES), "only inside sw.jit"),
+        (lambda: sw.jit(lambda x: T.cross_entropy(x @ W, CLASSES, label_smoothing=2))(X), "0 to 1"),
         (leaks, "from another trace"),
         (lambda: NORMED.apply({}, X), "the state lacks nodes.n_n0.weight"),
         (lambda: NORMED.apply({}, W), "must be [B, 3]"),

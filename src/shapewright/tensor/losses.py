@@ -42,6 +42,9 @@ def cross_entropy(
         logits.rank and target.dtype.is_integer and target.shape == without_classes(logits.shape),
         f"cross_entropy needs an integer class for each row of {logits}, not {target}",
     )
+    require(
+        0 <= label_smoothing <= 1, f"label_smoothing must be from 0 to 1, not {label_smoothing}"
+    )
     target, classes = target.cast(DType.I64), logits.shape[class_axis(logits.rank)]
     weights = None if class_weights is None else asarray(class_weights).cast(DType.F32)
     loss = unchecked_cross_entropy(logits, target, weights, ignore_index, label_smoothing)

@@ -49,7 +49,7 @@ class Grower:
 
     def grow(self, first: str, length: int) -> Config:
         """Up to `length` calls, starting with the operator `first`."""
-        for _ in range(20):
+        for _ in range(100):
             if self._add(OPERATORS[first]):
                 break
         for _ in range(4 * length):

@@ -38,7 +38,7 @@ def test_the_ratio_is_against_the_fastest_peer_and_needs_a_right_answer():
 def test_only_the_results_of_the_page_are_rewritten(tmp_path):
     page, before = tmp_path / "page.md", report.PAGE.read_text("utf-8")
     page.write_text(before, "utf-8")
-    report.rewrite_page("results", "a\\1b", page)
+    report.rewrite_page("standard", "a\\1b", page)
     after = page.read_text("utf-8")
-    assert "<!-- results -->\na\\1b\n<!-- end of results -->" in after
+    assert "<!-- standard -->\na\\1b\n<!-- end of standard -->" in after
     assert after.partition("<!-- end")[2] == before.partition("<!-- end")[2]

@@ -53,8 +53,8 @@ CODES: dict[str, str] = {
     "E_FILE": "A file cannot be read or written.",
     "E_WEIGHTS": "A checkpoint's names, shapes or dtypes do not fit the network. Nothing is "
     "loaded.",
-    "E_DATA": "A table, archive or folder of examples is malformed or ambiguous, or does not fit "
-    "the network or the loss.",
+    "E_DATA": "A table, archive, text or folder of examples is malformed or ambiguous, or does "
+    "not fit the network or the loss.",
     "E_RESUME": "A training run's folder is taken or in use, or its checkpoint was made with "
     "another network, other data or other settings.",
     "E_DIVERGED": "Training made the loss or the weights NaN or infinite. The last good checkpoint "

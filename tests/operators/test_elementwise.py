@@ -48,9 +48,9 @@ EXTREME = [math.nan, math.inf, -math.inf, 1e30, -1e30, 1e-30]
 
 
 @pytest.mark.parametrize("source", UNARY)
-def test_values_over_the_whole_range(source, monkeypatch):
+@torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)
+def test_values_over_the_whole_range(source):
     # With AVX-512, oneDNN's gelu makes NaN of infinity.
-    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     x = np.array([ORDINARY + EXTREME], np.float32)
     # Float64 is the judge: PyTorch's own float32 kernels differ among themselves at the extremes.
     expected = UNARY[source](torch.from_numpy(x).double()).float().numpy()

@@ -84,6 +84,8 @@ class Task:
             given = {LOSS: _spoilt_by_bad_indices(value)} | {k: results[k] for k in mode.buffers}
         else:
             given = {f"{OUTPUT}.{name}": each for name, each in outputs.items()} | {LOSS: value}
+        unread = {key: results[key] for key in mode.buffers if key not in state}
+        state |= {key: placeholder(key, new.shape, new.dtype) for key, new in unread.items()}
         inputs |= {key: each.node for key, each in state.items()}
         nodes = {name: each.node for name, each in given.items()}
         program = Program(inputs, nodes, origins=stage.origins)

@@ -15,6 +15,7 @@ from shapewright.ir import build
 from shapewright.ir.errors import InvalidProgramError, type_error
 from shapewright.ir.nodes import RESULT_TYPES, Node, Op, Type
 from shapewright.ir.tensor import Tensor, placeholder
+from shapewright.ir.tensor.staging import unstaged
 
 P = ParamSpec("P")
 Result = TypeVar("Result", bound=Tensor | tuple[Tensor, ...])
@@ -145,6 +146,7 @@ def final_composite(node: Node) -> str | None:
     return str(node.attrs["name"]) if node.op is Op.COMPOSITE else None
 
 
+@unstaged()
 def decompose(node: Node, reassociates: bool = False) -> Node:
     """What a composite node stands for, which may hold other composites. Several are a tuple."""
     tensors, attributes = arguments(node)
@@ -174,6 +176,7 @@ def decompose_over_operands(node: Node) -> Node:
     return build.substitute(root, dict(zip(stand_ins, node.operands, strict=True)))
 
 
+@unstaged()
 def ruled_cotangents(node: Node, gs: Sequence[Node]) -> list[tuple[Node, Node]] | None:
     """Each operand with its cotangent, from those of the results, if the composite has a rule."""
     declared = COMPOSITES[node.attrs["name"]]
@@ -242,6 +245,7 @@ def _check_operands(bound: inspect.BoundArguments) -> None:
 
 
 @functools.lru_cache(maxsize=4096)
+@unstaged()  # A composite means the same inside a traced function as outside.
 def _result_type(
     declared: Composite,
     operand_types: tuple[Type | None, ...],

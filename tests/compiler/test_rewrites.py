@@ -45,6 +45,7 @@ WINOGRAD = {
 
 
 @pytest.mark.parametrize("name", WINOGRAD)
+@pytest.mark.usefixtures("one_target_a_case")
 def test_winograd(name, target, winograd_always_pays):
     program, arrays = tensors(*WINOGRAD[name])
     assert any(kernel.unrolled for kernel in kernels_in(kernels_of(program, target)))
@@ -149,6 +150,7 @@ def test_a_window_starts_its_loops_late_even_beside_a_mask():
 
 
 @pytest.mark.parametrize("name", CAUSAL)
+@pytest.mark.usefixtures("one_target_a_case")
 def test_the_masked_half_of_attention_is_skipped(name, target):
     groups, queries, keys, options = CAUSAL[name]
     program, arrays = tensors(

@@ -40,6 +40,7 @@ NETWORKS = {
 
 
 @pytest.mark.parametrize("name", NETWORKS)
+@pytest.mark.usefixtures("one_target_a_case")
 def test_every_size_without_compiling_again(name, target):
     source, shape, calls = NETWORKS[name]
     plan = backends.plan_of(source, shape)
@@ -82,6 +83,7 @@ def test_the_arena_is_bounded_by_the_largest_call():
         "latent_attention(x, 2, 8)",
     ],
 )
+@pytest.mark.usefixtures("one_target_a_case")
 def test_attention_never_holds_a_whole_matrix_of_scores(call, is_bound, target):
     length = 16_384
     plan = sw.resolve(f"input(x=[B, T, 32]{', real=bool[B, T]' * ('real' in call)})\n{call}")

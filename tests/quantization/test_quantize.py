@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+from support.extent import costly
 
 import shapewright as sw
 from shapewright import tensor as st
@@ -130,7 +131,7 @@ def test_a_depthwise_convolution_stays_as_it_is():
     assert same(x).tobytes() == model(x).tobytes()
 
 
-@pytest.mark.parametrize(("to", "most"), [("int8", 0.02), ("int4", 0.15)])
+@pytest.mark.parametrize(("to", "most"), [costly("int8", 0.02), ("int4", 0.15)])
 def test_a_language_model_generates(to, most):
     plan = sw.resolve(LANGUAGE_MODEL, input_shape=("B", "T"), input_dtype="int64")
     model = sw.quantize(sw.compile(plan, seed=0), to)

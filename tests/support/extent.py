@@ -7,6 +7,7 @@ import random
 import pytest
 
 EVERYTHING = bool(os.environ.get("SHAPEWRIGHT_TEST_ALL"))
+only_with_everything = pytest.mark.skipif(not EVERYTHING, reason="SHAPEWRIGHT_TEST_ALL is not set")
 
 
 def some_of(cases, count):
@@ -29,5 +30,4 @@ def some_combinations(count, parameters):
 
 def costly(*values):
     """A parameter set that is skipped unless everything is asked for."""
-    skip = pytest.mark.skipif(not EVERYTHING, reason="SHAPEWRIGHT_TEST_ALL is not set")
-    return pytest.param(*values, marks=skip)
+    return pytest.param(*values, marks=only_with_everything)

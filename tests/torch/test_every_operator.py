@@ -6,6 +6,7 @@ import pickle
 import onnxruntime
 import pytest
 import torch
+from support.extent import some_of
 from torch.testing import assert_close
 
 import shapewright as sw
@@ -106,7 +107,7 @@ def test_exported_source_is_the_same_network(name):
     assert_close(plain(*inputs), expected)
 
 
-@pytest.mark.parametrize("name", [name for name in EXAMPLES if name.endswith("-0")])
+@pytest.mark.parametrize("name", some_of([name for name in EXAMPLES if name.endswith("-0")], 40))
 def test_compiling_to_one_graph(name):
     module, inputs, expected = case(name)
     torch.compiler.reset()

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.cuda import EmulatorError, emulate, needs_gxx
-from support.extent import EVERYTHING, costly
+from support.extent import costly, only_with_everything
 from support.random_kernels import random_kernels
 from support.random_programs import same_bits
 from support.uir_cases import VALID_CASES
@@ -227,7 +227,7 @@ def test_the_tiled_gemm_spills_nothing(tmp_path):
 
 
 @needs_nvcc
-@pytest.mark.skipif(not EVERYTHING, reason="SHAPEWRIGHT_TEST_ALL is not set")
+@only_with_everything
 def test_nvcc_builds_everything(tmp_path):
     first, *others = map(
         uir.parse, [*EXAMPLES.values(), *CASES.values(), *map(random_kernels, range(40))]

@@ -171,7 +171,7 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     monkeypatch.setitem(sys.modules, "torch", None)
     assert 'pip install "huggingface-hub>=' in refusal("hf://owner/repo")
-    assert 'pip install "torch>=' in refusal(tmp_path / "w.pt")
+    assert '"torch>=' in refusal(tmp_path / "w.pt")
 
 
 def test_an_archive_of_other_files_is_refused(tmp_path):

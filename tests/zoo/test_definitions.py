@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from support.extent import costly
 
 import shapewright as sw
 from shapewright.importers.families.table import FAMILIES
@@ -47,7 +48,7 @@ def test_just_the_definitions_with_a_checkpoint_have_rules():
         ("lenet", (3, 1, 28, 28)),
         ("dcgan", (2, 128)),
         ("mobilenet_v2", (1, 3, 32, 40)),
-        ("unet", (1, 3, 16, 32)),
+        costly("unet", (1, 3, 16, 32)),
     ],
 )
 def test_back_ends_agree(name, shape):

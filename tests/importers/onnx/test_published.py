@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from support.extent import EVERYTHING
+from support.extent import only_with_everything
 from support.onnx_nodes import assert_model_agrees, assert_same, peer_session, port
 
 import shapewright as sw
 from shapewright.onnx import InferenceSession
 from shapewright.weights.locations import weight_files
 
-pytestmark = pytest.mark.skipif(not EVERYTHING, reason="SHAPEWRIGHT_TEST_ALL is not set")
+pytestmark = only_with_everything
 PIPER = "hf://rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 RANDOM = np.random.default_rng(0)
 

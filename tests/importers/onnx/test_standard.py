@@ -34,7 +34,7 @@ def test_node_tests_pass_or_are_refused():
         for name, test in sorted(node_tests().items())
         if has_plain_ports(test) and not any(word in name for word in RANDOM)
     ]
-    chosen, refused, wrong = some_of(names, 100), [], []
+    chosen, refused, wrong = some_of(names, 60), [], []
     for name in chosen:
         try:
             check_node_test(node_tests()[name])

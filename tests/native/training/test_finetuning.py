@@ -50,6 +50,15 @@ def test_fresh_layers_are_drawn_from_the_seed_and_the_rest_is_loaded():
         assert np.array_equal(array, WEIGHTS[key]) == ("head" not in key)
 
 
+def test_a_fresh_tensor_learns_though_another_of_its_names_is_frozen():
+    state = sw.weights.load_state(WORDS, seed=1)
+    trainer = sw.Trainer(WORDS, weights=state, fresh=["tokens"], freeze=["*"])
+    before = {key: array.copy() for key, array in trainer.state_dict().items()}
+    trainer.step(*labelled_batch(WORDS, 0, B=4))
+    changed = {key for key, array in trainer.state_dict().items() if (array != before[key]).any()}
+    assert changed == {"nodes.n_tokens.weight", "nodes.n_head.weight"}
+
+
 def test_a_head_that_does_not_fit_suggests_fresh():
     with pytest.raises(sw.ShapewrightError, match=r'fresh=\["head"\] to Trainer or --fresh head'):
         sw.Trainer(NEW, weights=WEIGHTS)

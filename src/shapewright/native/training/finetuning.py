@@ -36,6 +36,9 @@ def start_of(
     nodes = [node.id for node in module.plan.nodes] if frozen and module.has_plan else []
     frozen.among([*nodes, *module.state], "freeze", "layer")
     state = _loaded(module, weights, seed, renewed)
+    # Or a fresh tensor would be frozen under another of its names.
+    tied = [key for key, each in module.state.items() if each.tied_to and each.tied_to in renewed]
+    renewed = Selection((*renewed.globs, *tied))
     if not module.has_plan:
         module = _with_frozen(module, _never_learnt(module.program).__contains__)
     if lora:

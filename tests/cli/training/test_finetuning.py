@@ -66,6 +66,17 @@ def test_a_new_head_on_earlier_weights(options, count, rank):
     assert "--freeze (then" in run(*words, "--freeze", "head", "--resume").err
 
 
+def test_pictures_of_any_shape_share_a_batch_though_the_checkpoint_does_not_crop():
+    words = write_pictures("d", ["red", "green"])
+    Image.new("RGB", (12, 6)).save("d/red/wide.png")
+    text = "input([B, 3, H, W])\noutput([B, 2])\nglobal_avg_pool()\nlinear()"
+    Path("net.hndl").write_text(text)
+    earlier = Preparation(image=Recipe((4, 4), keeps_aspect=True))
+    sw.compile(sw.resolve(text), seed=1).save("base.safetensors", earlier.to_metadata())
+    succeed(*words, "--weights", "base.safetensors", "--epochs", "1")
+    assert Preparation.of(MODEL).image.crop == (4, 4)
+
+
 def test_augmented_pictures_resume_and_stream_to_the_same_bits(monkeypatch):
     words = [*write_pictures("d", ["red", "green", "blue"]), "--epochs", "3"]
     succeed(*words, "-o", "plain")

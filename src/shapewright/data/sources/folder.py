@@ -71,6 +71,8 @@ class PictureFolder(Source):
         elif recipe.size is None:
             _, (_, first_height, first_width) = self.input_row()
             recipe = recipe.fitted((first_height, first_width))
+        elif recipe.keeps_aspect and recipe.crop is None:  # A batch has one size.
+            recipe = recipe.fitted(recipe.size)
         pixels = self._read(int(channels), recipe)
         mean, std = (recipe.mean, recipe.std) if known.image else _moments(pixels, rows)
         mean, std = (tuple(np.broadcast_to(m, int(channels)).tolist()) for m in (mean, std))

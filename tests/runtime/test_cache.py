@@ -98,6 +98,16 @@ def test_the_least_recently_used_entry_goes_first(folder, monkeypatch):
     assert [is_built(key) for key in "acb"] == [False, False, True]
 
 
+def test_an_entry_too_large_to_keep_pushes_out_no_other(folder, monkeypatch):
+    is_built("a")
+    (entry,) = folder.iterdir()
+    os.utime(entry, (0, 0))
+    monkeypatch.setattr(cache, "MAX_CACHE_BYTES", 3 * entry.stat().st_size)
+    (large := entry.with_stem("large")).write_bytes(bytes(cache.MAX_CACHE_BYTES + 1))
+    is_built("b")
+    assert not large.exists() and not is_built("a")
+
+
 @pytest.mark.parametrize("identity", ["host_identity", "_source_digest"])
 def test_another_cpu_or_compiler_has_its_own_entries(identity, monkeypatch):
     is_built()

@@ -59,7 +59,7 @@ class CachedRoutine(NamedTuple):
 class CachedRoutines:
     """Finds routines in the images that were used last, so that an edited network reuses the rest.
 
-    Images are the only entries, so a kernel takes no file and no room of its own.
+    Routines lie only in images, so a kernel takes no file and no room of its own.
     """
 
     def __init__(self) -> None:
@@ -160,6 +160,7 @@ def _latest_first(folder: Path) -> list[tuple[Path, os.stat_result]]:
 def _evict(folder: Path) -> None:
     kept_bytes = 0
     for path, status in _latest_first(folder):
-        kept_bytes += status.st_size
-        if kept_bytes > MAX_CACHE_BYTES:
+        if status.st_size <= MAX_CACHE_BYTES:  # One that can never stay pushes out no other.
+            kept_bytes += status.st_size
+        if max(kept_bytes, status.st_size) > MAX_CACHE_BYTES:
             path.unlink(missing_ok=True)

@@ -42,6 +42,7 @@ def digest_of(program: Program) -> str:
 
     interface = program.inputs, program.outputs, program.buffers, program.body, program.asserts
     digest = hashlib.sha256(repr(plain(interface)).encode())
+    digest.update(repr((sorted(program.late), sorted(program.parameters))).encode())
     for node in nodes:
         span, operands = program.origins.get(node), [numbers[each] for each in node.operands]
         attributes = [(name, plain(node.attrs[name])) for name in sorted(node.attrs)]

@@ -94,7 +94,7 @@ def load_plan(
         raise ShapewrightError(
             "E_UNSUPPORTED",
             f"{net} is ONNX, and this command needs a network in the language",
-            fix="inspect, run, bench, lower and export take ONNX",
+            fix="inspect, run, bench, lower, quantize and export take ONNX",
         )
     if stated or sidecar:
         require_definition(net, "--size fixes one that varies")

@@ -1,4 +1,4 @@
-"""Every number that was tuned by measurement, with its reason.
+"""The measured numbers of the cost model and the schedules, each with its reason.
 
 Costs are in slots: the time in which a core can start one vector multiply-add, or half a cycle.
 A `Target` has the facts of a machine; these say what the compiler makes of them.

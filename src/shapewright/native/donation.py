@@ -8,7 +8,8 @@ from itertools import pairwise
 
 from shapewright.ir.arrays import Array
 from shapewright.ir.nodes import Node, Type
-from shapewright.runtime.memory import CACHE_LINE, address, zeros_like
+from shapewright.runtime.memory import address, zeros_like
+from shapewright.runtime.target import CACHE_LINE
 
 
 def pair_up(outputs: Mapping[str, Node], donated: Mapping[str, Node]) -> dict[str, str]:

@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shapewright.diagnostics.resources import out_of_memory, require_memory
+from shapewright.runtime.target import CACHE_LINE
 
 USE_SMALLER_SIZES = "use a smaller batch, smaller sizes or a smaller network"
 
 Name = TypeVar("Name")
 
-CACHE_LINE = 64
 PAGE_BYTES = 4096
 _HUGE_PAGE_BYTES = 2 * 2**20
 

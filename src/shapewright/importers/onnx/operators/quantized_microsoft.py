@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from shapewright import dims, tensor
-from shapewright.importers.onnx.operators import microsoft, movement, pooling, quantised
+from shapewright.importers.onnx.operators import microsoft, movement, pooling, quantized
 from shapewright.importers.onnx.operators.microsoft import operator
 from shapewright.importers.onnx.operators.products import gemm, matmul
 from shapewright.importers.values import Value, broadcast, conform, invalid, unsupported
@@ -20,14 +20,14 @@ from shapewright.tensor import DType, Tensor, where
 
 _ALLOWS_BYTES = 4  # as an accuracy_level
 
-operator("QuantizeLinear")(quantised.quantize_linear)
-operator("DequantizeLinear")(quantised.dequantize_linear)
+operator("QuantizeLinear")(quantized.quantize_linear)
+operator("DequantizeLinear")(quantized.dequantize_linear)
 
 
 def _real(x: Value | None, scale: Value | None, zero: Value | None, axis: int = -1) -> Value:
     if x is None or scale is None:
         raise invalid("it lacks an operand or its scale")
-    return quantised.dequantize_linear(x, scale, zero, axis=axis)
+    return quantized.dequantize_linear(x, scale, zero, axis=axis)
 
 
 def _like(codes: Value, y: Tensor, scale: Value | None, zero: Value | None) -> Value:
@@ -35,7 +35,7 @@ def _like(codes: Value, y: Tensor, scale: Value | None, zero: Value | None) -> V
     if scale is None:
         raise invalid("it lacks the scale of its result")
     steps = y * (1 / conform(scale.tensor.reshape(-1), [1]).reshape())
-    return quantised.to_codes(steps, zero.tensor.reshape() if zero else None, codes.dtype)
+    return quantized.to_codes(steps, zero.tensor.reshape() if zero else None, codes.dtype)
 
 
 @operator("QLinearAdd")
@@ -161,7 +161,7 @@ def matmul_integer_to_float(
 def dynamic_quantize_matmul(
     a: Value, b: Value, b_scale: Value, b_zero: Value | None = None, bias: Value | None = None
 ) -> Value:
-    codes, scale, zero = quantised.dynamic_quantize_linear(a)
+    codes, scale, zero = quantized.dynamic_quantize_linear(a)
     return matmul_integer_to_float(codes, b, scale, b_scale, zero, b_zero, bias)
 
 

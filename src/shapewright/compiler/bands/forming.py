@@ -127,12 +127,8 @@ class _Finder:
             return None
         # Each slice would fetch large weights again, and evict what the band means to keep.
         weights = [each.buffer for each in item.factors or () if each.buffer.role.is_constant]
-        most = max(self._most_weight_bytes, _bytes(item.target.buffer) // 2)
-        return item if sum(map(_bytes, weights)) <= most else None
-
-
-def _bytes(buffer: Buffer) -> int:
-    return dims.typical(dims.product(buffer.shape)) * buffer.dtype.itemsize
+        most = max(self._most_weight_bytes, item.target.buffer.typical_bytes // 2)
+        return item if sum(each.typical_bytes for each in weights) <= most else None
 
 
 def _continued(

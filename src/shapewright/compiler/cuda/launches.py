@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from shapewright.compiler.cuda.form import axis_of, kernel_form
+from shapewright.dims import ceil_div
 from shapewright.ir.accesses import Access, accesses, length_of
 from shapewright.ir.format.verifier.axes import THREADS_PER_ITERATION
 from shapewright.ir.format.verifier.races import slice_size
@@ -90,7 +91,12 @@ def plan_launches(program: Program) -> Launches:
     scratch = tuple(storage for storage in used if storage.op is Op.ALLOC)
     zeroing = [
         Launch(
-            next(names), -(-length_of(each) // _ZEROING_BLOCK), _ZEROING_BLOCK, (each,), None, {}
+            next(names),
+            ceil_div(length_of(each), _ZEROING_BLOCK),
+            _ZEROING_BLOCK,
+            (each,),
+            None,
+            {},
         )
         for each in scratch
     ]

@@ -64,6 +64,10 @@ class Buffer:
         placement = self.streams, self.is_packed, self.innermost
         return self.role, self.dtype, self.shape, self.data, placement
 
+    @property
+    def typical_bytes(self) -> int:
+        return dims.typical(dims.product(self.shape)) * self.dtype.itemsize
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Constant:

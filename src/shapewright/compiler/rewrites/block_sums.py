@@ -103,12 +103,8 @@ def _expands_scales(kernel: Kernel) -> bool:
         and not kernel.bindings
         and len(kernel.formulas) <= _MOST_PARTS
         and all(isinstance(each, Apply | Constant | Element) for each in kernel.formulas)
-        and sum(map(_bytes, kernel.buffers[1:])) < _bytes(kernel.target.buffer)
+        and sum(b.typical_bytes for b in kernel.buffers[1:]) < kernel.target.buffer.typical_bytes
     )
-
-
-def _bytes(buffer: Buffer) -> int:
-    return dims.typical(dims.product(buffer.shape)) * buffer.dtype.itemsize
 
 
 def _as_computed(maker: Kernel, read: Element) -> Formula:

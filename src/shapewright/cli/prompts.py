@@ -52,10 +52,10 @@ def prompt_ids(tokenizer: Tokenizer, text: str, system: str | None, *, raw: bool
 def required_weights(net: str, weights: str | None) -> str:
     from shapewright.cli import networks
 
-    if (found := networks.weights_of(net, weights)) is None:
+    if weights is None:
         message = "generating needs trained weights, with a tokenizer beside them"
         raise ShapewrightError("E_FILE", message, fix=f"give {networks.weights_option(net)}")
-    return found
+    return weights
 
 
 def show(pieces: Iterable[str]) -> None:

@@ -72,7 +72,10 @@ def pipeline(header: Header) -> dict[str, Any]:
         for number, kind in enumerate(kinds)
         if kind in (_UNKNOWN, _CONTROL, _USER_DEFINED) and tokens[number]
     ]
-    steps = (_byte_pairs if model == "gpt2" else _sentence_pieces)(header, vocabulary)
+    if model == "gpt2":
+        steps = _byte_pairs(header, vocabulary)
+    else:
+        steps = _sentence_pieces(header, vocabulary, tokens)
     return steps | {"added_tokens": added, "post_processor": _enclosing(header, tokens)}
 
 
@@ -95,9 +98,10 @@ def _byte_pairs(header: Header, vocabulary: Mapping[str, int]) -> dict[str, Any]
     }
 
 
-def _sentence_pieces(header: Header, vocabulary: Mapping[str, int]) -> dict[str, Any]:
+def _sentence_pieces(
+    header: Header, vocabulary: Mapping[str, int], tokens: Sequence[str]
+) -> dict[str, Any]:
     """Of all pairs that make a token, that whose token has the best score is merged first."""
-    tokens = _tokens(header)
     scores = header.numbers(f"{_KEY}.scores", len(tokens))
     merges = [
         [token[:cut], token[cut:]]

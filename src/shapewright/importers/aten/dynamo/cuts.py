@@ -63,7 +63,7 @@ def cut_out(run: Sequence[fx.Node], wanted: Iterable[fx.Node]) -> Cut:
         [node for node in used if node not in inside and node.op != "get_attr"],
         nodes,
         [node for node in run if node in outputs],
-        [node for node in run if node in replayed - outputs] if replayed else [],
+        [node for node in run if node in replayed and node not in outputs],
     )
 
 

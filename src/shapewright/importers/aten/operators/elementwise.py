@@ -82,8 +82,8 @@ def div(a: Operand, b: Operand, *, rounding_mode: str | None = None, node: Site)
     if not left.dtype.is_float:
         return left // right
     # The rounded quotient may be whole where the true one is just below that.
-    whole = round_even((left - floats.fmod(left, right)) / right)
     rest = floats.fmod(left, right)
+    whole = round_even((left - rest) / right)
     floored = where(rest.cast(DType.BOOL) & ((rest < 0) ^ (right < 0)), whole - 1, whole)
     return where(right.cast(DType.BOOL), floored, left / right)
 

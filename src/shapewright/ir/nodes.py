@@ -206,6 +206,11 @@ class Node:
         return f"<{self.op.value} {self.dtype.value}{list(self.shape)}>"
 
 
+def composite_name(node: Node) -> str | None:
+    """Which composite `node` is, if it is one."""
+    return node.attrs["name"] if node.op is Op.COMPOSITE else None
+
+
 def post_order(
     roots: Iterable[Node], operands: Callable[[Node], Iterable[Node]] = lambda node: node.operands
 ) -> list[Node]:

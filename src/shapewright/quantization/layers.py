@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from shapewright import dims
 from shapewright.ir.arrays import Array
 from shapewright.ir.interpreter import interpret
-from shapewright.ir.nodes import DType, Node, Op, post_order
+from shapewright.ir.nodes import DType, Node, Op, composite_name, post_order
 from shapewright.ir.passes import expand_composites
 from shapewright.ir.program import Program
 from shapewright.ir.tensor import Tensor
@@ -79,10 +79,11 @@ def size_of(node: Node) -> int:
 
 
 def _as_layer(node: Node, constant: Container[Node]) -> Layer | None:
-    name = node.attrs["name"] if node.op is Op.COMPOSITE else None
+    name = composite_name(node)
     match node.operands:
         case x, weight, *bias if name in ("linear", "conv") and weight in constant:
-            return Layer(node, name, x, weight, next(iter(bias), None))
+            kind: Kind = "conv" if name == "conv" else "linear"
+            return Layer(node, kind, x, weight, next(iter(bias), None))
         case x, matrix if name == "matmul" and x.shape[:-1] == node.shape[:-1]:
             while len(matrix.shape) > 2 and _only_adds_a_batch(matrix):
                 matrix = matrix.operands[0]

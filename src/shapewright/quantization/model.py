@@ -14,7 +14,7 @@ from shapewright.diagnostics.numbers import checked_number
 from shapewright.diagnostics.progress import long_work
 from shapewright.diagnostics.resources import coding_memory_errors
 from shapewright.ir.arrays import Array
-from shapewright.ir.nodes import DType, Node, Op, post_order
+from shapewright.ir.nodes import DType, Node, Op, composite_name, post_order
 from shapewright.ir.program import Program
 from shapewright.native import Model
 from shapewright.quantization.calibration import observe
@@ -160,7 +160,7 @@ def _other_rows(program: Program, layers: Sequence[Layer]) -> Iterator[LayerRepo
                 and max(shape, default=1) < math.prod(shape)
             ):
                 known.add(weight)
-                user = node.attrs["name"] if node.op is Op.COMPOSITE else None
+                user = composite_name(node)
                 reason = (
                     f"{user} has no quantised form"
                     if user

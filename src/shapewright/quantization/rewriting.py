@@ -15,7 +15,7 @@ from shapewright.ir.arrays import Array
 from shapewright.ir.composites import arguments
 from shapewright.ir.composites.normalization import batch_norm
 from shapewright.ir.composites.spatial import per_channel
-from shapewright.ir.nodes import DType, Node, Op, post_order
+from shapewright.ir.nodes import DType, Node, Op, composite_name, post_order
 from shapewright.ir.program import Program
 from shapewright.ir.tensor import Tensor, full
 from shapewright.module import Module
@@ -85,7 +85,7 @@ class _Rewriter:
     def _node(self, node: Node) -> Node:
         if node in self._layers:
             return self._layer(*self._layers[node]).node
-        if _name(node) == "batch_norm" and (folded := self._folded_norm(node)) is not None:
+        if composite_name(node) == "batch_norm" and (folded := self._folded_norm(node)) is not None:
             return folded.node
         operand = self._residual if node.op is Op.ADD else self.replaced.__getitem__
         return build.rebuild(node, list(map(operand, node.operands)))
@@ -152,7 +152,7 @@ class _Rewriter:
 
     def _codes(self, x: Node, scale: Tensor, zero: Tensor | None, *, is_only_use: bool) -> Tensor:
         """Rounding keeps order, so it can come before a pool. Its clamp does a ReLU's work."""
-        name = _name(x) if is_only_use else None
+        name = composite_name(x) if is_only_use else None
         if name == "max_pool" or (name == "relu" and zero is None):
             source = x.operands[0]
             codes = self._codes(source, scale, zero, is_only_use=self._has_one_use(source))
@@ -179,12 +179,8 @@ class _Rewriter:
         return len(self._users[x]) == 1 and x not in self._outputs
 
 
-def _name(node: Node) -> str | None:
-    return node.attrs["name"] if node.op is Op.COMPOSITE else None
-
-
 def _is_never_negative(node: Node) -> bool:
-    name = _name(node)
+    name = composite_name(node)
     if name in ("max_pool", "avg_pool") or node.op is Op.CONCAT:
         return all(map(_is_never_negative, node.operands))
     return name in ("relu", "sigmoid") or (name == "clamp" and node.attrs["low"] >= 0)

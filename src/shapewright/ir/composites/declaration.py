@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 from shapewright.dims import Expr, Size
 from shapewright.ir import build
 from shapewright.ir.errors import InvalidProgramError, type_error
-from shapewright.ir.nodes import RESULT_TYPES, Node, Op, Type
+from shapewright.ir.nodes import RESULT_TYPES, Node, Op, Type, composite_name
 from shapewright.ir.tensor import Tensor, placeholder
 from shapewright.ir.tensor.staging import unstaged
 
@@ -143,7 +143,7 @@ def final_composite(node: Node) -> str | None:
     """The name of the composite whose values `node` holds, however they are arranged."""
     while node.op in (Op.RESHAPE, Op.PERMUTE):
         node = node.operands[0]
-    return str(node.attrs["name"]) if node.op is Op.COMPOSITE else None
+    return composite_name(node)
 
 
 @unstaged()

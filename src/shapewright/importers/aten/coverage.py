@@ -16,7 +16,7 @@ from torch._ops import OpOverload
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from shapewright.diagnostics import ShapewrightError
-from shapewright.importers.aten.table import ENTRIES, name_of, wanted_results
+from shapewright.importers.aten.table import ENTRIES, is_pick, name_of, wanted_results
 from shapewright.importers.aten.tensors import example, numpy_dtype
 from shapewright.importers.aten.translation import Translation, leaves, traced
 from shapewright.importers.dtypes import carrier
@@ -61,9 +61,9 @@ class _Survey:
         for node in list(calls_in(graph)):
             if node._erased:
                 continue
-            if name_of(node.target) == "python.getitem":
+            if is_pick(node):
                 if (source := node.all_input_nodes[0]) in lacking or source.op != "call_function":
-                    lacking[node] = lacking.get(source, "python.getitem")
+                    lacking[node] = lacking.get(source, name_of(node.target))
                 continue
             kind = _kind_of(node)
             if kind not in self._reasons:

@@ -19,7 +19,7 @@ from shapewright.diagnostics import ShapewrightError, listed
 from shapewright.dims import MAX_SIZE, Size
 from shapewright.importers import segments
 from shapewright.importers.aten.coverage import calls_in, cover, new_tracer
-from shapewright.importers.aten.table import name_of
+from shapewright.importers.aten.table import is_pick
 from shapewright.importers.aten.tensors import constant, example, is_symbolic, numpy_dtype
 from shapewright.importers.aten.translation import Translation, traced
 from shapewright.importers.dtypes import port_dtype
@@ -92,7 +92,7 @@ def translated(program: ExportedProgram) -> WholeModule:
         program = program.run_decompositions({})  # It leaves no operator that writes in place.
     _require_pure(program)
     if lacking := cover(program.graph_module):
-        counts = Counter(why for n, why in lacking.items() if name_of(n.target) != "python.getitem")
+        counts = Counter(why for n, why in lacking.items() if not is_pick(n))
         lines = [why if count == 1 else f"{why}, {count} times" for why, count in counts.items()]
         message = "\n  ".join(["the module has what native code lacks:", *lines])
         raise ShapewrightError("E_UNSUPPORTED", message, fix=_WITH_THE_BACK_END)

@@ -69,7 +69,11 @@ def name_of(target: Any) -> str:
     return f"python.{getattr(target, '__name__', target)}"
 
 
+def is_pick(node: fx.Node) -> bool:
+    """Whether the node takes one of the results of another."""
+    return name_of(node.target) == "python.getitem"
+
+
 def wanted_results(node: fx.Node) -> frozenset[Any]:
     """Of a node with several results, the numbers of those that are used."""
-    picks = (each for each in node.users if name_of(each.target) == "python.getitem")
-    return frozenset(each.args[1] for each in picks if each.users)
+    return frozenset(each.args[1] for each in node.users if is_pick(each) and each.users)

@@ -14,7 +14,7 @@ from torch._ops import OpOverload
 from shapewright.diagnostics import ShapewrightError
 from shapewright.dims import Expr, Size
 from shapewright.importers.aten import operators as operators
-from shapewright.importers.aten.table import ENTRIES, Entry, Site, name_of
+from shapewright.importers.aten.table import ENTRIES, Entry, Site, is_pick, name_of
 from shapewright.importers.aten.tensors import constant, example, is_symbolic, numpy_dtype
 from shapewright.importers.tracing import tracer
 from shapewright.importers.values import Value, equal, unsupported
@@ -75,7 +75,7 @@ class Translation:
 
     def _apply(self, node: fx.Node, name: str) -> Any:
         positional, named = fx.map_arg(_arguments(node), self.__getitem__)
-        if name == "python.getitem":
+        if is_pick(node):
             return positional[0][positional[1]]
         entry, expected = ENTRIES[name], traced(node)
         tensors = [each for each in leaves(expected) if isinstance(each, torch.Tensor)]

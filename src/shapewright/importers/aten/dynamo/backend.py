@@ -16,7 +16,7 @@ from shapewright.importers.aten.coverage import Lacking, calls_in, cover
 from shapewright.importers.aten.dynamo.cuts import Rebuilt, cut_out, runs_between
 from shapewright.importers.aten.dynamo.pieces import Piece
 from shapewright.importers.aten.dynamo.training import JOINED, can_join, joined
-from shapewright.importers.aten.table import name_of
+from shapewright.importers.aten.table import is_pick
 from shapewright.ir.collector import collector_paused
 from shapewright.native.settings import Settings
 
@@ -87,7 +87,7 @@ class _Compiler:
         return rebuilt.finish(module.graph.output_node().args[0])
 
     def _report(self, lacking: Lacking) -> None:
-        reasons = (why for node, why in lacking.items() if name_of(node.target) != "python.getitem")
+        reasons = (why for node, why in lacking.items() if not is_pick(node))
         if new := sorted(set(reasons) - self._reported):
             self._reported.update(new)
             warnings.warn(f"Shapewright leaves this to PyTorch: {'; '.join(new)}", stacklevel=1)

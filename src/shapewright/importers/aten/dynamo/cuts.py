@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 
-from shapewright.importers.aten.table import name_of
+from shapewright.importers.aten.table import is_pick
 from shapewright.importers.aten.tensors import example, is_dense, memory_order
 from shapewright.importers.aten.translation import traced
 
@@ -29,7 +29,7 @@ def runs_between(nodes: Iterable[fx.Node], lacking: Container[fx.Node]) -> list[
     runs: list[list[fx.Node]] = []
     homes: dict[fx.Node, list[fx.Node]] = {}
     for node in nodes:
-        home = homes.get(node.all_input_nodes[0]) if _is_pick(node) else None
+        home = homes.get(node.all_input_nodes[0]) if is_pick(node) else None
         if home is None and not (runs and (node in lacking) == (runs[-1][0] in lacking)):
             runs.append([])
         homes[node] = home or runs[-1]
@@ -77,12 +77,8 @@ def ancestors(roots: Iterable[fx.Node], among: Container[fx.Node]) -> set[fx.Nod
     return found
 
 
-def _is_pick(node: fx.Node) -> bool:
-    return name_of(node.target) == "python.getitem"
-
-
 def _is_view(node: fx.Node) -> bool:
-    source = node.all_input_nodes[0] if _is_pick(node) else node
+    source = node.all_input_nodes[0] if is_pick(node) else node
     return getattr(source.target, "is_view", False)
 
 

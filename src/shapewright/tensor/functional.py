@@ -70,7 +70,8 @@ def differentiate(
     slopes, origins = gradients_with_origins(value.node, list(variables), current_stage().origins)
     found = dict(zip(variables, map(Tensor, slopes), strict=True))
     gradient = [
-        found[s.node] if s.node in found else full(s.shape, 0, s.dtype) for s in standing_in
+        found[s.node] if s.node in found else full(s.shape, 0, DType.I64).cast(s.dtype)
+        for s in standing_in
     ]
     parts, whole = flatten(((value, result[1]) if has_aux else value, gradient))
     nodes = [each.node for each in parts if isinstance(each, Tensor)]

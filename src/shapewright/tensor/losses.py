@@ -46,10 +46,10 @@ def cross_entropy(
         0 <= label_smoothing <= 1, f"label_smoothing must be from 0 to 1, not {label_smoothing}"
     )
     target, classes = target.cast(DType.I64), logits.shape[class_axis(logits.rank)]
-    weights = None if class_weights is None else asarray(class_weights).cast(DType.F32)
+    weights = None if class_weights is None else asarray(class_weights).cast(logits.dtype)
     loss = unchecked_cross_entropy(logits, target, weights, ignore_index, label_smoothing)
     is_wrong = ((target < 0) | (target >= classes)) & _counts(target, ignore_index)
-    return loss + where(is_wrong, math.nan, 0.0).sum()
+    return loss + where(is_wrong, math.nan, 0.0).sum().cast(loss.dtype)
 
 
 def unchecked_cross_entropy(
@@ -64,7 +64,7 @@ def unchecked_cross_entropy(
         if smoothing:
             expected = expected * (1 - smoothing) + shifted.mean(-1) * smoothing
         # As in PyTorch, a batch in which nothing counts gives NaN.
-        return where(counts, normaliser - expected, 0).sum() / counts.cast(DType.F32).sum()
+        return where(counts, normaliser - expected, 0).sum() / counts.cast(logits.dtype).sum()
     classes = logits.shape[-1:]
     require(weights.shape == classes, f"class_weights needs {classes[0]} numbers, not {weights}")
     own = where(is_right, weights, 0).sum(-1)
@@ -85,7 +85,7 @@ def binary_cross_entropy(logits: Tensor, target: Any, *, class_weights: Any = No
     negative: Tensor = softplus(logits) * (1 - target)
     if class_weights is None:
         return (positive + negative).mean()
-    weights = asarray(class_weights).cast(DType.F32)
+    weights = asarray(class_weights).cast(logits.dtype)
     require(weights.shape == (2,), f"class_weights needs 2 numbers, for 0 and 1, not {weights}")
     return (positive * weights[1] + negative * weights[0]).mean()
 

@@ -26,7 +26,7 @@ def flatten(tree: Tree) -> tuple[list[Any], Structure]:
     leaves: list[Any] = []
 
     def visit(part: Tree) -> Structure:
-        if hasattr(part, "shape"):  # Most parts are, and each call of `jit` walks them all.
+        if hasattr(part, "__dlpack__"):  # The usual part, and each call of `jit` walks them all.
             pass
         elif isinstance(part, Mapping):
             return Branch(dict, tuple(part), tuple(map(visit, part.values())))

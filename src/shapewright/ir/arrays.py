@@ -51,13 +51,17 @@ def materialised(given: Any) -> Any:
     return given.resolve_conj().resolve_neg() if hasattr(given, "resolve_neg") else given
 
 
+def _as_numpy(given: Any, what: str) -> Array:
+    try:
+        return np.asarray(materialised(given))
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise ShapewrightError("E_RUNTIME", f"{what} is not an array: {error}") from None
+
+
 def checked_array(given: ArrayLike, dtype: DType, what: str) -> Array:
     """`given` as an array of `dtype`. A NumPy array is never converted, and a list never loses."""
     wanted = NUMPY_DTYPES[dtype]
-    try:
-        array = np.asarray(materialised(given))
-    except (RuntimeError, TypeError, ValueError) as error:
-        raise ShapewrightError("E_RUNTIME", f"{what} is not an array: {error}") from None
+    array = _as_numpy(given, what)
     if not hasattr(given, "dtype") and np.can_cast(array.dtype, wanted, "same_kind"):
         with np.errstate(over="ignore"):
             converted = array.astype(wanted)
@@ -77,10 +81,7 @@ def storable(given: Any, what: str, like: DType | None = None) -> tuple[Array, D
 
     Python's floats become float32, and integers of a width that the IR lacks become int64.
     """
-    try:
-        array = np.asarray(materialised(given))
-    except (RuntimeError, TypeError, ValueError) as error:
-        raise ShapewrightError("E_RUNTIME", f"{what} is not an array: {error}") from None
+    array = _as_numpy(given, what)
     kind, own = array.dtype.kind, array.dtype.newbyteorder("=")
     if like and kind != "b" and np.can_cast(own, NUMPY_DTYPES[like], "same_kind"):
         own = NUMPY_DTYPES[like]
@@ -92,7 +93,10 @@ def storable(given: Any, what: str, like: DType | None = None) -> tuple[Array, D
         found = array.dtype.name if hasattr(given, "dtype") else f"a {type(given).__name__}"
         problem = f"must hold floats, integers or bools, not {found}" if array.size else "is empty"
         raise ShapewrightError("E_RUNTIME", f"{what} {problem}")
-    return np.asarray(array, own, order="C"), DTYPES_OF_NUMPY[own]
+    stored = np.asarray(array, own, order="C")
+    if own.kind == "i" and not np.can_cast(array.dtype, own) and not np.array_equal(stored, array):
+        raise ShapewrightError("E_RUNTIME", f"{what} holds an integer that {own.name} can't")
+    return stored, DTYPES_OF_NUMPY[own]
 
 
 def checked_arguments(

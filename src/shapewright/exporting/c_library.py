@@ -80,9 +80,8 @@ def write_library(
     prelude = Prelude()
     for name in ("stdio.h", "stdlib.h", "string.h"):
         prelude.include(name)
-    fields = Interface(module.signature, varying, linked.image, prelude).fields(
-        identifier(path.stem)
-    )
+    interface = Interface(module.signature, varying, linked.image, prelude)
+    fields = interface.fields(identifier(path.stem))
     fields |= {"target": settings.target.name, "signature": ",".join(map(str, signature))}
     header, library = (
         Template(resources.files(__package__).joinpath(name).read_text("utf-8")).substitute(fields)

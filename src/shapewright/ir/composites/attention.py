@@ -31,9 +31,8 @@ def attention(
     queries are the last T of the S positions.
     """
     options: dict[str, Any] = {"causal": causal, "window": window, "softcap": softcap}
-    return attention_with_statistics(q, k, v, bias, mask, scale=scale, dropout=dropout, **options)[
-        0
-    ]
+    operands = q, k, v, bias, mask
+    return attention_with_statistics(*operands, scale=scale, dropout=dropout, **options)[0]
 
 
 @composite(gradient=dropped_attention_vjp)

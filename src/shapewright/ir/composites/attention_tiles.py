@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 from shapewright import dims
 from shapewright.dims import Size
 from shapewright.ir import build
+from shapewright.ir.build.scalars import FLOAT32_MAX
 from shapewright.ir.composites.activations import dropout_factors
 from shapewright.ir.composites.attention_scores import Scores
 from shapewright.ir.composites.randomness import random_mask_at
@@ -28,7 +29,7 @@ SMALL_TILE = 64
 GRADIENT_TASKS = 16
 """Fewer heads than this divide their keys, for threads to share."""
 _TILES_ACROSS = 12  # Half of each tile on a mask's edge is wasted, so the edge should be thin.
-_LOWEST = -3.4028234663852886e38  # A maximum that starts at -inf would make NaN of masked scores.
+_LOWEST = -FLOAT32_MAX  # A maximum that starts at -inf would make NaN of masked scores.
 
 _Step = tuple[list[Tensor], list[Tensor]]
 
@@ -190,6 +191,11 @@ class _Tile:
     def first_key(self) -> Tensor:
         return self.column * self.tiles.size
 
+    @property
+    def lead(self) -> Tensor:
+        """The position of its first query among its keys."""
+        return self.first_query - self.first_key + self.tiles.scores.first
+
     def of_queries(self, x: Tensor) -> Tensor:
         return _of_head(x, self.heads).slice(0, self.first_query, self.tiles.size)
 
@@ -219,7 +225,7 @@ class _Tile:
             k=self.of_keys(tiles.for_keys(whole.k)),
             bias=self.of_pairs(whole.bias),
             mask=mask,
-            first=self.first_query - self.first_key + whole.first,
+            first=self.lead,
             scale=1,
         )
 
@@ -238,8 +244,7 @@ class _Tile:
 
     def if_seen(self, values: Sequence[Tensor], otherwise: Sequence[Tensor]) -> list[Tensor]:
         """`values`, unless none of its queries may see any of its keys."""
-        tiles, whole = self.tiles, self.tiles.scores
-        behind = self.first_query - self.first_key + whole.first
+        tiles, whole, behind = self.tiles, self.tiles.scores, self.lead
         conditions = []
         if whole.causal or whole.window:
             conditions.append(behind + (tiles.size - 1) > (-1 if whole.causal else -whole.window))

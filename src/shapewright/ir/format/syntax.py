@@ -192,9 +192,8 @@ def _unexpected(
         if re.fullmatch(r"-?\d+,\d+", token.text):
             fix += f"; or, for a fraction, write {token.text.replace(',', '.')}"
         else:
-            edits = _replacing(",$", "", binding, source) + _replacing(
-                ",(?=.)", " ", binding, source
-            )
+            edits = _replacing(",$", "", binding, source)
+            edits += _replacing(",(?=.)", " ", binding, source)
     message = f"unexpected {token.text[:40]!r}"
     return ShapewrightError("E_SYNTAX", message, span=token.span(source), fix=fix, edits=edits)
 

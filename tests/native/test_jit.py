@@ -75,6 +75,46 @@ def test_a_captured_array_is_read_as_numpy_reads_it():
     close(sw.jit(function)(X), function(X))
 
 
+def test_numpy_habits_give_numpy_results():
+    odd, ones = CLASSES % 2 == 1, np.ones(3, np.uint8)
+
+    def habits(x, y, library):
+        powers = 2**x, np.float32(0.5) ** x, 1 ** (x * np.inf), x ** np.int64(3)
+        reflected = 9 // (y + 1), 9 % (y + 1), 1 ^ y, odd & (y > 1), odd | (y > 1)
+        chosen = library.where(x > 0, X, 0), library.where(x > 0, np.float32(1.5), 0)
+        picked = x[np.int64(-1)], x.mean(np.int64(1)), library.minimum(x, ones)
+        return len(x), x.ndim, sum([x, x]), *powers, *reflected, *chosen, *picked
+
+    results = sw.jit(lambda x, y: habits(x, y, T))(X, CLASSES)
+    for actual, expected in zip(results, habits(X, CLASSES, np), strict=True):
+        close(actual, expected)
+
+
+def test_whole_powers_of_two_are_exact():
+    exponents = np.arange(-100, 100, dtype=np.float32)
+    np.testing.assert_equal(sw.jit(lambda x: 2**x)(exponents), 2**exponents)
+    close(sw.grad(lambda x: 2**x)(3.0), 8 * np.log(2))
+
+
+def test_losses_take_float64():
+    def losses(logits):
+        return [
+            T.cross_entropy(logits, CLASSES),
+            T.cross_entropy(logits, CLASSES, class_weights=[1, 2, 3, 4, 5]),
+            T.binary_cross_entropy(logits, 1, class_weights=[1, 2]),
+        ]
+
+    narrow, wide = sw.jit(lambda x: (losses(x), losses(x.cast(T.DType.F64))))(X @ W)
+    assert {each.dtype for each in wide} == {np.dtype(float)}
+    close(wide, narrow)
+
+
+def test_a_gradient_keeps_bytes_and_a_field_named_shape():
+    gamma = collections.namedtuple("Gamma", "shape codes")(X, np.ones(2, np.int8))
+    gradient = sw.grad(lambda each: each.shape.sum())(gamma)
+    assert (gradient.shape == 1).all() and gradient.codes.tobytes() == bytes(2)
+
+
 def test_binary_targets_may_be_integers_bools_or_lists():
     def losses(x, *targets):
         return [T.binary_cross_entropy(x, each) for each in (*targets, (X > 0).tolist())]
@@ -210,6 +250,20 @@ def leaks():
         (lambda: sw.jit(lambda x: np.mean(np.asarray(x)))(X), "shapewright.tensor"),
         (lambda: sw.jit(lambda x: x, static_argnums=0)([1]), "must be hashable"),
         (lambda: sw.jit(lambda x: x[CLASSES, CLASSES])(X), "must be an integer"),
+        (lambda: sw.jit(lambda x: 1 - (x > 0))(X), "can't stand for numbers"),
+        (lambda: sw.jit(lambda x: sum([x > 0, x > 1]))(X), "can't stand for numbers"),
+        (lambda: sw.jit(lambda x: (x > 0) > 0.5)(X), "can't stand for numbers"),
+        (lambda: sw.jit(lambda y: y == CLASSES << 32)(np.int32(0)), "that int32 can't"),
+        (lambda: sw.jit(lambda x: x**x)(X), "x.log()"),
+        (lambda: sw.jit(lambda x: (-2) ** x)(X), "above 0"),
+        (lambda: sw.jit(lambda y: 2**y)(CLASSES), "of floats"),
+        (lambda: sw.jit(lambda x: len(x))(1.0), "has no axis 0"),
+        (lambda: sw.jit(lambda x: x - None)(X), "a tensor or a number"),
+        (lambda: sw.jit(lambda x: x.cast(np.int32))(X), "DType.F32"),
+        (lambda: sw.jit(lambda x: T.concat([X, x], 0))(X), "asarray"),
+        (lambda: sw.jit(lambda x: T.scan(lambda c, *_: (c, x), [0.0], [x]))(X), "asarray"),
+        (lambda: sw.jit(lambda x: T.scan(lambda *_: (x, x), [x], [x]))(X), "([carries], emitted)"),
+        (lambda: sw.jit(lambda x: T.scan(lambda *_: ([], x), [], [x]))(1.0), "along a scalar"),
         (lambda: T.cross_entropy(X, CLASSES), "only inside sw.jit"),
         (lambda: sw.jit(lambda x: T.cross_entropy(x @ W, CLASSES, label_smoothing=2))(X), "0 to 1"),
         (leaks, "from another trace"),

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from itertools import zip_longest
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, NoReturn, TypeAlias
 
 from shapewright.dims import Expr, Size
@@ -16,6 +17,9 @@ from shapewright.ir.tensor.staging import captured, is_array, is_staging
 
 Operand: TypeAlias = "Tensor | Size | float"
 Axes: TypeAlias = int | Sequence[int] | None
+
+_BY_LOGARITHM = "write x ** y as (y * x.log()).exp(), if x is positive"
+_BY_CASTING = "convert it with .cast(DType.F32)"
 
 
 class Tensor(Movable):
@@ -36,7 +40,7 @@ class Tensor(Movable):
         )
 
     def __iter__(self) -> NoReturn:
-        raise type_error("a traced tensor can't be iterated", "use split, chunk or scan")
+        raise type_error("a traced tensor can't be iterated", "use split, chunk, sum or scan")
 
     def __add__(self, other: Operand) -> Tensor:
         return elementwise(Op.ADD, self, other)
@@ -51,8 +55,7 @@ class Tensor(Movable):
         return self * -1
 
     def __sub__(self, other: Operand) -> Tensor:
-        # NumPy would wrap around in negating an unsigned array.
-        return self + -(as_tensor(other, self.dtype) if hasattr(other, "dtype") else other)
+        return self + negated(other, self.dtype)
 
     def __rsub__(self, other: Operand) -> Tensor:
         return -self + other
@@ -66,11 +69,30 @@ class Tensor(Movable):
     def __floordiv__(self, other: Operand) -> Tensor:
         return elementwise(Op.DIV, self, other)
 
+    def __rfloordiv__(self, other: Operand) -> Tensor:
+        return elementwise(Op.DIV, other, self)
+
     def __mod__(self, other: Operand) -> Tensor:
         return elementwise(Op.MOD, self, other)
 
+    def __rmod__(self, other: Operand) -> Tensor:
+        return elementwise(Op.MOD, other, self)
+
     def __pow__(self, exponent: float) -> Tensor:
-        return self * self if exponent == 2 else _composite("power", self, exponent=exponent)
+        if not isinstance(exponent, Real):
+            raise type_error(f"an exponent must be a number, not {exponent!r:.60}", _BY_LOGARITHM)
+        return self * self if exponent == 2 else _composite("power", self, exponent=float(exponent))
+
+    def __rpow__(self, base: float) -> Tensor:
+        if not (isinstance(base, Real) and 0 < float(base) < math.inf):
+            message = f"a tensor's base must be a finite number above 0, not {base!r:.60}"
+            raise type_error(message, _BY_LOGARITHM)
+        if not self.dtype.is_float:
+            raise type_error(f"an exponent must be of floats, not {self}", _BY_CASTING)
+        if base == 1:
+            return full(self.shape, 1).cast(self.dtype)
+        # The error of exp grows with its argument. In float32, 2 ** 13 would miss 8192.
+        return (self.cast(DType.F64) * math.log(base)).exp().cast(self.dtype)
 
     def __abs__(self) -> Tensor:
         return _composite("absolute", self)
@@ -117,6 +139,10 @@ class Tensor(Movable):
     def __xor__(self, other: Tensor | int) -> Tensor:
         return elementwise(Op.XOR, self, other)
 
+    __rand__ = __and__
+    __ror__ = __or__
+    __rxor__ = __xor__
+
     def __invert__(self) -> Tensor:
         return self._logical() ^ True
 
@@ -155,6 +181,8 @@ class Tensor(Movable):
         """Convert each element. Floats truncate towards zero, and become bools by `!= 0`."""
         if dtype is self.dtype:
             return self
+        if not isinstance(dtype, DType):
+            raise type_error(f"cast takes a dtype such as tensor.DType.F32, not {dtype!r:.60}")
         is_half = not {dtype, self.dtype}.isdisjoint((DType.F16, DType.BF16))
         if is_half and DType.F32 not in (dtype, self.dtype):
             return self.cast(DType.F32).cast(dtype)
@@ -180,7 +208,7 @@ class Tensor(Movable):
     def _axes(self, axes: Axes) -> tuple[int, ...]:
         if axes is None:
             return tuple(range(self.rank))
-        return tuple(sorted({*map(self.axis, [axes] if isinstance(axes, int) else axes)}))
+        return tuple(sorted({*map(self.axis, axes if isinstance(axes, Iterable) else [axes])}))
 
     def _reduce(self, op: Op, axes: Axes, keepdim: bool, block: int = 0) -> Tensor:
         folded = self._axes(axes)
@@ -202,6 +230,8 @@ def scalar(value: Size | float, dtype: DType = DType.F32) -> Tensor:
     """A number or a size as a tensor of rank 0."""
     if isinstance(value, Expr):
         return Tensor(build.size(value)).cast(dtype)
+    if not hasattr(value, "__float__"):
+        raise type_error(f"expected a tensor or a number, not {value!r:.60}")
     return Tensor(build.const(value, dtype))
 
 
@@ -214,7 +244,16 @@ def as_tensor(operand: Operand, dtype: DType) -> Tensor:
     """`operand`, made a tensor of `dtype` if it is a scalar or an array."""
     if isinstance(operand, Tensor):
         return operand
-    return Tensor(captured(operand, dtype)) if is_array(operand) else scalar(operand, dtype)
+    if is_array(operand):
+        return Tensor(captured(operand, dtype))
+    if dtype is DType.BOOL and operand not in (0, 1):
+        _refuse_as_bool(operand)
+    return scalar(operand, dtype)
+
+
+def negated(operand: Operand, dtype: DType) -> Operand:
+    """`-operand`. An array is made a tensor first, since an unsigned one would wrap around."""
+    return -operand if isinstance(operand, int | float | Expr) else -as_tensor(operand, dtype)
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
@@ -242,12 +281,30 @@ def compact_operands(node: Node, unbroadcast: Callable[[Node], Node]) -> list[No
 def elementwise(op: Op, *operands: Operand) -> Tensor:
     """Apply a primitive to broadcast operands. Scalars take the dtype of the values beside them."""
     values = operands[1:] if op is Op.WHERE else operands
-    dtype = next((each.dtype for each in values if isinstance(each, Tensor)), None)
-    if dtype is None:
-        dtype = DType.F32 if any(isinstance(each, float) for each in values) else DType.I64
+    dtype = leading_dtype(values)
+    if dtype is DType.BOOL and op in (Op.ADD, Op.MUL):
+        for each in values:
+            _refuse_as_bool(each)
     tensors = [as_tensor(operand, dtype) for operand in operands]
     shape = broadcast_shapes(*(tensor.shape for tensor in tensors))
     return Tensor(build.elementwise(op, *(tensor.expand(shape).node for tensor in tensors)))
+
+
+def leading_dtype(operands: Sequence[Operand]) -> DType:
+    """That of the first tensor, or else of the first array, or else that of the numbers."""
+    for each in operands:
+        if isinstance(each, Tensor):
+            return each.dtype
+    for each in filter(is_array, operands):
+        return captured(each).dtype
+    are_floats = (isinstance(each, Real) and not isinstance(each, Integral) for each in operands)
+    return DType.F32 if any(are_floats) else DType.I64
+
+
+def _refuse_as_bool(operand: Operand) -> None:
+    """A traced function is read as NumPy, in which `1 - mask` and `mask * 2` are not bools."""
+    if isinstance(operand, Real) and not isinstance(operand, bool) and is_staging():
+        raise type_error("a tensor of bools can't stand for numbers", _BY_CASTING)
 
 
 def _composite(name: str, *operands: Tensor, **attributes: Any) -> Tensor:

@@ -9,7 +9,8 @@ from shapewright.dims import Size
 from shapewright.ir import build
 from shapewright.ir.errors import type_error
 from shapewright.ir.nodes import PRODUCT_BLOCK, DType, Op
-from shapewright.ir.tensor.core import Operand, Tensor, elementwise
+from shapewright.ir.tensor.core import Operand, Tensor, elementwise, leading_dtype, negated
+from shapewright.ir.tensor.movement import node_of
 
 Emitted = TypeVar("Emitted")
 ScanBody = Callable[[list[Tensor], list[Tensor], Tensor], tuple[Sequence[Tensor], Emitted]]
@@ -37,22 +38,25 @@ def maximum(a: Operand, b: Operand) -> Tensor:
 
 def minimum(a: Operand, b: Operand) -> Tensor:
     """The lesser of each pair. NaN wins."""
-    return -maximum(-a, -b)
+    dtype = leading_dtype((a, b))
+    return -maximum(negated(a, dtype), negated(b, dtype))
 
 
 def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
     """Join along an existing axis."""
     if not parts:
         raise type_error("there is nothing to join")
+    nodes = list(map(node_of, parts))
     axis = parts[0].axis(axis)
-    return parts[0] if len(parts) == 1 else Tensor(build.concat([p.node for p in parts], axis))
+    return parts[0] if len(parts) == 1 else Tensor(build.concat(nodes, axis))
 
 
 def stack(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
     """Join along a new axis."""
+    nodes = list(map(node_of, parts))
     if axis == 0:
-        return Tensor(build.stack([part.node for part in parts]))
-    return concat([part.unsqueeze(axis) for part in parts], axis)
+        return Tensor(build.stack(nodes))
+    return concat([Tensor(node).unsqueeze(axis) for node in nodes], axis)
 
 
 def contract(a: Tensor, b: Tensor, axes: Sequence[int]) -> Tensor:
@@ -105,17 +109,24 @@ def scan_with_carries(
     length: Size | None = None,
 ) -> tuple[list[Tensor], Any]:
     """The carries after the last step, and what `scan` gives."""
+    shapes = [node_of(sequence).shape for sequence in sequences]
+    if not all(shapes):
+        raise type_error("a scan can't run along a scalar")
     if length is None:
-        if not sequences:
+        if not shapes:
             raise type_error("a scan needs a sequence or a length")
-        length = sequences[0].shape[0]
+        length = shapes[0][0]
     position = Tensor(build.step(length))
-    states = [build.carry(initial.node, position.node) for initial in carries]
+    states = [build.carry(node_of(initial), position.node) for initial in carries]
     items = [sequence[position] for sequence in sequences]
-    following, emitted = body([Tensor(state) for state in states], items, position)
+    match body([Tensor(state) for state in states], items, position):
+        case [*following], emitted:
+            pass
+        case other:
+            raise type_error(f"a step must return ([carries], emitted), not {other!r:.80}")
     if len(following) != len(states):
         raise type_error(f"a scan with {len(states)} carries got {len(following)} new ones")
-    updates = zip(states, (each.node for each in following), strict=True)
+    updates = zip(states, map(node_of, following), strict=True)
     tensors = emitted if isinstance(emitted, Sequence) else [emitted]
     if not all(isinstance(each, Tensor) for each in tensors):
         raise type_error(f"a step emits a tensor or a list of them, not {emitted!r:.80}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from numbers import Integral
@@ -11,6 +12,7 @@ from typing import Self, TypeAlias
 
 from shapewright.dims import Expr, Size, bounds, divide_exactly
 from shapewright.ir import build
+from shapewright.ir.build.checks import as_size
 from shapewright.ir.errors import type_error
 from shapewright.ir.nodes import DType, Node, Op, Shape, format_shape
 
@@ -33,6 +35,8 @@ class Movable:
     def rank(self) -> int:
         return len(self.node.shape)
 
+    ndim = rank
+
     @property
     def dtype(self) -> DType:
         return self.node.dtype
@@ -42,6 +46,11 @@ class Movable:
         """With the axes in reverse order."""
         return self.permute(range(self.rank)[::-1])
 
+    def __len__(self) -> int:
+        if not isinstance(length := self._extent(0), int):
+            raise type_error(f"the length of {self} varies", "use shape[0]")
+        return length
+
     def __repr__(self) -> str:
         return f"Tensor({self.dtype.value}{format_shape(self.shape)})"
 
@@ -50,7 +59,7 @@ class Movable:
         rank = self.rank + added
         if not -rank <= axis < rank:
             raise type_error(f"{self} has no axis {axis}")
-        return axis % rank
+        return operator.index(axis) % rank
 
     def reshape(self, *sizes: Size | Sequence[Size]) -> Self:
         """The same row-major sequence in another shape. One size may be -1."""
@@ -159,7 +168,7 @@ class Movable:
 
     def gather(self, indices: Movable) -> Self:
         """`self[indices]` along axis 0. An index outside it is an error at run time."""
-        return type(self)(build.gather(self.node, indices.node))
+        return type(self)(build.gather(self.node, node_of(indices)))
 
     def __getitem__(self, key: Index | tuple[Index, ...]) -> Self:
         items = list(key) if isinstance(key, tuple) else [key]
@@ -198,6 +207,14 @@ class Movable:
         return part if step in (None, 1) else part.window(axis, 1, step).squeeze(-1)
 
 
+def node_of(tensor: object) -> Node:
+    """The node of what must be a tensor, since nothing gives it a dtype."""
+    if not isinstance(tensor, Movable):
+        fix = "make one with asarray or full"
+        raise type_error(f"expected a tensor, not {tensor!r:.60}", fix)
+    return tensor.node
+
+
 def _shape(sizes: Sequence[Size | Sequence[Size]]) -> Shape:
     return tuple(
         size for each in sizes for size in (each if isinstance(each, Sequence) else [each])
@@ -222,4 +239,5 @@ def _require_whole(index: object) -> None:
 
 def _from_front(position: Size, extent: Size) -> Size:
     _require_whole(position)
+    position = as_size(position)
     return extent + position if bounds(position)[1] < 0 else position

@@ -66,6 +66,11 @@ def updated_from_other_entries(x, w):
     return _updating(x, w, lambda held, n, term: held[2 - n] + term)
 
 
+def picked_by_data(x, w):
+    """What the outer step emits is one entry of the inner stack, and no copy of it."""
+    return each(x, lambda rows: each(rows, lambda row: row @ w)[rows[0, 0, 0].cast(DType.I64) % 3])
+
+
 def checked(x, w):
     """Every step may report a fault to the same place."""
     return each(x, lambda rows: rows[0].gather((abs(rows[1, 0]) / 9).cast(DType.I64)) @ w)
@@ -78,6 +83,7 @@ PROGRAMS = {
     summed_where_positive: {Band, Scan, Nest},
     updated_in_place: {Band, Scan},
     updated_from_other_entries: {Band, Scan},
+    picked_by_data: {Band, Scan},
     carried: {Scan},
     checked: {Scan},
 }

@@ -80,6 +80,7 @@ def _without_copied_stacks(item: Item, readers: Mapping[Buffer, int]) -> Item:
         for each in body
         if isinstance(each, Kernel)
         and isinstance(each.value, Element)
+        and not each.bindings
         and each.value.buffer in stacks
         and readers[each.value.buffer] == 1
         and (_stacks_whole(each, item) or _is_updated_by_element(each, body))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support.native import agree, kernels_of
+from support.native import agree, kernels_of, tensors
 from support.quantized import EVERY_TARGET, LAYERS, dots_of, integers, layer_program
 
 from shapewright import dims
@@ -16,10 +16,10 @@ from shapewright.compiler.kernels.kernel import kernels_in
 from shapewright.compiler.llvm import emit_function, functions
 from shapewright.compiler.pipeline import to_loops
 from shapewright.ir import build
-from shapewright.ir.nodes import DType
+from shapewright.ir.nodes import DType, Op
 from shapewright.ir.numerics import Numerics
 from shapewright.ir.program import Program
-from shapewright.ir.tensor import Tensor, placeholder
+from shapewright.ir.tensor import Tensor, placeholder, scan
 from shapewright.module import Module
 from shapewright.native import Model, run_program
 from shapewright.native.settings import Settings
@@ -115,6 +115,20 @@ def test_an_operand_that_may_not_fit_a_byte_is_left_alone():
     x, w = placeholder("x", (5, 24), DType.I32), Tensor(build.weight("w", DType.I32, (9, 24)))
     program = Program({"x": x.node}, {"y": st.linear(x % 257, w % 16).node})
     assert not dots_of(program, TARGETS["avx2"])
+
+
+def codes(x):
+    return (x * 4).cast(DType.I32) % 16
+
+
+def test_products_that_a_scan_stacks_are_scaled_and_summed_after_it():
+    def function(x, w):
+        sums = scan(lambda _, items, __: ([], st.linear(codes(items[0]), codes(w))), [], [x])
+        return Tensor(build.reduce((sums.cast(DType.F32) * x[:, :, :1]).node, Op.ADD))
+
+    program, arrays = tensors(function, [(3, 2, 8)], [(5, 8)])
+    assert dots_of(program, TARGETS["avx2"])
+    agree(program, arrays)
 
 
 def test_free_sizes(target):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from shapewright import dims
@@ -19,7 +19,14 @@ from shapewright.compiler.kernels.formulas import (
     depends_on,
     parts,
 )
-from shapewright.compiler.kernels.kernel import Kernel, KernelProgram, axis, extent, kernels_in
+from shapewright.compiler.kernels.kernel import (
+    Item,
+    Kernel,
+    KernelProgram,
+    axis,
+    extent,
+    kernels_in,
+)
 from shapewright.compiler.layout.tiling import exclusive_axes
 from shapewright.ir.nodes import DType, Op
 
@@ -38,15 +45,23 @@ def join_block_sums(program: KernelProgram) -> KernelProgram:
     mentions = Counter(each.buffer for k in kernels for each in (k.target, *k.reads))
     scales = {k.target.buffer: k for k in kernels if _expands_scales(k)}
     replaced: dict[Kernel, list[Kernel]] = {}
-    for outer in kernels:
-        for read in outer.reads:
+    for siblings in _by_loop(program.items):  # A step's operands do not outlast the step.
+        for outer, read in ((kernel, read) for kernel in siblings for read in kernel.reads):
             inner = products.get(read.buffer) if mentions[read.buffer] == 2 else None
-            if inner and outer not in replaced and (both := _joined(inner, outer, read, scales)):
+            is_free = inner in siblings and outer not in replaced
+            if inner and is_free and (both := _joined(inner, outer, read, scales)):
                 replaced |= {inner: [], outer: [both]}
     program = program.map(lambda kernel: replaced.get(kernel, [kernel]))
     needed = {read.buffer for kernel in kernels_in(program.items) for read in kernel.reads}
     unread = scales.keys() - needed
     return program.map(lambda kernel: [kernel] * (kernel.target.buffer not in unread))
+
+
+def _by_loop(items: Sequence[Item]) -> Iterator[dict[Kernel, None]]:
+    """The kernels among the items, and then those of each loop's own body."""
+    yield dict.fromkeys(item for item in items if isinstance(item, Kernel))
+    for item in items:
+        yield from () if isinstance(item, Kernel) else _by_loop(item.body)
 
 
 def _joined(

@@ -5,13 +5,20 @@ import pytest
 from support.native import agree, kernels_of, tensors
 
 from shapewright import tensor as st
-from shapewright.compiler.kernels.kernel import Band, Nest, extent, kernels_in, usual
+from shapewright.compiler.kernels.kernel import (
+    Band,
+    Nest,
+    extent,
+    fills_constant,
+    kernels_in,
+    usual,
+)
 from shapewright.dims import Expr
 from shapewright.ir.composites.scattering import scatter_add
 from shapewright.ir.gradient import gradients
 from shapewright.ir.interpreter import interpret
 from shapewright.ir.nodes import DType
-from shapewright.ir.tensor import Tensor, arange, where
+from shapewright.ir.tensor import Tensor, arange, scan, where
 from shapewright.native import run_program
 from shapewright.runtime import TARGETS
 
@@ -67,6 +74,34 @@ def test_so_it_does_with_weights_that_change(winograd_always_pays):
     packing = [kernel for kernel in kernels if kernel.target.buffer.is_packed]
     assert [bool(kernel.unrolled) for kernel in packing] == [True]
     agree(program, arrays, target)
+
+
+def _of_bytes(x, w):
+    return st.linear(x.cast(DType.I32) % 16, w.cast(DType.I32) % 16).cast(DType.F32)
+
+
+def _in_groups(x, w):
+    return st.conv(x, w, stride=(1,), padding=(1, 1), dilation=(1,), groups=8)
+
+
+@pytest.mark.parametrize(
+    ("layer", "step", "weight"),
+    [
+        (_of_bytes, (2, 8), (5, 8)),
+        (_in_groups, (1, 16, 9), (16, 2, 3)),
+        (lambda x, w: conv(x, w, 1), (1, 32, 24), (32, 32, 3)),
+    ],
+)
+def test_weights_that_a_scan_uses_are_prepared_at_load(layer, step, weight, winograd_always_pays):
+    def function(x, w):
+        return scan(lambda _, items, __: ([], layer(items[0], w)), [], [x])
+
+    program, arrays = tensors(function, [(2, *step)], [weight])
+    items = kernels_of(program)
+    (product,) = (kernel for kernel in kernels_in(items) if kernel.strips)
+    assert usual(*product.reduction_axes) != np.prod(weight[1:]), "it was not rewritten"
+    assert {*filter(fills_constant, kernels_in(items))} <= {*items}
+    agree(program, arrays)
 
 
 @pytest.mark.parametrize(("groups", "inputs", "outputs"), [(8, 2, 2), (12, 3, 2), (2, 5, 2)])

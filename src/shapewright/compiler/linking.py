@@ -19,6 +19,7 @@ from shapewright.compiler.kernels.kernel import (
     Scan,
     buffers_in,
     extent,
+    fills_constant,
     kernels_in,
     over_repeats,
     volume,
@@ -73,8 +74,8 @@ def link(program: KernelProgram, options: Options) -> Linked:
 def link_steps(program: KernelProgram, options: Options, define: Define) -> Image:
     """An image that lacks its code. `define` is called once for each distinct routine."""
     layouts = program.layouts
-    prepare = [item for item in program.items if _fills_constant(item)]
-    run, zeroed = zero_halos([item for item in program.items if not _fills_constant(item)], layouts)
+    prepare = [item for item in program.items if fills_constant(item)]
+    run, zeroed = zero_halos([item for item in program.items if not fills_constant(item)], layouts)
     in_call, at_load = lifetimes(run), lifetimes(prepare)
     assert not any(buffer.role.is_per_call for buffer in at_load), "there is no arena at load"
     passed = {buffer for item in _steps(run) for buffer in arguments(item, layouts)}
@@ -164,7 +165,7 @@ class _Linker:
             (b.dtype, self._layouts[b].size, b.data, b.role.is_per_thread and b.role)
             for b in numbers
         ]
-        facts = kinds, _fills_constant(item), counters, self._sizes, self._options
+        facts = kinds, fills_constant(item), counters, self._sizes, self._options
         text = f"{format_item(item, lambda buffer: f'b{numbers[buffer]}')}\n{facts}"
         if text not in self._by_text:
             self._by_text[text] = self._define(text, scheduled)
@@ -178,10 +179,6 @@ def _outline(item: Item) -> Hashable:
     if isinstance(item, Case):
         return item.counter, item.position, *map(_outline, item.body)
     return None if isinstance(item, Kernel) else item
-
-
-def _fills_constant(item: Item) -> bool:
-    return isinstance(item, Kernel) and item.target.buffer.role is Role.CONSTANT
 
 
 def _steps(items: Sequence[Item]) -> Iterator[Item]:

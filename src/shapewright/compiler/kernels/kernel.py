@@ -6,6 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import filterfalse
 from typing import NamedTuple, TypeAlias, cast
 from weakref import WeakValueDictionary
 
@@ -19,6 +20,7 @@ from shapewright.compiler.kernels.formulas import (
     Formula,
     Index,
     Rewriter,
+    Role,
     Total,
     depends_on,
     parts,
@@ -403,18 +405,27 @@ class KernelProgram:
     def map(
         self, rewrite: Callable[[Kernel], Iterable[Kernel]], nests: bool = True
     ) -> KernelProgram:
-        """Replace each kernel with any number of others; in hand-written loops only if `nests`."""
+        """Replace each kernel with any number of others; in hand-written loops only if `nests`.
+
+        Those that fill a constant move out of the loops around them.
+        """
 
         def block(items: Iterable[Item]) -> Iterator[Item]:
             for item in items:
                 if isinstance(item, Kernel):
                     yield from rewrite(item)
                 elif nests or not isinstance(item, Nest):
-                    yield replace(item, body=tuple(block(item.body)))
+                    body = list(block(item.body))
+                    yield from filter(fills_constant, body)
+                    yield replace(item, body=tuple(filterfalse(fills_constant, body)))
                 else:
                     yield item
 
         return replace(self, items=tuple(block(self.items)))
+
+
+def fills_constant(item: Item) -> bool:
+    return isinstance(item, Kernel) and item.target.buffer.role is Role.CONSTANT
 
 
 def kernels_in(items: Iterable[Item]) -> Iterator[Kernel]:

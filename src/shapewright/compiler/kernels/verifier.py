@@ -25,6 +25,7 @@ from shapewright.compiler.kernels.kernel import (
     KernelProgram,
     Scan,
     extent,
+    fills_constant,
     kernels_in,
 )
 from shapewright.compiler.kernels.text import format_item
@@ -63,6 +64,7 @@ class _Verifier:
     def block(self, items: Iterable[Item], bound: Set[Symbol], parent: Item | None) -> None:
         for item in items:
             _require(item, isinstance(item, Case) == isinstance(parent, Band), "a band holds cases")
+            _require(item, not (parent and fills_constant(item)), "it fills a constant in a loop")
             if isinstance(item, Kernel):
                 self._kernel(item, bound)
                 continue

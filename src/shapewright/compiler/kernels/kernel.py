@@ -334,6 +334,11 @@ class Kernel:
         reduction = moved.reduction and replace(moved.reduction, axes=self.reduction_axes)
         return replace(moved, axes=self.axes, reduction=reduction, lanes=self.lanes)
 
+    def value_at(self, index: Sequence[Size]) -> Formula:
+        """What it stores at that index. Each position of its target must be an axis, or 0."""
+        axes = map(dims.as_symbol, self.target.index)
+        return Rewriter({a: at for a, at in zip(axes, index, strict=True) if a})(self.value)
+
     def with_elements(self, new: Callable[[Element], Formula]) -> Kernel:
         """Replace each element that is read or written."""
         return self.rewritten({}, lambda leaf: leaf if isinstance(leaf, Total) else new(leaf))

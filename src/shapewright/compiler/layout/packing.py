@@ -99,9 +99,8 @@ def _transforms_weights(kernel: Kernel) -> bool:
 
 
 def _computing(copy: Kernel, maker: Kernel) -> Kernel:
-    (read,), axes = copy.reads, map(dims.as_symbol, maker.target.index)
-    value = Rewriter({a: at for a, at in zip(axes, read.index, strict=True) if a})(maker.value)
-    fused = copy.with_elements(lambda element: value if element is read else element)
+    (read,) = copy.reads
+    fused = copy.with_elements(lambda each: maker.value_at(read.index) if each is read else each)
     return replace(fused, unrolled=maker.unrolled)
 
 

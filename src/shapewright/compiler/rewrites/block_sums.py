@@ -93,7 +93,7 @@ def _joined(
     def leaf(each: Element | Total) -> Formula:
         if isinstance(each, Total) or each is read:
             return Total(DType.I32)
-        return _as_computed(scales[each.buffer], each) if each.buffer in scales else each
+        return scales[each.buffer].value_at(each.index) if each.buffer in scales else each
 
     scaled = Rewriter({}, leaf)(scaling.term)
     assert inner.reduction
@@ -120,8 +120,3 @@ def _expands_scales(kernel: Kernel) -> bool:
         and all(isinstance(each, Apply | Constant | Element) for each in kernel.formulas)
         and sum(b.typical_bytes for b in kernel.buffers[1:]) < kernel.target.buffer.typical_bytes
     )
-
-
-def _as_computed(maker: Kernel, read: Element) -> Formula:
-    axes = map(dims.as_symbol, maker.target.index)
-    return Rewriter({a: at for a, at in zip(axes, read.index, strict=True) if a})(maker.value)

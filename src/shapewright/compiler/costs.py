@@ -35,6 +35,11 @@ def most_rows(vectors: int, options: Options, reduction: Reduction | None = None
     return min(options.tuning.max_tile_rows, max(1, registers // vectors - 1))
 
 
+def tile_widths(vectors: int, options: Options) -> range:
+    """Those to choose from, for a result that is so many vectors wide."""
+    return range(1, min(vectors, options.tuning.max_tile_vectors) + 1)
+
+
 @functools.cache
 def tiled_step(
     rows: int, vectors: int, height: int, width: int, options: Options, is_narrow: bool = False
@@ -43,20 +48,17 @@ def tiled_step(
 
     `is_narrow` says that the panel's elements are narrower than the sums.
     """
-    wait = options.tuning.narrow_panel_wait if is_narrow else options.tuning.panel_wait
-    from_l2 = options.target.vector_bytes * options.tuning.l2_byte
-    latency = (
-        options.tuning.latency / 3 if options.reassociates else options.tuning.latency
-    )  # A small tile may split its sums.
+    tuning = options.tuning
+    wait = tuning.narrow_panel_wait if is_narrow else tuning.panel_wait
+    from_l2 = options.target.vector_bytes * tuning.l2_byte
+    # Where the order is free, a small tile splits its sums.
+    latency = tuning.latency / 3 if options.reassociates else tuning.latency
+
+    def tile(h: int, w: int) -> float:
+        return max(h * w, h + w, latency, w * from_l2) + tuning.tile_load * (h + w * from_l2 * wait)
+
     return sum(
-        m
-        * n
-        * (
-            max(h * w, h + w, latency, w * from_l2)
-            + options.tuning.tile_load * (h + w * from_l2 * wait)
-        )
-        for h, m in _pieces(rows, height)
-        for w, n in _pieces(vectors, width)
+        m * n * tile(h, w) for h, m in _pieces(rows, height) for w, n in _pieces(vectors, width)
     )
 
 
@@ -66,9 +68,7 @@ def best_step(rows: int, columns: int, options: Options, width: int | None = Non
     vectors = dims.ceil_div(columns, options.lanes(DType.F32))
     return min(
         tiled_step(rows, vectors, height, each, options)
-        for each in (
-            [width] if width else range(1, min(vectors, options.tuning.max_tile_vectors) + 1)
-        )
+        for each in ([width] if width else tile_widths(vectors, options))
         for height in range(1, min(most_rows(each, options), options.tuning.max_row_pointers) + 1)
     )
 

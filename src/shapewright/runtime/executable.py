@@ -35,6 +35,11 @@ def measure_at(image: Image, sizes: Sizes) -> Measure:
     return functools.cache(Measures(image.sizes).at(sizes))
 
 
+def _least(image: Image) -> Sizes:
+    """Any sizes would serve for what is done at load, which depends on none."""
+    return tuple(symbol.low for symbol in image.sizes)
+
+
 def _packer(words: int) -> Callable[..., None]:
     return struct.Struct(f"{words}Q").pack_into
 
@@ -82,8 +87,7 @@ class Executable:
         self._pass = _packer(len(image.inputs) + len(image.outputs))
         self._no_faults = struct.pack("q", NO_FAULT) * len(image.checks)
 
-        least = tuple(symbol.low for symbol in image.sizes)
-        measure, table = measure_at(image, least), np.zeros(addresses.places[-1], np.int64)
+        measure, table = measure_at(image, _least(image)), np.zeros(addresses.places[-1], np.int64)
         table[first_weight:first_input] = [address(array) for array in self._weights]
         self._constants = allocated(addresses.place(Region.CONSTANTS, measure), table)
         faults = addresses.place(Region.FAULTS, measure)
@@ -203,7 +207,7 @@ class Executable:
 
     def _prepare(self, release: Callable[[Array], None]) -> None:
         """Fill the constants, with the staging region in place of an arena."""
-        frame, sizes = self._new_frame(), tuple(symbol.low for symbol in self.image.sizes)
+        frame, sizes = self._new_frame(), _least(self.image)
         steps = StepTable(self.image.prepare, self._library, self._addresses.places)
         measures = Measures(self.image.sizes)
         frame.set_up(_setup(measures, self._addresses, steps, Region.STAGING, sizes))

@@ -56,6 +56,8 @@ _Side: TypeAlias = Callable[[Kernel, Size, Symbol], Size | None]
 
 def skip_masked(program: KernelProgram, options: Options) -> KernelProgram:
     """Not for exact numerics, since a skipped zero no longer makes NaN of an infinite factor."""
+    if not options.reassociates:
+        return program
 
     def shortened(item: Item) -> Item:
         if isinstance(item, Band):
@@ -70,11 +72,7 @@ def skip_masked(program: KernelProgram, options: Options) -> KernelProgram:
             return replace(item, body=tuple(narrowed))
         return item
 
-    return (
-        replace(program, items=tuple(map(shortened, program.items)))
-        if options.reassociates
-        else program
-    )
+    return replace(program, items=tuple(map(shortened, program.items)))
 
 
 def masks_by(kernel: Kernel, rows: Symbol) -> bool:

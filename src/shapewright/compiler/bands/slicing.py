@@ -89,9 +89,8 @@ class Slicer:
         tiles = [size for b in chain.internal if (size := _tile_bytes(b)) > _MAX_TILE_BYTES]
         best: Slicing | None = None
         for common_axes, block in self._slicings(chain):
-            toll = self._tuning.min_band_gain + self._tuning.ragged_band * (
-                extent(common_axes[-1][0]) % block != 0
-            )
+            is_ragged = extent(common_axes[-1][0]) % block != 0
+            toll = self._tuning.min_band_gain + self._tuning.ragged_band * is_ragged
             bounded = self._bounded(chain, common_axes)
             bounded += sum(_is_cut_small(size, common_axes, block) for size in tiles)
             merit = Merit(bounded, math.inf)
@@ -242,37 +241,30 @@ class Slicer:
             rows, columns = math.prod(lengths[a] for a in summary.rows), lengths[kernel.lanes]
             step = costs.best_step(rows, columns, self._options, kernel.strips.vectors)
             return self._tuning.kernel_entry + step * points / (rows * columns)
-        return self._tuning.kernel_entry + points * kernel.operations / self._options.lanes(
-            kernel.value_dtype
-        )
+        lanes = self._options.lanes(kernel.value_dtype)
+        return self._tuning.kernel_entry + points * kernel.operations / lanes
 
     def _exposure(self, kernel: Kernel) -> float:
         return 1 - self._tuning.hidden_traffic if kernel.strips else 1
 
     def _rate(self, footprint: float) -> float:
-        target = self._options.target
+        target, tuning = self._options.target, self._tuning
         if footprint <= target.l1_bytes:
-            return self._tuning.l1_byte
-        return (
-            self._tuning.l2_byte
-            if footprint <= target.l2_bytes * self._tuning.band_in_l2
-            else self._tuning.l3_byte
-        )
+            return tuning.l1_byte
+        is_in_l2 = footprint <= target.l2_bytes * tuning.band_in_l2
+        return tuning.l2_byte if is_in_l2 else tuning.l3_byte
 
     def _resting_rate(self, size: float) -> float:
         """Between kernels a buffer is spread over the cores, beside others of its size."""
         return self._rate(3 * size / self._options.target.cores)
 
     def _summarise(self, kernel: Kernel, grown: bool) -> _Summary:
-        def value(size: Size) -> int:
-            def of(symbol: Symbol) -> int:
-                typical = symbol.typical or 1
-                return (
-                    min(max(2 * typical, self._tuning.min_grown_size), symbol.high)
-                    if grown
-                    else typical
-                )
+        def of(symbol: Symbol) -> int:
+            typical = symbol.typical or 1
+            larger = min(max(2 * typical, self._tuning.min_grown_size), symbol.high)
+            return larger if grown else typical
 
+        def value(size: Size) -> int:
             return max(1, dims.value_of(size, of))
 
         lengths = {a: value(extent(a)) for a in kernel.axes + kernel.reduction_axes}

@@ -82,24 +82,16 @@ def _split_weights(kernel: Kernel, options: Options) -> tuple[Kernel, Kernel] | 
     along = max(kernel.reduction_axes, key=usual)
     tiles = _tile_count(kernel, other, weights, options)
     vectors = usual(*kernel.axes) / lanes
-    work = (
-        depth
-        * vectors
-        * (1 + options.tuning.panel_fetch / usual(*exclusive_axes(kernel, other, weights)))
-    )
+    rows = usual(*exclusive_axes(kernel, other, weights))
+    work = depth * vectors * (1 + options.tuning.panel_fetch / rows)
+    # Partial results are written on one core and read on another.
+    each_partial = 1 + options.target.vector_bytes * options.tuning.l3_byte
 
     def time(count: int) -> float:
         tasks = tiles * count
-        product = work / tasks * math.ceil(tasks / cores) + costs.barrier(
-            min(tasks, cores), options
-        )
-        # Partial results are written on one core and read on another.
-        total = (
-            (count > 1)
-            * count
-            * vectors
-            * (1 + options.target.vector_bytes * options.tuning.l3_byte)
-        )
+        product = work / tasks * math.ceil(tasks / cores)
+        product += costs.barrier(min(tasks, cores), options)
+        total = count * vectors * each_partial if count > 1 else 0
         return product + min(total, total / cores + costs.barrier(cores, options))
 
     count = min((n for n in range(2, most + 1) if extent(along) % n == 0), key=time, default=1)
@@ -116,7 +108,7 @@ def _tile_count(kernel: Kernel, other: Element, weights: Element, options: Optio
     tuned_for = rows if isinstance(volume(row_axes), int) else max(rows, options.tuning.free_rows)
     vectors = dims.ceil_div(columns, options.lanes(kernel.value_dtype))
     width = min(
-        range(1, min(vectors, options.tuning.max_tile_vectors) + 1),
+        costs.tile_widths(vectors, options),
         key=lambda width: costs.best_step(tuned_for, columns, options, width),
     )
     batch = usual(*kernel.axes) // (rows * columns)

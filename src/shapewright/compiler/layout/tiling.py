@@ -39,11 +39,8 @@ def packed_vectors(kernel: Kernel, panel: Element, columns: Symbol, options: Opt
     """The width of the strips in which a port already lies, as a cache's keys do; or else 0."""
     *outer, place = panel.index or (0,)
     width = panel.buffer.shape[-1] if outer else 0
-    if (
-        panel.buffer.role not in (Role.INPUT, Role.OUTPUT)
-        or not width
-        or not isinstance(width, int)
-    ):
+    is_port = panel.buffer.role in (Role.INPUT, Role.OUTPUT)
+    if not (is_port and width and isinstance(width, int)):
         return 0
     vectors, rest = divmod(width, options.lanes(kernel.value_dtype))
     strips = [size for size in outer if columns in dims.symbols_of(size)]
@@ -94,11 +91,8 @@ def choose_operands(
     def cost(candidate: Candidate) -> float:
         # Columns from the weights leave the result's channels together, as later kernels want them.
         weights = candidate.panel.buffer
-        return candidate.cost * (
-            1
-            if weights.role.is_constant or weights in parameters
-            else options.tuning.channels_apart
-        )
+        is_weight = weights.role.is_constant or weights in parameters
+        return candidate.cost * (1 if is_weight else options.tuning.channels_apart)
 
     best = min(candidates, key=cost, default=None)
     if best and options.reassociates and not best.panel.buffer.role.is_constant:
@@ -162,24 +156,16 @@ def _candidate(
     vectors = dims.ceil_div(usual(columns), lanes)
     given = packed_vectors(kernel, panel, columns, options)
 
-    def with_code_size(cost: float, height: int, width: int) -> tuple[float, int]:
+    def best_tile(width: int) -> tuple[float, int, int]:
+        cost, height = best_height(kernel, rows, row_axes, vectors, width, stride, options)
         if kernel.dot and kernel.target.dtype.itemsize == 1:
             # A narrow strip of bytes fetches a whole line for each part of one that it stores.
             line = max(CACHE_LINE, width * lanes)
             cost += usual(*row_axes) * vectors / width * line * options.tuning.l3_byte / depth
-        return cost * (options.tuning.ragged_strip if vectors % width else 1), height
+        return cost * (options.tuning.ragged_strip if vectors % width else 1), height, width
 
-    (step, height), width = min(
-        (
-            with_code_size(
-                *best_height(kernel, rows, row_axes, vectors, width, stride, options), width
-            ),
-            width,
-        )
-        for width in (
-            [given] if given else range(1, min(vectors, options.tuning.max_tile_vectors) + 1)
-        )
-    )
+    widths = [given] if given else costs.tile_widths(vectors, options)
+    step, height, width = min(map(best_tile, widths))
     cost = step * depth * usual(*kernel.axes) / usual(columns, *row_axes)
 
     packed = bool(given) or is_constant(kernel, panel)
@@ -194,13 +180,9 @@ def _candidate(
         )
         adjacent = stride(panel, columns) == 1
         packed = not (adjacent and is_near and isinstance(extent(columns), int))
-        each = (
-            12 / lanes
-            if adjacent
-            else 24 / lanes
-            if 1 in steps
-            else 2 * options.tuning.scattered_element
-        )
+        # The slots to pack one element: copied in vectors, turned in squares, or moved alone.
+        alone = 2 * options.tuning.scattered_element
+        each = 12 / lanes if adjacent else 24 / lanes if 1 in steps else alone
         cost += packed * each * depth * usual(*kernel.axes) / uses
     in_epilogue = [read for read in kernel.reads if read is not rows and read is not panel]
     scattered = sum(stride(e, columns) not in (0, 1) for e in (kernel.target, *in_epilogue))

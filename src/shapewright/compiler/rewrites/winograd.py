@@ -200,11 +200,8 @@ def _cost(
     arithmetic = costs.best_step(rows, columns, options) * batch * (depth + 2)
     filter_bytes = batch * depth * columns * DType.F32.itemsize
     is_prepared = is_constant(kernel, filters)
-    fetching = (
-        filter_bytes
-        * options.tuning.dram_byte
-        * (is_prepared and filter_bytes > options.target.l2_bytes)
-    )
+    is_far = is_prepared and filter_bytes > options.target.l2_bytes
+    fetching = filter_bytes * options.tuning.dram_byte if is_far else 0
     total = max(arithmetic, fetching) + 0.2 * min(arithmetic, fetching)
     if not slides:
         return total
@@ -213,9 +210,8 @@ def _cost(
     vectors = batch * rows * depth / channels * dims.ceil_div(channels, lanes)
     vectors += batch * (rows + depth * (not is_prepared)) * dims.ceil_div(columns, lanes)
     # Two large operands cannot both stay in a band's cache.
-    trips = options.tuning.transform_trips * (
-        2 if any(slide.taps.last != 0 for slide in slides) else 1
-    )
+    are_both_large = any(slide.taps.last != 0 for slide in slides)
+    trips = options.tuning.transform_trips * (2 if are_both_large else 1)
     traffic = trips * options.target.vector_bytes * options.tuning.l3_byte
     return total + vectors * (options.tuning.transform_vector * len(slides) + traffic)
 

@@ -77,10 +77,10 @@ class _Microkernel:
         sums = self._variables(
             len(self._tile.rows) + dot.flips_rows, len(self._columns) + dot.flips_panel, DType.I32
         )
-        for row, variables in zip(self._tile.rows, sums, strict=False) if start else ():
-            for column, total in zip(self._columns, variables, strict=False):
-                assert start
-                builder.assign(total, self._context.evaluate(start, {**block, **row, **column}))
+        if start:  # The extra row and vector, of flipped zeros, still start from nothing.
+            for row, variables in zip(self._tile.rows, sums, strict=False):
+                for column, total in zip(self._columns, variables, strict=False):
+                    builder.assign(total, self._context.evaluate(start, {**block, **row, **column}))
         with loops(builder, tile_counts(within, plan.unrolled)) as indices:
             tiles = dict(zip(within, indices, strict=True))
             progress: list[tuple[Size, Size]] = [(0, {**block, **tiles}[each]) for each in depth]
@@ -151,8 +151,10 @@ def _without_start(scaled: Formula) -> tuple[Formula, Formula | None]:
         ):
 
             def rewritten(each: Formula) -> Formula:
-                if each is added or not isinstance(each, Apply):
-                    return total if each is added else each
+                if each is added:
+                    return total
+                if not isinstance(each, Apply):
+                    return each
                 return Apply(each.op, tuple(map(rewritten, each.operands)), each.dtype)
 
             return rewritten(scaled), start

@@ -57,9 +57,8 @@ def prefetch_panel(
         pace = dims.ceil_div(plan.block_elements, iterations * tiles)
         # A call may bring more tiles than is typical. They must not run on through the panel.
         turn = dims.clamp(tile.number, 0, tiles)
-        _fetch(
-            context, array, block + plan.block_elements + (turn * iterations + done) * pace, pace
-        )
+        following = block + plan.block_elements
+        _fetch_to_l2(context, array, following + (turn * iterations + done) * pace, pace)
 
 
 def stream(context: Context, array: Array, offset: Size, count: int, streams: int) -> None:
@@ -77,26 +76,21 @@ def stream(context: Context, array: Array, offset: Size, count: int, streams: in
         at = offset + extra + tuning.lead_bytes // itemsize
         first = at // (at_once * line) % (streams // at_once) * at_once
         nearest = at // page * page + skew + at % page // streams
-        for stream in range(at_once):
-            context.builder.prefetch(array, nearest + (first + stream) * skew, 1)
+        for number in range(at_once):
+            context.builder.prefetch(array, nearest + (first + number) * skew, 1)
 
 
 def prefetch_rows(context: Context, kernel: Kernel, tile: Tile, step: Point) -> None:
     """Fetch the tile's rows for a later step, if steps lie far apart, as in a weight's gradient."""
     assert kernel.factors
     rows, (*outer, inner) = kernel.factors[0], kernel.reduction_axes
-    array = context.arrays[rows.buffer]
+    array, tuning = context.arrays[rows.buffer], context.options.tuning
     step_bytes = abs(flat_stride(rows, inner) or 0) * array.dtype.itemsize
-    if (
-        step_bytes < context.options.tuning.far_bytes
-        or _bytes(array) < context.options.target.l2_bytes
-    ):
+    if step_bytes < tuning.far_bytes or _bytes(array) < context.options.target.l2_bytes:
         return
-    along, count = inner, context.options.tuning.lead_steps
-    if (
-        outer and usual(inner) <= 2 * context.options.tuning.lead_steps
-    ):  # It would mostly look past its own end.
-        along, count = outer[-1], max(1, context.options.tuning.lead_steps // usual(inner))
+    along, count = inner, tuning.lead_steps
+    if outer and usual(inner) <= 2 * count:  # It would mostly look past its own end.
+        along, count = outer[-1], max(1, count // usual(inner))
     if slope := dims.slope(rows.index[0], along):
         # Adjacent rows lie in two lines at most.
         ends = (context.offset(rows, {**step, **tile.rows[end]}) for end in (0, -1))
@@ -117,12 +111,12 @@ def prefetch_results(context: Context, kernel: Kernel, tile: Tile, strip: Strip)
         ):
             for row in tile.rows:
                 offset = context.offset(element, {**row, kernel.lanes: strip.start})
-                _fetch(context, array, offset, strip.columns)
+                _fetch_to_l2(context, array, offset, strip.columns)
 
 
-def _fetch(context: Context, array: Array, offset: Size, count: int, level: int = 2) -> None:
+def _fetch_to_l2(context: Context, array: Array, offset: Size, count: int) -> None:
     for extra in range(0, count, CACHE_LINE // array.dtype.itemsize):
-        context.builder.prefetch(array, offset + extra, level)
+        context.builder.prefetch(array, offset + extra, 2)
 
 
 def _bytes(array: Array) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
@@ -87,6 +87,16 @@ class PlanNode:
     def __repr__(self) -> str:
         shapes = ", ".join(map(format_shape, self.output_sizes.values()))
         return f"<node {self.id}: {self.operator.alias} -> {shapes}>"
+
+    def __setstate__(self, state: Sequence[Any]) -> None:
+        """A pickle names its operator, which may since have gained arguments."""
+        values = dict(zip((each.name for each in fields(self)), state, strict=True))
+        call = values["call"]
+        if added := {k: v for k, v in call.operator.defaults.items() if k not in call.args}:
+            values["call"] = call._replace(args={**call.args, **added})
+            values["arguments"] = {**values["arguments"], **added}
+        for name, value in values.items():
+            object.__setattr__(self, name, value)
 
     @property
     def operator(self) -> Operator:

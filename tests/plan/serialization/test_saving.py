@@ -3,6 +3,7 @@
 import json
 import pickle
 import random
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -79,6 +80,16 @@ def test_every_conformance_case_survives():
         if "error" not in case:
             text = resolved(case).to_json()
             assert sw.Plan.from_json(text, limits=case.get("limits")).to_json() == text, case["id"]
+
+
+def test_a_pickle_that_is_older_than_an_argument_gets_its_default():
+    plan = sw.resolve("input([B, T, 4])\nswiglu(8)")
+    (node,) = plan.nodes
+    args = {"hidden": 8, "bias": False}
+    older = replace(
+        plan, nodes=(replace(node, call=node.call._replace(args=args), arguments=args),)
+    )
+    assert pickle.loads(pickle.dumps(older)).state.keys() == plan.state.keys()
 
 
 def test_a_bound_plan_survives_json_and_pickle():

@@ -10,6 +10,8 @@ from shapewright.operators.shapes import Shapes
 
 # What messages call the last one, two or three axes of a signal, an image or a volume.
 SPATIAL_NAMES = {1: ("length",), 2: ("height", "width"), 3: ("depth", "height", "width")}
+# How the name of a convolution or a pool ends, by the rank that it takes.
+RANK_SUFFIXES = {3: "1d", 4: "", 5: "3d"}
 BROADCASTING = "An input's axis that is known to be 1 stretches to that of the others."
 
 

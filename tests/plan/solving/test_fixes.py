@@ -173,6 +173,10 @@ def test_there_is_advice_but_no_edit_where_the_edit_would_be_wrong(source):
     assert not error.edits
 
 
+def test_no_projection_is_sought_at_a_rank_that_has_no_convolution():
+    assert refusal("input([B, 2, 3, 3, 3, 3]); x + concat(x, x)").code == "E_CONSTRAINT"
+
+
 def test_the_edits_of_several_faults_never_overlap():
     error = refusal(f"input([B, 4, 8, 8]); relu(conv(8, {DOWN}, bais=True)) * global_avg_pool(x)")
     assert "bias=True" in mended(error)

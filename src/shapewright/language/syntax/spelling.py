@@ -8,6 +8,7 @@ from collections.abc import Container, Iterable, Mapping
 
 from shapewright.diagnostics import Edit, ShapewrightError, Span, closest
 from shapewright.diagnostics.wording import folded
+from shapewright.operators.rules import RANK_SUFFIXES
 
 _LITERALS = {"true": "True", "false": "False", "none": "None", "null": "None", "nil": "None"}
 # What PyTorch and Keras call an operator, where the nearest spelling would be another one.
@@ -27,8 +28,6 @@ _SYNONYMS = {
     "normali[sz]ation": "norm",
     "upsampling": "upsample",
 }
-# Our name for a layer over images has no suffix.
-_SUFFIXES = {3: "1d", 5: "3d"}
 _DIMENSIONS = re.compile(r"([123])d")
 
 
@@ -47,7 +46,7 @@ def meant_operator(name: str, known: Mapping[str, str], rank: int | None = None)
     if stated := _DIMENSIONS.search(folded(name)):
         rank = int(stated[1]) + 2
     plain = _DIMENSIONS.sub("", meant)
-    members = (plain + _SUFFIXES.get(rank or 0, ""), plain)
+    members = (plain + RANK_SUFFIXES.get(rank or 0, ""), plain)
     return next((member for member in members if known.get(member) == member), meant)
 
 

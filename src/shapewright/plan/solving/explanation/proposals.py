@@ -8,7 +8,7 @@ from itertools import combinations
 
 from shapewright.dims import Size, substitute, symbols_of
 from shapewright.operators import Shapes
-from shapewright.operators.rules import per_axis
+from shapewright.operators.rules import RANK_SUFFIXES, per_axis
 from shapewright.plan.graph import Node, Ref, Stated
 from shapewright.plan.solving.explanation.chains import variable_of
 from shapewright.plan.solving.explanation.changes import Change, Layer, through
@@ -22,14 +22,11 @@ LONGEST_QUOTE = 60
 # Stands for a size that varies while two extents are compared: the usual strides divide it.
 _DIVISIBLE = 2**8 * 3**2 * 5
 
-# The end of an operator's name, by the rank that it takes.
-_SUFFIXES = {3: "1d", 4: "", 5: "3d"}
-
 
 def other_rank(network: Network, view: Shapes) -> Iterator[Change]:
     """The operator's sibling for the rank that it is given: `conv1d` for `conv`."""
     alias, shape = view.call.operator.alias, _shapes(network, view)[0]
-    sibling = re.sub(r"[13]d$", "", alias) + _SUFFIXES.get(len(shape), "?")
+    sibling = re.sub(r"[13]d$", "", alias) + RANK_SUFFIXES.get(len(shape), "?")
     if sibling != alias and sibling in network.registry:
         advice = f"at rank {len(shape)}, write {sibling} in place of {alias}{{where}}"
         yield Change(view.node, advice, alias=sibling)
@@ -82,7 +79,7 @@ def _reducing_layers(
     rank, layout = len(shape or network.stated(ref) or ()), layout_of(network, ref)
     flat, pooled = (
         (Layer(alias), f"put {alias}() {{}}")
-        for alias in ("flatten", f"global_avg_pool{_SUFFIXES.get(rank, '')}")
+        for alias in ("flatten", f"global_avg_pool{RANK_SUFFIXES.get(rank, '')}")
     )
     advice = 'pool the sequence with pool_tokens() {}; pool_tokens("last") takes its last position'
     tokens = Layer("pool_tokens"), advice
@@ -169,10 +166,10 @@ def projections(network: Network, view: Shapes) -> Iterator[Change]:
         if skip[1] != main[1]:
             layers.append(Layer("conv", main[1:2], {"kernel_size": 1}))
             how += " and a 1x1 convolution"
-    elif strides := _strides(skip[2:], main[2:]):
+    elif len(skip) in RANK_SUFFIXES and (strides := _strides(skip[2:], main[2:])):
         keywords: dict[str, object] = {"kernel_size": 1}
         keywords |= {"stride": as_written(strides)} if max(strides) > 1 else {}
-        layers = [Layer(f"conv{_SUFFIXES[len(skip)]}", main[1:2], keywords)]
+        layers = [Layer(f"conv{RANK_SUFFIXES[len(skip)]}", main[1:2], keywords)]
         how = f"a {'x'.join('1' * max(len(strides), 2))} convolution"
     else:
         return

@@ -94,6 +94,7 @@ def test_requirements(source, requirement):
         ("l2_norm(-3)", (4,), "E_ARGUMENT", "not an axis"),
         ("prelu(3)", (4,), "E_CONSTRAINT", "channels to be 3"),
         ("snake(3)", (4, 5), "E_CONSTRAINT", "channels"),
+        ("snake(3)", (), "E_CONSTRAINT", "rank of x to be at least 2"),
         ("dy_tanh(3)", (4,), "E_CONSTRAINT", "3"),
         ("constant(1, 2, 3, 4)", (4,), "E_ARGUMENT", "at most 3"),
         ("parameter(1, 2, 3, 4, 5, 6, 7, 8)", (4,), "E_CONSTRAINT", "rank 9"),

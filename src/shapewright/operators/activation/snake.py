@@ -14,6 +14,8 @@ def _relation(s: Shapes) -> None:
     if not channels:
         return
     x = s.axes("x")
+    if len(x) < 2:
+        s.refute_rank("x", ">=", 2)
     if s.args.axis or len(x) == 2:
         s.equal(x[s.args.axis or 1], channels, CHANNELS)
         return

@@ -92,6 +92,15 @@ def test_pool_tokens_reads_only_real_tokens(mode):
     backends.assert_gives(np.stack(expected), plan, {}, {"x": x, "real": real})
 
 
+def test_pool_tokens_counts_what_neither_the_mask_nor_the_ids_mark_as_padding():
+    source = "pool_tokens(x, mask=real, ids=ids, pad_id=-1)"
+    shapes = {"x": TOKENS, "real": ("B", "T"), "ids": ("B", "T")}
+    plan = backends.plan_of(source, shapes, input_dtype={"real": "bool", "ids": "int64"})
+    x = backends.random_inputs(plan, B=1, T=4)["x"]
+    inputs = {"x": x, "real": np.bool_([[0, 1, 1, 1]]), "ids": np.int64([[3, 0, -1, 2]])}
+    backends.assert_gives(x[:, 1::2].mean(1), plan, {}, inputs)
+
+
 def test_the_first_of_equal_maxima_gets_the_gradient():
     x = torch.tensor([[[0.0], [3], [3]]], requires_grad=True)
     sw.torch.network('pool_tokens("max")', input_shape=("B", 3, 1))(x).sum().backward()
@@ -148,6 +157,12 @@ def test_rope(options):
         *(call("rope", heads=2, **options), ("B", length, 24)),
         sizes=sizes,
     )
+
+
+def test_yarn_takes_any_finite_turns():
+    turns = "rope_slow_turns=1e-320, rope_fast_turns=1e308"
+    plan = backends.plan_of(f'rope(rope_scaling="published_yarn", rope_context=8, {turns})', TOKENS)
+    assert plan.lower().outputs
 
 
 def test_rope_on_separate_heads():

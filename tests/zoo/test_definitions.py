@@ -59,6 +59,17 @@ def test_back_ends_agree(name, shape):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4 * abs(expected).max())
 
 
+@pytest.mark.parametrize("name", ["gpt", "llama"])
+def test_a_classifier_in_half_precision_tells_padding_from_the_ids_near_it(name):
+    sizes = {"vocabulary": 1001, "layers": 1, "width": 8, "hidden": 8, "heads": 1}
+    plan = sw.zoo(name, **sizes, head="sequence", pad_id=1000, dtype="bfloat16")
+    module, ids = build(plan, initialization_seed=0), torch.tensor([[5, 999, 1000]])
+    unpadded = build(sw.zoo(name, **sizes, head="sequence", dtype="bfloat16"))
+    unpadded.load_state_dict(module.state_dict())
+    real = torch.ones_like(ids)
+    torch.testing.assert_close(module(ids, real), unpadded(ids[:, :2], real[:, :2]))
+
+
 def test_shapes_can_be_overridden():
     plan = sw.zoo("resnet18", input_shape=("B", 1, 64, 64), output_shape=("B", 10))
     assert plan.state["nodes.n_head.weight"].shape == (10, 512)

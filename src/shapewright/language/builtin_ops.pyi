@@ -395,10 +395,10 @@ class BuiltinOps(Ops):
     def pixel_shuffle(self, upscale_factor: Integer, *, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Moves channels into blocks of pixels."""
     @overload
-    def pool_tokens(self, x: Symbol = ..., mode: Literal['mean', 'first', 'last', 'max'] = 'mean', *, mask: Symbol | None = None, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+    def pool_tokens(self, x: Symbol = ..., mode: Literal['mean', 'first', 'last', 'max'] = 'mean', *, pad_id: Integer = 0, mask: Symbol | None = None, ids: Symbol | None = None, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Reduces each sequence to one vector: its mean, its first or last token, or its maximum."""
     @overload
-    def pool_tokens(self, mode: Literal['mean', 'first', 'last', 'max'] = 'mean', *, mask: Symbol | None = None, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
+    def pool_tokens(self, mode: Literal['mean', 'first', 'last', 'max'] = 'mean', *, pad_id: Integer = 0, mask: Symbol | None = None, ids: Symbol | None = None, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:
         """Reduces each sequence to one vector: its mean, its first or last token, or its maximum."""
     @overload
     def pos_embed(self, x: Symbol = ..., max_len: Integer = ..., *, pad_id: Integer = 0, ids: Symbol | None = None, name: str = ..., policy: str | None = ..., init: Mapping[str, Any] = ..., trainable: Mapping[str, bool] | bool = ..., tie: Mapping[str, str] = ...) -> Symbol:

@@ -161,8 +161,9 @@ class Rotation:
         if self.scaling == "published_llama3":
             return (self.context / wavelengths - slow) / (fast - slow)
         assert isinstance(count, int)
+        log_turns = math.log(self.context / math.tau)  # Those of the fastest pair.
         start, end = (
-            count * math.log(self.context / (n * math.tau), self.theta) for n in (fast, slow)
+            count * (log_turns - math.log(n)) / math.log(self.theta) for n in (fast, slow)
         )
         first, last = max(math.floor(start), 0), min(math.ceil(end), 2 * count - 1)
         return 1 - (arange(count, DType.F32) - first) / (last - first or 0.001)

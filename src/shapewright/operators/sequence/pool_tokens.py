@@ -2,8 +2,8 @@
 
 import math
 
-from shapewright.operators import Arg, Args, Example, declare
-from shapewright.operators.sequence._picking import token_at
+from shapewright.operators import OURS, Arg, Args, Example, declare
+from shapewright.operators.sequence._picking import is_not_padding, refuse_idle_pad_id, token_at
 from shapewright.tensor import DType, Tensor, arange, first_maximum, maximum, where
 
 
@@ -24,16 +24,18 @@ def _pool_real_tokens(mode: str, x: Tensor, mask: Tensor) -> Tensor:
 @declare(
     "pool_tokens",
     category="sequence",
-    shape="x[B, T, D], mask?[B, T]:bool -> out[B, D]",
+    shape="x[B, T, D], mask?[B, T]:bool, ids?[B, T]:int64 -> out[B, D]",
     args={
         "mode": Arg(
             str,
             "mean",
             choices=("mean", "first", "last", "max"),
             help="What is kept of the tokens.",
-        )
+        ),
+        "pad_id": Arg(int, 0, since=OURS, help="Marks padding in `ids`."),
     },
     positional=("mode",),
+    relation=refuse_idle_pad_id,
     examples=[
         Example("pool_tokens()", ("B", "T", 8), note="The mean token."),
         Example(
@@ -47,15 +49,19 @@ def _pool_real_tokens(mode: str, x: Tensor, mask: Tensor) -> Tensor:
         ),
     ],
 )
-def pool_tokens(args: Args, x: Tensor, mask: Tensor | None) -> Tensor:
+def pool_tokens(args: Args, x: Tensor, mask: Tensor | None, ids: Tensor | None) -> Tensor:
     """Reduces each sequence to one vector: its mean, its first or last token, or its maximum.
 
-    `mask` is true at real tokens and false at padding, which may lie anywhere. Only real tokens
-    count, so `last` takes the last real one. A sequence without any gives 0.
+    `mask` is true at real tokens and false at padding, which may lie anywhere. With `ids`, each
+    token whose id is `pad_id` is padding too. Only real tokens count, so `last` takes the last real
+    one. A sequence without any gives 0.
 
     The gradient goes to the tokens that were used; of equal maxima, to the first. Training and
     eval are alike.
     """
+    if ids is not None:
+        is_real = is_not_padding(ids, args.pad_id)
+        mask = is_real if mask is None else mask & is_real
     if mask is not None:
         return _pool_real_tokens(args.mode, x, mask)
     if args.mode in ("first", "last"):

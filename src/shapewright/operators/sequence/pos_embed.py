@@ -1,20 +1,20 @@
 """The `pos_embed` operator."""
 
 from shapewright.operators import OURS, Arg, Args, Example, Shapes, declare
+from shapewright.operators.sequence._picking import is_not_padding, refuse_idle_pad_id
 from shapewright.operators.sequence._tokenwise import MAX_COUNT
 from shapewright.tensor import DType, Tensor, arange, init, parameter, position_rows, where
 
 
 def _relation(s: Shapes) -> None:
     s.fixed(s["D"], "the width")
-    if "ids" not in s.inputs and s.args.pad_id:
-        s.fail("E_ARGUMENT", "pad_id has no effect without ids")
+    refuse_idle_pad_id(s)
     skipped = s.args.pad_id + 1 if "ids" in s.inputs else 0
     s.at_most(s["T"], s["max_len"] - skipped, "the number of tokens, which max_len limits,")
 
 
 def _rows_after_padding(ids: Tensor, pad_id: int) -> Tensor:
-    is_real, at = (ids < pad_id) | (ids > pad_id), arange(ids.shape[1])
+    is_real, at = is_not_padding(ids, pad_id), arange(ids.shape[1])
     counts = (is_real.unsqueeze(1) & (at <= at.unsqueeze(1))).cast(DType.I64).sum(2)
     return where(is_real, counts, 0) + pad_id
 

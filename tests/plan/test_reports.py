@@ -91,6 +91,11 @@ def test_diff():
     assert "dtype float32 -> float16" in vector(MLP).diff(vector(MLP, dtype="float16")).summary()
 
 
+def test_diff_names_a_changed_default():
+    old, new = (sw.resolve(f"input(a=[B, 3], b=[B, 3] or {k})\na + b") for k in (1, 2))
+    assert old.diff(new).summary().splitlines()[0] == "~ defaults.b 1 -> 2"
+
+
 def test_mermaid():
     plan = vector('a, b = split(1, name="end")\nadd(a, b)')
     assert plan.to_mermaid().splitlines()[4:] == [

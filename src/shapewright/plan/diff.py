@@ -13,7 +13,7 @@ from shapewright.plan.plan import Plan
 Changes: TypeAlias = Mapping[str, tuple[Any, Any]]
 
 _OF_NODES = ("op", "args", "inputs", "input_shapes", "output_shapes")
-_OF_PLANS = ("dtype", "inputs", "outputs", "requirements")
+_OF_PLANS = ("dtype", "inputs", "outputs", "requirements", "defaults")
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class PlanDiff:
     """Nodes are matched by id. Each change is a pair: the old value, then the new one.
 
     `modified_nodes` gives each node's changes by field, `shape_deltas` those of its first output,
-    and `contract` those of the plan's dtype, inputs, outputs and requirements.
+    and `contract` those of the plan's dtype, inputs, outputs, requirements and defaults.
     """
 
     added_nodes: tuple[str, ...]

@@ -1,5 +1,7 @@
 """Definitions that take arguments, optional inputs, and the `#map` rules that serve them."""
 
+from functools import reduce
+
 import numpy as np
 import pytest
 import torch
@@ -41,6 +43,9 @@ def test_a_text_stays_text(note):
         ({"layer": 1}, "did you mean layers"),
         ({"layers": "1"}, "layers must be a number"),
         ({"layers": True}, "layers must be a number"),
+        ({"note": -1}, "note must be a string"),
+        ({"width": 10**5000}, "width is too large"),
+        ({"sizes": reduce(lambda inner, _: [inner], range(250), 1)}, "sizes is too large"),
         ({"kind": "gelu"}, 'must be "relu" or "silu"'),
         ({"width": float("nan")}, "cannot be nan"),
         ({"sizes": [object]}, "sizes cannot be"),
@@ -51,6 +56,12 @@ def test_wrong_arguments_are_named(arguments, words):
     with pytest.raises(sw.ShapewrightError, match=words) as caught:
         sw.resolve(STACK, arguments=arguments)
     assert caught.value.code == "E_ARGUMENT"
+
+
+def test_the_names_of_misplaced_arguments_cause_no_further_fault():
+    with pytest.raises(sw.ShapewrightError) as caught:
+        sw.resolve("input([B, 4])\narguments(width=8)\nlinear(width)")
+    assert [each.code for each in caught.value.errors] == ["E_SYNTAX"]
 
 
 def test_the_source_that_a_command_prints_gives_the_same_plan(tmp_path):
@@ -69,6 +80,16 @@ def test_an_optional_input_is_filled_and_survives_json():
     plan = sw.resolve("input(x=[B, 3], shift=[B, 3] or 2)\nx + shift")
     model, x = sw.compile(sw.Plan.from_json(plan.to_json())), np.ones((2, 3), np.float32)
     assert [y[0, 0] for y in (model(x), model(x=x, shift=None), model(x, x))] == [3, 3, 2]
+
+
+@pytest.mark.parametrize(
+    ("written", "defaults"),
+    [("(1, 3) or 2", {"b": 2}), ("SHAPES[0] or -2", {"b": -2}), ("SHAPES[0] or [1, 3]", {})],
+)
+def test_or_gives_a_default_however_the_shape_is_written(written, defaults):
+    assert (
+        sw.resolve(f"SHAPES = [[1, 3]]\ninput(a=[B, 3], b={written})\na + b").defaults == defaults
+    )
 
 
 def test_an_optional_input_need_not_be_read(tmp_path):

@@ -224,10 +224,12 @@ class Ends:
 
 
 def _split_default(node: ast.expr) -> tuple[ast.expr, ast.expr] | None:
-    """The two parts of `int64[B, T] or 1`."""
+    """The two parts of `int64[B, T] or 1`. In `GIVEN or [B, 4]`, the `or` is Python's."""
     match node:
-        case ast.BoolOp(ast.Or(), [ast.Subscript() | ast.List() as shape, default]):
-            return shape, default
+        case ast.BoolOp(ast.Or(), [shape, default]):
+            is_written_out = isinstance(shape, ast.List | ast.Tuple) or _split_dtype(shape)[0]
+            if is_written_out or isinstance(default, ast.Constant | ast.UnaryOp):
+                return shape, default
     return None
 
 

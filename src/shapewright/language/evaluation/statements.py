@@ -160,6 +160,10 @@ class Evaluator(CallEvaluator):
                 for alias in names:
                     self.frame.macros[alias.asname or alias.name] = None
                     self.frame.variables[alias.asname or alias.name] = FAILED
+            case ast.Expr(ast.Call(_, _, keywords) as call) if self.frame.file.calls(
+                call, "arguments"
+            ):
+                self.frame.variables.update({each.arg: FAILED for each in keywords if each.arg})
             case _:
                 for node in ast.walk(statement):
                     if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):

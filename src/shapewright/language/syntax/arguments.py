@@ -34,11 +34,11 @@ def with_arguments(source: Source, values: Mapping[str, Any] | None) -> Source:
             raise ShapewrightError("E_ARGUMENT", f"{source.name} has no argument {name}", fix=fix)
     lines = list(source.lines)
     for name in (name for name in reversed(defaults) if name in values):
-        span, text = document.span(defaults[name]), _literal(name, values[name])
+        span, (text, parsed) = document.span(defaults[name]), _written(name, values[name])
         if (choices := _choices(defaults[name])) and text not in choices:
             message = f"the argument {name} must be {listed(choices, 'or')}, not {text:.60}"
             raise ShapewrightError("E_ARGUMENT", message, span=span)
-        wanted, given = _kind(defaults[name]), _kind(ast.parse(text, mode="eval").body)
+        wanted, given = _kind(defaults[name]), _kind(parsed)
         if wanted and given and wanted != given:
             message = f"the argument {name} must be {wanted}, not {text:.60}"
             raise ShapewrightError("E_ARGUMENT", message, span=span)
@@ -70,7 +70,18 @@ def _kind(node: ast.expr) -> str | None:
     """None for what may stand for anything: `None`, or an expression."""
     if isinstance(node, ast.Tuple | ast.List):
         return _LIST
+    node = node.operand if isinstance(node, ast.UnaryOp) and type(node.op) is ast.USub else node
     return _KINDS.get(type(node.value)) if isinstance(node, ast.Constant) else None
+
+
+def _written(name: str, value: Any) -> tuple[str, ast.expr]:
+    try:
+        text = _literal(name, value)
+        return text, ast.parse(text, mode="eval").body
+    except ShapewrightError:
+        raise
+    except (ValueError, SyntaxError, RecursionError):  # Python's limits on digits and on nesting.
+        raise ShapewrightError("E_ARGUMENT", f"the argument {name} is too large") from None
 
 
 def _literal(name: str, value: Any) -> str:

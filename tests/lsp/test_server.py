@@ -196,6 +196,14 @@ def test_completion_in_half_typed_text(editor, typed, offered, withheld):
     assert not withheld & labels
 
 
+def test_an_argument_is_a_variable(editor):
+    position = editor.at("arguments(layers=1, width=8)\ninput([B, 4])\nlinear(wid$th)")
+    found = editor.ask("text_document_definition", types.DefinitionParams(*position))
+    assert found.range.start == types.Position(0, 20)
+    hover = editor.ask("text_document_hover", types.HoverParams(*position))
+    assert "width = 8" in hover.contents.value
+
+
 def test_signature_help(editor):
     position = editor.at(NETWORK + "linear(pad(1, 1), bias=$")
     found = editor.ask("text_document_signature_help", types.SignatureHelpParams(*position))

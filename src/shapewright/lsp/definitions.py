@@ -97,6 +97,9 @@ def _bindings(node: ast.AST, document: Document, within: range | None) -> Iterat
                 macro = _shared_macro(value, document)
                 yield Definition(name, document.span(target), macro, value, within)
             return
+        case ast.Call(ast.Name("arguments"), _, keywords):
+            for keyword in keywords:
+                yield Definition(keyword.arg or "", document.span(keyword), value=keyword.value)
         case ast.Call(ast.Name("input"), _, keywords):
             for keyword in keywords:
                 yield Definition(keyword.arg or "", document.span(keyword))

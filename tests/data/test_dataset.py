@@ -64,6 +64,8 @@ def test_the_loss_follows_the_target(tmp_path, y, output, loss, classes, encoded
     [
         ({"x": X, "z": X}, "no array 'y', only 'x' and 'z'"),
         ({"x": X[:5], "y": [0, 1] * 3}, r"x is \[5, 2\], for 6 examples"),
+        ({"a": X[:5], "y": X}, r"a is \[5, 2\], for 6 examples"),
+        ({"y": X}, "no array for the input 'x'"),
         ({"x": X[:0], "y": []}, "no examples"),
         ({"a": X, "b": X, "y": [0, 1] * 3}, "the inputs are 'x'"),
         ({"x": X.reshape(4, 3), "y": [0, 1] * 2}, r"\[4, 3\] does not fit"),
@@ -79,6 +81,22 @@ def test_the_loss_follows_the_target(tmp_path, y, output, loss, classes, encoded
 def test_a_faulty_archive(tmp_path, arrays, cause):
     with pytest.raises(sw.ShapewrightError, match=cause):
         prepared(archive(tmp_path, **arrays), [2])
+
+
+@pytest.mark.parametrize(
+    ("arrays", "target"),
+    [
+        ({"pictures": X}, "pictures"),
+        ({"x": X, "y": np.arange(6)}, "x"),
+        ({"x": X, "y": -X, "weights": np.ones((6, 3))}, None),
+        ({"features": X, "y": -X, "version": 3, "scales": np.ones(2)}, None),
+    ],
+)
+def test_an_open_input_takes_its_shape_from_the_array_that_feeds_it(tmp_path, arrays, target):
+    path = archive(tmp_path, **arrays)
+    assert open_source(path, Reading(target)).input_row() == ("float32", (2,))
+    (x,), _ = prepared(path, [2], target=target).training.batch(np.arange(6))
+    assert x.tolist() == X.tolist()
 
 
 def test_statistics_come_from_the_training_rows_alone(tmp_path):

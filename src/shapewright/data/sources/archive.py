@@ -19,6 +19,7 @@ from shapewright.plan import Plan, format_shape
 
 TARGET_NAMES = ("y", "target", "targets", "label", "labels")
 CLASSES_NAME = "classes"
+_UNDECLARED_INPUT = "x"  # What the language calls the input of a definition that declares none.
 
 
 class Archive(Source):
@@ -46,15 +47,14 @@ class Archive(Source):
         first = arrays.get(self.target_name, next(iter(arrays.values()), None))
         if first is None or first.ndim == 0 or not math.prod(first.shape):
             raise self.fault("there are no examples")
-        self.count = len(first)
+        self.count, self._stated_target = len(first), reading.target
 
     def input_row(self) -> tuple[str, Sequence[int]]:
-        arrays = self._others() or self._arrays
-        if len(arrays) != 1:
-            problem = f"the input could be any of {shown(list(arrays))}"
+        name, *rivals = self._for_lone_input(_UNDECLARED_INPUT)
+        if rivals:
+            problem = f"the input could be any of {shown([name, *rivals])}"
             raise self.fault(problem, "state the network's inputs, or --ignore the other arrays")
-        ((name, array),) = arrays.items()
-        if array.ndim == 1:
+        if (array := self._arrays[name]).ndim < 2:
             problem = f"{name} is {format_shape(array.shape)}, with no axis for features"
             raise self.fault(problem, f"save {name}[:, None]")
         is_ids = array.dtype.kind == "i" and array.dtype.itemsize >= 4
@@ -62,8 +62,8 @@ class Archive(Source):
 
     def inputs(self, plan: Plan, preparation: Preparation) -> list[Rows]:
         names = list(plan.inputs)
-        if len(names) == 1 and names[0] not in self._arrays:
-            names = [n for n, array in self._others().items() if array.shape[:1] == (self.count,)]
+        if len(names) == 1:
+            names = self._for_lone_input(names[0])
         if len(names) != len(plan.inputs) or not set(names) <= self._arrays.keys():
             problem = f"the inputs are {shown(list(plan.inputs))}, not {shown(list(self._arrays))}"
             raise self.fault(problem, "name each array after its input, or --ignore the others")
@@ -87,8 +87,15 @@ class Archive(Source):
         else:
             self.target = target[np.arange(len(target))] if isinstance(target, Stream) else target
 
-    def _others(self) -> dict[str, Rows]:
-        return {name: array for name, array in self._arrays.items() if name != self.target_name}
+    def _for_lone_input(self, name: str) -> list[str]:
+        """The arrays that could feed it. A target that was named does, if there is no other."""
+        if name in self._arrays:
+            return [name]
+        others = [n for n, array in self._arrays.items() if n != self.target_name and array.ndim]
+        fitting = [n for n in others if len(self._arrays[n]) == self.count]
+        if found := fitting or others or [n for n in self._arrays if n == self._stated_target]:
+            return found
+        raise self.fault(f"there is no array for the input {name!r}", "save one under that name")
 
 
 def _converted(array: Rows, dtype: str, what: str) -> Rows:

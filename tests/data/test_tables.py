@@ -126,12 +126,12 @@ def test_the_sheet_of_a_workbook_that_has_the_columns(tmp_path):
 def test_parquet(tmp_path):
     size, site, kind = VALUES
     columns = {"size": size, "site": pyarrow.array(site).dictionary_encode(), "kind": kind}
-    columns |= {"tags": [[1], [], None], "__index_level_0__": [4, 5, 6], "gap": [1, None, 3]}
+    columns |= {"tags": [[1], [], None], "gap": [1, None, 3], "__index_level_0__": [4, 5, 6]}
     parquet.write_table(pyarrow.table(columns), path := tmp_path / "t.parquet")
     assert read(tmp_path, path.read_bytes(), name=path.name) == VALUES
-    assert read_table(path).header == ["size", "site", "kind", "tags", "", "gap"]
+    assert read_table(path).header == ["size", "site", "kind", "tags", "gap", ""]
     with pytest.raises(ShapewrightError, match="row 2: the column 'gap' has no value"):
-        read_table(path).numbers(5)
+        read_table(path).numbers(4)
 
 
 @pytest.mark.parametrize("name", ["t.xlsx", "t.parquet"])

@@ -25,9 +25,9 @@ def find(
     tops = {layout: list(itertools.islice(layout.rows(), _TOP_ROWS)) for layout in layouts}
     if not (tops := {layout: rows for layout, rows in tops.items() if rows}):
         raise ShapewrightError("E_DATA", f"{path} is empty", fix="export it again")
-    first, rows = next(iter(tops.items()))
-    if isinstance(first, Parquet):
-        return first, rows[0]
+    if isinstance(first := layouts[0], Parquet):
+        line, names = next(first.records())  # Untrimmed, since pandas' unnamed index comes last.
+        return first, Row(line, [name.strip() for name in names])
     if has_header is False:
         return _numbered(tops)
     return _named(path, tops, set(map(folded, expected)), is_stated=bool(has_header))

@@ -80,7 +80,7 @@ def _is_data(
     numbers = list(filter(numerals.is_number_like, row))
     is_alike = bool(numbers) and not (is_first and _are_column_labels(numbers, names))
     for at, cell in enumerate(row):
-        if cell in numbers or numerals.is_missing(cell):
+        if numerals.is_number_like(cell) or numerals.is_missing(cell):
             continue
         column = [other[at] for other in others if other[at:] and other != row]
         if cell in column:

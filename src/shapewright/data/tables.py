@@ -80,8 +80,8 @@ class Table:
 
     def find(self, name: str) -> int:
         """The column of that name: as it is spelled or, failing that, in any letter case."""
-        found = [at for at, own in enumerate(self.header) if own == name]
-        found = found or [at for at, own in enumerate(self.header) if folded(own) == folded(name)]
+        alike = self._by_folded_name.get(folded(name), [])
+        found = [at for at in alike if self.header[at] == name] or alike
         if len(found) > 1:
             raise self.fault(f"{len(found)} columns are called {name!r}", fix="rename all but one")
         if not found:
@@ -183,6 +183,13 @@ class Table:
     def fault(self, problem: str, row: int | None = None, *, fix: str) -> ShapewrightError:
         place = self.path if row is None else self.place(row)
         return ShapewrightError("E_DATA", f"{place}: {problem}", fix=fix)
+
+    @cached_property
+    def _by_folded_name(self) -> dict[str, list[int]]:
+        columns: dict[str, list[int]] = {}
+        for at, name in enumerate(self.header):
+            columns.setdefault(folded(name), []).append(at)
+        return columns
 
     def _blocks(self) -> Iterator[Block]:
         for records, lines, start in self.layout.blocks(cells.block_size(len(self.header))):

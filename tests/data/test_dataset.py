@@ -120,6 +120,13 @@ def test_identifiers_are_refused_until_ignored(tmp_path):
     assert prepared(path, [2], shape=(1,), target="y", ignored=["ID"]).preparation.shape == (1,)
 
 
+@pytest.mark.parametrize("imputes", [False, True])
+def test_an_empty_column_is_to_be_ignored_and_not_filled_in(tmp_path, imputes):
+    path = table(tmp_path, "a,note,y\n1,,0\n2,,1\n")
+    with pytest.raises(sw.ShapewrightError, match="--ignore 'note'"):
+        prepared(path, [2], target="y", imputes=imputes)
+
+
 def test_incomplete_rows_and_near_spellings_are_noted(tmp_path):
     path = table(tmp_path, "a,site,y\n1,north,0\nNA,north,1\n3,North,1\n4,,1\n")
     dataset = prepared(path, [2], shape=(3,), target="y", drops_incomplete=True)

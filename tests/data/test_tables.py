@@ -101,6 +101,8 @@ def test_bands_are_categories(tmp_path):
 def test_another_encoding_must_be_named(tmp_path):
     with pytest.raises(ShapewrightError, match="--encoding cp1252"):
         read(tmp_path, CLEAN.encode("cp1252"))
+    with pytest.raises(ShapewrightError, match="--encoding utf-16-le"):
+        read(tmp_path, CLEAN.encode("utf-16-le"))
     for encoding in "cp1252", "mac_roman", "utf-16-le":
         assert read(tmp_path, CLEAN.encode(encoding), encoding=encoding) == VALUES
     for unknown in "ansi-ish", "hex":

@@ -102,7 +102,7 @@ def fit_column(
 ) -> Column:
     """The encoding of a column. Its statistics are those of `rows`."""
     name = table.header[column]
-    if imputes and table.is_empty(column):
+    if table.is_empty(column):
         raise table.fault(f"the column {name!r} has no value at all", fix=f"--ignore {name!r}")
     if not is_categorical and table.is_dated(column):
         days, form = table.days(column, allows_gaps=imputes)

@@ -206,7 +206,9 @@ def read_lines(path: Path, encoding: str | None) -> Iterator[list[str]]:
                 text = "".join(lines)
                 if ("\0" in text or not text.isascii()) and (stray := _NOT_TEXT.search(text)):
                     line = count + text.count("\n", 0, stray.start()) + 1
-                    byte = "a NUL byte" if stray[0] == "\0" else f"byte 0x{ord(stray[0]) & 255:X}"
+                    byte = f"byte 0x{ord(stray[0]) & 255:X}"
+                    if stray[0] == "\0":
+                        byte, fix = "a NUL byte", "delete it; UTF-16 needs --encoding utf-16-le"
                     name = codecs.lookup(encoding).name.upper().removesuffix("-SIG")
                     message = f"{path}, line {line}: {byte} is not valid {name} text"
                     raise ShapewrightError("E_DATA", message, fix=fix)

@@ -130,9 +130,9 @@ class Table:
         )
 
     def is_empty(self, column: int) -> bool:
-        if column in self._cells.numbers:
-            return bool(np.isnan(self._cells.numbers[column]).all())
-        return not any(self._cells.words[column].texts)
+        if column in self._cells.words:
+            return not any(self._cells.words[column].texts)
+        return bool(np.isnan(self._cells.numbers[column]).all())
 
     def numbers(self, column: int, *, allows_gaps: bool = False) -> Array:
         """The column as float64, all of it within float32's range."""

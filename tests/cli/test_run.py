@@ -40,6 +40,15 @@ def test_arrays_are_joined_and_saved():
     np.testing.assert_array_equal(np.load("y.npy"), np.tile(X @ X.T, (2, 1)))
 
 
+@pytest.mark.parametrize(
+    ("top", "header"), [(0, "input,output_0,output_1"), (1, "input,prediction,probability")]
+)
+def test_no_samples_give_a_table_with_no_rows(folder, top, header):
+    np.save("none.npy", X[:0])
+    assert run("run", "fc.hndl", "none.npy", "--top", top, "-o", "p.csv").status == 0
+    assert (folder / "p.csv").read_text() == f"{header}\n"
+
+
 @pytest.mark.parametrize("words", [["x.npy", "b.npy"], ["b=b.npy", "x.npy"], ["both.npz"]])
 def test_several_inputs_and_outputs(words):
     np.save("b.npy", 3 * X)

@@ -17,6 +17,7 @@ import numpy as np
 from shapewright.data import Preparation, images, records
 from shapewright.data.processors import recipe_of
 from shapewright.data.sources import converted
+from shapewright.data.sources.text import TEXT_SUFFIXES
 from shapewright.data.tables import Dialect, Table, read_table
 from shapewright.data.tokenizer import Tokenizer
 from shapewright.diagnostics import ShapewrightError, listed, read_source
@@ -58,7 +59,7 @@ def read_inputs(
     other = arguments[are_arrays.index(False)]
     if any(are_arrays):
         raise ShapewrightError("E_ARGUMENT", f"{other} cannot be given together with arrays")
-    if all(Path(each).suffix.lower() in records.SUFFIXES for each in arguments):
+    if _are_tables(plan, arguments, weights):
         return _table_batches(plan, arguments, weights, dialect or Dialect(), imputes)
     if takes_text(plan):
         return _text_batches(plan, arguments, read_tokenizer(weights))
@@ -68,8 +69,20 @@ def read_inputs(
     raise ShapewrightError(
         "E_ARGUMENT",
         f"this network takes {ports}, so {other} can be neither an image nor text",
-        fix="give a .npy file for each input, or one .npz file",
+        fix="give a .npy file for each input, or one .npz file; "
+        "a model that was trained on a table takes .csv, .tsv, .xlsx or .parquet",
     )
+
+
+def _are_tables(plan: Plan, arguments: Sequence[str], weights: str | None) -> bool:
+    """A text file is one only for a model that was trained on a table."""
+    others = {Path(each).suffix.lower() for each in arguments}.difference(records.SUFFIXES)
+    if not others:
+        return True
+    if takes_text(plan) or not others.issubset(TEXT_SUFFIXES):
+        return False
+    trained = Preparation.of(weights)
+    return bool(trained and trained.columns)
 
 
 def takes_text(plan: Plan) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import csv
 import itertools
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -12,14 +13,14 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from shapewright.cli.inputs import Batch
-from shapewright.data import numerals
+from shapewright.data import numerals, records
 from shapewright.data.names import folded
 from shapewright.data.tables import Table
 from shapewright.diagnostics import ShapewrightError
 from shapewright.diagnostics.writing import replacing
 from shapewright.ir.arrays import Array
 
-SUFFIXES = (".csv", ".tsv")
+SUFFIXES = records.DELIMITED_SUFFIXES
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -87,9 +88,10 @@ def _result_names(outputs: Mapping[str, Array], ranking: Ranking | None) -> list
         raise ShapewrightError("E_ARGUMENT", message, fix="write a .npz file")
     first, *others = outputs.values()
     if ranking:
-        ranks = ["", *(f"_{rank + 1}" for rank in range(1, len(ranking(first[0]))))]
+        count = len(ranking(np.zeros(first.shape[1:])))
+        ranks = ["", *(f"_{rank + 1}" for rank in range(1, count))]
         return [name + rank for rank in ranks for name in ("prediction", "probability")]
-    if not others and first.size == len(first):
+    if not others and math.prod(first.shape[1:]) == 1:
         return ["prediction"]
     return [
         "_".join([name, *map(str, index)])

@@ -18,10 +18,10 @@ from shapewright.diagnostics import ShapewrightError
 from shapewright.diagnostics.extras import import_extra
 from shapewright.diagnostics.files import marked_encoding
 
-TEXT_SUFFIXES = (".csv", ".tsv")
+DELIMITED_SUFFIXES = (".csv", ".tsv")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 PARQUET_SUFFIX = ".parquet"
-SUFFIXES = (*TEXT_SUFFIXES, *WORKBOOK_SUFFIXES, PARQUET_SUFFIX)
+SUFFIXES = (*DELIMITED_SUFFIXES, *WORKBOOK_SUFFIXES, PARQUET_SUFFIX)
 
 _SEPARATORS = ",;\t|"
 _BLOCK_CHARACTERS = 1 << 18

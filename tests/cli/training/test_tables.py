@@ -65,8 +65,9 @@ def test_predictions_are_the_numbers_that_an_array_gets():
     Path("new.csv").write_text("kind,site\n" + "fig,north\npear,\n" * 600)
     assert "--impute" in run("run", MODEL, "new.csv", "-o", "p.tsv").err
     assert not Path("p.tsv").exists()
+    Path("new.txt").write_text(Path("new.csv").read_text().replace(",", "\t"), "utf-16")
     for name in "p.tsv", "p.npy":
-        succeed("run", MODEL, "new.csv", "new.csv", "--impute", "-o", name)
+        succeed("run", MODEL, "new.csv", "new.txt", "--impute", "-o", name)
     header, *rows = rows_of("p.tsv", "\t")
     assert header == ["kind", "site", "prediction"]
     assert [row[0] for row in rows] == ["fig", "pear"] * 1200

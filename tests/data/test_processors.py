@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import transformers
 from PIL import Image
+from safetensors.numpy import save_file
 from transformers.models.auto.image_processing_auto import IMAGE_PROCESSOR_MAPPING_NAMES
 
 from shapewright import ShapewrightError
@@ -77,7 +78,9 @@ def test_default_settings_left_out_and_saved(name, pictures, tmp_path):
     assert_same(recipe, pictures[0], pixels_of(processor, pictures[0]))
     processor.save_pretrained(tmp_path)
     assert_same(recipe_of(str(tmp_path)), pictures[0], read_image(pictures[0], 3, recipe))
-    preparation = Preparation(image=recipe)
+    save_file({}, tmp_path / "model.safetensors")
+    preparation = Preparation.for_weights(tmp_path)
+    assert_same(recipe, pictures[0], preparation.read_image(pictures[0]))
     assert Preparation.from_json(preparation.to_json(), "") == preparation
 
 

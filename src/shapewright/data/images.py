@@ -50,6 +50,11 @@ class Recipe:
         height, width = (wanted * size // crop for wanted, size, crop in margins)
         return replace(self, size=(height, width), crop=target)
 
+    def for_channels(self, count: int) -> Recipe:
+        """With a mean and a deviation for each channel, where one stood for all."""
+        mean, std = (each * count if len(each) == 1 else each for each in (self.mean, self.std))
+        return replace(self, mean=mean, std=std)
+
 
 IMAGENET = Recipe(
     (256, 256), True, (224, 224), mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)

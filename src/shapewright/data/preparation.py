@@ -13,7 +13,7 @@ import numpy as np
 
 from shapewright.data.columns import Category, Column, Date, Quantity
 from shapewright.data.images import Recipe, read_image
-from shapewright.data.processors import recipe_of
+from shapewright.data.processors import channels_of, recipe_of
 from shapewright.data.tables import Dialect, Table, read_table
 from shapewright.diagnostics import ShapewrightError
 from shapewright.ir.arrays import Array
@@ -52,7 +52,10 @@ class Preparation:
     @staticmethod
     def for_weights(weights: Location) -> Preparation:
         """As `of`, or else from the image settings that were published with the weights."""
-        return Preparation.of(weights) or Preparation(image=recipe_of(os.fspath(weights)))
+        if trained := Preparation.of(weights):
+            return trained
+        recipe = recipe_of(location := os.fspath(weights))
+        return Preparation(image=recipe and recipe.for_channels(channels_of(location)))
 
     def to_metadata(self) -> dict[str, str]:
         """The texts for `Model.save` from which `of` and `shapewright run` read this."""

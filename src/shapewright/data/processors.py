@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from shapewright.data.images import FILTERS, IMAGENET, Recipe
+from shapewright.data.images import FILTERS, IMAGENET, MODES, Recipe
 from shapewright.diagnostics import ShapewrightError
 from shapewright.weights.preparation import image_settings
 
@@ -135,8 +135,7 @@ def recipe_of(weights: str) -> Recipe | None:
     """The recipe of the config beside a checkpoint, if there is one."""
     model = image_settings(weights, "config.json")
     try:
-        is_old_timm = "input_size" in model and "model_type" not in model
-        if timm := model.get("pretrained_cfg", model if is_old_timm else None):
+        if timm := _timm_config(model):
             recipe = _from_timm(timm)
         elif config := _processor_config(weights):
             recipe = _from_transformers(config, model, weights)
@@ -150,6 +149,18 @@ def recipe_of(weights: str) -> Recipe | None:
         message = f"the image settings beside {weights} are malformed: {error!r}"
         raise ShapewrightError("E_SCHEMA", message) from None
     return recipe
+
+
+def channels_of(weights: str) -> int:
+    """How many the pictures have, for a checkpoint that has a recipe."""
+    model = image_settings(weights, "config.json")
+    stated = timm["input_size"][0] if (timm := _timm_config(model)) else model.get("num_channels")
+    return stated if isinstance(stated, int) and stated in MODES else 3
+
+
+def _timm_config(model: Config) -> Any:
+    is_old_timm = "input_size" in model and "model_type" not in model
+    return model.get("pretrained_cfg", model if is_old_timm else None)
 
 
 def _from_timm(config: Config) -> Recipe:

@@ -74,9 +74,10 @@ class PictureFolder(Source):
         elif recipe.keeps_aspect and recipe.crop is None:  # A batch has one size.
             recipe = recipe.fitted(recipe.size)
         pixels = self._read(int(channels), recipe)
-        mean, std = (recipe.mean, recipe.std) if known.image else _moments(pixels, rows)
-        mean, std = (tuple(np.broadcast_to(m, int(channels)).tolist()) for m in (mean, std))
-        return Preparation(image=replace(recipe, mean=mean, std=std))
+        if not known.image:
+            mean, std = _moments(pixels, rows)
+            recipe = replace(recipe, mean=mean, std=std)
+        return Preparation(image=recipe.for_channels(int(channels)))
 
     def inputs(self, plan: Plan, preparation: Preparation) -> list[Rows]:
         assert preparation.image is not None

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 from support.cli import run
 from support.training_runs import contents, succeed, write_fruit
 
@@ -75,6 +75,15 @@ def test_pictures_of_any_shape_share_a_batch_though_the_checkpoint_does_not_crop
     sw.compile(sw.resolve(text), seed=1).save("base.safetensors", earlier.to_metadata())
     succeed(*words, "--weights", "base.safetensors", "--epochs", "1")
     assert Preparation.of(MODEL).image.crop == (4, 4)
+
+
+def test_only_pictures_need_a_processor_that_is_supported():
+    words = [*write_pictures("d", ["red", "green"])[:2], "--weights", "w.safetensors", "--data"]
+    save_file(sw.weights.load_state(sw.resolve(SEER), seed=0), "w.safetensors")
+    Path("preprocessor_config.json").write_text('{"image_processor_type": "DonutImageProcessor"}')
+    assert "give the arrays in a .npy or .npz file" in run(*words, "d").err
+    np.savez("d.npz", x=np.ones((4, 3, 9, 9)), y=np.arange(4))
+    assert "[4, 3, 9, 9] does not fit" in run(*words, "d.npz").err  # It gets as far as the arrays.
 
 
 def test_augmented_pictures_resume_and_stream_to_the_same_bits(monkeypatch):

@@ -171,8 +171,10 @@ def train(
         "impute": impute,
         "categorical": categorical,
         "date-format": date_format,
+        "augment": augment,
+        "tokenizer": tokenizer,
+        "context": context,
     }
-    given |= {"augment": augment, "tokenizer": tokenizer, "context": context}
 
     with ranks.joined() as job, contextlib.ExitStack() as stack:
         is_first = job.rank == 0
@@ -185,7 +187,8 @@ def train(
         for name in (name for name, value in given.items() if value and name not in source.options):
             raise typer.BadParameter(f"it is not for data such as {data}", param_hint=f"--{name}")
         folder = replace(folder, companions=source.companions)
-        known = fitting.known_preparation(weights, settings)  # A download shows its own progress.
+        # This may download, which shows its own progress.
+        known = fitting.known_preparation(source, weights, settings)
         with warnings.catch_warnings(record=True, action="always", category=UserWarning) as doubts:
             with waiting("Preparing the data"):
                 shapes = inputs, outputs, sidecar, sizes

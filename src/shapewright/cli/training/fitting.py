@@ -13,7 +13,9 @@ from shapewright.cli.networks import load_plan
 from shapewright.cli.training.settings import Settings
 from shapewright.data import Preparation, targets
 from shapewright.data.columns import indices_of
+from shapewright.data.processors import recipe_of
 from shapewright.data.sources import Source
+from shapewright.data.sources.folder import PictureFolder
 from shapewright.diagnostics import ShapewrightError
 from shapewright.plan import Plan
 
@@ -54,9 +56,11 @@ def plan_for(
     return plan
 
 
-def known_preparation(weights: str | None, settings: Settings) -> Preparation:
+def known_preparation(source: Source, weights: str | None, settings: Settings) -> Preparation:
     """How the data was prepared for the first weights. With a fresh layer, outputs mean anew."""
-    known = Preparation() if weights is None else Preparation.for_weights(weights)
+    known = Preparation.of(weights) or Preparation()
+    if weights and isinstance(source, PictureFolder) and not known.image:
+        known = replace(known, image=recipe_of(weights))
     return replace(known, classes=(), target=None) if settings.fresh else known
 
 

@@ -7,7 +7,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from importlib import import_module
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _HELP = "/reset starts afresh, /undo takes the last turn back, and /exit or Ctrl-D leaves."
 
 
+@prompts.with_sampling
 def chat(
     net: Net,
     weights: Weights = None,
@@ -30,13 +31,8 @@ def chat(
     max_new_tokens: Annotated[
         int | None, typer.Option("--max-new-tokens", "-n", min=1, help="The most in an answer.")
     ] = None,
-    temperature: prompts.Temperature = None,
-    top_k: prompts.TopK = None,
-    top_p: prompts.TopP = None,
-    min_p: prompts.MinP = None,
-    repetition_penalty: prompts.RepetitionPenalty = None,
-    seed: prompts.Seed = None,
-    stop: prompts.Stop = None,
+    *,
+    sampling: dict[str, Any],
     stats: prompts.Stats = False,
     inputs: InputShapes = None,
     sidecar: Sidecar = None,
@@ -53,10 +49,8 @@ def chat(
     make = Maker(net, threads, numerics, quantize)
     plan = make.plan(inputs, None, sidecar)
     sequence_of(plan)
-    options = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "min_p": min_p}
-    options |= {"repetition_penalty": repetition_penalty, "seed": seed}
-    stated = {**options, "max_new_tokens": max_new_tokens, "stop_strings": stop or None}
-    given = check_options({name: value for name, value in stated.items() if value is not None})
+    length = {"max_new_tokens": max_new_tokens} if max_new_tokens else {}
+    given = check_options(sampling | length)
     weights = prompts.required_weights(net, make.weights(weights))
     chat_template(Tokenizer(weights))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 DEFAULT_NEW_TOKENS = 256
 
 
+@prompts.with_sampling
 def generate(
     net: Net,
     prompt: Annotated[str, typer.Argument(metavar="PROMPT", help="The text, or - to read stdin.")],
@@ -26,13 +27,8 @@ def generate(
     max_new_tokens: Annotated[
         int, typer.Option("--max-new-tokens", "-n", min=1, help="Stop after this many.")
     ] = DEFAULT_NEW_TOKENS,
-    temperature: prompts.Temperature = None,
-    top_k: prompts.TopK = None,
-    top_p: prompts.TopP = None,
-    min_p: prompts.MinP = None,
-    repetition_penalty: prompts.RepetitionPenalty = None,
-    seed: prompts.Seed = None,
-    stop: prompts.Stop = None,
+    *,
+    sampling: dict[str, Any],
     system: prompts.System = None,
     raw: Annotated[bool, typer.Option("--raw", help="Leave the chat template out.")] = False,
     stats: prompts.Stats = False,
@@ -53,9 +49,7 @@ def generate(
     make = Maker(net, threads, numerics, quantize)
     plan = make.plan(inputs, None, sidecar)
     source = _encoder_input(plan)
-    options = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "min_p": min_p}
-    options |= {"repetition_penalty": repetition_penalty, "seed": seed}
-    given = check_options({**options, "max_new_tokens": max_new_tokens, "stop_strings": stop})
+    given = check_options(sampling | {"max_new_tokens": max_new_tokens})
     weights = prompts.required_weights(net, make.weights(weights))
     tokenizer, config = Tokenizer(weights), GenerationConfig(weights)
     ids, encoded = prompts.prompt_ids(tokenizer, _read(prompt), system, raw=raw), {}

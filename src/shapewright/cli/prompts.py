@@ -2,35 +2,64 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import sys
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from shapewright.cli import networks
 from shapewright.diagnostics import ShapewrightError
 
 if TYPE_CHECKING:
     from shapewright.chat.answers import Usage
     from shapewright.data.tokenizer import Tokenizer
 
-Temperature = Annotated[float | None, typer.Option(help="Draw tokens; 0 takes the likeliest.")]
-TopK = Annotated[int | None, typer.Option(help="Draw among this many likeliest.")]
-TopP = Annotated[
-    float | None, typer.Option(help="Draw among the fewest that hold this probability.")
-]
-MinP = Annotated[
-    float | None, typer.Option(help="Draw among those with this fraction of the top probability.")
-]
-RepetitionPenalty = Annotated[
-    float | None, typer.Option(help="Above 1, tokens that have occurred become less likely.")
-]
-Seed = Annotated[int | None, typer.Option(help="Makes the draws repeatable.")]
-Stop = Annotated[
-    list[str] | None, typer.Option(metavar="TEXT", help="End before this text. Repeat for several.")
-]
+# By their keywords in `Chat`.
+_SAMPLING = {
+    "temperature": Annotated[
+        float | None, typer.Option(help="Draw tokens; 0 takes the likeliest.")
+    ],
+    "top_k": Annotated[int | None, typer.Option(help="Draw among this many likeliest.")],
+    "top_p": Annotated[
+        float | None, typer.Option(help="Draw among the fewest that hold this probability.")
+    ],
+    "min_p": Annotated[
+        float | None,
+        typer.Option(help="Draw among those with this fraction of the top probability."),
+    ],
+    "repetition_penalty": Annotated[
+        float | None, typer.Option(help="Above 1, tokens that have occurred become less likely.")
+    ],
+    "seed": Annotated[int | None, typer.Option(help="Makes the draws repeatable.")],
+    "stop_strings": Annotated[
+        list[str] | None,
+        typer.Option("--stop", metavar="TEXT", help="End before this text. Repeat for several."),
+    ],
+}
 System = Annotated[str | None, typer.Option(help="A chat's system message.")]
 Stats = Annotated[bool, typer.Option("--stats", help="Print the speed on stderr.")]
+
+
+def with_sampling(command: Callable[..., None]) -> Callable[..., None]:
+    """Puts the options of sampling in place of `sampling`, which gets those that were given."""
+
+    @functools.wraps(command)
+    def gathering(**given: Any) -> None:
+        options = {name: given.pop(name) for name in _SAMPLING}
+        command(**given, sampling={n: v for n, v in options.items() if v not in (None, [])})
+
+    parameters = list(inspect.signature(command, eval_str=True).parameters.values())
+    at = [each.name for each in parameters].index("sampling")
+    parameters[at : at + 1] = [
+        parameters[at].replace(name=name, annotation=option, default=None)
+        for name, option in _SAMPLING.items()
+    ]
+    gathering.__dict__["__signature__"] = inspect.Signature(parameters)
+    gathering.__annotations__ = {each.name: each.annotation for each in parameters}
+    return gathering
 
 
 def prompt_ids(tokenizer: Tokenizer, text: str, system: str | None, *, raw: bool) -> list[int]:
@@ -50,8 +79,6 @@ def prompt_ids(tokenizer: Tokenizer, text: str, system: str | None, *, raw: bool
 
 
 def required_weights(net: str, weights: str | None) -> str:
-    from shapewright.cli import networks
-
     if weights is None:
         message = "generating needs trained weights, with a tokenizer beside them"
         raise ShapewrightError("E_FILE", message, fix=f"give {networks.weights_option(net)}")

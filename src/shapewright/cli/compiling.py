@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import statistics
-import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -171,8 +170,7 @@ def with_typical_sizes(plan: Plan) -> Plan:
     if not plan.symbols:
         return plan
     sizes = dict(plan.profile().sizes)
-    stated = ",".join(f"{name}={size}" for name, size in sizes.items())
-    print(f"note: assuming --size {stated}", file=sys.stderr)
+    networks.note_assumed(sizes)
     return plan.bind(**sizes)
 
 
@@ -192,14 +190,14 @@ def random_inputs(plan: Plan) -> dict[str, Array]:
     import numpy as np
 
     generator = np.random.default_rng(0)
-    arrays: list[Array] = []
-    for port in plan.inputs.values():
+    arrays: dict[str, Array] = {}
+    for name, port in plan.inputs.items():
         shape = tuple(map(int, port.shape))
         if port.dtype == plan.dtype:
-            arrays.append(generator.standard_normal(shape, np.float32))
+            arrays[name] = generator.standard_normal(shape, np.float32)
         else:
-            arrays.append(np.full(shape, port.dtype == "bool", port.dtype))
-    return dict(zip(plan.inputs, arrays, strict=True))
+            arrays[name] = np.full(shape, port.dtype == "bool", port.dtype)
+    return arrays
 
 
 def time_calls(call: Callable[[], object], seconds: float) -> list[float]:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import json
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -94,8 +92,7 @@ class Imported:
         given = {name: self.sizes[name] for name in module.signature.symbols if name in self.sizes}
         sizes = {name: each.typical for name, each in Varying.of(module, given).ranges.items()}
         if sizes.keys() - given.keys():
-            stated = ",".join(f"{name}={size}" for name, size in sizes.items())
-            print(f"note: assuming --size {stated}", file=sys.stderr)
+            networks.note_assumed(sizes)
         return sizes
 
     def random_inputs(self) -> dict[str, Array]:
@@ -149,8 +146,5 @@ class Imported:
             calls.append(result if isinstance(result, dict) else {self.outputs[0]: result})
         if out is not None:
             results.save(out, calls)
-        if as_json:
-            entries = [{"outputs": each} for each in calls]
-            print(json.dumps(entries, default=lambda array: array.tolist()))
-        elif out is None:
-            print("\n".join(map(results.format_arrays, calls)))
+        if as_json or out is None:
+            results.report(({"outputs": each} for each in calls), as_json=as_json)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -148,6 +148,11 @@ def read_sizes(texts: Sequence[str] | None, option: str = "--size") -> dict[str,
             raise typer.BadParameter(f"{item!r} is not like T=128", param_hint=option)
         sizes[match[1]] = int(match[2])
     return sizes
+
+
+def note_assumed(sizes: Mapping[str, int]) -> None:
+    stated = ",".join(f"{name}={size}" for name, size in sizes.items())
+    print(f"note: assuming --size {stated}", file=sys.stderr)
 
 
 def write_text(text: str, path: Path | None) -> None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+import json
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -25,6 +26,8 @@ from shapewright.weights import companion_json
 
 Outputs: TypeAlias = Mapping[str, Array]
 Namer: TypeAlias = Callable[[int], str]
+Entry: TypeAlias = dict[str, Any]
+"""What is reported of one input, as `--json` prints it."""
 
 DEFAULT_TOP = 5
 
@@ -130,13 +133,44 @@ def likeliest(chances: Array, namer: Namer, count: int) -> list[dict[str, Any]]:
     return [{"index": i, "name": namer(i), "probability": float(chances[i])} for i in best]
 
 
-def format_classes(classes: Sequence[Mapping[str, Any]]) -> str:
+def report(entries: Iterable[Entry], *, has_titles: bool = False, as_json: bool = False) -> None:
+    if as_json:
+        print(json.dumps(list(entries), default=lambda array: array.tolist()))
+        return
+    for entry in entries:
+        if has_titles and "input" in entry:
+            title = entry["input"]
+            print(f"{' | '.join(title) if isinstance(title, tuple) else title}:")
+        print(_formatted(entry), flush=True)
+
+
+def _formatted(entry: Entry) -> str:
+    match entry:
+        case {"top": classes}:
+            return _format_classes(classes)
+        case {"blanks": blanks}:
+            return "\n\n".join(map(_format_classes, blanks))
+        case {"entities": found}:
+            lines = ("{probability:6.1%}  {name}  {text}".format_map(each) for each in found)
+            return "\n".join(lines) or "no entities"
+        case {"answer": answer}:
+            return "{probability:6.1%}  {text}".format_map(answer)
+        case {"score": score}:
+            return f"score: {score:.6g}"
+        case {"segments": segments}:
+            return "\n".join("{start:8.2f} {end:8.2f}  {text}".format_map(x) for x in segments)
+        case {"text": text}:
+            return str(text)
+    return _format_arrays(entry["outputs"])
+
+
+def _format_classes(classes: Sequence[Mapping[str, Any]]) -> str:
     return "\n".join(
         f"{each['probability']:6.1%}  {each['name']} ({each['index']})" for each in classes
     )
 
 
-def format_arrays(outputs: Outputs) -> str:
+def _format_arrays(outputs: Outputs) -> str:
     return "\n".join(
         f"{name}: {array.dtype.name}{format_shape(array.shape)}\n"
         + np.array2string(array, precision=5, threshold=200, suppress_small=True)

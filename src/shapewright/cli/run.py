@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import itertools
-import json
 import os
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -35,7 +34,7 @@ from shapewright.ir.numerics import Numerics
 if TYPE_CHECKING:
     from shapewright.cli.inputs import Batch
     from shapewright.cli.predictions import Ranking
-    from shapewright.cli.results import Namer, Outputs
+    from shapewright.cli.results import Entry, Namer, Outputs
     from shapewright.plan import Plan
 
 CALLS_READ_AHEAD = 32
@@ -115,12 +114,12 @@ def run(
         said = tasks.transcripts(
             plan, weights, compiled, arguments, language, translate, timestamps
         )
-        tasks.report(said, has_titles=len(arguments) > 1, as_json=as_json)
+        results.report(said, has_titles=len(arguments) > 1, as_json=as_json)
         return
     if kind == "texts":
         location = tokenizer_location(weights)
         task = TextTask(plan, location, compiled, top, labels, out, pair, embeds=net == weights)
-        tasks.report(
+        results.report(
             task.entries(arguments), has_titles=len(arguments) > 1 + task.in_pairs, as_json=as_json
         )
         return
@@ -173,11 +172,12 @@ def run(
             for title, value in zip(batch.titles, named[quantity.name].ravel(), strict=True):
                 print(f"{title}: {quantity.name} = {value:.7g}")
         else:
-            _print(entries, has_titles=len(arguments) > 1 or len(entries) > 1)
+            has_titles = len(arguments) > 1 or len(entries) > 1
+            results.report(entries, has_titles=has_titles)
     if out is not None:
         results.save(out, saved)
     if as_json:
-        print(json.dumps(reports, default=lambda array: array.tolist()))
+        results.report(reports, as_json=True)
 
 
 def _shared_sizes(plan: Plan, ahead: list[Batch]) -> dict[str, int]:
@@ -214,7 +214,7 @@ def _namer(
     return (lambda _: "class") if is_classifier else None
 
 
-def _entries(batch: Batch, outputs: Outputs, ranking: Ranking | None) -> list[dict[str, Any]]:
+def _entries(batch: Batch, outputs: Outputs, ranking: Ranking | None) -> list[Entry]:
     """What is reported: each sample's classes, each titled sample's outputs, or the whole call."""
     scores = next(iter(outputs.values()))
     if ranking is not None:
@@ -228,13 +228,3 @@ def _entries(batch: Batch, outputs: Outputs, ranking: Ranking | None) -> list[di
         {"input": title, "outputs": {name: array[row] for name, array in outputs.items()}}
         for row, title in enumerate(batch.titles)
     ]
-
-
-def _print(entries: list[dict[str, Any]], *, has_titles: bool) -> None:
-    from shapewright.cli.results import format_arrays, format_classes
-
-    for entry in entries:
-        if has_titles and "input" in entry:
-            print(f"{entry['input']}:")
-        text = format_classes(entry["top"]) if "top" in entry else format_arrays(entry["outputs"])
-        print(text, flush=True)

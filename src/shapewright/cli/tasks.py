@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import typer
 
-from shapewright.cli import inputs, results
-from shapewright.cli.texts import Compile, Entry
+from shapewright.cli import inputs
+from shapewright.cli.results import Entry
+from shapewright.cli.texts import Compile
 from shapewright.plan import Plan
 
 
@@ -57,34 +57,3 @@ def transcripts(
             yield {"input": file, "segments": segments}
         else:
             yield {"input": file, "text": transcriber(sound, **options)}
-
-
-def report(entries: Iterator[Entry], *, has_titles: bool, as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(list(entries), default=lambda array: array.tolist()))
-        return
-    for entry in entries:
-        if has_titles:
-            title = entry["input"]
-            print(f"{title if isinstance(title, str) else ' | '.join(title)}:")
-        print(_formatted(entry), flush=True)
-
-
-def _formatted(entry: Entry) -> str:
-    match entry:
-        case {"top": classes}:
-            return results.format_classes(classes)
-        case {"blanks": blanks}:
-            return "\n\n".join(map(results.format_classes, blanks))
-        case {"entities": found}:
-            lines = ("{probability:6.1%}  {name}  {text}".format_map(each) for each in found)
-            return "\n".join(lines) or "no entities"
-        case {"answer": answer}:
-            return "{probability:6.1%}  {text}".format_map(answer)
-        case {"score": score}:
-            return f"score: {score:.6g}"
-        case {"segments": segments}:
-            return "\n".join("{start:8.2f} {end:8.2f}  {text}".format_map(x) for x in segments)
-        case {"text": text}:
-            return str(text)
-    return results.format_arrays(entry["outputs"])

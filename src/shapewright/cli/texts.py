@@ -13,6 +13,7 @@ import numpy as np
 import typer
 
 from shapewright.cli import inputs, results
+from shapewright.cli.results import Entry
 from shapewright.data.tokenizer import Text, Tokenizer, Tokens
 from shapewright.diagnostics import ShapewrightError
 from shapewright.diagnostics.files import is_file
@@ -26,7 +27,6 @@ from shapewright.plan import Plan
 from shapewright.weights import companion_json
 from shapewright.weights.rules import source_of
 
-Entry = dict[str, Any]
 Compile = Callable[..., Model]
 Reader = Callable[[Array, Sequence[int], Any], Entry]
 """From one text's output, its ids and the text itself."""

@@ -56,3 +56,10 @@ def test_inspect(net):
 def test_inspect_stops_where_sizes_depend_on_data(tmp_path):
     onnx.save(node_model("NonZero", X)[0], tmp_path / "net.onnx")
     assert "NonZero 'y0' does depends on data" in printed("inspect", str(tmp_path / "net.onnx"))
+
+
+@pytest.mark.parametrize("command", ["check", "draw"])
+@pytest.mark.parametrize("name", ["net.onnx", "net.pt2"])
+def test_a_foreign_file_is_not_read_as_a_definition(tmp_path, command, name):
+    (tmp_path / name).write_bytes(b"PK\xff")
+    assert "needs a network in the language" in run(command, tmp_path / name).err

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 ZOO_PREFIX = "zoo:"
 SAVED_SUFFIXES = (".json", ".safetensors")
+FOREIGN_FORMATS = {".onnx": "ONNX", ".pt2": "an exported program"}
 
 
 def split_arguments(net: str) -> tuple[str, dict[str, Any]]:
@@ -39,7 +40,7 @@ def split_arguments(net: str) -> tuple[str, dict[str, Any]]:
 def is_checkpoint(net: str) -> bool:
     """Whether NET is a GGUF file or a folder, here or on the Hub, that describes its network."""
     if net.startswith("hf:"):
-        return Path(net).suffix.lower() not in (".onnx", ".pt2", *SAVED_SUFFIXES)
+        return Path(net).suffix.lower() not in (*FOREIGN_FORMATS, *SAVED_SUFFIXES)
     if not os.path.isdir(net):  # noqa: PTH112
         return Path(net).suffix.lower() == ".gguf"
     from shapewright.importers.families.recognition import has_config
@@ -63,6 +64,12 @@ def definition_path(net: str) -> Path:
     """The file that `zoo:NAME` or a path means."""
     if net.endswith(".hndl") and not net.startswith(ZOO_PREFIX):
         return Path(net)
+    if kind := FOREIGN_FORMATS.get(Path(net).suffix.lower()):
+        raise ShapewrightError(
+            "E_UNSUPPORTED",
+            f"{net} is {kind}, and this command needs a network in the language",
+            fix="inspect, run, bench, lower, quantize and export take it",
+        )
     from shapewright import zoo
 
     if net.startswith(ZOO_PREFIX):

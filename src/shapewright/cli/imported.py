@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from shapewright.cli import networks
+from shapewright.cli.definitions import FOREIGN_FORMATS
 
 if TYPE_CHECKING:
     from shapewright.ir.arrays import Array
@@ -23,7 +24,7 @@ def has_no_plan(net: str, **options: object) -> bool:
 
         if read_saved(net).has_plan:
             return False
-    elif Path(net).suffix.lower() not in (".onnx", ".pt2", ".gguf"):
+    elif Path(net).suffix.lower() not in (*FOREIGN_FORMATS, ".gguf"):
         return False
     for name, value in options.items():
         if value not in (None, False):

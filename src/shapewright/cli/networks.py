@@ -90,12 +90,6 @@ def load_plan(
 ) -> Plan:
     """The plan that the command line describes."""
     stated, fixed = contract(inputs, outputs), read_sizes(sizes)
-    if Path(net).suffix.lower() == ".onnx":
-        raise ShapewrightError(
-            "E_UNSUPPORTED",
-            f"{net} is ONNX, and this command needs a network in the language",
-            fix="inspect, run, bench, lower, quantize and export take ONNX",
-        )
     if stated or sidecar:
         require_definition(net, "--size fixes one that varies")
     if Path(net).suffix in SAVED_SUFFIXES:

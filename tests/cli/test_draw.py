@@ -4,6 +4,7 @@ import pytest
 
 import shapewright as sw
 from shapewright.cli import main
+from shapewright.cli.networks import name_of
 
 SOURCE = "input([B, T, 4])\nx + linear()\n"
 
@@ -41,3 +42,16 @@ def test_refusals_write_nothing(draw, tmp_path, capsys, words, status, said):
     assert draw(*words) == status
     assert said in capsys.readouterr().err
     assert [path.read_text() for path in tmp_path.iterdir()] == [SOURCE]
+
+
+@pytest.mark.parametrize(
+    ("net", "name"),
+    [
+        ("nets/small.v2.hndl", "small.v2"),
+        ("zoo:llama(rope_theta=0.5)", "llama"),
+        ("hf://Qwen/Qwen2.5-0.5B-Instruct", "Qwen2.5-0.5B-Instruct"),
+        ("hf://owner/repo/tiny.gguf", "tiny"),
+    ],
+)
+def test_the_name_of_a_network(net, name):
+    assert name_of(net) == name

@@ -7,7 +7,6 @@ from typing import Annotated
 
 import typer
 
-from shapewright.cli.definitions import ZOO_PREFIX
 from shapewright.cli.networks import (
     InputShapes,
     Net,
@@ -15,6 +14,7 @@ from shapewright.cli.networks import (
     Sidecar,
     Sizes,
     load_plan,
+    name_of,
     read_sizes,
     write_text,
 )
@@ -46,5 +46,5 @@ def draw(
     if render is None:
         raise typer.BadParameter(f"{out} must end in .svg or .html", param_hint="--out")
     plan = load_plan(net, inputs, outputs, sidecar)
-    name = title or Path(net.removeprefix(ZOO_PREFIX)).stem
+    name = title or name_of(net)
     write_text(render(plan, title=name, depth=depth, sizes=read_sizes(sizes)), out)

@@ -105,6 +105,14 @@ def require_definition(net: str, advice: str) -> None:
         raise typer.BadParameter(f"{net} has its shapes already; {advice}")
 
 
+def name_of(net: str) -> str:
+    """Without its place, suffix and arguments. A checkpoint's folder has no suffix."""
+    net, _ = split_arguments(net)
+    path = Path(net.removeprefix(ZOO_PREFIX))
+    is_folder = is_checkpoint(net) and path.suffix.lower() != ".gguf"
+    return path.absolute().name if is_folder else path.stem
+
+
 def weights_of(net: str, weights: str | None) -> str | None:
     """The checkpoint to load: a saved model or a model's folder brings its own."""
     net, _ = split_arguments(net)

@@ -13,7 +13,6 @@ from typing import Annotated, Any
 import typer
 
 from shapewright.cli import networks
-from shapewright.cli.definitions import ZOO_PREFIX
 from shapewright.cli.networks import (
     DateFormat,
     Decimal,
@@ -154,7 +153,7 @@ def train(
         lora_rank=lora_rank,
         lora_alpha=lora_alpha,
     )
-    folder = Folder(out or Path("runs", Path(net.removeprefix(ZOO_PREFIX)).stem))
+    folder = Folder(out or Path("runs", networks.name_of(net)))
     weights = networks.weights_of(net, weights)
     reading = Reading(
         target=target,

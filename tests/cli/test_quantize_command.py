@@ -100,6 +100,9 @@ def test_a_language_model(to, monkeypatch):
     [
         (["-o", "small.onnx"], "must end in .safetensors"),
         (["-o", "weights.safetensors"], "cannot be undone"),
+        (["--weights", ".", "-o", "weights.safetensors"], "cannot be undone"),
+        (["-o", "none/small.safetensors"], "there is no folder none"),
+        (["-o", "small.safetensors", "--data", "x" * 300 + ".npy"], "cannot read xxx"),
         (["--to", "int3"], "int3"),
         (["--data", "empty"], "has no samples"),
         (["--data", "none.npy"], "cannot read none.npy"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 from collections.abc import Mapping, Sequence
@@ -155,6 +156,12 @@ def read_sizes(texts: Sequence[str] | None, option: str = "--size") -> dict[str,
 def note_assumed(sizes: Mapping[str, int]) -> None:
     stated = ",".join(f"{name}={size}" for name, size in sizes.items())
     print(f"note: assuming --size {stated}", file=sys.stderr)
+
+
+def require_folder_of(path: Path) -> None:
+    """Refuse, before any work is done, a result's path that lies in no folder."""
+    if not os.path.isdir(path.parent):  # noqa: PTH112 (Path's raises for a long name)
+        raise ShapewrightError("E_FILE", f"cannot write {path}: there is no folder {path.parent}")
 
 
 def write_text(text: str, path: Path | None) -> None:

@@ -27,6 +27,7 @@ from shapewright.cli.networks import (
     Weights,
 )
 from shapewright.diagnostics import ShapewrightError, counted
+from shapewright.diagnostics.files import is_file
 from shapewright.ir.numerics import Numerics
 
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ def quantize(
     from shapewright.cli import samples
 
     if out is not None:
-        _check_destination(out, [net, weights, *(data or ())])
+        _check_destination(out, net, weights, data or ())
     if has_no_plan(net, input=inputs, output=outputs, sidecar=sidecar, weights=weights):
         imported, notes = Imported(net, sizes, threads, numerics.value), {}
         batches = list(samples.of_arrays(imported.inputs, data)) if data else []
@@ -114,14 +115,18 @@ def quantize(
         print(f"{counted(count, 'layer')} in float: {reason}")
 
 
-def _check_destination(out: Path, sources: Sequence[str | None]) -> None:
+def _check_destination(out: Path, net: str, weights: str | None, data: Sequence[str]) -> None:
+    from shapewright.weights.locations import weight_files
     from shapewright.weights.saved import SUFFIX
 
     if out.suffix != SUFFIX:
         raise typer.BadParameter(f"it must end in {SUFFIX}", param_hint="--out")
-    folders = [Path(each) for each in sources if each and Path(each).is_dir()]
-    own = [*map(Path, filter(None, sources)), *(each / "model.safetensors" for each in folders)]
-    if out.exists() and any(each.exists() and out.samefile(each) for each in own):
+    networks.require_folder_of(out)
+    if not is_file(out):
+        return
+    checkpoint = networks.weights_of(net, weights)
+    sources = [net, *data, *(weight_files(checkpoint) if checkpoint else ())]
+    if any(is_file(each) and out.samefile(each) for each in sources):
         message = f"{out} is what is being read, and quantising cannot be undone"
         raise ShapewrightError("E_ARGUMENT", message, fix="give --out another name")
 

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from shapewright import zoo
-from shapewright.cli import inputs, predictions
+from shapewright.cli import inputs, networks, predictions
 from shapewright.cli.definitions import ZOO_PREFIX
 from shapewright.data import Preparation
 from shapewright.data.images import takes_images
@@ -186,8 +186,7 @@ def check_destination(path: Path, outputs: Collection[str]) -> None:
     if path.suffix == ".npy" and len(outputs) > 1:
         message = f"a .npy file holds one array, and the outputs are {listed(outputs)}"
         raise ShapewrightError("E_ARGUMENT", message, fix=f"write -o {path.with_suffix('.npz')}")
-    if not path.parent.is_dir():
-        raise ShapewrightError("E_FILE", f"cannot write {path}: there is no folder {path.parent}")
+    networks.require_folder_of(path)
 
 
 def save(path: Path, calls: Sequence[Outputs]) -> None:

@@ -11,6 +11,8 @@ from support.extent import costly
 from support.tokenizers import byte_tokenizer
 
 import shapewright as sw
+from shapewright.cli.models import notes_on
+from shapewright.data import Preparation
 from shapewright.weights import load_state
 
 MLP = 'input([B, 48])\nlinear(64, name="a")\nrelu()\nlinear(48, name="b")'
@@ -93,6 +95,14 @@ def test_a_language_model(to, monkeypatch):
     for words in ["small.safetensors"], [*net, "--quantize", to]:
         monkeypatch.setattr("sys.stdin", io.StringIO("abc\n"))
         assert run("chat", *words, "-n", 5).out == wanted
+
+
+def test_a_model_from_train_keeps_its_tokenizer():
+    plan = sw.resolve(MLP)
+    save_file(load_state(plan, seed=0), "model.safetensors", Preparation().to_metadata())
+    assert not any("checkpoint" in key for key in notes_on(plan, "model.safetensors"))
+    byte_tokenizer().save("tokenizer.json")
+    assert str(Path("model.safetensors").resolve()) in notes_on(plan, "model.safetensors").values()
 
 
 @pytest.mark.parametrize(

@@ -113,13 +113,16 @@ class Maker:
 
 def notes_on(plan: Plan, weights: str | None) -> dict[str, str]:
     """The metadata with which `Maker` knows a quantised model's inputs and outputs."""
+    from shapewright.weights import companion
     from shapewright.weights.saved import PREPARATION_KEY, read_preparation
 
     notes = {_PLAN_KEY: plan.to_json()}
-    if weights and (preparation := read_preparation(weights)):
+    if not weights:
+        return notes
+    if preparation := read_preparation(weights):
         notes[PREPARATION_KEY] = preparation
-    elif weights and weights.startswith("hf://"):
-        notes[_CHECKPOINT_KEY] = weights
-    elif weights:
-        notes[_CHECKPOINT_KEY] = str(Path(weights).expanduser().resolve())
+    # A run's folder may be trained in again, so it is relied on only for a tokenizer.
+    if not preparation or companion(weights, "tokenizer.json"):
+        is_local = not weights.startswith("hf://")
+        notes[_CHECKPOINT_KEY] = str(Path(weights).expanduser().resolve()) if is_local else weights
     return notes

@@ -11,6 +11,7 @@ from support.extent import costly
 from support.tokenizers import byte_tokenizer
 
 import shapewright as sw
+from shapewright.cli import samples
 from shapewright.cli.models import notes_on
 from shapewright.data import Preparation
 from shapewright.weights import load_state
@@ -95,6 +96,11 @@ def test_a_language_model(to, monkeypatch):
     for words in ["small.safetensors"], [*net, "--quantize", to]:
         monkeypatch.setattr("sys.stdin", io.StringIO("abc\n"))
         assert run("chat", *words, "-n", 5).out == wanted
+
+
+def test_samples_may_leave_out_an_optional_input():
+    (feeds,) = samples.of_arrays(["x", "mask"], ["x.npy"], optional=["mask"])
+    assert list(feeds) == ["x"]
 
 
 def test_a_model_from_train_keeps_its_tokenizer():

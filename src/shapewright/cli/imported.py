@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -51,6 +51,7 @@ class Imported:
         self.sizes = networks.read_sizes(sizes)
         self._net, self._threads, self._numerics = net, threads, numerics
         self._graph, self._whole = None, read_whole(net)
+        self.optional: Collection[str] = ()
         if is_onnx(net):
             self._graph = Network(net, Settings.of(numerics, threads), self.sizes)
             self.inputs, self.outputs = self._graph.inputs, self._graph.outputs
@@ -61,6 +62,7 @@ class Imported:
             self._module = whole.module if whole else as_module(read_saved(net).network())
             signature = self._module.signature
             self.inputs, self.outputs = list(signature.inputs), list(signature.outputs)
+            self.optional = signature.defaults.keys()
 
     def model(self) -> Model:
         from shapewright import native
@@ -141,8 +143,7 @@ class Imported:
         if out is not None:
             results.check_destination(out, self.outputs)
         model, calls = adapted(self.model()), list[dict[str, Any]]()
-        optional = () if self._graph else self._module.signature.defaults
-        for batch in array_batches(self.inputs, arguments, optional):
+        for batch in array_batches(self.inputs, arguments, self.optional):
             result = model(batch.arrays)
             calls.append(result if isinstance(result, dict) else {self.outputs[0]: result})
         if out is not None:

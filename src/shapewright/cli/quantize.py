@@ -74,7 +74,7 @@ def quantize(
         _check_destination(out, net, weights, data or ())
     if has_no_plan(net, input=inputs, output=outputs, sidecar=sidecar, weights=weights):
         imported, notes = Imported(net, sizes, threads, numerics.value), {}
-        batches = list(samples.of_arrays(imported.inputs, data)) if data else []
+        batches = list(samples.of_arrays(imported.inputs, data, imported.optional)) if data else []
         model = imported.model()
         calls = samples.in_calls(batches, model.module.signature) or [imported.random_inputs()]
     else:

@@ -35,14 +35,16 @@ def of_plan(plan: Plan, data: Sequence[str], weights: str | None) -> list[Feeds]
     return in_calls((each.arrays for each in batches), plan.signature)
 
 
-def of_arrays(names: Collection[str], data: Sequence[str]) -> Iterator[Feeds]:
+def of_arrays(
+    names: Collection[str], data: Sequence[str], optional: Collection[str]
+) -> Iterator[Feeds]:
     paths = _files(data)
     for each in paths:
         if Path(each).suffix.lower() not in inputs.ARRAY_SUFFIXES:
             message = f"a network that has no plan takes .npy or .npz files, not {each}"
             raise ShapewrightError("E_ARGUMENT", message)
     calls = [[each] for each in paths] if all(map(_is_archive, paths)) else [paths]
-    return (batch.arrays for call in calls for batch in inputs.array_batches(names, call))
+    return (each.arrays for call in calls for each in inputs.array_batches(names, call, optional))
 
 
 def in_calls(batches: Iterable[Feeds], signature: Signature) -> list[Feeds]:

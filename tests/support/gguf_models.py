@@ -130,7 +130,7 @@ def random_blocks(kind, rows, columns):
     count, size = gguf_files.gguf.GGML_QUANT_SIZES[kind]
     rng = np.random.default_rng(int(kind))
     blocks = rng.integers(0, 256, (rows, columns // count, size), np.uint8)
-    places = {Type.Q4_K: slice(0, 4), Type.Q5_K: slice(0, 4), Type.Q6_K: slice(208, 210)}
-    halves = places.get(kind, slice(0, 2))
+    places = dict.fromkeys((Type.Q4_1, Type.Q5_1, Type.Q4_K, Type.Q5_K), slice(0, 4))
+    halves = (places | {Type.Q6_K: slice(208, 210)}).get(kind, slice(0, 2))
     blocks[..., halves][..., 1::2] &= 0b1001_1111
     return blocks.reshape(rows, -1)

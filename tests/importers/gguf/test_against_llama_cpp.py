@@ -29,7 +29,9 @@ def distance(found, expected):
         costly("llama", "Q8_0", {"Q8_0"}),
         costly("llama", "BF16", {"BF16"}),
         costly("qwen2", "Q4_0", {"Q4_0", "Q6_K"}),
+        costly("qwen2", "Q4_1", {"Q4_1", "Q6_K"}),
         costly("qwen3", "Q5_0", {"Q5_0", "Q6_K"}),
+        costly("llama", "Q5_1", {"Q5_1", "Q6_K"}),
     ],
 )
 def test_logits(family, kind, types, tmp_path):

@@ -117,7 +117,7 @@ UP = "blk.0.ffn_up.weight"
 @pytest.mark.parametrize(
     ("fields", "tensors", "words"),
     [
-        ({}, {UP: (random_blocks(Type.Q5_1, 64, 64), Type.Q5_1)}, f"tensors of Q5_1, such as {UP}"),
+        ({}, {UP: (random_blocks(Type.MXFP4, 64, 64), Type.MXFP4)}, f"of MXFP4, such as {UP}"),
         ({}, {UP: (random_blocks(Type.Q4_0, 64, 32), Type.Q4_0)}, "E_WEIGHTS .* 1 mismatched"),
         ({}, {UP: None}, "E_WEIGHTS .* 1 missing"),
         ({}, {"blk.0.extra.weight": (np.ones(3, "f"), Type.F32)}, "E_WEIGHTS .* 1 unexpected"),

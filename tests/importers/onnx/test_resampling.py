@@ -63,6 +63,14 @@ def test_grid_sample_of_a_volume():
     assert_node_agrees("GridSample", *operands, padding_mode="reflection")
 
 
+@pytest.mark.parametrize(("extents", "align_corners"), [((1, 3), 1), ((2, 3, 4), 0)])
+def test_an_affine_grid_for_a_batch_of_one(extents, align_corners):
+    def fed(batch):
+        return [normal(batch, len(extents), len(extents) + 1), np.int64([batch, 1, *extents])]
+
+    assert_node_agrees("AffineGrid", *fed(1), also=[fed(2)], align_corners=align_corners)
+
+
 def test_deformed_taps_have_offsets_and_gains_by_group():
     operands = normal(2, 4, 5, 6), normal(6, 2, 2, 3), normal(2, 24, 3, 4), normal(6)
     options = {"group": 2, "offset_group": 2, "strides": [2, 1], "pads": [1, 0, 0, 0]}

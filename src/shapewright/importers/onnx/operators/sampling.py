@@ -1,4 +1,4 @@
-"""Operators that read an image at points that are data."""
+"""Operators that read an image at points that are data, and the grids of such points."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from shapewright.importers.onnx.operators.convolution import conv
 from shapewright.importers.onnx.operators.resizing import clamped
 from shapewright.importers.onnx.operators.sliding import Ints, Window
 from shapewright.importers.onnx.table import operator
-from shapewright.importers.values import Value, conform, fixed, invalid, unsupported
-from shapewright.tensor import DType, Tensor, arange, floor, maximum, minimum, stack, where
+from shapewright.importers.values import Value, conform, fixed, invalid, is_empty, unsupported
+from shapewright.tensor import DType, Tensor, arange, floor, maximum, minimum, scalar, stack, where
 
 _MODES = {"linear": "bilinear", "cubic": "bicubic"}
 
@@ -31,6 +31,28 @@ def grid_sample(
         padding_mode=padding_mode,
         align_corners=bool(align_corners),
     )
+
+
+@operator("AffineGrid")
+def affine_grid(theta: Value, size: Value, *, align_corners: int) -> Value | Tensor:
+    """Its function body squeezes away a batch of one, and gives NaN for an aligned lone cell."""
+    if len(sizes := size.sizes()) not in (4, 5):
+        raise invalid(f"it needs the 4 or 5 sizes of images or volumes, not {len(sizes)}")
+    batch, _, *extents = sizes
+    rank = len(extents)
+    matrices = conform(theta.tensor, [batch, rank, rank + 1])
+    if is_empty([batch, *extents]):
+        return Value.empty([batch, *extents, rank], theta.dtype)
+    columns = matrices.unflatten(1, [*[1] * rank, rank])
+    grid = columns[..., rank]
+    for k, extent in enumerate(reversed(extents)):
+        doubled = _along(extent, -2 - k).cast(grid.dtype) * 2
+        if align_corners:
+            points = doubled / maximum(scalar(extent - 1, grid.dtype), 1) - 1
+        else:
+            points = (doubled + 1) / extent - 1
+        grid += columns[..., k] * points
+    return grid
 
 
 @operator("DeformConv", limits="over three spatial axes")

@@ -68,10 +68,10 @@ def test_only_the_latest_specialisations_are_kept(monkeypatch):
     assert len(traces(assert_model_agrees(model, *calls))) == 2
 
 
-def loop_model(body_nodes, count="n"):
+def loop_model(body_nodes, count="n", condition="yes"):
     outputs = [port("more", bool, []), port("next", F32, None), port("row", F32, [2])]
     body = graph_of(body_nodes, [*STEP, port("state", F32, None)], outputs)
-    node = make_node("Loop", [count, "yes", "x"], ["last", "rows"], body=body)
+    node = make_node("Loop", [count, condition, "x"], ["last", "rows"], body=body)
     ports = [port("n", np.int64, []), port("x", F32, ["B", 2]), port("table", F32, [6, 2])]
     return model_of([node], ports, ["last", "rows"], {"yes": True, "zero": 0})
 
@@ -109,6 +109,12 @@ def test_a_loop_ends_on_its_condition():
     ]
     assert_model_agrees(loop_model([ROW, *until_zero, ADD], count=""), *loop_calls(0))
     assert_model_agrees(loop_model([ROW, *until_zero, ADD]), *loop_calls(2, 100, 2**63 - 1))
+
+
+def test_a_counted_loop_may_break():
+    twice = make_node("LessOrEqual", ["i", "zero"], ["more"])
+    model = loop_model([ROW, twice, ADD], condition="")
+    assert not is_driven_by_python(assert_model_agrees(model, *loop_calls(5)))
 
 
 def test_a_loop_builds_a_sequence():

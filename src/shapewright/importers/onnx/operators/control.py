@@ -30,6 +30,7 @@ def if_(condition: Value, *, then_branch: Graph, else_branch: Graph) -> tuple[Op
 def loop(
     count: Value | None = None, condition: Value | None = None, *carries: Operand, body: Graph
 ) -> tuple[Operand, ...]:
+    """The body's condition ends even a loop that is given none: ONNX Script's `break` needs it."""
     if count is None and condition is None:
         raise invalid("with neither a count nor a condition, it would never end")
     call, captured = _closed(body)
@@ -45,7 +46,7 @@ def loop(
         goes_on, *results = call(given, around[len(kept) :])
         (goes_on,) = _tensors([goes_on])
         emitted = _tensors(results[len(carries) :])
-        return Step(None if condition is None else goes_on, [results[n] for n in changed], emitted)
+        return Step(goes_on, [results[n] for n in changed], emitted)
 
     stacks, constants = body.proto.output[1 + len(carries) :], [carries[n] for n in kept]
     repeated = Loop(step, [*constants, *captured], lambda: _no_rows(stacks))

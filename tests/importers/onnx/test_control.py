@@ -117,6 +117,16 @@ def test_a_counted_loop_may_break():
     assert not is_driven_by_python(assert_model_agrees(model, *loop_calls(5)))
 
 
+@pytest.mark.parametrize("split", [1, [1, 1, 1]])
+def test_only_a_scalar_split_unbinds(split):
+    nodes = [
+        make_node("SplitToSequence", ["x", "split"], ["rows"], keepdims=0),
+        make_node("SequenceAt", ["rows", "last"], ["y"]),
+    ]
+    model = model_of(nodes, [port("x", F32, [3, 2])], ["y"], {"split": split, "last": -1})
+    assert_model_agrees(model, {"x": ramp(3, 2)})
+
+
 def test_a_loop_builds_a_sequence():
     from onnx.helper import make_tensor_sequence_value_info as sequence
 

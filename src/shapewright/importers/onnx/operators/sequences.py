@@ -66,11 +66,13 @@ def concat_from_sequence(sequence: list[Value], *, axis: int, new_axis: int) -> 
 def split_to_sequence(
     x: Value, split: Value | None = None, *, axis: int, keepdims: int
 ) -> list[Value]:
-    axis = x.axis(axis)
+    """PyTorch unbinds with a `split` of 1, for which ONNX Runtime heeds `keepdims` too."""
+    axis, drops_axis = x.axis(axis), False
     if split is not None and split.rank:
         lengths = split.sizes()
     else:
         extent, most = fixed(x.shape[axis]), 1 if split is None else split.item()
+        drops_axis = most == 1 and not keepdims
         if most < 1:
             raise invalid(f"can't split into parts of {most}")
         if extent > most * MAX_UNROLLED_STEPS:
@@ -84,7 +86,7 @@ def split_to_sequence(
         sliced(x, axis, *pair)
         for pair in zip(accumulate(lengths, initial=0), lengths, strict=False)
     ]
-    return parts if keepdims or split else [squeeze(each, Value.of([axis])) for each in parts]
+    return [squeeze(each, Value.of([axis])) for each in parts] if drops_axis else parts
 
 
 @operator("Optional", exact=True, sequences=True)

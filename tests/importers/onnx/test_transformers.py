@@ -20,6 +20,13 @@ def several(count, *shape):
     return [normal(*shape, seed=seed) for seed in range(count)]
 
 
+@pytest.mark.parametrize(("opset", "seen"), [(23, 3), (24, 1)])
+def test_a_mask_for_one_key_is_broadcast_and_later_padded(opset, seen):
+    zeros, values = np.zeros((1, 1, 3, 4), np.float32), normal(1, 1, 3, 4)
+    found = run_node("Attention", zeros, zeros, values, np.ones((3, 1), bool), opset=opset)
+    np.testing.assert_allclose(found, zeros + values[0, 0, :seen].mean(0), atol=1e-6)
+
+
 def test_attention_decodes_with_a_past_that_starts_empty():
     def fed(tokens, past):
         mask = normal(2, 1, tokens, tokens + past)

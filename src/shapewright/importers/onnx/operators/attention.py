@@ -135,7 +135,7 @@ def attention(
     values = after(past_value.tensor if past_value else None, heads(v.tensor, kv_num_heads))
     layer = Attention.of(heads(q.tensor, q_num_heads), keys, values, scale, softcap)
     if mask:
-        layer = _masked(layer, mask)
+        layer = _masked(layer, mask, node.opset)
     first: Tensor | Size = past_key.shape[2] if past_key else 0
     if lengths:
         ends = conform(lengths.tensor, layer.q.shape[:1])[:, None, None, None]
@@ -145,11 +145,11 @@ def attention(
     return merged(layer.result()) if q.rank == 3 else layer.result(), keys, values, scores
 
 
-def _masked(layer: Attention, mask: Value) -> Attention:
-    given = mask.tensor
-    lacking = {-1: (0, layer.keys - mask.shape[-1])}
-    if at_most(layer.keys, mask.shape[-1]):
-        lacking = {}
+def _masked(layer: Attention, mask: Value, opset: int) -> Attention:
+    """Keys beyond a short mask are hidden. Until opset 24, a mask for one key is broadcast."""
+    given, length = mask.tensor, mask.shape[-1] if mask.rank else layer.keys
+    is_whole = at_most(layer.keys, length) or (opset < 24 and equal(length, 1))
+    lacking = {} if is_whole else {-1: (0, layer.keys - length)}
     if given.dtype is DType.BOOL:
         return layer.allowing(given.pad(lacking))
     bias, allowed = without_infinity(given.cast(layer.q.dtype).pad(lacking, -math.inf))

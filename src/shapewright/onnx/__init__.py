@@ -6,15 +6,34 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from shapewright.onnx.models import OPSET, to_model
     from shapewright.onnx.models import write_model as write_model
-    from shapewright.onnx.session import InferenceSession, SessionOptions, get_available_providers
+    from shapewright.onnx.options import (
+        ExecutionMode,
+        GraphOptimizationLevel,
+        RunOptions,
+        SessionOptions,
+        set_default_logger_severity,
+    )
+    from shapewright.onnx.session import InferenceSession, get_available_providers, get_device
 
-__all__ = ["OPSET", "InferenceSession", "SessionOptions", "get_available_providers", "to_model"]
+__all__ = [
+    "OPSET",
+    "ExecutionMode",
+    "GraphOptimizationLevel",
+    "InferenceSession",
+    "RunOptions",
+    "SessionOptions",
+    "get_available_providers",
+    "get_device",
+    "set_default_logger_severity",
+    "to_model",
+]
 
 # Running a model needs none of what writing one imports.
-_HOMES = {"OPSET": "models", "to_model": "models", "write_model": "models"}
-_HOMES |= dict.fromkeys(
-    ("InferenceSession", "SessionOptions", "get_available_providers"), "session"
-)
+_HOMES = {
+    **dict.fromkeys(__all__, "options"),
+    **dict.fromkeys(("InferenceSession", "get_available_providers", "get_device"), "session"),
+    **dict.fromkeys(("OPSET", "to_model", "write_model"), "models"),
+}
 
 
 def __dir__() -> list[str]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from shapewright.diagnostics import ShapewrightError
@@ -19,15 +18,6 @@ from shapewright.native.settings import Settings
 PROVIDER = "CPUExecutionProvider"
 
 _TYPE_NAMES = {"float32": "float", "float64": "double"}
-
-
-@dataclass
-class SessionOptions:
-    """0 threads means every core. ONNX Runtime's other options may be set, and change nothing."""
-
-    intra_op_num_threads: int = 0
-    numerics: str = "fast"
-    hints: Mapping[str, int] | None = None
 
 
 class NodeArg(NamedTuple):
@@ -90,6 +80,10 @@ class InferenceSession:
 
 def get_available_providers() -> list[str]:
     return [PROVIDER]
+
+
+def get_device() -> str:
+    return "CPU"
 
 
 def _node_args(ports: Iterable[Port]) -> list[NodeArg]:

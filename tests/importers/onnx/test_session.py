@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 
 import numpy as np
 import onnx
@@ -77,6 +78,21 @@ def test_options_and_providers(path):
             made = InferenceSession(path, options, [("CUDAExecutionProvider", {})])
             assert made._network.compiler.settings.threads == 3
     assert len(caught) == 1
+
+
+@pytest.mark.parametrize("package", ["onnxruntime", "shapewright.onnx"])
+def test_a_program_needs_only_its_import_changed(package, path):
+    ort = import_module(package)
+    ort.set_default_logger_severity(2)
+    options, per_run = ort.SessionOptions(), ort.RunOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.execution_mode = ort.ExecutionMode.ORT_SEQUENTIAL
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_free_dimension_override_by_name("batch", 3)
+    per_run.add_run_config_entry("disable_synchronize_execution_providers", "0")
+    assert (ort.get_device(), options.enable_mem_pattern, per_run.terminate) == ("CPU", True, False)
+    made = ort.InferenceSession(path, sess_options=options, providers=["CPUExecutionProvider"])
+    assert_close(made.run(None, {"input.1": X}, run_options=per_run)[0])
 
 
 def test_one_compilation_serves_every_size_and_thread(path):

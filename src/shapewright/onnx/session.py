@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import functools
+import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from shapewright.diagnostics import ShapewrightError
+from shapewright.diagnostics.files import expanded
 from shapewright.diagnostics.resources import coding_memory_errors
 from shapewright.importers.onnx.files import Source
 from shapewright.importers.onnx.interface import Metadata, Port
 from shapewright.importers.onnx.network import Network
 from shapewright.ir.arrays import Array
 from shapewright.native.settings import Settings
+from shapewright.onnx.options import SessionOptions
 
 PROVIDER = "CPUExecutionProvider"
 
@@ -40,12 +43,18 @@ class InferenceSession:
         provider_options: Any = None,
         **ignored: Any,
     ) -> None:
-        threads = getattr(sess_options, "intra_op_num_threads", 0) or None
-        settings = Settings.of(getattr(sess_options, "numerics", "fast"), threads)
+        threads = getattr(sess_options, "intra_op_num_threads", 0)
+        settings = Settings.of(getattr(sess_options, "numerics", "fast"), threads or None)
         self._network = Network(path_or_bytes, settings, getattr(sess_options, "hints", None))
+        options = SessionOptions(threads, settings.numerics.value, self._network.compiler.hints)
+        self._arguments = _lasting(path_or_bytes), options
         names = (each if isinstance(each, str) else each[0] for each in providers or ())
         if any(name != PROVIDER for name in names):
             _warn_of_providers()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Whoever unpickles reads the model again."""
+        return type(self), self._arguments
 
     def run(
         self,
@@ -84,6 +93,13 @@ def get_available_providers() -> list[str]:
 
 def get_device() -> str:
     return "CPU"
+
+
+def _lasting(source: Source) -> Source:
+    """The same model, whatever becomes of a buffer or of the working directory."""
+    if not isinstance(source, str | os.PathLike):
+        return bytes(source)
+    return source if os.fspath(source).startswith("hf:") else expanded(source).absolute()
 
 
 def _node_args(ports: Iterable[Port]) -> list[NodeArg]:

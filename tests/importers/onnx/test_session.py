@@ -95,6 +95,17 @@ def test_a_program_needs_only_its_import_changed(package, path):
     assert_close(made.run(None, {"input.1": X}, run_options=per_run)[0])
 
 
+def test_a_session_pickles_as_its_source_and_options(path, monkeypatch):
+    monkeypatch.chdir(path.parent)
+    options = SessionOptions(1, "exact", {"batch": 3})
+    sessions = [InferenceSession(x, options) for x in (path.name, memoryview(path.read_bytes()))]
+    monkeypatch.chdir("..")
+    for copy in pickle.loads(pickle.dumps(sessions)):
+        compiler = copy._network.compiler
+        assert (compiler.settings[1:], compiler.hints) == (("exact", 1), {"batch": 3})
+        assert_close(copy.run(None, {"input.1": X})[0])
+
+
 def test_one_compilation_serves_every_size_and_thread(path):
     model = sw.load(path, threads=1)
     with ThreadPoolExecutor(3) as pool:

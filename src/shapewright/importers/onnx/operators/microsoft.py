@@ -9,6 +9,7 @@ import numpy as np
 from shapewright import tensor
 from shapewright.dims import Size
 from shapewright.importers.onnx import table
+from shapewright.importers.onnx.operators.activations import swish
 from shapewright.importers.onnx.operators.attention import Attention, after, heads, merged, rotated
 from shapewright.importers.onnx.operators.normalization import normalized, statistics
 from shapewright.importers.onnx.operators.products import matmul
@@ -47,8 +48,7 @@ def fast_gelu(x: Value, bias: Value | None = None) -> Value:
 
 @operator("QuickGelu")
 def quick_gelu(x: Value, *, alpha: float = 1.702) -> Value:
-    result = tensor.silu(x.tensor) if alpha == 1 else x.tensor * tensor.sigmoid(x.tensor * alpha)
-    return Value.rounded(result, x.dtype)
+    return Value.rounded(swish(x, alpha=alpha), x.dtype)
 
 
 @operator("FusedMatMul")

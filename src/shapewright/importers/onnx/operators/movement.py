@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import accumulate
 
 from shapewright import dims, tensor
@@ -74,9 +75,15 @@ def split(
     else:
         most = dims.ceil_div(extent, count)
         lengths = [*[most] * (count - 1), extent - most * (count - 1)]
-    is_empty(lengths)
-    if len(lengths) != count or num_outputs not in (None, count) or not equal(sum(lengths), extent):
-        raise invalid(f"can't split {described([extent])} into {count} of {described(lengths)}")
+    if len(lengths) != count or num_outputs not in (None, count):
+        raise invalid(f"it has {count} outputs for {num_outputs or len(lengths)} parts")
+    return parts_of(x, axis, lengths)
+
+
+def parts_of(x: Value, axis: int, lengths: Sequence[Size]) -> list[Value]:
+    extent = x.shape[axis]
+    if not (all(at_most(0, each) for each in lengths) and equal(sum(lengths), extent)):
+        raise invalid(f"can't split {described([extent])} into {described(lengths)}")
     starts = accumulate(lengths, initial=0)
     return [sliced(x, axis, start, length) for start, length in zip(starts, lengths, strict=False)]
 

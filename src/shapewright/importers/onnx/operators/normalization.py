@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from onnx.helper import tensor_dtype_to_np_dtype
-
 from shapewright import tensor
 from shapewright.importers.onnx.table import Site, operator
+from shapewright.importers.onnx.tensors import dtype_of
 from shapewright.importers.values import Value, broadcast, conform, equal, invalid
 from shapewright.ir.composites.normalization import batch_moments
 from shapewright.tensor import Tensor, where
@@ -110,10 +109,7 @@ def layer_normalization(
     stash_type: int = 1,
 ) -> tuple[Value, ...]:
     """ONNX Runtime's optimiser writes it into files of opsets that have no schema for it."""
-    result, stash = (
-        normalized(x, scale, bias, axis, epsilon, centred=True),
-        tensor_dtype_to_np_dtype(stash_type),
-    )
+    result, stash = normalized(x, scale, bias, axis, epsilon, centred=True), dtype_of(stash_type)
     moments = statistics(x, axis, epsilon, centred=True)
     return Value.rounded(result, x.dtype), *(Value.rounded(each, stash) for each in moments)
 
@@ -125,9 +121,7 @@ def rms_normalization(
     """The second name is ONNX Runtime's, in the default domain, and has the second result."""
     result = normalized(x, scale, None, axis, epsilon, centred=False)
     _, factor = statistics(x, axis, epsilon, centred=False)
-    return Value.rounded(result, scale.dtype), Value.rounded(
-        factor, tensor_dtype_to_np_dtype(stash_type)
-    )
+    return Value.rounded(result, scale.dtype), Value.rounded(factor, dtype_of(stash_type))
 
 
 @operator("LpNormalization")

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from itertools import accumulate
-
 import numpy as np
 
 from shapewright.diagnostics import ShapewrightError
 from shapewright.importers.loops import MAX_UNROLLED_STEPS
-from shapewright.importers.onnx.operators.movement import concat
+from shapewright.importers.onnx.operators.movement import concat, parts_of
 from shapewright.importers.onnx.operators.shapes import squeeze, unsqueeze
 from shapewright.importers.onnx.table import operator
-from shapewright.importers.slicing import sliced
-from shapewright.importers.values import Operand, Value, equal, fixed, invalid, is_empty
+from shapewright.importers.values import Operand, Value, fixed, invalid
 
 
 @operator("SequenceEmpty", sequences=True)
@@ -79,13 +76,7 @@ def split_to_sequence(
             message = f"a sequence may have at most {MAX_UNROLLED_STEPS:,} tensors"
             raise ShapewrightError("E_RESOURCE", message)
         lengths = [min(most, extent - start) for start in range(0, extent, most)]
-    is_empty(lengths)
-    if not equal(sum(lengths), x.shape[axis]):
-        raise invalid(f"the parts do not fill axis {axis} of {x}")
-    parts = [
-        sliced(x, axis, *pair)
-        for pair in zip(accumulate(lengths, initial=0), lengths, strict=False)
-    ]
+    parts = parts_of(x, axis, lengths)
     return [squeeze(each, Value.of([axis])) for each in parts] if drops_axis else parts
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from onnx.helper import tensor_dtype_to_np_dtype
 
 from shapewright.importers.onnx.table import operator
+from shapewright.importers.onnx.tensors import dtype_of
 from shapewright.importers.values import Value, conform, equal, fixed, invalid, unsupported
 from shapewright.ir.arrays import NUMPY_DTYPES, Array
 from shapewright.tensor import Tensor, linear, stack
@@ -118,4 +118,4 @@ def mel_weight_matrix(
     bins = np.arange(length // 2 + 1)[:, None]
     side = np.maximum(np.where(bins < peak, peak - left, right - peak), 1)
     triangles = np.maximum(1 - abs(bins - peak) / side, 0)
-    return Value.of(triangles.astype(tensor_dtype_to_np_dtype(output_datatype)))
+    return Value.of(triangles.astype(dtype_of(output_datatype)))

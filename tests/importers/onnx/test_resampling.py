@@ -63,12 +63,18 @@ def test_grid_sample_of_a_volume():
     assert_node_agrees("GridSample", *operands, padding_mode="reflection")
 
 
-@pytest.mark.parametrize(("extents", "align_corners"), [((1, 3), 1), ((2, 3, 4), 0)])
+@pytest.mark.parametrize(("extents", "align_corners"), [((2, 3), 1), ((2, 3, 4), 0)])
 def test_an_affine_grid_for_a_batch_of_one(extents, align_corners):
     def fed(batch):
         return [normal(batch, len(extents), len(extents) + 1), np.int64([batch, 1, *extents])]
 
     assert_node_agrees("AffineGrid", *fed(1), also=[fed(2)], align_corners=align_corners)
+
+
+def test_a_lone_cell_of_an_aligned_grid_is_at_the_centre():
+    theta = normal(1, 2, 3)
+    grid = run_node("AffineGrid", theta, Constant([1, 1, 1, 1]), align_corners=1)
+    assert_same([grid], [theta[None, None, :, :, 2]])
 
 
 def test_deformed_taps_have_offsets_and_gains_by_group():

@@ -46,12 +46,9 @@ def affine_grid(theta: Value, size: Value, *, align_corners: int) -> Value | Ten
     columns = matrices.unflatten(1, [*[1] * rank, rank])
     grid = columns[..., rank]
     for k, extent in enumerate(reversed(extents)):
-        doubled = _along(extent, -2 - k).cast(grid.dtype) * 2
-        if align_corners:
-            points = doubled / maximum(scalar(extent - 1, grid.dtype), 1) - 1
-        else:
-            points = (doubled + 1) / extent - 1
-        grid += columns[..., k] * points
+        from_centre = (_along(extent, -2 - k) * 2 + (1 - extent)).cast(grid.dtype)
+        span = maximum(scalar(extent - bool(align_corners), grid.dtype), 1)
+        grid += columns[..., k] * (from_centre / span)
     return grid
 
 

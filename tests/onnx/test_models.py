@@ -4,6 +4,7 @@ import sys
 import numpy as np
 import pytest
 from support.backends import assert_close, random_inputs, random_state
+from support.onnx_nodes import Constant, assert_same, node_model
 from support.onnx_runs import assert_agrees, session_for
 
 import shapewright as sw
@@ -38,6 +39,23 @@ def ops_of(model):
 )
 def test_symbolic_axes_stay_dynamic(source, shape):
     assert_agrees(sw.resolve(source, input_shape=shape))
+
+
+@pytest.mark.parametrize(
+    ("op_type", "dtype", "shape", "attributes"),
+    [
+        ("ConvInteger", np.int8, (2, 2, 3), {}),
+        ("Gemm", np.int32, (2, 3), {"transB": 1}),
+        ("LayerNormalization", np.float64, (2, 2, 3), {}),
+    ],
+)
+def test_imported_layers_are_written_in_their_dtypes(op_type, dtype, shape, attributes, tmp_path):
+    x = (np.arange(np.prod(shape)) ** 2).reshape(shape).astype(dtype)
+    proto, feeds = node_model(op_type, x, Constant(x), **attributes)
+    (tmp_path / "in.onnx").write_bytes(proto.SerializeToString())
+    model = sw.load(tmp_path / "in.onnx")
+    sw.export(model, tmp_path / "out.onnx")
+    assert_same(session_for(tmp_path / "out.onnx").run(None, feeds), [model(feeds)])
 
 
 def test_a_residual_block_is_onnxs_own_operators():

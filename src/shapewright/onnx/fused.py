@@ -34,8 +34,8 @@ def _pads(padding: _Sizes) -> _Sizes:
     return padding[::2] + padding[1::2]
 
 
-def _or_filled(vector: Tensor | None, length: Size, value: float) -> Tensor:
-    return full((length,), value) if vector is None else vector
+def _or_filled(vector: Tensor | None, like: Tensor, axis: int, *, value: float) -> Tensor:
+    return full((like.shape[axis],), value, like.dtype) if vector is None else vector
 
 
 def _clamp(graph: Translator, x: Tensor, *, low: float, high: float) -> Translation:
@@ -51,7 +51,7 @@ def _mean(graph: Translator, x: Tensor, *, axes: _Ints, keepdim: bool) -> Transl
 
 
 def _linear(graph: Translator, x: Tensor, weight: Tensor, bias: Tensor | None) -> Translation:
-    if x.rank == 2:
+    if x.rank == 2 and x.dtype.is_float:  # ONNX Runtime has no Gemm of integers.
         return graph.op("Gemm", x, weight, bias, transB=1)
     product = graph.op("MatMul", x, weight.transpose(0, 1))
     return product if bias is None else graph.op("Add", product, bias)
@@ -69,7 +69,9 @@ def _routed_linear(
 
 def _conv(
     graph: Translator, x: Tensor, *weights: Tensor | None, padding: _Sizes, **options: Any
-) -> Translation:
+) -> Translation | None:
+    if not x.dtype.is_float:
+        return None
     if not _are_fixed(padding):
         x, padding = x.pad(pairs_by_axis(x, padding)), (0,) * len(padding)
     return graph.op("Conv", x, *weights, pads=_pads(padding), **_spacing(**options))
@@ -116,13 +118,13 @@ def _adaptive_avg_pool(graph: Translator, x: Tensor, *, size: _Ints) -> Translat
 def _layer_norm(
     graph: Translator, x: Tensor, weight: Tensor | None, bias: Tensor | None, *, eps: float
 ) -> Translation:
-    return graph.op("LayerNormalization", x, _or_filled(weight, x.shape[-1], 1), bias, epsilon=eps)
+    return graph.op("LayerNormalization", x, _or_filled(weight, x, -1, value=1), bias, epsilon=eps)
 
 
 def _instance_norm(
     graph: Translator, x: Tensor, weight: Tensor | None, bias: Tensor | None, *, eps: float
 ) -> Translation:
-    affine = _or_filled(weight, x.shape[1], 1), _or_filled(bias, x.shape[1], 0)
+    affine = _or_filled(weight, x, 1, value=1), _or_filled(bias, x, 1, value=0)
     return graph.op("InstanceNormalization", x, *affine, epsilon=eps)
 
 
@@ -138,7 +140,7 @@ def _batch_norm(
 ) -> Translation | None:
     if mean is None or variance is None:
         return None
-    affine = _or_filled(weight, x.shape[1], 1), _or_filled(bias, x.shape[1], 0)
+    affine = _or_filled(weight, x, 1, value=1), _or_filled(bias, x, 1, value=0)
     return graph.op("BatchNormalization", x, *affine, mean, variance, epsilon=eps)
 
 
@@ -170,8 +172,8 @@ def _recurrence(op: str, gates: _Ints, **attributes: Any) -> Rule:
     """`gates` lists PyTorch's gates in ONNX's order."""
 
     def rule(graph: Translator, x: Tensor, *given: Any) -> Translation:
-        rows, width = given[1].shape
-        parts = [_or_filled(each, rows, 0).chunk(len(gates), 0) for each in given]
+        width = given[1].shape[1]
+        parts = [_or_filled(each, given[1], 0, value=0).chunk(len(gates), 0) for each in given]
         ih, hh, *biases = (concat([each[k] for k in gates], 0).unsqueeze(0) for each in parts)
         inputs = x.transpose(0, 1), ih, hh, concat(biases, 1)
         hidden = graph.op(op, *inputs, hidden_size=width, **attributes)

@@ -15,6 +15,7 @@ from shapewright.weights.locations import weight_files
 
 pytestmark = only_with_everything
 PIPER = "hf://rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+KOKORO = "hf://onnx-community/Kokoro-82M-v1.0-ONNX/onnx/model.onnx"
 RANDOM = np.random.default_rng(0)
 
 
@@ -80,14 +81,40 @@ def test_piper():
     assert_model_agrees(path, *calls, tolerance=2e-3)
 
 
-def test_kokoro():
+def kokoro_calls():
+    for length, speed in (12, 1), (5, 0.8), (20, 1.5):
+        yield {
+            "input_ids": np.pad(RANDOM.integers(43, 70, (1, length)), [(0, 0), (1, 1)]),
+            "style": RANDOM.standard_normal((1, 256), np.float32) / 10,
+            "speed": np.float32([speed]),
+        }
+
+
+def test_kokoro_sounds_alike():
+    """ONNX Runtime's own samples change with one ulp of `style`, so that sets the scale."""
+
+    def decibels(session, feeds):
+        (samples,) = session.run(None, feeds)[0]
+        frames = np.lib.stride_tricks.sliding_window_view(samples, 1024)[::256] * np.hanning(1024)
+        bands = np.unique(np.geomspace(2, 512, 32, endpoint=False).astype(int))
+        return 10 * np.log10(np.add.reduceat(abs(np.fft.rfft(frames)) ** 2, bands, 1) + 1e-4)
+
+    path = from_hub(KOKORO)
+    ours, theirs, errors, noise = InferenceSession(path), peer_session(path), [], []
+    for feeds in kokoro_calls():
+        wanted, nudged = decibels(theirs, feeds), {"style": np.nextafter(feeds["style"], 9)}
+        errors.append(abs(decibels(ours, feeds) - wanted).mean())
+        noise.append(abs(decibels(theirs, feeds | nudged) - wanted).mean())
+    assert sum(errors) < 1.5 * sum(noise)
+
+
+def test_kokoro_in_parts():
     """It is cut where rounding is blown up, and each part starts from ONNX Runtime's values.
 
     It takes the sine of float32 phases of 100,000, and then the angles of a spectrum that is only
-    rounding wherever the voice rests. So ONNX Runtime does not even agree with itself: one ulp in
-    `style` moves its output by a third of its length.
+    rounding wherever the voice rests.
     """
-    model = onnx.load(from_hub("hf://onnx-community/Kokoro-82M-v1.0-ONNX/onnx/model.onnx"))
+    model = onnx.load(from_hub(KOKORO))
     (sine,) = (n for n in model.graph.node if n.op_type == "Sin" and "m_source" in n.name)
     (transform,) = (n for n in model.graph.node if n.op_type == "STFT")
     cuts = {sine.input[0]: "phases", transform.output[0]: "spectrum"}
@@ -98,12 +125,7 @@ def test_kokoro():
         node.input[:] = [cuts.get(name, name) for name in node.input]
     ours = InferenceSession(model.SerializeToString())
     del model
-    for length, speed in (12, 1), (5, 0.8), (20, 1.5):
-        feeds = {
-            "input_ids": np.pad(RANDOM.integers(43, 70, (1, length)), [(0, 0), (1, 1)]),
-            "style": RANDOM.standard_normal((1, 256), np.float32) / 10,
-            "speed": np.float32([speed]),
-        }
+    for feeds in kokoro_calls():
         wanted = theirs.run(None, feeds)
         given = dict(zip(cuts.values(), wanted[1:], strict=True))
         assert_same(ours.run(None, feeds | given), wanted, 1e-4)

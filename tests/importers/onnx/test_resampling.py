@@ -3,7 +3,14 @@
 import numpy as np
 import pytest
 from support.extent import costly
-from support.onnx_nodes import Constant, assert_node_agrees, assert_same, run_node
+from support.onnx_nodes import (
+    Constant,
+    assert_node_agrees,
+    assert_same,
+    node_model,
+    peer_session,
+    run_node,
+)
 from support.seeded import normal
 
 from shapewright import ShapewrightError
@@ -118,6 +125,19 @@ def test_a_long_prime_transform_is_refused_by_name():
 def test_stft_at_free_lengths():
     operands = normal(2, 50, 1), Constant(4), Constant(normal(12))
     assert_node_agrees("STFT", *operands, also=[[normal(1, 77, 1)]])
+
+
+@pytest.mark.parametrize(
+    ("length", "bins"), [(16, [0, 8]), (1024, [0, 512]), (20, [0]), (800, [0])]
+)
+def test_real_bins_lie_on_onnx_runtimes_side_of_the_branch_cut(length, bins):
+    x = normal(4, length, 1) / 10 + np.float32([1, -1, 2, -3])[:, None, None]
+    model, feeds = node_model("DFT", x, opset=17, onesided=1)
+    (wanted,), found = (
+        peer_session(model).run(None, feeds),
+        run_node("DFT", x, opset=17, onesided=1),
+    )
+    np.testing.assert_array_equal(np.sign(found[:, bins, 1]), np.sign(wanted[:, bins, 1]))
 
 
 def test_mel_weights():

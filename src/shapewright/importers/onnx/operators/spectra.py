@@ -20,9 +20,17 @@ _LIMITS = f"a length with a prime factor over {_LARGEST_FACTOR:,}"
 
 
 def _roots(rows: int, columns: int, length: int, sign: int) -> Array:
-    """The root of unity to the power of row times column."""
+    """The root of unity to the power of row times column.
+
+    A real signal's first and middle bins lie on `atan2`'s branch cut, so the sign of an imaginary
+    rounding error makes their phase π or -π. The real roots err to ONNX Runtime's side, whose
+    float32 π is too large. Its first bin is exact only if the length is a power of two.
+    """
     turns = np.outer(np.arange(rows), np.arange(columns)) % length / length
-    return np.asarray(np.exp(sign * 2j * np.pi * turns))
+    if length.bit_count() > 1:
+        turns[0] = 1
+    overshoot = np.finfo(np.float64).eps * np.isin(turns, [0.5, 1])
+    return np.asarray(np.exp(sign * 2j * np.pi * turns * (1 + overshoot)))
 
 
 def _constant(array: Array, like: Tensor) -> Tensor:

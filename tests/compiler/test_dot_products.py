@@ -26,6 +26,7 @@ from shapewright.native.settings import Settings
 from shapewright.native.varying import Varying
 from shapewright.runtime import TARGETS, machine
 from shapewright.runtime.dot_products import DOT_PRODUCTS
+from shapewright.runtime.target import host_features
 
 RANGES = {"u8": (0, 255), "s8": (-128, 127), "s7": (-64, 63), "u4": (0, 15)}
 
@@ -65,7 +66,7 @@ def test_every_pairing_of_signs_is_exact(name, is_plain, monkeypatch):
     target = EVERY_TARGET[name]
     if is_plain:
         monkeypatch.setattr(functions, "host_features", frozenset)
-    elif any(machine.host_features().isdisjoint(each.features) for each in target.dot_products):
+    elif any(host_features().isdisjoint(each.features) for each in target.dot_products):
         pytest.skip("this machine lacks the instruction")
     program, arrays = every_pairing((2, 16, 5))
     assert len(dots_of(program, target)) == len(program.outputs)

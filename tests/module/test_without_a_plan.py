@@ -88,6 +88,7 @@ def test_a_warm_start_neither_parses_nor_imports_the_compiler(saved, tmp_path):
     command = [sys.executable, "-c", code, saved]
     cold, warm = (subprocess.check_output(command, env=environment, text=True) for _ in range(2))
     slow = {f"shapewright.{name}" for name in ("compiler", "ir.build", "ir.format", "solver")}
+    slow |= {"llvmlite.binding"} if sys.platform == "linux" else set()
     assert slow <= set(cold.split())
     assert slow.isdisjoint(warm.split())
     assert "shapewright.plan" not in cold.split()

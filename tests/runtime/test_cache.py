@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import pytest
 from support.processes import output_of, start
 
 import shapewright as sw
-from shapewright.runtime import Image, cache, cached_image
+from shapewright.runtime import Image, cache, cached_image, host, host_target, machine
 from shapewright.runtime.pool import driver
 
 on_posix = pytest.mark.skipif(not hasattr(os, "getuid"), reason="needs owners and modes")
@@ -18,7 +19,7 @@ on_posix = pytest.mark.skipif(not hasattr(os, "getuid"), reason="needs owners an
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
-    driver()  # It has an entry too, which these tests should not count.
+    driver(), host_target()  # They have entries too, which should not be counted.
     monkeypatch.setenv("SHAPEWRIGHT_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache" / "images"
 
@@ -117,6 +118,21 @@ def test_another_cpu_or_compiler_has_its_own_entries(identity, monkeypatch):
     assert not is_built()
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="others ask LLVM")
+def test_a_cpu_is_known_by_its_model_and_features_and_not_by_its_clock(tmp_path, monkeypatch):
+    monkeypatch.setattr(host, "_CPU_INFO", tmp_path / "cpuinfo")
+
+    def identity(text):
+        (tmp_path / "cpuinfo").write_text(text)
+        return host.host_identity.__wrapped__()
+
+    cpu = "model\t: {}\ncpu MHz\t: {}\nflags\t: {}\n\nprocessor\t: 1\n".format
+    assert identity(cpu(7, 800, "avx")) == identity(cpu(7, 2600, "avx"))
+    assert identity(cpu(7, 800, "avx")) != identity(cpu(8, 800, "avx"))
+    assert identity(cpu(7, 800, "avx")) != identity(cpu(7, 800, "avx avx_vnni"))
+    assert identity("model\t: 7\n").endswith(machine.cpu_description())
+
+
 @on_posix
 def test_only_its_user_can_read_or_write_it(folder):
     mask = os.umask(0)
@@ -142,7 +158,7 @@ def test_code_that_another_user_could_have_written_is_not_run(folder, monkeypatc
 
 def test_two_processes_fill_one_cache(folder):
     code = """
-    from shapewright.runtime import cache, cached_image
+    from shapewright.runtime import cache, cached_image, host, host_target, machine
     cache.MAX_CACHE_BYTES = 200_000  # So that each also evicts what the other is reading.
     for number in range(200):
         code = bytes([number % 30]) * 10_000

@@ -20,7 +20,6 @@ from shapewright.runtime import Executable, Image, cached_image
 from shapewright.runtime.cache import read_entry, write_entry
 from shapewright.runtime.executable import Sizes, measure_at
 from shapewright.runtime.locks import new_lock
-from shapewright.runtime.machine import require_room_to_compile
 from shapewright.weights.files import release
 from shapewright.weights.modules import narrowed_keys
 
@@ -215,6 +214,8 @@ class Dispatcher:
         key = self._cache_key(fixed, varying)
 
         def build() -> Image:
+            from shapewright.runtime.machine import require_room_to_compile
+
             require_room_to_compile()  # An import that runs out of memory may raise anything.
             from shapewright.ir.collector import collector_paused
             from shapewright.ir.passes import bind

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from shapewright.diagnostics.writing import partial_file
 from shapewright.runtime.elf import ObjectFile
+from shapewright.runtime.host import host_identity
 from shapewright.runtime.image import Image, Step
-from shapewright.runtime.machine import host_identity
 
 Entry = TypeVar("Entry")
 

@@ -1,4 +1,4 @@
-"""The only use of LLVM: what this CPU is, and text to object code."""
+"""The only use of LLVM: what this CPU is, and text to object code. A warm start imports none."""
 
 from __future__ import annotations
 
@@ -35,17 +35,12 @@ if hasattr(os, "register_at_fork"):  # A child must not inherit LLVM in the midd
     os.register_at_fork(before=_lock.__enter__, after_in_parent=_unlock, after_in_child=_unlock)
 
 
-@functools.cache
-def host_features() -> frozenset[str]:
-    """The instruction set extensions of this CPU, by LLVM's names."""
+def cpu_features() -> frozenset[str]:
     return frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
 
 
-@functools.cache
-def host_identity() -> str:
-    """Everything about this process that decides whether object code may run in it."""
-    cpu = (llvm.get_process_triple(), llvm.get_host_cpu_name(), *sorted(host_features()))
-    return f"{llvm.llvm_version_info} {' '.join(cpu)}"
+def cpu_description() -> str:
+    return " ".join([llvm.get_process_triple(), llvm.get_host_cpu_name(), *sorted(cpu_features())])
 
 
 def assemble(text: str) -> bytes:

@@ -20,9 +20,9 @@ from shapewright.diagnostics.resources import require_room_for_a_thread
 from shapewright.runtime.cache import cached_image
 from shapewright.runtime.library import Library
 from shapewright.runtime.locks import new_lock
-from shapewright.runtime.machine import assemble, host_features
 from shapewright.runtime.memory import address, allocate
 from shapewright.runtime.system import YIELD_FUNCTION, system_function
+from shapewright.runtime.target import host_features
 
 # Waking a thread takes half as long as a small model's call, so workers wait this long first.
 SPIN_SECONDS = 1e-3
@@ -55,16 +55,21 @@ def driver() -> Driver:
 
 @functools.cache
 def _assembled_driver() -> Driver:
-    on_x86 = "sse2" in host_features()
-    pause = "@llvm.x86.sse2.pause()" if on_x86 else "@llvm.aarch64.isb(i32 15)"
-    text = Path(__file__).with_name("driver.ll").read_text(encoding="utf-8")
-    code = cached_image("driver", lambda: assemble(text.replace("$PAUSE", f"call void {pause}")))
-    library = Library([code], ["run", "serve", "join_team"])
+    library = Library([cached_image("driver", _driver_code)], ["run", "serve", "join_team"])
     return Driver(
         library,
         ctypes.CFUNCTYPE(None)(library.address("run")),  # An array goes quicker with no conversion.
         ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library.address("serve")),
     )
+
+
+def _driver_code() -> bytes:
+    from shapewright.runtime.machine import assemble
+
+    on_x86 = "sse2" in host_features()
+    pause = "@llvm.x86.sse2.pause()" if on_x86 else "@llvm.aarch64.isb(i32 15)"
+    text = Path(__file__).with_name("driver.ll").read_text(encoding="utf-8")
+    return assemble(text.replace("$PAUSE", f"call void {pause}"))
 
 
 def pool_state(threads: int, patience: int = 0) -> NDArray[np.int64]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from shapewright.diagnostics.resources import available_cores as available_cores
 from shapewright.diagnostics.resources import machine_cores, read_words
+from shapewright.runtime.cache import cached_image
 from shapewright.runtime.dot_products import (
     AVX2,
     AVX512_VNNI,
@@ -16,7 +17,6 @@ from shapewright.runtime.dot_products import (
     SSE,
     DotProduct,
 )
-from shapewright.runtime.machine import host_features
 
 KIB = 1024
 CACHE_LINE = 64
@@ -57,6 +57,18 @@ TARGETS = {
         ),
     )
 }
+
+
+@functools.cache
+def host_features() -> frozenset[str]:
+    """The instruction set extensions of this CPU, by LLVM's names."""
+
+    def ask_llvm() -> frozenset[str]:
+        from shapewright.runtime.machine import cpu_features
+
+        return cpu_features()
+
+    return cached_image("features", ask_llvm)
 
 
 @functools.cache

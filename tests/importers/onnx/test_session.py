@@ -286,7 +286,8 @@ def test_a_warm_start_neither_parses_nor_compiles(path):
     script = (
         "import sys, numpy as np, shapewright as sw\n"
         "np.save('y.npy', sw.load('net.onnx')(np.load('x.npy')[:2]))\n"
-        "assert not {'onnx', 'shapewright.compiler', 'shapewright.ir.build'} & set(sys.modules)"
+        "assert not {'onnx', 'shapewright.compiler', 'shapewright.ir.build'} & set(sys.modules)\n"
+        "assert sys.platform != 'linux' or 'llvmlite.binding' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], cwd=path.parent, check=True, env=os.environ)
     assert_close(np.load(path.parent / "y.npy"), WANTED[:2])

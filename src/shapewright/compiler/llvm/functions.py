@@ -26,7 +26,8 @@ from shapewright.compiler.loops.statements import (
 )
 from shapewright.dims import Size
 from shapewright.ir.nodes import DType
-from shapewright.runtime.machine import OPTIMISED, host_features
+from shapewright.runtime.machine import OPTIMISED
+from shapewright.runtime.target import host_features
 
 # `#0` is the host's. Without the second, LLVM halves 512-bit vectors on some Intel CPUs.
 _ATTRIBUTES = '#0 "min-legal-vector-width"="512"'

@@ -13,11 +13,11 @@ from benchmarks import report
 from benchmarks.cases import prepared
 from benchmarks.commits import resolved
 from benchmarks.contestants import CONTESTANTS, ON_REQUEST, OURS
+from benchmarks.measuring import BURST_SECONDS
 from benchmarks.race import race
 from benchmarks.workloads import SUITES, Workload, all_workloads
 from shapewright import ShapewrightError
 
-BURST_SECONDS = 0.1
 ROUNDS, QUICK_ROUNDS = 20, 3
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import multiprocessing
-import os
 import statistics
 import tempfile
 import time
@@ -15,6 +14,7 @@ import numpy as np
 
 import shapewright as sw
 from benchmarks import report
+from benchmarks.entries import onnx_session
 
 THREADS = 2
 QUERY, BATCH = (1, 8), (32, 128)
@@ -29,12 +29,7 @@ def ours(folder: Path) -> Run:
 
 
 def onnx_runtime(folder: Path) -> Run:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = THREADS
-    session = onnxruntime.InferenceSession(folder / "net.onnx", options, ["CPUExecutionProvider"])
+    session = onnx_session(folder / "net.onnx", THREADS)
     return lambda inputs: session.run(None, inputs)[0]
 
 

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from benchmarks import embedding, examples, int8_contestants, published, speech, training
 from benchmarks.cases import Case
-from benchmarks.entries import Entry, Settings, openvino_request
+from benchmarks.entries import Entry, Settings, import_openvino, onnx_session, openvino_request
 from benchmarks.workloads import Workload
 
 OURS = "shapewright"
@@ -45,14 +45,8 @@ def imported(case: Case, threads: int) -> Settings:
 
 
 def onnxruntime(case: Case, threads: int) -> Settings:
-    import onnxruntime as ort
-
-    def build(graph: str) -> Entry:
-        options = ort.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.inter_op_num_threads = 1
-        options.log_severity_level = 3
-        session = ort.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    def build(graph: Path) -> Entry:
+        session = onnx_session(graph, threads)
         (x,), y = case.inputs(), case.new_output()
         binding = session.io_binding()
         for bind, port, array in (
@@ -64,19 +58,19 @@ def onnxruntime(case: Case, threads: int) -> Settings:
         return Entry(partial(session.run_with_iobinding, binding), lambda: (x, y)[1])
 
     for graph in case.graphs:
-        yield graph.stem, partial(build, str(graph))
+        yield graph.stem, partial(build, graph)
 
 
 def openvino(case: Case, threads: int) -> Settings:
-    def build(graph: str) -> Entry:
-        request, ov = openvino_request(graph, threads), sys.modules["openvino"]
+    def build(graph: Path) -> Entry:
+        request, ov = openvino_request(graph, threads), import_openvino()
         (x,), y = case.inputs(), case.new_output()
         request.set_input_tensor(ov.Tensor(x, shared_memory=True))
         request.set_output_tensor(ov.Tensor(y, shared_memory=True))
         return Entry(partial(request.infer, share_outputs=True), lambda: (x, y)[1])
 
     for graph in case.graphs:
-        yield graph.stem, partial(build, str(graph))
+        yield graph.stem, partial(build, graph)
 
 
 def pytorch(case: Case, threads: int, *, compiled: bool = False) -> Settings:

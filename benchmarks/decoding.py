@@ -21,8 +21,8 @@ import numpy as np
 
 from benchmarks import llama_cpp, report
 from benchmarks.cases import CACHE
+from benchmarks.measuring import MIB, peak_memory, resident_memory
 from benchmarks.processes import Process, Reply, replier
-from benchmarks.worker import peak_memory, resident_memory
 from shapewright.diagnostics import counted
 
 NAME = "smollm2_135m"
@@ -30,7 +30,6 @@ OURS, PEER, REFERENCE = "shapewright", "llama.cpp f16", "transformers float32"
 # Rounded weights tip close calls, but a peer that is set up wrongly agrees on next to none.
 MIN_AGREEMENT = 0.5
 TURN_TOKENS = 32
-MIB = 2**20
 PROSE = CACHE / "prose.npy"
 
 
@@ -82,17 +81,17 @@ def transformers(threads: int, positions: int) -> Decode:
     from transformers import AutoModelForCausalLM
 
     torch.set_num_threads(threads)
-    repository, cache = checkpoint().removeprefix("hf://"), None
+    repository, past = checkpoint().removeprefix("hf://"), None
     model = AutoModelForCausalLM.from_pretrained(repository, dtype=torch.float32).eval()
 
     @torch.inference_mode()
     def decode(ids: np.ndarray, count: int, continues: bool = False) -> Iterator[tuple[int, float]]:
         # A bare loop, which spares it the overhead of its own `generate`.
-        nonlocal cache
-        tokens, cache = torch.from_numpy(ids), cache if continues else None
+        nonlocal past
+        tokens, past = torch.from_numpy(ids), past if continues else None
         for _ in range(count):
-            result = model(tokens, past_key_values=cache, use_cache=True, logits_to_keep=1)
-            tokens, cache = result.logits.argmax(2), result.past_key_values
+            result = model(tokens, past_key_values=past, use_cache=True, logits_to_keep=1)
+            tokens, past = result.logits.argmax(2), result.past_key_values
             yield int(tokens), time.perf_counter()
 
     return decode

@@ -13,7 +13,7 @@ from pydoc_data.topics import topics
 import numpy as np
 
 from benchmarks.cases import Case
-from benchmarks.entries import Entry, Settings, remembering
+from benchmarks.entries import Entry, Settings, onnx_session, remembering
 from benchmarks.workloads import all_workloads
 
 _BATCH_SIZES = (8, 32)
@@ -37,12 +37,9 @@ def onnxruntime(case: Case, threads: int) -> Settings:
 
 def _sorted_batches(case: Case, threads: int, size: int) -> Entry:
     """Sorted by their count of tokens, which pads less than sentence-transformers' letters do."""
-    import onnxruntime as ort
     from tokenizers import Tokenizer
 
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = threads
-    session, texts = ort.InferenceSession(case.folder / "model.onnx", options), _texts(case)
+    session, texts = onnx_session(case.folder / "model.onnx", threads), _texts(case)
     tokenizer = Tokenizer.from_file(str(case.folder / "tokenizer.json"))
     tokenizer.no_padding()
     tokenizer.enable_truncation(_LONGEST_TEXT)

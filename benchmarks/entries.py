@@ -5,6 +5,9 @@ from __future__ import annotations
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,17 +30,28 @@ def remembering(work: Callable[[], np.ndarray]) -> Entry:
     return Entry(lambda: latest.append(work()), lambda: latest[0])
 
 
-def openvino_request(graph: str, threads: int, shapes: dict[str, list[int]] | None = None) -> Any:
-    sys.modules["openvino.tools.ovc"] = None  # Importing the converter would send telemetry.
-    import openvino as ov
+def onnx_session(graph: Path, threads: int, runtime: str = "onnxruntime") -> Any:
+    """`runtime` names a module with ONNX Runtime's interface."""
+    module = import_module(runtime)
+    options = module.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    return module.InferenceSession(graph, options, ["CPUExecutionProvider"])
 
+
+def import_openvino() -> ModuleType:
+    sys.modules["openvino.tools.ovc"] = None  # Importing the converter would send telemetry.
+    return import_module("openvino")
+
+
+def openvino_request(graph: Path, threads: int, shapes: dict[str, list[int]] | None = None) -> Any:
     config = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
         "INFERENCE_PRECISION_HINT": "f32",  # It picks bf16 where the CPU has it.
         "ENABLE_HYPER_THREADING": True,  # Or it takes one thread of two that share a core.
     }
-    core = ov.Core()
+    core = import_openvino().Core()
     model = core.read_model(graph)
     if shapes:
         model.reshape(shapes)

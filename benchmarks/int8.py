@@ -8,10 +8,10 @@ import sys
 from benchmarks import report
 from benchmarks.cases import prepared
 from benchmarks.contestants import CONTESTANTS, OURS
+from benchmarks.measuring import BURST_SECONDS
 from benchmarks.race import Score, race
 from benchmarks.workloads import all_workloads
 
-BURST_SECONDS = 0.1
 _FLOAT, _IMPORTED = f"{OURS}-float32", f"{OURS}-imported"
 
 
@@ -42,9 +42,9 @@ def main() -> int:
         gain = scores[_FLOAT].least / scores[OURS].least
         rows.append([name, *map(_cell, scores.values()), f"{ratios[-1]:.2f}", f"{gain:.2f}"])
         print(*rows[-1], sep="  ", file=sys.stderr)
-    versions = ", ".join(f"{name} {number}" for name, number in report.installed_versions().items())
+    method = f"Least time in {options.rounds} bursts, on {options.threads} threads."
     blocks = (
-        f"Least time in {options.rounds} bursts, on {options.threads} threads. {versions}.",
+        f"{method} {report.versions()}.",
         report.table(rows),
         f"Geometric mean over the faster peer: {statistics.geometric_mean(ratios):.2f}.",
     )

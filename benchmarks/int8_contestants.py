@@ -9,7 +9,7 @@ import numpy as np
 
 import shapewright as sw
 from benchmarks.cases import Case, aligned
-from benchmarks.entries import Entry, Settings, openvino_request
+from benchmarks.entries import Entry, Settings, onnx_session, openvino_request
 from benchmarks.workloads import Workload
 
 CALIBRATION, MEASURED = "calibration.npz", "inputs.npz"
@@ -49,12 +49,8 @@ def imported(case: Case, threads: int) -> Settings:
 
 
 def onnxruntime(case: Case, threads: int) -> Settings:
-    import onnxruntime as ort
-
     def build() -> Entry:
-        options = ort.SessionOptions()
-        options.intra_op_num_threads = threads
-        session = ort.InferenceSession(case.folder / "onnxruntime.onnx", options)
+        session = onnx_session(case.folder / "onnxruntime.onnx", threads)
         return _entry(case, lambda feeds: session.run(None, feeds)[0])
 
     yield "default", build
@@ -62,7 +58,7 @@ def onnxruntime(case: Case, threads: int) -> Settings:
 
 def openvino(case: Case, threads: int) -> Settings:
     def build() -> Entry:
-        request = openvino_request(str(case.folder / "nncf.xml"), threads)
+        request = openvino_request(case.folder / "nncf.xml", threads)
         return _entry(case, lambda x: request.infer(x, share_inputs=True, share_outputs=True)[0])
 
     yield "NNCF", build

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.cases import Case
+from benchmarks.entries import import_openvino, onnx_session
 from benchmarks.int8_contestants import CALIBRATION, MEASURED, Feeds, bound_plan
 from benchmarks.workloads import Workload, all_workloads
 
@@ -98,10 +99,9 @@ def _by_onnxruntime(graph: Path, calibration: Sequence[Feeds], is_transformer: b
 
 
 def _by_nncf(graph: Path, calibration: Sequence[Feeds], is_transformer: bool) -> None:
-    sys.modules["openvino.tools.ovc"] = None  # Importing the converter would send telemetry.
-    os.environ["NNCF_CI"] = "1"  # And so would NNCF.
+    ov = import_openvino()
+    os.environ["NNCF_CI"] = "1"  # Or NNCF would send telemetry.
     import nncf
-    import openvino as ov
 
     from shapewright.runtime import host_target
 
@@ -121,15 +121,13 @@ def _by_nncf(graph: Path, calibration: Sequence[Feeds], is_transformer: bool) ->
 
 def prepare(case: Case) -> None:
     """Every other sample calibrates, and the rest are measured."""
-    import onnxruntime
-
     workload, graph = case.workload, case.folder / "float.onnx"
     samples = (_texts if "tokens" in workload.inputs else _photos)(workload)
     calibration, measured = samples[::2], samples[1::2]
     for name, calls in ((CALIBRATION, calibration), (MEASURED, measured)):
         np.savez(case.folder / name, **{key: [each[key] for each in calls] for key in calls[0]})
     _write_float_graph(workload, samples[0], graph)
-    session = onnxruntime.InferenceSession(graph)
+    session = onnx_session(graph, threads=1)
     np.save(case.folder / "expected.npy", [session.run(None, feeds)[0] for feeds in measured])
     del session
     is_transformer = "resnet" not in workload.checkpoint

@@ -18,11 +18,10 @@ import numpy as np
 
 import shapewright as sw
 from benchmarks import report
-from benchmarks.worker import forget_peak_memory, peak_memory
+from benchmarks.measuring import MIB, forget_peak_memory, peak_memory
 from benchmarks.workloads import Workload
 
 NAME = "unet"
-MIB = 2**20
 
 Call = Callable[[np.ndarray], np.ndarray]
 

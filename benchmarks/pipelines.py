@@ -7,6 +7,7 @@ import sys
 from benchmarks import report
 from benchmarks.cases import prepared
 from benchmarks.contestants import CONTESTANTS, OURS
+from benchmarks.measuring import MIB
 from benchmarks.race import Score, race
 from benchmarks.workloads import all_workloads
 from shapewright.diagnostics import counted
@@ -31,9 +32,8 @@ def main() -> int:
             print(f"{name}: {score.failure or score.setting}", file=sys.stderr)
             rows.append([case.workload.id, name, *_cells(score, scores[OURS])])
         is_right &= scores[OURS].counts
-    versions = report.installed_versions(("ctranslate2", "onnxruntime", "torch", "transformers"))
-    listing = ", ".join(f"{name} {number}" for name, number in versions.items())
-    heading = f"The least of {counted(options.rounds, 'call')}, on {THREADS} threads. {listing}."
+    versions = report.versions(("ctranslate2", "onnxruntime", "torch", "transformers"))
+    heading = f"The least of {counted(options.rounds, 'call')}, on {THREADS} threads. {versions}."
     report.publish("pipelines", f"{heading}\n\n{report.table(rows)}", options.write)
     return 0 if is_right else 1
 
@@ -43,7 +43,7 @@ def _cells(score: Score, ours: Score) -> list[str]:
         return ["failed", "", ""]
     seconds = f"{score.least:.2f}" + ("" if score.counts else " (differs)")
     ratio = f"{score.least / ours.least:.2f}" if ours.counts and score is not ours else ""
-    return [seconds, ratio, f"{score.peak_bytes / 2**20:.0f}"]
+    return [seconds, ratio, f"{score.peak_bytes / MIB:.0f}"]
 
 
 if __name__ == "__main__":

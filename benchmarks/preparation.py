@@ -35,11 +35,11 @@ def prepare_network(case: Case) -> None:
     module = build(plan, initialization_seed=0)
     generator = np.random.default_rng(0)
     with torch.no_grad():
-        _calibrate(module, torch.from_numpy(_sample(workload, CALIBRATION_BATCH, generator)))
+        calibrate(module, torch.from_numpy(sample(workload, CALIBRATION_BATCH, generator)))
         state = module.state_dict()
         owners = {key: state[key].numpy() for key, e in plan.state.items() if not e.tied_to}
         save_file(owners, case.weights)
-        x = torch.from_numpy(_sample(workload, workload.batch, generator))
+        x = torch.from_numpy(sample(workload, workload.batch, generator))
         np.savez(case.folder / "inputs.npz", x.numpy())
         has_fused = any(name in plan.to_python_source() for name in _FUSED_IN_23)
         opsets = OPSETS if has_fused else OPSETS[:1]
@@ -50,14 +50,14 @@ def prepare_network(case: Case) -> None:
         np.save(case.folder / "expected.npy", expected.numpy())
 
 
-def _sample(workload: Workload, batch: int, generator: np.random.Generator) -> np.ndarray:
+def sample(workload: Workload, batch: int, generator: np.random.Generator) -> np.ndarray:
     shape = (batch, *workload.input_shape[1:])
     if workload.vocabulary:
         return generator.integers(workload.vocabulary, size=shape)
     return generator.standard_normal(shape, np.float32)
 
 
-def _calibrate(module, x) -> None:
+def calibrate(module, x) -> None:
     """Give batch norms real statistics, as training would, and leave the module in eval mode.
 
     With the initial ones, activations fade layer by layer, and the check sees only the last bias.

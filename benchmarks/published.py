@@ -15,40 +15,34 @@ from typing import Any
 import numpy as np
 
 from benchmarks.cases import Case, aligned
-from benchmarks.entries import Entry, Settings, openvino_request
+from benchmarks.entries import Entry, Settings, onnx_session, openvino_request
 from benchmarks.workloads import all_workloads
 
 _NAME = "model.onnx"
 
 
 def shapewright(case: Case, threads: int) -> Settings:
-    from shapewright import onnx
-
-    yield "default", partial(_session, onnx, case, threads)
+    yield "default", partial(_session, "shapewright.onnx", case, threads)
 
 
 def onnxruntime(case: Case, threads: int) -> Settings:
-    import onnxruntime
-
-    yield "default", partial(_session, onnxruntime, case, threads)
+    yield "default", partial(_session, "onnxruntime", case, threads)
 
 
 def openvino(case: Case, threads: int) -> Settings:
     def build(is_static: bool) -> Entry:
         feeds = _feeds(case)
         shapes = {name: list(array.shape) for name, array in feeds.items()} if is_static else None
-        request = openvino_request(str(case.folder / _NAME), threads, shapes)
+        request = openvino_request(case.folder / _NAME, threads, shapes)
         return _entry(partial(request.infer, feeds, share_inputs=True, share_outputs=True))
 
     yield "free sizes", partial(build, is_static=False)
     yield "static shapes", partial(build, is_static=True)
 
 
-def _session(runtime: Any, case: Case, threads: int) -> Entry:
+def _session(runtime: str, case: Case, threads: int) -> Entry:
     """The same program for both, as a user would change it."""
-    options = runtime.SessionOptions()
-    options.intra_op_num_threads = threads
-    session = runtime.InferenceSession(case.folder / _NAME, options)
+    session = onnx_session(case.folder / _NAME, threads, runtime)
     return _entry(partial(session.run, None, _feeds(case)))
 
 

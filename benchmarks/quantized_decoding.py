@@ -15,7 +15,8 @@ import numpy as np
 
 from benchmarks import decoding, llama_cpp, report
 from benchmarks.cases import CACHE
-from benchmarks.decoding import MIB, OURS, Contestants, Decode, Runs
+from benchmarks.decoding import OURS, Contestants, Decode, Runs
+from benchmarks.measuring import MIB
 
 SIZES = ("135M", "360M")
 FLOAT = "bfloat16"

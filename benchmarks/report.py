@@ -14,6 +14,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from benchmarks.contestants import OURS, is_peer
+from benchmarks.measuring import MIB
 from benchmarks.race import Score
 from benchmarks.workloads import HERE, Workload
 from shapewright.runtime.target import host_target
@@ -68,10 +69,14 @@ def installed_versions(packages: Sequence[str] = PACKAGES) -> dict[str, str]:
     return facts
 
 
+def versions(packages: Sequence[str] = PACKAGES) -> str:
+    return ", ".join(f"{name} {number}" for name, number in installed_versions(packages).items())
+
+
 def markdown(results: Sequence[Result], threads: int, rounds: int) -> str:
     """A table for each suite and mode, under the versions."""
-    versions = ", ".join(f"{name} {number}" for name, number in installed_versions().items())
-    blocks = [f"Least milliseconds per call in {rounds} bursts, on {threads} threads. {versions}."]
+    method = f"Least milliseconds per call in {rounds} bursts, on {threads} threads."
+    blocks = [f"{method} {versions()}."]
     groups: dict[str, list[Result]] = {}
     for result in results:
         workload = result.workload
@@ -122,11 +127,11 @@ def _time(score: Score | None) -> str:
 
 
 def _mebibytes(score: Score | None) -> str:
-    return f"{score.peak_bytes / 2**20:.0f}" if score and score.peak_bytes else ""
+    return f"{score.peak_bytes / MIB:.0f}" if score and score.peak_bytes else ""
 
 
 def table(rows: list[list[str]]) -> str:
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    rows.insert(1, ["-" * first, *("-" * (width - 1) + ":" for width in widths)])
+    rows = [rows[0], ["-" * first, *("-" * (width - 1) + ":" for width in widths)], *rows[1:]]
     cells = ([row[0].ljust(first), *map(str.rjust, row[1:], widths)] for row in rows)
     return "\n".join(f"| {' | '.join(row)} |" for row in cells)

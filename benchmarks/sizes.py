@@ -10,11 +10,10 @@ import numpy as np
 
 import shapewright as sw
 from benchmarks import report
-from benchmarks.worker import burst, forget_peak_memory, peak_memory
+from benchmarks.measuring import BURST_SECONDS, MIB, burst, forget_peak_memory, peak_memory
 
 THREADS = 2
-ROUNDS, BURST_SECONDS = 8, 0.1
-MIB = 2**20
+ROUNDS = 8
 
 Sizes = Mapping[str, int]
 

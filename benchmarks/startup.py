@@ -65,7 +65,6 @@ def start(script: str, is_cold: bool, folder: Path, threads: int) -> Start:
     environment = os.environ | {
         "SHAPEWRIGHT_CACHE": str(cache),
         "TORCHINDUCTOR_CACHE_DIR": str(cache),
-        "ORT_DISABLE_TELEMETRY": "1",
         "PYTHONDONTWRITEBYTECODE": "",
         "PYTHONPYCACHEPREFIX": str(folder / "bytecode"),
     }

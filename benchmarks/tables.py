@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import json
 import os
-import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -16,6 +15,7 @@ import numpy as np
 
 from benchmarks import report
 from benchmarks.cases import CACHE
+from benchmarks.measuring import medians
 
 COLUMNS = 20
 PEER = "`np.loadtxt`, as float32"
@@ -81,13 +81,10 @@ def main() -> None:
     if options.prepare:
         return
     rounds = [{name: measure(name, path) for name in CONTESTANTS} for _ in range(options.rounds)]
-    medians = {
-        name: [*map(statistics.median, zip(*(each[name] for each in rounds), strict=True))]
-        for name in CONTESTANTS
-    }
-    peer_seconds, peer_peak, *expected = medians[PEER]
+    figures = medians(rounds)
+    peer_seconds, peer_peak, *expected = figures[PEER]
     rows = [[f"{options.rows:,} rows", "CPU seconds", "Over NumPy's", "Peak MiB", "Over NumPy's"]]
-    for name, (seconds, peak, *found) in medians.items():
+    for name, (seconds, peak, *found) in figures.items():
         np.testing.assert_allclose(found, expected, atol=1e-8, err_msg=name)
         times, peaks = f"{seconds / peer_seconds:.2f}", f"{peak / peer_peak:.2f}"
         rows.append([name, f"{seconds:.2f}", times, f"{peak:.0f}", peaks])

@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,10 +19,10 @@ import numpy as np
 from benchmarks import report
 from benchmarks.cases import CACHE
 from benchmarks.contestants import OURS
-from benchmarks.preparation import _calibrate
+from benchmarks.measuring import BURST_SECONDS, burst
+from benchmarks.preparation import calibrate
 from benchmarks.processes import Process, Reply, replier
 from benchmarks.training import CHECKED_STEPS
-from benchmarks.worker import burst
 
 EAGER, INDUCTOR = "eager", "inductor"
 MODES = {"infer": "Inference", "train": "Training"}
@@ -71,7 +72,7 @@ def built(network: Network, mode: str) -> tuple[Any, dict[str, Any]]:
     module.loss_type = module.loss_type or "ForCausalLM"  # Or GPT-2 logs, which breaks the graph.
     if not network.tokens:
         with torch.no_grad():
-            _calibrate(module, torch.randn(2, 3, 224, 224))
+            calibrate(module, torch.randn(2, 3, 224, 224))
         inputs = {"pixel_values": torch.randn(batch, 3, 224, 224)}
     else:
         ids = torch.randint(1, config.vocab_size, (batch, network.tokens))
@@ -129,8 +130,12 @@ def serve(name: str, network: Network, threads: int) -> None:
             reply({"least": min(burst(call, request))})
 
 
+def _folder(network: str, name: str) -> Path:
+    return CACHE / "torch_compile" / network / name
+
+
 def _started(stack: ExitStack, name: str, network: str, threads: int) -> Callable[[Any], Reply]:
-    folder = CACHE / "torch_compile" / network / name
+    folder = _folder(network, name)
     caches = dict.fromkeys(("TORCHINDUCTOR_CACHE_DIR", "SHAPEWRIGHT_CACHE"), str(folder))
     pools = {"OMP_NUM_THREADS": str(threads), "OPENBLAS_NUM_THREADS": "1"}
     arguments = [network, "--threads", str(threads), "--worker", name]
@@ -147,7 +152,7 @@ def _started(stack: ExitStack, name: str, network: str, threads: int) -> Callabl
 
 def prepare(network: str, name: str, threads: int) -> None:
     """Empty a compiler's caches and fill them again, noting what its first inference takes."""
-    folder = CACHE / "torch_compile" / network / name
+    folder = _folder(network, name)
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     with ExitStack() as stack:
@@ -169,11 +174,12 @@ def race(network: str, names: Sequence[str], options: argparse.Namespace) -> dic
                 if not error < TOLERANCE:
                     raise SystemExit(f"{name} is off by {error:.0e} on {network}, {mode}")
             rounds = [
-                [ask(0.1)["least"] for ask in workers.values()] for _ in range(options.rounds)
+                [ask(BURST_SECONDS)["least"] for ask in workers.values()]
+                for _ in range(options.rounds)
             ]
             results[mode] = dict(zip(names, np.min(rounds, 0).tolist(), strict=True))
             print(f"{network}, {mode}: {results[mode]}", file=sys.stderr)
-    firsts = {name: CACHE / "torch_compile" / network / name / "first.json" for name in names}
+    firsts = {name: _folder(network, name) / "first.json" for name in names}
     if INDUCTOR in names and firsts[OURS].exists() and firsts[INDUCTOR].exists():
         results["first"] = {name: json.loads(firsts[name].read_text()) for name in (OURS, INDUCTOR)}
     return results

@@ -83,7 +83,7 @@ def prepare(case: Case) -> None:
     import torch
     from safetensors.numpy import save_file
 
-    from benchmarks.preparation import _sample
+    from benchmarks.preparation import sample
     from shapewright.weights import load_state
 
     workload, generator = case.workload, np.random.default_rng(0)
@@ -91,7 +91,7 @@ def prepare(case: Case) -> None:
     state = load_state(plan, seed=0)
     save_file({key: state[key] for key, e in plan.state.items() if not e.tied_to}, case.weights)
     *positions, classes = plan.output_shape
-    x = _sample(workload, workload.batch, generator)
+    x = sample(workload, workload.batch, generator)
     np.savez(case.folder / "inputs.npz", x, generator.integers(classes, size=positions))
     step = _torch_step(case, torch.float64, torch.contiguous_format)
     np.save(case.folder / "expected.npy", [step() for _ in range(CHECKED_STEPS)])

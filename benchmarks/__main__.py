@@ -6,7 +6,6 @@ import argparse
 import json
 import sys
 from dataclasses import asdict
-from fnmatch import fnmatch
 from pathlib import Path
 
 from benchmarks import report
@@ -15,10 +14,11 @@ from benchmarks.commits import resolved
 from benchmarks.contestants import CONTESTANTS, ON_REQUEST, OURS
 from benchmarks.measuring import BURST_SECONDS
 from benchmarks.race import race
-from benchmarks.workloads import SUITES, Workload, all_workloads
+from benchmarks.workloads import SUITES, Workload, all_workloads, matching
 from shapewright import ShapewrightError
 
 ROUNDS, QUICK_ROUNDS = 20, 3
+WITH_OWN_COMMAND = ("pipelines", "int8", "skipping")
 
 
 def main() -> int:
@@ -52,7 +52,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = report.parser(__doc__)
     names = sorted({name for mode in CONTESTANTS.values() for name in mode} - {OURS})
     add = parser.add_argument
-    suites = ", ".join(name for name in SUITES if name != "pipelines")
+    suites = ", ".join(name for name in SUITES if name not in WITH_OWN_COMMAND)
     add("ids", nargs="*", help=f"workloads, patterns such as 'resnet*', or {suites}")
     add("--quick", action="store_true", help="fewer bursts, and no PyTorch for inference")
     add("--alone", action="store_true", help="no peers")
@@ -66,16 +66,11 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _chosen(patterns: list[str], parser: argparse.ArgumentParser) -> list[Workload]:
-    # Pipelines and int8 have commands of their own.
-    runnable = [x for x in all_workloads().values() if x.mode in CONTESTANTS and not x.checkpoint]
-    runnable = [x for x in runnable if x.suite != "skipping"]  # So does this suite.
-    chosen = {}
+    runnable = {name: x for name, x in all_workloads().items() if x.suite not in WITH_OWN_COMMAND}
+    expanded = []
     for pattern in patterns or ["*"]:
-        found = {w.id: w for w in runnable if fnmatch(w.id, pattern) or pattern == w.suite}
-        if not found:
-            parser.error(f"no workload is {pattern}; there are {' '.join(w.id for w in runnable)}")
-        chosen |= found
-    return list(chosen.values())
+        expanded += [name for name, x in runnable.items() if x.suite == pattern] or [pattern]
+    return [runnable[name] for name in matching(runnable, expanded, parser)]
 
 
 def _contestants(workload: Workload, options: argparse.Namespace) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import compileall
 import io
 import subprocess
@@ -13,7 +14,11 @@ from benchmarks.workloads import HERE
 
 
 def resolved(revision: str) -> str:
-    return _git("rev-parse", "--short", revision).decode().strip()
+    """As an argument's `type`."""
+    try:
+        return _git("rev-parse", "--short", f"{revision}^{{commit}}").decode().strip()
+    except subprocess.CalledProcessError:
+        raise argparse.ArgumentTypeError(f"no commit is {revision}") from None
 
 
 def source_at(commit: str) -> Path:

@@ -145,7 +145,7 @@ def numpy_product(case: Case, threads: int) -> Settings:
     yield "default", build
 
 
-# By a workload's mode. A workload whose mode is not here is left out.
+# By a workload's mode.
 CONTESTANTS: dict[str, dict[str, Callable[[Case, int], Settings]]] = {
     "infer": {
         OURS: shapewright,

@@ -38,7 +38,10 @@ def main() -> int:
         if failures := [score.failure for score in scores.values() if score.failure]:
             print(*failures, sep="\n", file=sys.stderr)
             return 1
-        ratios.append(report.Result(case.workload, scores).ratio or float("nan"))
+        if not scores[OURS].counts:
+            print(f"{name}: wrong, with an error of {scores[OURS].error:.3f}", file=sys.stderr)
+            return 1
+        ratios.append(report.Result(case.workload, scores).ratio)
         gain = scores[_FLOAT].least / scores[OURS].least
         rows.append([name, *map(_cell, scores.values()), f"{ratios[-1]:.2f}", f"{gain:.2f}"])
         print(*rows[-1], sep="  ", file=sys.stderr)

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import argparse
 import difflib
-import fnmatch
 import json
 import os
 import subprocess
@@ -17,7 +16,7 @@ from typing import Any
 
 from benchmarks.cases import CACHE
 from benchmarks.commits import resolved, source_at
-from benchmarks.workloads import HERE, all_workloads
+from benchmarks.workloads import HERE, all_workloads, matching
 from shapewright import zoo
 
 RECORDS = CACHE / "replay"
@@ -59,19 +58,19 @@ def differences(old: Record, new: Record) -> list[str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks.replay", description=__doc__)
-    parser.add_argument("commit")
+    parser.add_argument("commit", type=resolved)
     parser.add_argument("patterns", nargs="*", default=["*"], help="such as 'zoo:*' or resnet18")
     options = parser.parse_args()
-    commit, changed = resolved(options.commit), 0
-    for name, job in jobs().items():
-        if any(fnmatch.fnmatch(name, pattern) for pattern in options.patterns):
-            old, new = record_at(commit, name, job), record(HERE.parent / "src", job)
-            found = differences(old, new)
-            changed += bool(found)
-            print(f"{name}: {', '.join(found) or 'the same'}", flush=True)
-            for line in difflib.unified_diff(old["steps"], new["steps"], n=0, lineterm=""):
-                if not line.startswith(("---", "+++", "@@")):
-                    print(f"  {line}")
+    known, changed = jobs(), 0
+    for name in matching(known, options.patterns, parser):
+        old = record_at(options.commit, name, known[name])
+        new = record(HERE.parent / "src", known[name])
+        found = differences(old, new)
+        changed += bool(found)
+        print(f"{name}: {', '.join(found) or 'the same'}", flush=True)
+        for line in difflib.unified_diff(old["steps"], new["steps"], n=0, lineterm=""):
+            if not line.startswith(("---", "+++", "@@")):
+                print(f"  {line}")
     return int(changed > 0)
 
 

@@ -119,7 +119,9 @@ def rewrite_page(section: str, text: str, page: Path = PAGE) -> None:
 
 
 def _time(score: Score | None) -> str:
-    if score is None or score.failure:
+    if score is None:
+        return ""
+    if score.failure:
         return "failed"
     milliseconds = score.least * 1e3
     text = f"{milliseconds:#.3g}" if milliseconds < 99.95 else f"{milliseconds:.0f}"

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import sys
-from fnmatch import fnmatch
 
 from benchmarks import report
 from benchmarks.cases import prepared
 from benchmarks.contestants import CONTESTANTS, FREE, OURS
 from benchmarks.race import race
-from benchmarks.workloads import all_workloads
+from benchmarks.workloads import all_workloads, matching
 
 THREADS, ROUNDS, BURST_SECONDS = 2, 3, 0.2
 
@@ -20,11 +19,8 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=ROUNDS, help="bursts for each contestant")
     parser.add_argument("--prepare", action="store_true", help="only make weights and results")
     options = parser.parse_args()
-    cases = [
-        prepared(workload)
-        for name, workload in all_workloads().items()
-        if workload.suite == "skipping" and any(fnmatch(name, each) for each in options.patterns)
-    ]
+    workloads = {name: x for name, x in all_workloads().items() if x.suite == "skipping"}
+    cases = [prepared(workloads[name]) for name in matching(workloads, options.patterns, parser)]
     if options.prepare:
         return 0
     results = []

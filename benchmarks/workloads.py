@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import argparse
+import fnmatch
 import json
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -48,8 +51,8 @@ class Workload:
     hub: tuple[str, str] | None = None
     wheel: tuple[str, str] | None = None
     inputs: Any = None
-    checkpoint: str = field(default="", repr=False)
-    example: str = field(default="", repr=False)  # the name of a script in `examples/`
+    checkpoint: str = ""
+    example: str = ""  # the name of a script in `examples/`
     tolerance: float = 1e-4  # of the largest output
 
     def plan(self) -> sw.Plan:
@@ -77,3 +80,15 @@ def all_workloads() -> dict[str, Workload]:
         for line in (HERE / name).read_text("utf-8").splitlines()
     )
     return {workload.id: workload for workload in workloads}
+
+
+def matching(
+    names: Collection[str], patterns: Sequence[str], parser: argparse.ArgumentParser
+) -> list[str]:
+    """A pattern that matches nothing is a usage error, lest an empty run count as a success."""
+    chosen = []
+    for pattern in patterns:
+        if not (found := fnmatch.filter(names, pattern)):
+            parser.error(f"no workload is {pattern}; there are {' '.join(names)}")
+        chosen += found
+    return list(dict.fromkeys(chosen))

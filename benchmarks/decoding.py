@@ -252,12 +252,21 @@ def best_speeds(runs: Sequence[Reply]) -> dict[str, float]:
     }
 
 
+def final_memory(runs: Sequence[Reply], kind: str) -> int:
+    """After the last round's longest prompt, in the setting that needs least.
+
+    Our cache grows with the prompt, while llama.cpp's has room for the longest from the start.
+    """
+    last = max((run["repeat"], run["length"]) for run in runs)
+    return min(run[kind] for run in runs if (run["repeat"], run["length"]) == last)
+
+
 def markdown(runs: Runs, agreed: Mapping[str, float]) -> str:
     speeds = {name: best_speeds(each) for name, each in runs.items()}
     rows = [["Tokens/s", *speeds[OURS], "Same tokens", "Peak MiB"]]
     for name, each in runs.items():
         cells = (f"{speed:.1f}" for speed in speeds[name].values())
-        peak = max(run["peak"] for run in each)
+        peak = final_memory(each, "peak")
         rows.append([name, *cells, f"{agreed[name]:.0%}", f"{peak / MIB:.0f}"])
     if PEER in runs:
         ratios = (f"{ours / speeds[PEER][title]:.2f}" for title, ours in speeds[OURS].items())

@@ -15,6 +15,7 @@ from benchmarks.cases import Case
 from benchmarks.entries import import_openvino, onnx_session
 from benchmarks.int8_contestants import CALIBRATION, MEASURED, Feeds, bound_plan
 from benchmarks.workloads import Workload, all_workloads
+from shapewright.runtime import host_target
 
 _SIDE = 224
 _SKIMAGE = (
@@ -66,17 +67,19 @@ def _write_float_graph(workload: Workload, feeds: Feeds, path: Path) -> None:
     torch.onnx.export(module, inputs, path, input_names=[*feeds], opset_version=20, dynamo=False)
 
 
+def _saturates() -> bool:
+    """Whether this CPU's quickest product of bytes can overflow, so that weights lose a bit."""
+    return min(host_target().dot_products, key=lambda each: each.slots).saturates
+
+
 def _by_onnxruntime(graph: Path, calibration: Sequence[Feeds], is_transformer: bool) -> None:
     """As its manual advises: transformers fused and dynamic, and convolutions calibrated."""
     from onnx import TensorProto, helper
     from onnxruntime import quantization as tools
     from onnxruntime.transformers.optimizer import optimize_model
 
-    from shapewright.runtime import host_target
-
     path = graph.with_name("onnxruntime.onnx")
-    saturates = any(each.saturates for each in host_target().dot_products)
-    options = {"per_channel": True, "reduce_range": saturates}
+    options = {"per_channel": True, "reduce_range": _saturates()}
     if is_transformer:
         fused = optimize_model(str(graph), opt_level=0).model
         fused.opset_import.append(helper.make_opsetid("com.microsoft", 1))
@@ -103,12 +106,9 @@ def _by_nncf(graph: Path, calibration: Sequence[Feeds], is_transformer: bool) ->
     os.environ["NNCF_CI"] = "1"  # Or NNCF would send telemetry.
     import nncf
 
-    from shapewright.runtime import host_target
-
     model = ov.Core().read_model(graph)
     model.reshape({name: list(array.shape) for name, array in calibration[0].items()})
-    saturates = any(each.saturates for each in host_target().dot_products)
-    overflow = nncf.OverflowFix.FIRST_LAYER if saturates else nncf.OverflowFix.DISABLE
+    overflow = nncf.OverflowFix.FIRST_LAYER if _saturates() else nncf.OverflowFix.DISABLE
     small = nncf.quantize(
         model,
         nncf.Dataset(calibration),

@@ -1,6 +1,6 @@
-"""The peak memory of U-Net on one large picture, beside eager PyTorch.
+"""The peak memory of U-Net on one large picture, beside eager PyTorch in both memory formats.
 
-Each contestant has a new process, which makes the model and calls it twice. Both have the same
+Each contestant has a new process, which makes the model and calls it twice. All have the same
 weights and picture, and the command fails if their outputs differ.
 """
 
@@ -11,6 +11,7 @@ import os
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,16 +31,21 @@ def native(plan: sw.Plan, weights: Path, threads: int) -> Call:
     return sw.compile(plan, weights, threads=threads)
 
 
-def eager(plan: sw.Plan, weights: Path, threads: int) -> Call:
+def eager(plan: sw.Plan, weights: Path, threads: int, *, channels_last: bool = False) -> Call:
     import torch
 
     from shapewright.torch import build
     from shapewright.weights import load_into
 
     torch.set_num_threads(threads)
-    module = build(plan).eval()
-    load_into(module, weights)
-    return torch.inference_mode()(lambda x: module(torch.from_numpy(x)).numpy())
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    module = load_into(build(plan), weights).eval().to(memory_format=layout)
+
+    @torch.inference_mode()
+    def call(x: np.ndarray) -> np.ndarray:
+        return module(torch.from_numpy(x).contiguous(memory_format=layout)).numpy()
+
+    return call
 
 
 class Footprint(NamedTuple):
@@ -74,6 +80,7 @@ def main() -> None:
         "shapewright, free sizes": (native, free),
         "shapewright, bound": (native, free.bind(B=1, H=side, W=side)),
         "PyTorch, eager": (eager, free),
+        "PyTorch, channels-last": (partial(eager, channels_last=True), free),
     }
     with tempfile.TemporaryDirectory() as folder:
         os.environ["SHAPEWRIGHT_CACHE"] = folder
@@ -83,7 +90,8 @@ def main() -> None:
             name: in_a_process(make, plan, side, weights, options.threads)
             for name, (make, plan) in contestants.items()
         }
-    peer = results["PyTorch, eager"]
+    peers = (each for name, each in results.items() if name.startswith("PyTorch"))
+    peer = min(peers, key=lambda each: each.peak_bytes)
     rows = [[f"U-Net, {side} by {side}", "Peak MiB", "Over PyTorch's", "Working MiB"]]
     for name, (peak, working, output) in results.items():
         if not np.abs(output - peer.output).max() < Workload.tolerance * np.abs(peer.output).max():

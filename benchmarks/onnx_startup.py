@@ -6,29 +6,20 @@ Compiling is measured in CPU time, beside that of `import torch`, which most mac
 from __future__ import annotations
 
 import os
-import statistics
 import tempfile
 from pathlib import Path
 
 from benchmarks import report
 from benchmarks.cases import prepared
-from benchmarks.startup import start
+from benchmarks.measuring import medians
+from benchmarks.published import GRAPH
+from benchmarks.startup import peer_scripts, session_script, start
 from benchmarks.workloads import all_workloads
 
-_SCRIPT = """
-import {runtime} as runtime
-options = runtime.SessionOptions()
-options.intra_op_num_threads = threads
-session = runtime.InferenceSession(f"{{folder}}/case/model.onnx", options)
-session.run(None, dict(np.load(f"{{folder}}/case/inputs.npz")))
-"""
-_OURS = _SCRIPT.format(runtime="shapewright.onnx")
-_PEER, _TORCH, _COLD = "ONNX Runtime", "`import torch` alone", "empty cache"
-SCRIPTS = {
-    _PEER: _SCRIPT.format(runtime="onnxruntime"),
-    "warm cache": _OURS,
-    _TORCH: "import torch",
-}
+_FEEDS = 'dict(np.load(f"{folder}/inputs.npz"))'
+_OURS, _PEERS = session_script("shapewright.onnx", _FEEDS), peer_scripts(_FEEDS)
+_WARM, _COLD, _TORCH = "warm cache", "empty cache", "`import torch` alone"
+SCRIPTS = {**_PEERS, _WARM: _OURS, _TORCH: "import torch"}
 
 
 def measured(script: str, folder: Path, threads: int) -> tuple[float, float, float]:
@@ -48,21 +39,19 @@ def main() -> None:
     options = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as place:
-        folder = Path(place)
-        (folder / "case").symlink_to(prepared(published[options.id]).folder.resolve())
-        for script in "import shapewright.compiler, onnx", SCRIPTS[_PEER], SCRIPTS[_TORCH]:
-            start(script, False, folder, options.threads)  # for their bytecode
+        folder, case = Path(place), prepared(published[options.id]).folder.resolve()
+        (folder / "net.onnx").symlink_to(case / GRAPH)
+        (folder / "inputs.npz").symlink_to(case / "inputs.npz")
+        for script in "import shapewright.compiler, onnx", *_PEERS.values(), SCRIPTS[_TORCH]:
+            start(script, False, folder, options.threads)  # for their bytecode, and the peer's file
         cold = measured(_OURS, folder, options.threads)
         rounds = [
-            [measured(script, folder, options.threads) for script in SCRIPTS.values()]
+            {name: measured(script, folder, options.threads) for name, script in SCRIPTS.items()}
             for _ in range(options.rounds)
         ]
-    figures = {
-        name: tuple(map(statistics.median, zip(*runs, strict=True)))
-        for name, runs in zip(SCRIPTS, zip(*rounds, strict=True), strict=True)
-    } | {_COLD: cold}
+    figures = medians(rounds) | {_COLD: cold}
     rows = [[f"New process, {options.id}", "Seconds", "CPU time over the import's", "Peak MiB"]]
-    for name in _PEER, "warm cache", _COLD, _TORCH:
+    for name in *_PEERS, _WARM, _COLD, _TORCH:
         seconds, cpu, mebibytes = figures[name]
         rows.append([name, f"{seconds:.2f}", f"{cpu / figures[_TORCH][1]:.2f}", f"{mebibytes:.0f}"])
     report.publish("onnx startup", report.table(rows), options.write)

@@ -18,7 +18,7 @@ from benchmarks.cases import Case, aligned
 from benchmarks.entries import Entry, Settings, onnx_session, openvino_request
 from benchmarks.workloads import all_workloads
 
-_NAME = "model.onnx"
+GRAPH = "model.onnx"
 
 
 def shapewright(case: Case, threads: int) -> Settings:
@@ -33,7 +33,7 @@ def openvino(case: Case, threads: int) -> Settings:
     def build(is_static: bool) -> Entry:
         feeds = _feeds(case)
         shapes = {name: list(array.shape) for name, array in feeds.items()} if is_static else None
-        request = openvino_request(case.folder / _NAME, threads, shapes)
+        request = openvino_request(case.folder / GRAPH, threads, shapes)
         return _entry(partial(request.infer, feeds, share_inputs=True, share_outputs=True))
 
     yield "free sizes", partial(build, is_static=False)
@@ -42,7 +42,7 @@ def openvino(case: Case, threads: int) -> Settings:
 
 def _session(runtime: str, case: Case, threads: int) -> Entry:
     """The same program for both, as a user would change it."""
-    session = onnx_session(case.folder / _NAME, threads, runtime)
+    session = onnx_session(case.folder / GRAPH, threads, runtime)
     return _entry(partial(session.run, None, _feeds(case)))
 
 
@@ -59,14 +59,14 @@ def _fetch(case: Case) -> None:
     if case.workload.hub:
         from huggingface_hub import hf_hub_download
 
-        shutil.copy(hf_hub_download(*case.workload.hub), case.folder / _NAME)
+        shutil.copy(hf_hub_download(*case.workload.hub), case.folder / GRAPH)
         return
     requirement, member = case.workload.wheel
     with tempfile.TemporaryDirectory() as folder:
         pip = [sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary", ":all:"]
         subprocess.run([*pip, "--dest", folder, requirement], check=True)
         (wheel,) = Path(folder).iterdir()
-        (case.folder / _NAME).write_bytes(zipfile.Path(wheel, member).read_bytes())
+        (case.folder / GRAPH).write_bytes(zipfile.Path(wheel, member).read_bytes())
 
 
 def _sample(port: dict[str, Any], generator: np.random.Generator) -> np.ndarray:

@@ -117,7 +117,7 @@ def figures(size: str, runs: Runs, agreed: Mapping[str, float], lost: Mapping[st
                 f"{lost[name]:#.3g}" if name in lost else "",
                 f"{agreed[name]:.0%}",
                 f"{decoding.checkpoint_bytes(held) / MIB:.0f}",
-                f"{min(run['resident'] for run in each) / MIB:.0f}",
+                f"{decoding.final_memory(each, 'resident') / MIB:.0f}",
             ]
         )
     return report.table(rows)

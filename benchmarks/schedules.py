@@ -17,10 +17,13 @@ from benchmarks import report
 from benchmarks.workloads import HERE
 from shapewright import uir
 from shapewright.ir.program import Program
+from shapewright.runtime import host_target
 
 Buffers = dict[int, np.ndarray]
 
-LEVELS = ("-O2", "-O2 -march=native")
+LEVELS = ["-O2", "-O3 -march=native"]
+if host_target().name == "avx512":  # Compilers keep to half of its width unless they are asked.
+    LEVELS.append(f"{LEVELS[-1]} -mprefer-vector-width=512")
 ONE_THREAD = """
 void uir_parallel_for(int32_t n, void (*body)(int32_t, void *), void *ctx) {
   for (int32_t task = 0; task < n; task++) body(task, ctx);

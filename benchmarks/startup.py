@@ -7,7 +7,6 @@ take turns, and all have their bytecode cached.
 from __future__ import annotations
 
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -17,9 +16,10 @@ from typing import NamedTuple
 
 import shapewright as sw
 from benchmarks import report
+from benchmarks.measuring import medians
 
 _OPENING = """
-import sys
+import os, sys
 import numpy as np
 folder, threads = sys.argv[1], int(sys.argv[2])
 x = np.ones((1, 3, 224, 224), np.float32)
@@ -32,14 +32,37 @@ _OURS = """
 import shapewright as sw
 sw.load(f"{folder}/net.safetensors", threads=threads)(x)
 """
-SCRIPTS = {
-    "ONNX Runtime": """
-import onnxruntime
-options = onnxruntime.SessionOptions()
+_SESSION = """
+import {runtime} as runtime
+path, options = f"{{folder}}/net.onnx", runtime.SessionOptions()
 options.intra_op_num_threads = threads
-session = onnxruntime.InferenceSession(f"{folder}/net.onnx", options, ["CPUExecutionProvider"])
-session.run(None, {"x": x})
-""",
+{keeping}
+runtime.InferenceSession(path, options).run(None, {feeds})
+"""
+# ONNX Runtime's counterpart of our cache. The first start writes it.
+_KEEPING = """
+if os.path.exists(kept := f"{folder}/optimised.onnx"):
+    path, options.graph_optimization_level = kept, runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+else:
+    options.optimized_model_filepath, options.log_severity_level = kept, 3
+"""
+PEER = "ONNX Runtime"
+
+
+def session_script(runtime: str, feeds: str, keeping: str = "") -> str:
+    """Runs the folder's `net.onnx` on the value of the expression `feeds`."""
+    return _SESSION.format(runtime=runtime, feeds=feeds, keeping=keeping)
+
+
+def peer_scripts(feeds: str) -> dict[str, str]:
+    return {
+        PEER: session_script("onnxruntime", feeds),
+        f"{PEER}, optimised file": session_script("onnxruntime", feeds, _KEEPING),
+    }
+
+
+SCRIPTS = {
+    **peer_scripts('{"x": x}'),
     "warm cache": _OURS,
     "empty cache": _OURS,
     "NumPy alone": "",
@@ -97,13 +120,10 @@ def main() -> None:
             }
             for _ in range(options.rounds + 1)
         )
-    medians = {
-        name: Start(*map(statistics.median, zip(*(each[name] for each in rounds), strict=True)))
-        for name in scripts
-    }
-    peer = medians["ONNX Runtime"]
+    figures = {name: Start(*each) for name, each in medians(rounds).items()}
+    peer = figures[PEER]
     rows = [["New process", "Seconds", "Over ONNX Runtime's", "Peak MiB"]]
-    for name, (seconds, mebibytes) in medians.items():
+    for name, (seconds, mebibytes) in figures.items():
         rows.append([name, f"{seconds:.3f}", f"{seconds / peer.seconds:.2f}", f"{mebibytes:.0f}"])
     report.publish("startup", report.table(rows), options.write)
 

@@ -11,6 +11,7 @@ def pytest_configure(config):
     patch.setenv("SHAPEWRIGHT_CACHE", folder.name)  # Leaves the developer's cache of code alone.
     # Each core has a worker of its own, which PyTorch's and NumPy's spinning threads would starve.
     patch.setenv("OMP_NUM_THREADS", "1")
+    patch.setenv("ORT_DISABLE_TELEMETRY", "1")
     config.add_cleanup(folder.cleanup)
     config.add_cleanup(patch.undo)
 

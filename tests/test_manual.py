@@ -63,8 +63,7 @@ def test_the_command_line():
 
 
 @needs_gcc
-def test_deployment(monkeypatch):
-    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
+def test_deployment():
     names = run_examples("deployment")
     (program,), (command,) = blocks("deployment", "c"), blocks("deployment", "sh")
     Path("main.c").write_text(program.code)

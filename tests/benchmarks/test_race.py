@@ -1,5 +1,6 @@
 """The benchmark's machinery. No time is asserted on."""
 
+import argparse
 import json
 import subprocess
 import sys
@@ -7,8 +8,9 @@ import sys
 import pytest
 
 from benchmarks import report
+from benchmarks.decoding import final_memory
 from benchmarks.race import Score
-from benchmarks.workloads import HERE, all_workloads
+from benchmarks.workloads import HERE, all_workloads, matching
 
 ROOT = HERE.parent
 WORKLOADS = all_workloads()
@@ -33,6 +35,19 @@ def test_the_ratio_is_against_the_fastest_peer_and_needs_a_right_answer():
     wrong = report.Result(WORKLOADS["mlp_b1"], {"shapewright": Score(1, 1, 0.1), **peers})
     assert (right.ratio, wrong.ratio) == (0.5, None)
     assert "(wrong)" in report.markdown([wrong], 2, 1)
+
+
+def test_a_pattern_that_matches_nothing_is_refused():
+    names, parser = ["ab", "ac", "b"], argparse.ArgumentParser()
+    assert matching(names, ["b", "*b", "a?"], parser) == ["b", "ab", "ac"]
+    with pytest.raises(SystemExit):
+        matching(names, ["a*", "c"], parser)
+
+
+def test_memory_is_that_of_the_leanest_setting_after_the_last_long_prompt():
+    figures = [(0, 512, 5), (1, 512, 9), (1, 512, 7), (1, 32, 3)]
+    runs = [{"repeat": repeat, "length": n, "resident": size} for repeat, n, size in figures]
+    assert final_memory(runs, "resident") == 7
 
 
 def test_only_the_results_of_the_page_are_rewritten(tmp_path):

@@ -15,6 +15,7 @@ from support.seeded_checkpoints import (
     sentences,
     with_tokenizer,
 )
+from support.training_runs import succeed
 from transformers import pipeline
 
 from shapewright import native
@@ -29,9 +30,7 @@ def interpreted(monkeypatch):
 
 
 def reported(*words):
-    status, out, err = run("run", *words, "--json")
-    assert status == 0, err
-    return json.loads(out)
+    return json.loads(succeed("run", *words, "--json").out)
 
 
 def assert_ranked_alike(ours, theirs, key="label", own="name"):
@@ -97,13 +96,18 @@ def test_blanks(interpreted, tmp_path):
 def test_entities(interpreted, tmp_path, names):
     labels = {"id2label": dict(enumerate(names))}
     model, tokenizer = with_tokenizer(tmp_path, "BertForTokenClassification", **labels)
+    texts, found = [f"W1s {text}. w9s" for text in sentences(8)], set()
+    # Without its mean, a word's label depends on the word. Otherwise one label wins everywhere.
+    logits = first_output(model, tokenizer([max(texts, key=len)], return_tensors="np"))
+    model.classifier.bias.data -= torch.from_numpy(logits.mean((0, 1)))
+    model.save_pretrained(tmp_path)
     tagger = pipeline("ner", model, tokenizer=tokenizer, aggregation_strategy="first")
-    texts = [f"W1s {text}. w9s" for text in sentences(8)]
     for text, entry in zip(texts, reported(tmp_path, *texts), strict=True):
         assert_ranked_alike(entry["entities"], theirs := tagger(text), "entity_group")
-        assert [x["text"] for x in entry["entities"]] == [
-            text[x["start"] : x["end"]] for x in theirs
-        ]
+        spans = [text[x["start"] : x["end"]] for x in theirs]
+        assert [x["text"] for x in entry["entities"]] == spans
+        found |= {x["entity_group"] for x in theirs}
+    assert len(found) == 2
 
 
 def test_an_answer_is_the_likeliest_span_of_the_passage(interpreted, tmp_path):

@@ -7,7 +7,7 @@ import pytest
 from safetensors.numpy import save_file
 from support.cli import run
 from support.extent import costly
-from support.published import checkpoint
+from support.published import checkpoint, fetched
 from support.tokenizers import byte_tokenizer
 
 import shapewright as sw
@@ -56,7 +56,7 @@ def test_a_text_ends_before_a_stop_string():
 def test_an_encoder_decoder_takes_the_prompt_in_its_encoder(address):
     from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
-    text, name = "Translate to German: How old are you?", address.removeprefix("hf://")
+    text, name = "Translate to German: How old are you?", fetched(address).removeprefix("hf://")
     tokenizer = AutoTokenizer.from_pretrained(name)
     ids = AutoModelForSeq2SeqLM.from_pretrained(name).generate(
         **tokenizer(text, return_tensors="pt")

@@ -6,6 +6,7 @@ import pytest
 from onnx.helper import make_node
 from support.cli import run
 from support.onnx_nodes import model_of, node_model, port
+from support.training_runs import succeed
 
 WEIGHT = np.arange(-6, 6, dtype=np.float32).reshape(3, 4)
 X = np.ones((2, 3), np.float32)
@@ -22,9 +23,7 @@ def net(request, tmp_path, monkeypatch):
 
 
 def printed(*arguments):
-    status, out, err = run(*arguments)
-    assert status == 0, err
-    return out
+    return succeed(*arguments).out
 
 
 def test_run(net):
@@ -38,7 +37,8 @@ def test_bench(net):
     report = json.loads(printed("bench", net, "--seconds", "0", "--size", "B=5", "--json"))
     assert report["inputs"] == {"x.1": [5, 3]}
     if net.endswith(".onnx"):
-        assert {each["source"] for each in report["kernels"]} <= {"MatMul 'dense'", "Relu 'y'"}
+        sources = {each["source"] for each in report["kernels"]}
+        assert sources and sources <= {"MatMul 'dense'", "Relu 'y'"}
 
 
 def test_lower_and_export(net):
@@ -49,8 +49,8 @@ def test_lower_and_export(net):
 
 
 def test_inspect(net):
-    text = printed("inspect", net)
-    assert "MatMul 'dense'  float32[B, 4]" in text if net.endswith(".onnx") else "matmul" in text
+    expected = "MatMul 'dense'  float32[B, 4]" if net.endswith(".onnx") else "matmul"
+    assert expected in printed("inspect", net)
 
 
 def test_inspect_stops_where_sizes_depend_on_data(tmp_path):

@@ -11,7 +11,6 @@ from shapewright.data import Preparation, streams
 from shapewright.data.augmentation import KINDS, augmented
 from shapewright.data.dataset import prepare, shuffled
 from shapewright.data.sources import Reading, open_source
-from shapewright.runtime import available_cores
 
 X = np.arange(12.0).reshape(6, 2)
 
@@ -202,14 +201,15 @@ def test_pictures_stream_as_they_are_held(tmp_path, monkeypatch):
     )
 
 
-def test_memory_does_not_grow_with_an_archive(tmp_path):
+def test_memory_does_not_grow_with_an_archive(tmp_path, monkeypatch):
+    monkeypatch.setattr(streams, "available_cores", lambda: 2)  # Each reads a block ahead.
     x = np.ones((1024, 128, 128), np.float32)
     path = archive(tmp_path, x=x)
     tracemalloc.start()
     prepared(path, [128, 128], shape=(128, 128), target="x").training.batch(np.arange(8))
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert peak < 4 * streams._BLOCK_BYTES * (available_cores() + 3)
+    assert peak < 20 * 2**20 < x.nbytes
 
 
 @pytest.mark.parametrize("channels", [1, 3, 4])

@@ -98,7 +98,7 @@ def test_one_build_serves_sizes_that_grow_and_shrink_with_the_same_bits_on_any_t
         sizes = [(1, 6, 4), (2, 34, 40), (3, 2, 10), (1, 6, 4)]
         results.append([images.check(model, B=b, H=h, W=w)[0][0].tobytes() for b, h, w in sizes])
         images.c.net_close(model)
-    assert results[0] == results[1]
+    assert all(each == results[0] for each in results)
 
 
 def test_stacked_buffers_and_halos_that_a_step_zeroes(tmp_path, monkeypatch):

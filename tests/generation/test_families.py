@@ -32,7 +32,7 @@ def ours(model, ids, **inputs):
 
 def assert_same(actual, expected):
     assert actual[0].tolist() == expected[0].tolist()
-    np.testing.assert_allclose(actual[1], expected[1], atol=1e-4)
+    np.testing.assert_allclose(actual[1], expected[1], atol=3e-5)
 
 
 def both(folder, name, **options):

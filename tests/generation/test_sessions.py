@@ -47,11 +47,8 @@ def nearby(args, x):
 def model_of(name, **sizes):
     registry = sw.Registry.builtins()
     registry.add(nearby)
-    plan, random = (
-        sw.resolve(SOURCES[name], registry=registry).bind(**sizes),
-        np.random.default_rng(0),
-    )
-    state = plan.to_module().state
+    plan = sw.resolve(SOURCES[name], registry=registry).bind(**sizes)
+    state, random = plan.to_module().state, np.random.default_rng(0)
     return sw.compile(
         plan, {k: random.normal(0, 0.4, x.shape).astype("f") for k, x in state.items()}
     )
@@ -66,9 +63,13 @@ def whole_logits(model, row, **inputs):
     return model(ids=[row], **ones | inputs)[0]
 
 
+def assert_close(actual, expected):
+    np.testing.assert_allclose(actual, expected, atol=1e-4)
+
+
 def assert_logits_follow(model, session):
     for row, logits in zip(session.tokens, session.feed(), strict=True):
-        np.testing.assert_allclose(logits, whole_logits(model, row)[-1], atol=2e-3)
+        assert_close(logits, whole_logits(model, row)[-1])
 
 
 def recording(seen):
@@ -92,7 +93,7 @@ def test_each_prompt_is_answered_as_if_alone(name, fed):
     assert fed[-1] == ((4, 1) if name == "attention" else (1, 1))
     for row, answer, logits in zip(rows, new.tolist(), np.stack(seen, 1), strict=True):
         expected = whole_logits(model, row + answer[:-1])[len(row) - 1 :]
-        np.testing.assert_allclose(logits, expected, atol=2e-3)
+        assert_close(logits, expected)
 
 
 @pytest.mark.parametrize("name", ["attention", "recurrent"])
@@ -110,7 +111,7 @@ def test_a_mask_with_a_gap_reaches_the_network():
     for mask in [1, 0, 0, 1, 1, 1, 1, 1, 1], [1, 0, 1]:
         logits = session.feed([[7]])
         expected = whole_logits(model, *session.tokens, attention_mask=[mask])[-1:]
-        np.testing.assert_allclose(logits, expected, atol=2e-3)
+        assert_close(logits, expected)
         session.rewind(2)
 
 
@@ -122,7 +123,7 @@ def test_a_rewind_cuts_each_mask_where_its_own_sequence_ends():
     session.rewind(-3)
     logits = session.feed([[7]])[1:]
     expected = whole_logits(model, session.tokens[1], attention_mask=[[*masks[1], 1]])[-1:]
-    np.testing.assert_allclose(logits, expected, atol=2e-3)
+    assert_close(logits, expected)
 
 
 def test_other_inputs_are_converted_or_refused_as_in_a_call():
@@ -183,7 +184,7 @@ def test_an_encoder_and_its_keys_are_computed_once():
     for row, length in enumerate([70, 9]):
         given = {"source": source[:1, :length], "real": real[:1, :length]}
         expected = whole_logits(model, [0, *new[row, :-1]], **given)
-        np.testing.assert_allclose(np.stack(seen, 1)[row], expected, atol=2e-3)
+        assert_close(np.stack(seen, 1)[row], expected)
     step = model._decoder.model.step
     assert not [key for key in step.program.weights if "encoder" in key or "k_proj" in key]
     assert len(step.context.outputs) == 2

@@ -80,7 +80,7 @@ def test_keys_past_the_end_of_the_last_tile_have_no_weight(monkeypatch):
     expected = interpret(program, values)
     monkeypatch.setattr(attention_gradient, "MOST_KEPT_WEIGHTS", 0)
     for name, actual in interpret(program, values).items():
-        np.testing.assert_allclose(actual, expected[name], atol=1e-4)
+        np.testing.assert_allclose(actual, expected[name], atol=1e-5)
 
 
 @pytest.mark.parametrize("tiled", [False, True])

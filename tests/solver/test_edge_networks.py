@@ -39,22 +39,21 @@ def test_a_rank_that_is_given_later_or_by_a_last_resort_comes_first():
 
 
 @pytest.mark.parametrize(
-    ("source", "shape", "output", "code"),
+    ("source", "shape", "output"),
     [
-        ("adaptive_avg_pool(3)", (5,), (5,), "E_CONSTRAINT"),
-        ("adaptive_avg_pool1d(3)", (5, 2, 2), (5, 2, 2), "E_CONSTRAINT"),
+        ("adaptive_avg_pool(3)", (5,), (5,)),
+        ("adaptive_avg_pool1d(3)", (5, 2, 2), (5, 2, 2)),
         (
             "broadcast_add(conv(x, 2, kernel_size=1), conv(x, 2, kernel_size=3))",
             (2, 5, 5),
             (2, 5, 5),
-            "E_CONSTRAINT",
         ),
     ],
 )
-def test_a_mistake_gets_its_own_code(source, shape, output, code):
+def test_a_wrong_rank_or_size_is_a_broken_constraint(source, shape, output):
     with pytest.raises(sw.ShapewrightError) as caught:
-        sw.resolve(source, input_shape=("B", *shape), output_shape=output and ("B", *output))
-    assert caught.value.code == code
+        sw.resolve(source, input_shape=("B", *shape), output_shape=("B", *output))
+    assert caught.value.code == "E_CONSTRAINT"
 
 
 def test_the_largest_float_is_an_argument_as_in_hndl():

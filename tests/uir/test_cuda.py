@@ -50,9 +50,9 @@ def job(program):
     return uir.render_cuda(program), list(map(first_contents, program.buffers))
 
 
-def differs(program, buffers):
-    expected = uir.run(program, backend="interpreter").buffers.values()
-    return not all(map(same_bits, buffers, expected))
+def differs(program, buffers, given=None, backend="interpreter"):
+    expected = uir.run(program, given, backend=backend).buffers.values()
+    return not all(same_bits(*pair) for pair in zip(buffers, expected, strict=True))
 
 
 def assert_same_as_interpreter(texts, folder):
@@ -207,8 +207,7 @@ def test_the_examples_give_the_same_bits(blocks, steps, backend, tmp_path):
     jobs = [(uir.render_cuda(each), list(filled(each).values())) for each in programs]
     results = emulate(jobs, tmp_path, flags=["-O0" if blocks else "-O2"])
     for program, result in zip(programs, results, strict=True):
-        expected = uir.run(program, filled(program), backend=backend).buffers.values()
-        assert all(map(same_bits, result.buffers, expected))
+        assert not differs(program, result.buffers, filled(program), backend)
 
 
 def nvcc(text, folder, *flags):

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from support import backends
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
 from shapewright.ir.arrays import Array
@@ -55,7 +56,7 @@ class Reference:
             return self.in_float64(given | {k: noisy(t).numpy() for k, t in floats.items()})
 
     def in_float32(self, given: Arrays) -> Arrays:
-        """As users would run it. Its error is what rounding alone explains."""
+        """Its error is what rounding alone explains."""
         return self._results(given, wide=False)
 
     def _results(self, given: Arrays, wide: bool) -> Arrays:
@@ -66,7 +67,12 @@ class Reference:
         module.load_state_dict({key: tensors[key] for key in plan.state})
         leaves = {name: tensors[name] for name in plan.inputs} | dict(module.named_parameters())
         leaves = {name: x.requires_grad_() for name, x in leaves.items() if x.is_floating_point()}
-        with torch.set_grad_enabled(self._gradients), _Widened() if wide else nullcontext():
+        with (
+            torch.set_grad_enabled(self._gradients),
+            sdpa_kernel(SDPBackend.MATH),  # The fused kernel can give 0 for scores that are NaN.
+            _FirstOfEquals(),
+            _Widened() if wide else nullcontext(),
+        ):
             found = module.forward(*(tensors[name] for name in plan.inputs))
         results = found if isinstance(found, dict) else dict.fromkeys(plan.outputs, found)
         if moving := {
@@ -79,6 +85,22 @@ class Reference:
             pairs = zip(leaves, of_leaves, strict=True)
             results |= {gradient_name(name): g for name, g in pairs if g is not None}
         return {name: tensor.detach().numpy().copy() for name, tensor in results.items()}
+
+
+class _FirstOfEquals(TorchFunctionMode):
+    """Makes `topk`, whose choice among equal values is unspecified, take the first as we do."""
+
+    def __torch_function__(
+        self,
+        function: Callable[..., Any],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        if function is not torch.Tensor.topk:
+            return function(*args, **kwargs or {})
+        x, k = args
+        return [each[..., :k] for each in x.sort(descending=True, stable=True)]
 
 
 class _Widened(TorchFunctionMode):

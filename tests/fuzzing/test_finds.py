@@ -4,6 +4,7 @@ import pytest
 
 import shapewright as sw
 from fuzzing.comparing import Options, compare
+from fuzzing.data import Data
 
 
 def assert_agrees(source, calls, **options):
@@ -39,4 +40,12 @@ def test_a_sum_whose_length_is_known_only_modulo_the_lanes(target):
 
 def test_a_constant_that_a_free_batch_repeats_is_packed_once():
     source = "input([B, 16])\nconv(coordinate_grid(height=6, width=15), 1, kernel_size=1)"
-    assert compare(sw.resolve(source), [{"B": 1}, {"B": 5}], {}, Options(gradients=True)) is None
+    assert_agrees(source, [{"B": 1}, {"B": 5}], gradients=True)
+
+
+def test_a_token_of_zeros_goes_to_the_first_experts():
+    assert_agrees("input([1, 2, 4])\npad(0, 0, 1, 0)\nmoe(8, 3)", [{}])
+
+
+def test_a_query_whose_scores_are_all_nan_gives_nan():
+    assert_agrees("input([1, 2, 4])\nhopfield(3)", [{}], data=Data.NAN)

@@ -143,7 +143,7 @@ def _onnx(data: bytes, folder: Path) -> None:
     """Printing a model traces it, and making it one module checks the result. Neither compiles."""
     (folder / "net.onnx").write_bytes(data)
     model = sw.load(folder / "net.onnx")
-    assert str(model) is not None and model.module.program.outputs
+    assert str(model) and model.module.program.outputs
 
 
 def _onnx_fields(document: Any, folder: Path) -> None:

@@ -92,7 +92,9 @@ def _check_loops(case: Case) -> Fault | None:
     try:
         program = uir.parse(case.loops)
     except ShapewrightError:
-        return None  # Now and then the generator writes a race, which the verifier refuses.
+        if case.has_kernel_form:
+            raise
+        return None  # Now and then `random_loops` writes a race, which the verifier refuses.
     expected = uir.run(program, backend="interpreter").buffers
     for slot, buffer in uir.run(program, threads=case.threads).buffers.items():
         if not same_bits(buffer, expected[slot]):

@@ -9,11 +9,14 @@ from random import Random
 import numpy as np
 import pytest
 
+import shapewright as sw
 from fuzzing import comparing, networks, programs
 from fuzzing.growing import OPERATORS, Grower
 from fuzzing.guards import guarded_copy
 from fuzzing.isolation import Fault, Worker
 from fuzzing.shrinking import shrink
+from shapewright.importers.onnx import operators as operators
+from shapewright.importers.onnx.table import ENTRIES
 from shapewright.native.dispatch import Call
 
 
@@ -44,6 +47,13 @@ def test_one_wrong_element_is_noticed(monkeypatch):
 
     monkeypatch.setattr(Call, "run", spoil)
     assert networks.check(networks.generate(0)).kind == "native differs from PyTorch"
+
+
+def test_a_wrong_entry_of_the_importer_is_noticed(monkeypatch):
+    monkeypatch.setenv("SHAPEWRIGHT_CACHE", "off")
+    monkeypatch.setitem(ENTRIES, ("", "Relu"), ENTRIES["", "Abs"])
+    plan, options = sw.resolve("input([2, 3])\nrelu()"), comparing.Options(imported=True)
+    assert "its ONNX" in comparing.compare(plan, [{}], {}, options).kind
 
 
 def test_a_failure_shrinks_to_its_cause():

@@ -5,14 +5,20 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support.native import agree, kernels_of, tensors
-from support.quantized import EVERY_TARGET, LAYERS, dots_of, integers, layer_program
+from support.native import agree, tensors
+from support.quantized import (
+    EVERY_TARGET,
+    LAYERS,
+    WITHOUT_PADDING,
+    dots_of,
+    held_bytes,
+    integers,
+    layer_program,
+)
 
 from shapewright import dims
 from shapewright import tensor as st
 from shapewright.compiler import Options
-from shapewright.compiler.kernels.formulas import Role
-from shapewright.compiler.kernels.kernel import kernels_in
 from shapewright.compiler.llvm import emit_function, functions
 from shapewright.compiler.pipeline import to_loops
 from shapewright.ir import build
@@ -148,14 +154,7 @@ def test_free_sizes(target):
 @pytest.mark.parametrize(("name", "bits"), [("int4 blocks", 4.5), ("int8 blocks", 8.5)])
 def test_packed_weights_are_no_wider_than_their_codes(name, bits):
     program, _ = layer_program(name, outputs=128)
-    target = replace(TARGETS["avx2"], registers=9)  # Strips of one vector need no padding.
-    in_call = (
-        k
-        for k in kernels_in(kernels_of(program, target))
-        if k.target.buffer.role is not Role.CONSTANT
-    )
-    held = {read.buffer for k in in_call for read in k.reads if read.buffer.role.is_constant}
-    assert 8 * sum(np.prod(b.shape) * b.dtype.itemsize for b in held) == bits * 128 * 96
+    assert 8 * held_bytes(program, WITHOUT_PADDING) == bits * 128 * 96
 
 
 @pytest.mark.parametrize("instruction", DOT_PRODUCTS, ids=lambda each: f"{each.name}{each.lanes}")

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.calls import counted
 
 import shapewright as sw
 from shapewright.compiler import STAGES, Options, linking
@@ -33,14 +34,8 @@ def test_copies_are_what_each_kernel_would_become_alone(name, monkeypatch):
     assert [STAGES[stage](program, OPTIONS) for stage in ("kernels", "loops")] == copied
 
 
-def counting(monkeypatch, module, name):
-    calls, function = [], getattr(module, name)
-    monkeypatch.setattr(module, name, lambda *given: calls.append(given) or function(*given))
-    return calls
-
-
 def test_more_equal_layers_need_no_more_choices(monkeypatch):
-    calls, counts = counting(monkeypatch, choosing, "choose_operands"), []
+    calls, counts = counted(monkeypatch, choosing, "choose_operands"), []
     for layers in (3, 6):
         STAGES["kernels"](sw.resolve(BLOCKS.format(layers)).lower(), OPTIONS)
         counts.append(len(calls))
@@ -60,7 +55,7 @@ def test_an_edit_to_one_layer_compiles_one_layer(monkeypatch, tmp_path):
     expected = sw.compile(edited, seed=0)(x)
     monkeypatch.setenv("SHAPEWRIGHT_CACHE", str(tmp_path))
     sw.compile(sw.resolve(source.format("relu")), seed=0)
-    calls = counting(monkeypatch, linking, "schedule")
+    calls = counted(monkeypatch, linking, "schedule")
     assert sw.compile(edited, seed=0)(x).tobytes() == expected.tobytes()
     assert len(calls) == 1
     sw.compile(edited, seed=0, numerics="exact")

@@ -9,7 +9,8 @@ import pytest
 from support.c_programs import needs_gcc
 from support.extent import costly, some_of
 from support.published import checkpoint
-from support.quantized import EVERY_TARGET
+from support.quantized import EVERY_TARGET, distance
+from support.seeded import normal
 
 import shapewright as sw
 from shapewright.ir.interpreter import interpret
@@ -29,15 +30,7 @@ linear(40)
 """
 
 
-def random(*shape, seed=0):
-    return np.random.default_rng(seed).standard_normal(shape, np.float32)
-
-
-def error(result, expected):
-    return np.linalg.norm(result - expected) / np.linalg.norm(expected)
-
-
-X = random(3, 3, 12, 10)
+X = normal(3, 3, 12, 10)
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +38,7 @@ def model():
     plan = sw.resolve(NETWORK).bind(B=3)
     state = sw.weights.load_state(plan, seed=0)
     for number, key in enumerate(key for key in state if "norm" in key and state[key].ndim):
-        values = random(*state[key].shape, seed=number)
+        values = normal(*state[key].shape, seed=number)
         state[key] = (
             np.exp(values / 2) if key.endswith("var") else values
         )  # Some gains are below 0.
@@ -54,12 +47,12 @@ def model():
 
 @pytest.fixture(scope="module")
 def small(model):
-    return sw.quantize(model, "int8", [X, random(*X.shape, seed=1)])
+    return sw.quantize(model, "int8", [X, normal(*X.shape, seed=1)])
 
 
 def test_norms_pools_and_zero_points(model, small):
     assert not small.report.kept
-    assert error(small(X), model(X)) < 0.02
+    assert distance(small(X), model(X)) < 0.02
     (wanted,) = interpret(small.module.program, {**small.stored_state, "x": X}).values()
     assert small(X).tobytes() == wanted.tobytes()
 
@@ -95,10 +88,10 @@ def test_exported_c(small, tmp_path, flags):
 def test_a_model_from_onnx(tmp_path):
     plan = sw.resolve("linear(64)\nrelu()\nlinear(64)", input_shape=("B", 64))
     (path,) = sw.export(plan, tmp_path / "net.onnx", seed=0)
-    model, x = sw.load(path), random(5, 64)
+    model, x = sw.load(path), normal(5, 64)
     small = sw.quantize(model, "int8", [x])
     assert [each.is_quantized for each in small.report.layers] == [True, True]
-    assert 0 < error(small(x[:2]), model(x[:2])) < 0.02
+    assert 0 < distance(small(x[:2]), model(x[:2])) < 0.02
 
 
 @pytest.mark.parametrize("to", [costly("int8"), costly("int4")])
@@ -114,11 +107,11 @@ def test_a_model_from_pytorch(to):
         nn.Flatten(),
         nn.Linear(128, 64),
     )
-    x = random(2, 16, 6, 6)
+    x = normal(2, 16, 6, 6)
     model = sw.from_torch(nn.Sequential(*layers).eval(), (torch.from_numpy(x),))
     small = sw.quantize(model, to, [x])
     assert [each.is_quantized for each in small.report.layers] == [True, True]
-    assert 0 < error(small(x), model(x)) < 0.02
+    assert 0 < distance(small(x), model(x)) < 0.02
 
 
 @pytest.mark.parametrize("name", [costly("minilm")])
@@ -127,4 +120,4 @@ def test_a_published_checkpoint_keeps_its_optional_inputs(name, tmp_path):
     ids = np.array([[101, 1996, 4937, 2938, 2006, 1996, 13523, 1012, 102]])
     sw.quantize(model).save(tmp_path / "small.safetensors")
     assert (tmp_path / "small.safetensors").stat().st_size < 25 * 2**20
-    assert error(sw.load(tmp_path / "small.safetensors")(ids), model(ids)) < 0.06
+    assert distance(sw.load(tmp_path / "small.safetensors")(ids), model(ids)) < 0.06

@@ -5,6 +5,8 @@ import pickle
 import numpy as np
 import pytest
 from support.extent import costly
+from support.quantized import distance
+from support.seeded import normal
 
 import shapewright as sw
 from shapewright import tensor as st
@@ -32,14 +34,6 @@ embedding(1100, 64, name="tokens", init={"weight": normal(std=0.1)})
 transformer_block(2, causal=True, hidden=80, bias=False, name="block")
 linear(1100, bias=False, tie={"weight": "tokens.weight"}, name="head")
 """
-
-
-def random(*shape, seed=0):
-    return np.random.default_rng(seed).standard_normal(shape, np.float32)
-
-
-def error(result, expected):
-    return np.linalg.norm(result - expected) / np.linalg.norm(expected)
 
 
 def forms(model):
@@ -73,8 +67,8 @@ def convnet():
 
 
 def test_int8_is_close_and_a_quarter_of_the_size(mlp, small):
-    x = random(9, 70)
-    assert 0 < error(small(x), mlp(x)) < 0.02
+    x = normal(9, 70)
+    assert 0 < distance(small(x), mlp(x)) < 0.02
     assert small.report.bytes_after < 0.29 * small.report.bytes_before
     assert all(a.dtype == np.int8 or a.size <= 96 for a in small.state_dict().values())
     assert "2 of 2 layers quantised" in str(small.report)
@@ -91,11 +85,11 @@ def test_a_row_gives_what_it_gives_alone(small):
 
 @pytest.mark.parametrize("size", [1e-30, 1, 1e30])
 def test_inputs_of_any_size(size):
-    w = random(64, 64)
-    x = random(3, 64, seed=1) * np.float32(size)
+    w = normal(64, 64)
+    x = normal(3, 64, seed=1) * np.float32(size)
     x[1], x[2] = 0, np.abs(x[2])
     result = sw.quantize(model_of(st.linear, (3, 64), w=w))(x).astype(np.float64)
-    assert error(result, x.astype(np.float64) @ w.T) < 0.015
+    assert distance(result, x.astype(np.float64) @ w.T) < 0.015
     assert not result[1].any()
 
 
@@ -112,10 +106,10 @@ def test_a_blocks_sum_does_not_overflow():
 
 @pytest.mark.parametrize("is_calibrated", [False, True])
 def test_convolutions(convnet, is_calibrated):
-    x = random(2, 3, 6, 6)
-    calibration = [random(2, 3, 6, 6, seed=seed) for seed in range(1, 9)]
+    x = normal(2, 3, 6, 6)
+    calibration = [normal(2, 3, 6, 6, seed=seed) for seed in range(1, 9)]
     model = sw.quantize(convnet, "int8", calibration if is_calibrated else None)
-    assert error(model(x), convnet(x)) < 0.02
+    assert distance(model(x), convnet(x)) < 0.02
     layers = forms(model)
     assert layers["block.conv1.weight"].form.endswith("calibrated" if is_calibrated else "sample")
     assert layers["depthwise.weight"] in model.report.kept
@@ -126,7 +120,7 @@ def test_convolutions(convnet, is_calibrated):
 def test_a_depthwise_convolution_stays_as_it_is():
     plan = sw.resolve("conv(256, kernel_size=3, padding=1, groups=256)", input_shape=(1, 256, 4, 4))
     model = sw.compile(plan, seed=0)
-    same, x = sw.quantize(model), random(1, 256, 4, 4)
+    same, x = sw.quantize(model), normal(1, 256, 4, 4)
     assert same.report.layers[0].reason == "float is faster: it is depthwise"
     assert same(x).tobytes() == model(x).tobytes()
 
@@ -143,7 +137,7 @@ def test_a_language_model_generates(to, most):
     ids = np.hstack([ids, model.generate(ids, 4)])
     logits = model(ids)
     np.testing.assert_array_equal(logits[0, 2:-1].argmax(-1), ids[0, 3:])
-    assert error(logits, sw.compile(plan, seed=0)(ids)) < most
+    assert distance(logits, sw.compile(plan, seed=0)(ids)) < most
 
 
 def test_two_segments_and_two_classes_do_not_make_a_language_model():
@@ -164,22 +158,22 @@ def test_a_language_models_large_channels_are_smoothed(monkeypatch):
     (matrix,) = (array for key, array in state.items() if array.ndim == 2 and "n0" not in key)
     gain[5], matrix[:, 5] = 100, matrix[:, 5] / 100
     model = sw.compile(plan, state)
-    smooth = error(sw.quantize(model)(ids), model(ids))
+    smooth = distance(sw.quantize(model)(ids), model(ids))
     monkeypatch.setattr("shapewright.quantization.model.channel_factors", lambda *_: {})
-    assert 3 * smooth < error(sw.quantize(model, max_error=1)(ids), model(ids))
+    assert 3 * smooth < distance(sw.quantize(model, max_error=1)(ids), model(ids))
 
 
 def test_a_large_state_is_paged_out(mlp, monkeypatch):
     monkeypatch.setattr("shapewright.weights.files.MIN_MAPPED_BYTES", 1)
-    paged, x = sw.quantize(mlp, "int4"), random(4, 70)
+    paged, x = sw.quantize(mlp, "int4"), normal(4, 70)
     codes = [array for key, array in paged.stored_state.items() if key.endswith(".codes")]
     assert codes and not any(array.flags.writeable for array in codes)
-    assert error(paged(x), mlp(x)) < 0.2
+    assert distance(paged(x), mlp(x)) < 0.2
     assert pickle.loads(pickle.dumps(paged))(x).tobytes() == paged(x).tobytes()
 
 
 def test_it_saves_loads_and_pickles(small, tmp_path):
-    x = random(4, 70)
+    x = normal(4, 70)
     small.save(tmp_path / "small.safetensors")
     for copy in sw.load(tmp_path / "small.safetensors"), pickle.loads(pickle.dumps(small)):
         assert copy(x).tobytes() == small(x).tobytes()
@@ -188,7 +182,7 @@ def test_it_saves_loads_and_pickles(small, tmp_path):
 
 
 def test_a_layer_that_would_lose_too_much_gets_more_scales_or_stays():
-    w, x = random(64, 128), random(40, 128, seed=1)
+    w, x = normal(64, 128), normal(40, 128, seed=1)
     w[:, 0], x[:, 0] = 0, 500 * x[:, 0]  # It swamps each row, and adds nothing to the result.
     model = model_of(st.linear, (40, 128), w=w)
     (by_blocks,) = sw.quantize(model, "int8", [x], max_error=0.5).report.layers
@@ -196,7 +190,7 @@ def test_a_layer_that_would_lose_too_much_gets_more_scales_or_stays():
     assert "by row would lose" in by_blocks.reason
     kept = sw.quantize(model, "int8", [{"x": x}])
     assert "by block would lose" in kept.report.kept[0].reason
-    assert error(kept(x), model(x)) < 1e-6
+    assert distance(kept(x), model(x)) < 1e-6
 
 
 def test_layers_can_be_kept(mlp):
@@ -206,28 +200,28 @@ def test_layers_can_be_kept(mlp):
 
 
 def test_a_matmul_with_a_computed_weight():
-    w, x = random(2, 64, 48), random(2, 3, 64, seed=1)
+    w, x = normal(2, 64, 48), normal(2, 3, 64, seed=1)
     model = model_of(lambda x, w: (x @ w[0]) * (x @ (w[1] * 2)), x.shape, w=w)
     small = sw.quantize(model)
     assert [each.name for each in small.report.layers if each.is_quantized] == ["w", "w.1"]
-    assert error(small(x), model(x)) < 0.03
+    assert distance(small(x), model(x)) < 0.03
 
 
 def test_a_recurrent_layer():
     model = sw.compile(sw.resolve("lstm(48)", input_shape=(1, 5, 48)), seed=0)
-    x = random(1, 5, 48)
+    x = normal(1, 5, 48)
     small = sw.quantize(model, "int8", [x])
     assert not small.report.kept
-    assert error(small(x), model(x)) < 0.02
+    assert distance(small(x), model(x)) < 0.02
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ({"to": "int3"}, "int8 or int4, not 'int3'"),
-        ({"calibration": random(2, 70)}, "a list of calls, not ndarray"),
+        ({"calibration": normal(2, 70)}, "a list of calls, not ndarray"),
         ({"calibration": []}, "no samples"),
-        ({"calibration": [random(2, 7)]}, r"calibration\[0\]: the input x must be"),
+        ({"calibration": [normal(2, 7)]}, r"calibration\[0\]: the input x must be"),
         ({"calibration": [np.full((1, 70), np.nan, "f")]}, "a NaN or an infinity"),
         ({"keep": "nothing"}, "matches no layer"),
         ({"max_error": -1}, "max_error"),

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from support.native import kernels_of
 
+from shapewright.compiler.kernels.formulas import Role
 from shapewright.compiler.kernels.kernel import kernels_in
 from shapewright.ir.nodes import DType
 from shapewright.ir.program import Program
@@ -18,6 +19,7 @@ EVERY_TARGET = {
     "avx-vnni": replace(TARGETS["avx2"], dot_products=(AVX_VNNI,)),
     "avx512 without vnni": replace(TARGETS["avx512"], dot_products=AVX512),
 }
+WITHOUT_PADDING = replace(TARGETS["avx2"], registers=9)  # Its strips are of one vector.
 
 
 def integers(x, low, high):
@@ -27,6 +29,18 @@ def integers(x, low, high):
 
 def dots_of(program, target):
     return [kernel.dot for kernel in kernels_in(kernels_of(program, target)) if kernel.dot]
+
+
+def held_bytes(program, target):
+    """The size of the weights as a call reads them, once they are packed."""
+    kernels = kernels_in(kernels_of(program, target))
+    in_call = (each for each in kernels if each.target.buffer.role is not Role.CONSTANT)
+    held = {read.buffer for each in in_call for read in each.reads if read.buffer.role.is_constant}
+    return sum(np.prod(each.shape) * each.dtype.itemsize for each in held)
+
+
+def distance(found, expected):
+    return np.linalg.norm(found - expected) / np.linalg.norm(expected)
 
 
 def random_weight(rows, columns, bits, block, has_offsets=False, dtype=np.float16):

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from support.calls import counted
 from torch import nn
 from torch.testing import assert_close
 
@@ -23,13 +24,6 @@ def fresh_dynamo():
 
 def compiled(function, **options):
     return torch.compile(function, backend="shapewright", **options)
-
-
-def counted(monkeypatch, owner, name):
-    """The list of the calls of a function."""
-    calls, original = [], getattr(owner, name)
-    monkeypatch.setattr(owner, name, lambda *args: calls.append(name) or original(*args))
-    return calls
 
 
 def assert_same_gradients(ours, theirs):

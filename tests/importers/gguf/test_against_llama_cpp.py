@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support.extent import costly
 from support.gguf_models import PIECES, TEXTS, Type, config_of, write_gguf
+from support.quantized import distance
 
 import shapewright as sw
 from benchmarks import llama_cpp
@@ -15,10 +16,6 @@ from shapewright.weights.gguf.tokenizer import _SPLITS
 pytest.importorskip("llama_cpp", reason="`make bench-peers` builds llama.cpp")
 
 IDS = np.random.default_rng(0).integers(0, 320, (1, 16))
-
-
-def distance(found, expected):
-    return np.linalg.norm(found - expected) / np.linalg.norm(expected)
 
 
 @pytest.mark.parametrize(

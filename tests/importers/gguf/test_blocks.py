@@ -1,17 +1,13 @@
 """Each quantised type means what the `gguf` package says, and keeps its width in memory."""
 
-from dataclasses import replace
-
 import gguf
 import numpy as np
 import pytest
 from support.extent import some_combinations
 from support.gguf_models import Type, random_blocks
-from support.native import agree, kernels_of
-from support.quantized import EVERY_TARGET, dots_of
+from support.native import agree
+from support.quantized import EVERY_TARGET, WITHOUT_PADDING, distance, dots_of, held_bytes
 
-from shapewright.compiler.kernels.formulas import Role
-from shapewright.compiler.kernels.kernel import kernels_in
 from shapewright.importers.gguf.blocks import BLOCK_TYPES, Blocks
 from shapewright.ir.interpreter import interpret
 from shapewright.ir.nodes import DType
@@ -19,7 +15,6 @@ from shapewright.ir.program import Program
 from shapewright.ir.tensor import placeholder
 from shapewright.native import run_program
 from shapewright.quantization.products import linear_by_blocks
-from shapewright.runtime import TARGETS
 
 DEPTH = 512
 
@@ -44,9 +39,7 @@ def test_rows_are_those_that_the_library_unpacks(name):
 @pytest.mark.parametrize("name", BLOCK_TYPES)
 def test_a_product_loses_only_the_rounding_of_its_inputs(name):
     program, arrays, matrix = layer(name, 19)
-    expected = arrays["x"] @ matrix.T
-    error = interpret(program, arrays)["y"] - expected
-    assert np.linalg.norm(error) < 0.01 * np.linalg.norm(expected)
+    assert distance(interpret(program, arrays)["y"], arrays["x"] @ matrix.T) < 0.01
 
 
 @some_combinations(3, {"name": BLOCK_TYPES, "target": EVERY_TARGET})
@@ -60,9 +53,5 @@ def test_integer_kernels_give_the_interpreters_bits(name, target):
 def test_packed_weights_are_as_wide_as_the_files(name):
     """But for scales and minima, which take a byte for their six bits."""
     program, arrays, _ = layer(name, 64)
-    target = replace(TARGETS["avx2"], registers=9)  # Strips of one vector need no padding.
-    kernels = kernels_in(kernels_of(program, target))
-    reads = (x for k in kernels if k.target.buffer.role is not Role.CONSTANT for x in k.reads)
-    held = {read.buffer for read in reads if read.buffer.role.is_constant}
-    size = sum(np.prod(each.shape) * each.dtype.itemsize for each in held)
+    size = held_bytes(program, WITHOUT_PADDING)
     assert size == arrays["w.codes"].nbytes + (name in ("Q4_K", "Q5_K")) * 64 * DEPTH // 64

@@ -16,6 +16,7 @@ from support.gguf_models import (
     write_checkpoint,
     write_gguf,
 )
+from support.quantized import distance
 
 import shapewright as sw
 from benchmarks import gguf_files
@@ -88,7 +89,7 @@ def test_a_quantised_file_runs_generates_saves_and_pickles(tmp_path):
     path = write_gguf(tmp_path / "A.GGUF", config_of(), lambda name: types.get(name, Type.Q8_0))
     model, expected = sw.load(path), from_checkpoint(tmp_path / "hf", config_of())
     logits = model(IDS)
-    assert np.linalg.norm(logits - expected) < 0.05 * np.linalg.norm(expected)
+    assert distance(logits, expected) < 0.05
     assert model.generate(IDS, 1).item() == logits[0, -1].argmax()
     assert sum(x.nbytes for x in model.stored_state.values()) < path.stat().st_size
     model.save(tmp_path / "a.safetensors")

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from onnx.helper import make_function, make_node, make_opsetid
 from support.onnx_nodes import assert_model_agrees, graph_of, model_of, port
+from support.seeded import ramp
 
 import shapewright as sw
 from shapewright.importers import runner
@@ -10,10 +11,6 @@ from shapewright.onnx import InferenceSession
 
 F32 = np.float32
 STEP = [port("i", np.int64, []), port("go", bool, [])]
-
-
-def ramp(*shape):
-    return np.arange(np.prod(shape), dtype=F32).reshape(shape)
 
 
 def traces(session):

@@ -9,13 +9,10 @@ from support.onnx_nodes import (
     port,
     run_node,
 )
+from support.seeded import ramp
 
 import shapewright as sw
 from shapewright.ir.nodes import post_order
-
-
-def ramp(*shape, dtype=np.float32):
-    return np.arange(np.prod(shape, dtype=int)).reshape(shape).astype(dtype)
 
 
 @pytest.mark.parametrize("index", [3, -4])

@@ -4,18 +4,10 @@ from onnx import TensorProto
 from onnx.reference import ReferenceEvaluator
 from support.extent import costly, some_combinations, some_of
 from support.onnx_nodes import Constant, assert_node_agrees, node_model, run_node
+from support.seeded import codes, scales
 
 from shapewright import ShapewrightError
 from shapewright.importers.onnx.operators.packed import FORMATS
-
-
-def codes(dtype, *shape, limit=256):
-    least = -limit // 2 if np.iinfo(dtype).min else 0
-    return np.random.default_rng(shape).integers(least, least + limit, shape, dtype)
-
-
-def scales(*shape):
-    return np.random.default_rng(shape).uniform(0.01, 0.02, shape).astype(np.float32)
 
 
 def test_quantising_rounds_to_even_before_the_zero_point():

@@ -5,29 +5,14 @@ import pytest
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
 from support.extent import costly, some_combinations, some_of
-from support.native import kernels_of
 from support.onnx_nodes import Constant, assert_same, model_of, node_model, peer_session, port
-from support.quantized import dots_of
+from support.quantized import dots_of, held_bytes
+from support.seeded import codes, normal, scales
 
 import shapewright as sw
-from shapewright.compiler.kernels.formulas import Role
-from shapewright.compiler.kernels.kernel import kernels_in
 from shapewright.runtime import TARGETS
 
 MICROSOFT = {"domain": "com.microsoft"}
-
-
-def codes(dtype, *shape, limit=256):
-    least = -limit // 2 if np.iinfo(dtype).min else 0
-    return np.random.default_rng(shape).integers(least, least + limit, shape, dtype)
-
-
-def scales(*shape):
-    return np.random.default_rng(shape).uniform(0.01, 0.02, shape).astype(np.float32)
-
-
-def normal(*shape):
-    return np.random.default_rng(shape).standard_normal(shape, np.float32)
 
 
 @pytest.fixture
@@ -137,10 +122,7 @@ def test_matmul_nbits_may_round_its_inputs_and_keeps_four_bits(loaded):
     model = loaded(graph)
     exact = peer_session(nbits_model(4, 32, None, level=0, depth=256, outputs=128)[0])
     assert_same([model(feeds)], exact.run(None, feeds), 1e-2)
-    kernels = kernels_in(kernels_of(model.module.program, TARGETS["avx512"]))
-    in_call = (k for k in kernels if k.target.buffer.role is not Role.CONSTANT)
-    held = {read.buffer for k in in_call for read in k.reads if read.buffer.role.is_constant}
-    assert 8 * sum(np.prod(b.shape) * b.dtype.itemsize for b in held) < 6 * 256 * 128
+    assert 8 * held_bytes(model.module.program, TARGETS["avx512"]) < 6 * 256 * 128
 
 
 def quantised(*shape, zero=120):

@@ -9,10 +9,7 @@ from support.onnx_nodes import (
     port,
     run_node,
 )
-
-
-def ramp(*shape, dtype=np.float32):
-    return np.arange(np.prod(shape, dtype=int)).reshape(shape).astype(dtype)
+from support.seeded import ramp
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from shapewright.native.settings import Settings
 NETWORK = """
 input([B, 3, 12, 10])
 conv(32, kernel_size=5, padding=2, bias=False)
-batch_norm()
+batch_norm(name="norm")
 relu()
 h = max_pool(3, stride=2, padding=1)
 conv(24, kernel_size=3, padding=1)
@@ -37,11 +37,9 @@ X = normal(3, 3, 12, 10)
 def model():
     plan = sw.resolve(NETWORK).bind(B=3)
     state = sw.weights.load_state(plan, seed=0)
-    for number, key in enumerate(key for key in state if "norm" in key and state[key].ndim):
-        values = normal(*state[key].shape, seed=number)
-        state[key] = (
-            np.exp(values / 2) if key.endswith("var") else values
-        )  # Some gains are below 0.
+    for seed, name in enumerate(["weight", "bias", "running_mean"]):
+        state[f"nodes.n_norm.{name}"] = normal(32, seed=seed)  # Some gains are below 0.
+    state["nodes.n_norm.running_var"] = np.exp(normal(32, seed=3) / 2)
     return sw.compile(plan, state, numerics="exact")
 
 
@@ -52,7 +50,7 @@ def small(model):
 
 def test_norms_pools_and_zero_points(model, small):
     assert not small.report.kept
-    assert distance(small(X), model(X)) < 0.02
+    assert 0 < distance(small(X), model(X)) < 0.02
     (wanted,) = interpret(small.module.program, {**small.stored_state, "x": X}).values()
     assert small(X).tobytes() == wanted.tobytes()
 

@@ -89,7 +89,7 @@ def test_inputs_of_any_size(size):
     x = normal(3, 64, seed=1) * np.float32(size)
     x[1], x[2] = 0, np.abs(x[2])
     result = sw.quantize(model_of(st.linear, (3, 64), w=w))(x).astype(np.float64)
-    assert distance(result, x.astype(np.float64) @ w.T) < 0.015
+    assert 1e-4 < distance(result, x.astype(np.float64) @ w.T) < 0.015
     assert not result[1].any()
 
 
@@ -212,7 +212,7 @@ def test_a_recurrent_layer():
     x = normal(1, 5, 48)
     small = sw.quantize(model, "int8", [x])
     assert not small.report.kept
-    assert distance(small(x), model(x)) < 0.02
+    assert 0 < distance(small(x), model(x)) < 0.02
 
 
 @pytest.mark.parametrize(

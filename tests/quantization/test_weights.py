@@ -48,5 +48,5 @@ def test_important_columns_lose_less():
 @pytest.mark.parametrize("size", [0, 1e-25, 1e25])
 def test_weights_of_any_size(size):
     matrix = np.random.default_rng(0).standard_normal((4, 64), np.float32) * np.float32(size)
-    for weight in rounding.in_blocks(matrix, 4), rounding.per_channel(matrix, 8):
-        np.testing.assert_allclose(weight.values(), matrix, atol=0.4 * size)
+    np.testing.assert_allclose(rounding.in_blocks(matrix, 4).values(), matrix, atol=0.4 * size)
+    np.testing.assert_allclose(rounding.per_channel(matrix, 8).values(), matrix, atol=0.02 * size)

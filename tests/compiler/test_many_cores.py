@@ -49,7 +49,7 @@ def test_inference_has_the_same_bits_on_any_threads(name, cores):
         first, *others = (model(**inputs) for model in models)
         assert all(each.tobytes() == first.tobytes() for each in others)
         (expected,) = interpret(plan.lower(), inputs | state).values()
-        np.testing.assert_allclose(first, expected, atol=1e-4 * np.abs(expected).max())
+        np.testing.assert_allclose(first, expected, atol=1e-5 * np.abs(expected).max())
 
 
 @pytest.mark.parametrize("name", [costly("deep"), "picture", costly("block")])

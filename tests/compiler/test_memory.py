@@ -114,4 +114,4 @@ def test_halos_that_are_zeroed_in_each_call(is_bound, monkeypatch):
         for _ in range(2):  # The second call finds what the first left.
             found = np.empty_like(expected)
             call.run([*inputs.values(), found])
-            np.testing.assert_allclose(found, expected, atol=1e-4)
+            backends.assert_close(found, expected)

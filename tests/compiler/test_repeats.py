@@ -39,7 +39,7 @@ def test_more_equal_layers_need_no_more_choices(monkeypatch):
     for layers in (3, 6):
         STAGES["kernels"](sw.resolve(BLOCKS.format(layers)).lower(), OPTIONS)
         counts.append(len(calls))
-    assert counts[1] == 2 * counts[0]
+    assert counts[1] == 2 * counts[0] > 0
 
 
 def test_each_copy_keeps_its_own_line():
@@ -66,8 +66,9 @@ def test_routines_of_a_damaged_entry_are_compiled_again(monkeypatch, tmp_path):
     monkeypatch.setenv("SHAPEWRIGHT_CACHE", str(tmp_path))
     source, x = "input([B, 20])\nlinear(30)\nlinear({})", np.ones((5, 20), np.float32)
     sw.compile(sw.resolve(source.format(3)), seed=0)
-    for entry in tmp_path.rglob("*.image"):
-        entry.write_bytes(entry.read_bytes().replace(b"\x7fELF", b"\x7fELK"))
+    (entry,) = tmp_path.rglob("*.image")
+    assert b"\x7fELF" in entry.read_bytes()
+    entry.write_bytes(entry.read_bytes().replace(b"\x7fELF", b"\x7fELK"))
     model = sw.compile(sw.resolve(source.format(4)), seed=0)
     first, second = (
         [model.state_dict()[f"nodes.n_n{n}.{key}"] for key in ("weight", "bias")] for n in (0, 1)

@@ -20,6 +20,8 @@ MOST_SAMPLES = 40 if EVERYTHING else 2
 STEMS = {name.partition(".")[0] for name in ENTRIES}
 LAYERS = ("conv", "pool", "pad", "_norm", "interpolate", "embedding", "attention", "grid_sample")
 LAYERS += ("nn.functional.linear", "softmax")
+# What they give is random or undefined. test_backend.py checks the draws.
+UNDETERMINED = ("empty", "new_empty", "rand", "bernoulli", "native_dropout.", "uniform", "normal")
 INFOS = [
     info
     for info in op_db
@@ -27,9 +29,8 @@ INFOS = [
     if {info.aten_name, info.name.removeprefix("nn.functional.")} & STEMS
     or (any(word in info.name for word in LAYERS) and not info.name.startswith("masked"))
     if not any(word in info.name for word in ("linalg", "fractional", "unpool", "_loss", "_bag"))
+    if not f"{info.name}.".startswith((*UNDETERMINED, "log_normal"))
 ]
-# What they give is random or undefined. test_backend.py checks the draws.
-UNDETERMINED = ("empty", "new_empty", "rand", "bernoulli", "native_dropout.", "uniform", "normal")
 
 checked = set()
 
@@ -60,7 +61,11 @@ def agrees(call, natively):
 
 
 def check(calls):
-    """The first call of each entry runs as machine code, and the others in the interpreter."""
+    """The first call of each entry runs as machine code, and the others in the interpreter.
+
+    Returns how many were compared.
+    """
+    compared = 0
     for call in {str(each): each for each in calls}.values():
         name = name_of(call.target)
         if f"{name}.".startswith(UNDETERMINED):
@@ -68,9 +73,13 @@ def check(calls):
         # The interpreter would need 50 GB for the scatter in this one.
         natively = name not in checked or name == "grid_sampler_3d_backward"
         try:
-            checked.update([name] if agrees(call, natively) else [])
+            if not agrees(call, natively):
+                continue
         except AssertionError:  # PyTorch's own rounding may be at fault, as in a norm of one value.
             assert agrees(call.computed_in_float64(), natively)
+        checked.add(name)
+        compared += 1
+    return compared
 
 
 @pytest.mark.parametrize("info", some_of(INFOS, 20), ids=lambda info: info.full_name)
@@ -79,7 +88,7 @@ def test_pytorchs_samples(info):
     options = {"requires_grad": is_float and info.supports_autograd}
     samples = list(info.sample_inputs("cpu", torch.float32 if is_float else torch.int32, **options))
     samples = random.Random(0).sample(samples, min(len(samples), MOST_SAMPLES))
-    check(c for s in samples for c in calls_of(info.op, s.input, *s.args, **s.kwargs))
+    assert check(c for s in samples for c in calls_of(info.op, s.input, *s.args, **s.kwargs))
 
 
 def unsampled_calls():
@@ -139,6 +148,4 @@ def unsampled_calls():
 
 def test_overloads_without_samples():
     for function, *args in unsampled_calls():
-        calls = calls_of(function, *args)[:1]
-        check(calls)
-        assert name_of(calls[0].target) in checked
+        assert check(calls_of(function, *args)[:1]), function

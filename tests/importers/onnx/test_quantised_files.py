@@ -77,7 +77,9 @@ def test_weights_of_a_reduced_range_get_the_quicker_instruction(loaded, limit, n
 def test_scales_along_the_depth_stay_in_float(loaded):
     x = normal(3, 24)
     graph = qdq_model("MatMul", x, ZEROS[1], codes(np.int8, 24, 5), np.zeros(24, np.int8), 0)
-    assert_same([loaded(graph)(x)], ReferenceEvaluator(graph).run(None, {"x": x}))
+    model = loaded(graph)
+    assert_same([model(x)], ReferenceEvaluator(graph).run(None, {"x": x}))
+    assert not instructions(model)
 
 
 def test_integer_products(loaded):
@@ -126,7 +128,8 @@ def test_matmul_nbits_may_round_its_inputs_and_keeps_four_bits(loaded):
 
 
 def quantised(*shape, zero=120):
-    return codes(np.uint8, *shape), Constant(scales()), Constant(zero, np.uint8)
+    """Each shape has its own scale, so that two operands' cannot be swapped unseen."""
+    return codes(np.uint8, *shape), Constant(scales(*shape).flat[0]), Constant(zero, np.uint8)
 
 
 def reduced(*shape):
@@ -140,7 +143,7 @@ X, X_SCALE, X_ZERO = quantised(2, 3, 8)
 CONTRIBUTED = {
     "QLinearAdd": ((*quantised(3, 5), *quantised(5, zero=3), *RESULT), {}),
     "QLinearMul": ((*quantised(3, 5), *quantised(3, 1), *RESULT), {}),
-    "QLinearWhere": ((normal(3, 5) > 0, *quantised(3, 5), *quantised(5), *RESULT), {}),
+    "QLinearWhere": ((normal(3, 5) > 0, *quantised(3, 5), *quantised(5, zero=90), *RESULT), {}),
     "QLinearSigmoid": ((*quantised(3, 5), *FRACTION), {}),
     "QLinearLeakyRelu": ((*quantised(3, 5), *RESULT), {"alpha": 0.2}),
     "QLinearGlobalAveragePool": ((*quantised(1, 3, 2, 5), *RESULT), {"channels_last": 1}),

@@ -79,14 +79,17 @@ def peer_session(model):
     return onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
 
 
-def assert_same(results, wanted, tolerance=None):
-    """Floats may differ by `tolerance` of the largest, and all else not at all."""
+def assert_same(results, wanted, tolerance=None, rtol=None):
+    """Floats may differ by `tolerance` of the largest, and all else not at all.
+
+    Each may also differ by `rtol` of itself, which unless it is given is the same fraction.
+    """
     for got, want in zip(results, wanted, strict=True):
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
         if want.dtype.kind == "f":
             slack = tolerance or (4e-3 if want.dtype == np.float16 else 1e-5)
             largest = float(np.abs(want[np.isfinite(want)]).max(initial=1))
-            np.testing.assert_allclose(got, want, rtol=slack, atol=slack * largest)
+            np.testing.assert_allclose(got, want, rtol=rtol or slack, atol=slack * largest)
         else:
             np.testing.assert_array_equal(got, want)
 
@@ -125,9 +128,7 @@ def check_node_test(test):
     session = InferenceSession(test.model.SerializeToString())
     for inputs, wanted in test.data_sets:
         feeds = {p.name: array(x) for p, x in zip(test.model.graph.input, inputs, strict=False)}
-        wanted = list(map(array, wanted))
-        is_half = any(each.dtype == np.float16 for each in wanted)
-        assert_same(session.run(None, feeds), wanted, max(test.rtol, 4e-3 if is_half else 0))
+        assert_same(session.run(None, feeds), map(array, wanted), rtol=test.rtol)
 
 
 def main(patterns):

@@ -56,6 +56,13 @@ def test_what_a_config_leaves_out_has_the_default_of_transformers(kind, tmp_path
     assert whole.lower().roots == bare.lower().roots
 
 
+@pytest.mark.parametrize("kind", table.FAMILIES)
+def test_an_alias_replaces_the_option_that_it_stands_for(kind, tmp_path):
+    for alias, option in transformers.AutoConfig.for_model(kind).attribute_map.items():
+        aliased = chosen(tmp_path, {"model_type": kind, option: 2, alias: 4})
+        assert aliased == chosen(tmp_path, {"model_type": kind, option: 4})
+
+
 ROPE = {"factor": 2.0}
 
 

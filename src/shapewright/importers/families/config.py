@@ -52,6 +52,12 @@ class Config:
     def sizes(self, **options: str) -> Arguments:
         return self._read(options, _is_size, "a positive integer")
 
+    def common_sizes(self) -> Arguments:
+        """Every transformer takes these names, and prefers them to those of its own family."""
+        return self.sizes(
+            width="hidden_size", layers="num_hidden_layers", heads="num_attention_heads"
+        )
+
     def ids(self, **options: str) -> Arguments:
         return self._read(options, lambda value: type(value) is int, "an integer")
 

@@ -18,12 +18,11 @@ _QWEN_DEFAULTS = {"vocab_size": 151936, "intermediate_size": 22016, "num_key_val
 
 
 def gpt2(config: Config) -> Arguments:
-    # transformers takes these four under the names of other families too.
     return (
         config.sizes(vocabulary="vocab_size", positions="n_positions", width="n_embd")
         | config.sizes(hidden="n_inner", layers="n_layer", heads="n_head")
-        | config.sizes(positions="max_position_embeddings", width="hidden_size")
-        | config.sizes(layers="num_hidden_layers", heads="num_attention_heads")
+        | config.common_sizes()
+        | config.sizes(positions="max_position_embeddings")
         | config.activation("activation_function", "gelu_new")
         | config.numbers(eps="layer_norm_epsilon")
         | config.flags(scale_by_width="scale_attn_weights", tied="tie_word_embeddings")
@@ -60,8 +59,8 @@ def qwen3(config: Config) -> Arguments:
 def _common(config: Config, usual_context: int) -> Arguments:
     config.require(rope_interleaved=False, token_classification_bias=True)
     return (
-        config.sizes(vocabulary="vocab_size", width="hidden_size", hidden="intermediate_size")
-        | config.sizes(layers="num_hidden_layers", heads="num_attention_heads")
+        config.sizes(vocabulary="vocab_size", hidden="intermediate_size")
+        | config.common_sizes()
         | config.sizes(kv_heads="num_key_value_heads", head_dim="head_dim")
         | config.activation("hidden_act", "silu")
         | config.numbers(eps="rms_norm_eps")

@@ -13,8 +13,8 @@ def bert(config: Config) -> Arguments:
     config = config.defaulting(intermediate_size=3072)
     return (
         config.sizes(vocabulary="vocab_size", positions="max_position_embeddings")
-        | config.sizes(segments="type_vocab_size", width="hidden_size", hidden="intermediate_size")
-        | config.sizes(layers="num_hidden_layers", heads="num_attention_heads")
+        | config.sizes(segments="type_vocab_size", hidden="intermediate_size")
+        | config.common_sizes()
         | config.activation("hidden_act", "gelu")
         | config.numbers(eps="layer_norm_eps")
         | config.flags(causal="is_decoder", tied="tie_word_embeddings")
@@ -37,6 +37,7 @@ def distilbert(config: Config) -> Arguments:
     return (
         config.sizes(vocabulary="vocab_size", positions="max_position_embeddings")
         | config.sizes(width="dim", hidden="hidden_dim", layers="n_layers", heads="n_heads")
+        | config.common_sizes()
         | config.activation("activation", "gelu")
         | config.flags(tied="tie_word_embeddings")
     )
@@ -50,7 +51,8 @@ def t5_encoder(config: Config) -> Arguments:
     return (
         config.sizes(vocabulary="vocab_size", width="d_model", hidden="d_ff", layers="num_layers")
         | config.sizes(heads="num_heads", head_dim="d_kv", buckets="relative_attention_num_buckets")
-        | config.sizes(max_distance="relative_attention_max_distance")
+        | config.common_sizes()
+        | config.sizes(head_dim="head_dim", max_distance="relative_attention_max_distance")
         | replace(config, options={option: config.get("dense_act_fn", activation)}).activation(
             option, "relu"
         )
@@ -81,6 +83,8 @@ def whisper(config: Config) -> Arguments:
         | config.sizes(frames="max_source_positions", positions="max_target_positions")
         | config.sizes(layers="encoder_layers", decoder_layers="decoder_layers")
         | config.sizes(heads="encoder_attention_heads", decoder_heads="decoder_attention_heads")
+        | config.common_sizes()
+        | config.sizes(heads="num_key_value_heads")
         | config.sizes(hidden="encoder_ffn_dim", decoder_hidden="decoder_ffn_dim")
         | config.activation("activation_function", "gelu")
         | config.flags(tied="tie_word_embeddings")

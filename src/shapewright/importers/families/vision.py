@@ -61,8 +61,8 @@ def timm_resnet(config: Config) -> Arguments:
 
 def _common(config: Config) -> Arguments:
     return (
-        config.sizes(channels="num_channels", width="hidden_size", layers="num_hidden_layers")
-        | config.sizes(heads="num_attention_heads", head_dim="head_dim")
+        config.common_sizes()
+        | config.sizes(channels="num_channels", head_dim="head_dim")
         | config.pairs(image="image_size", patch="patch_size")
         | config.activation("hidden_act", "gelu")
         | config.numbers(eps="layer_norm_eps")

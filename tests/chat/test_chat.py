@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -148,6 +149,23 @@ def test_wrong_arguments_are_refused_at_once(model):
 def test_an_iterator_of_ids_serves_every_turn(model):
     chat = sw.Chat(".", model=model, max_new_tokens=2, suppress_tokens=iter(range(1, 94)))
     assert chat.send("a") == chat.send("b") == byte_tokenizer().decode([0, 0])
+
+
+def test_no_setting_of_transformers_is_overlooked():
+    from transformers import GenerationConfig as Theirs
+
+    without_effect = r"""
+        .*(assistant|cache|compile|output|return|_config|lookup|lookbehind).* | transformers_version
+        | low_memory | prefill_chunk_size | max_matching_ngram_size | speculation_type | use_mtp
+        | .*_token_id | renormalize_logits | remove_invalid_values
+        | early_stopping | length_penalty | num_beam_groups | diversity_penalty # With beams alone
+        | max_length | max_time # A chat has its own limit
+    """
+    names = Theirs().to_dict().keys()
+    configure(**dict.fromkeys(names, 7))
+    config = GenerationConfig(".")
+    left = names - {"do_sample", *config.options({}), *re.findall(r"\w+", config.ignored)}
+    assert not [name for name in left if not re.fullmatch(without_effect, name, re.VERBOSE)]
 
 
 def test_whole_numbers_may_be_written_with_a_point():

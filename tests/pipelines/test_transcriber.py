@@ -120,7 +120,9 @@ def test_the_settings_of_a_tuned_checkpoint(
     assert sw.Transcriber(tmp_path, model=transcriber.model)(noise(999)) == text_of(ids)
 
 
-@pytest.mark.parametrize(("option", "value"), [("num_beams", 5), ("language", "Elvish")])
+@pytest.mark.parametrize(
+    ("option", "value"), [("num_beams", 5), ("forced_bos_token_id", 4), ("language", "Elvish")]
+)
 def test_other_settings_are_refused_by_name(reference, folder, tmp_path, option, value):
     shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
     (tmp_path / "generation_config.json").write_text(json.dumps(SETTINGS | {option: value}))

@@ -8,6 +8,7 @@ from typing import Any
 from shapewright.data.tokenizer import Tokenizer
 from shapewright.diagnostics import ShapewrightError, listed
 from shapewright.generation import position_limit, sequence_of
+from shapewright.generation.unimplemented import UNIMPLEMENTED_SETTINGS
 from shapewright.module import Module
 from shapewright.plan import Plan
 from shapewright.weights import companion_json
@@ -15,15 +16,11 @@ from shapewright.weights import companion_json
 _DRAWING = ("temperature", "top_k", "top_p", "min_p")
 _OTHERS = ("repetition_penalty", "suppress_tokens", "max_new_tokens", "stop_strings")
 _TOP_K = 50  # What transformers draws among, unless a checkpoint says otherwise.
-# The settings of transformers that would change an answer, with the values that change nothing.
 _NOT_IMPLEMENTED = {
-    "num_beams": 1,
+    **UNIMPLEMENTED_SETTINGS,
     "typical_p": 1,
-    "encoder_repetition_penalty": 1,
-    **dict.fromkeys(("no_repeat_ngram_size", "min_length", "min_new_tokens", "penalty_alpha"), 0),
     **dict.fromkeys(("epsilon_cutoff", "eta_cutoff"), 0),
-    **dict.fromkeys(("bad_words_ids", "begin_suppress_tokens", "sequence_bias", "top_h"), None),
-    **dict.fromkeys(("forced_bos_token_id", "forced_eos_token_id"), None),
+    **dict.fromkeys(("begin_suppress_tokens", "top_h"), None),
 }
 
 

@@ -10,19 +10,18 @@ import numpy as np
 
 from shapewright.data.sound import LogMel
 from shapewright.diagnostics import ShapewrightError, listed
+from shapewright.generation.unimplemented import UNIMPLEMENTED_SETTINGS
 from shapewright.importers.families.config import Config
 from shapewright.ir.arrays import Array
 from shapewright.pipelines.languages import language_code
 from shapewright.pipelines.timestamps import Timestamps
 from shapewright.weights import companion_json
 
-# The settings that would change what is said, with the values that change nothing.
 _NOT_IMPLEMENTED = {
-    **dict.fromkeys(("num_beams", "repetition_penalty"), 1),
-    **dict.fromkeys(("no_repeat_ngram_size", "min_length", "min_new_tokens"), 0),
+    **UNIMPLEMENTED_SETTINGS,
+    "repetition_penalty": 1,
     **dict.fromkeys(("condition_on_prev_tokens", "do_sample"), False),
-    **dict.fromkeys(("bad_words_ids", "sequence_bias", "compression_ratio_threshold"), None),
-    **dict.fromkeys(("logprob_threshold", "no_speech_threshold"), None),
+    **{f"{measure}_threshold": None for measure in ("compression_ratio", "logprob", "no_speech")},
 }
 
 

@@ -168,6 +168,13 @@ def test_no_setting_of_transformers_is_overlooked():
     assert not [name for name in left if not re.fullmatch(without_effect, name, re.VERBOSE)]
 
 
+def test_the_end_token_of_the_network_serves_only_for_want_of_another():
+    Path("config.json").write_text('{"eos_token_id": 2}')
+    for stated, expected in (0, [0]), (None, [2]):
+        configure(eos_token_id=stated)
+        assert GenerationConfig(".").stop_tokens(Tokenizer(".")) == expected
+
+
 def test_whole_numbers_may_be_written_with_a_point():
     configure(eos_token_id=[2.0, 7.0], max_new_tokens=3.0)
     config = GenerationConfig(".")

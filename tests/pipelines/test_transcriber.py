@@ -10,13 +10,14 @@ import torch
 from support.cli import run
 from support.extent import costly
 from support.published import fetched
-from support.seeded_checkpoints import seeded_model
+from support.seeded_checkpoints import edit_config, seeded_model
 from tokenizers import Tokenizer, models
 from transformers import GenerationConfig
 
 import shapewright as sw
 from benchmarks import speech
 from shapewright.data.sound import LogMel, read_sound
+from shapewright.pipelines.speech_settings import SpeechSettings
 
 END, WINDOW = 30, 3200  # The ids below the first are words. The second is in samples.
 SETTINGS = {
@@ -128,6 +129,14 @@ def test_other_settings_are_refused_by_name(reference, folder, tmp_path, option,
     (tmp_path / "generation_config.json").write_text(json.dumps(SETTINGS | {option: value}))
     with pytest.raises(sw.ShapewrightError, match=f"sets {option}"):
         sw.Transcriber(tmp_path)
+
+
+def test_generation_settings_replace_those_of_the_network(reference, folder, tmp_path):
+    shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
+    edit_config(tmp_path, begin_suppress_tokens=[7], num_beams=5)
+    settings = SETTINGS | {"begin_suppress_tokens": None}
+    (tmp_path / "generation_config.json").write_text(json.dumps(settings))
+    assert not SpeechSettings.of(str(tmp_path)).suppressed_at_first.size
 
 
 def test_the_command(transcriber, folder, tmp_path):

@@ -48,9 +48,10 @@ class GenerationConfig:
     def stop_tokens(self, tokenizer: Tokenizer) -> list[int]:
         named = tokenizer.files.special_tokens.get("eos_token")
         found = [tokenizer.id_of(named) if named else None]
-        for stated in (self._stated, self._config):
-            given = stated.get("eos_token_id")
-            found += given if isinstance(given, list) else [given]
+        # That of `config.json` is often its class's default, and a word in this vocabulary.
+        if (given := self._stated.get("eos_token_id")) is None:
+            given = self._config.get("eos_token_id")
+        found += given if isinstance(given, list) else [given]
         return [token for token in found if type(token) is int and token >= 0]
 
     def options(self, given: Mapping[str, Any]) -> dict[str, Any]:

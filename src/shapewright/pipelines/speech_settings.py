@@ -23,6 +23,11 @@ _NOT_IMPLEMENTED = {
     **dict.fromkeys(("condition_on_prev_tokens", "do_sample"), False),
     **{f"{measure}_threshold": None for measure in ("compression_ratio", "logprob", "no_speech")},
 }
+# Beside a `generation_config.json`, any other setting in `config.json` is stale.
+_OF_THE_NETWORK = (
+    *("vocab_size", "num_mel_bins"),
+    *("decoder_start_token_id", "eos_token_id", "forced_decoder_ids"),
+)
 
 
 class Prompt(NamedTuple):
@@ -56,8 +61,10 @@ class SpeechSettings:
         model = companion_json(location, "config.json")
         if model.get("model_type") != "whisper":
             raise ShapewrightError("E_UNSUPPORTED", f"{location} is not a checkpoint of Whisper")
-        own = companion_json(location, "generation_config.json")
-        config = Config(location, model | {name: x for name, x in own.items() if x is not None})
+        config = Config(location, model)
+        if own := companion_json(location, "generation_config.json"):
+            stated = {name: x for name, x in own.items() if x is not None}
+            config = Config(location, {name: model.get(name) for name in _OF_THE_NETWORK} | stated)
         try:
             config.require(**_NOT_IMPLEMENTED)
         except ShapewrightError as error:

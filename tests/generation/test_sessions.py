@@ -23,6 +23,10 @@ linear(h + attention(h, 2, causal=True, rope=True, window_size=70, mask=real), 2
 input(ids=int64[B, T])
 linear(attention(gru(embedding(ids, 29, 8), 8), 2, causal=True), 29)
 """,
+    "numbered": """
+input(ids=int64[B, T])
+linear(numbered(embedding(ids, 29, 8)), 29)
+""",
     "translator": """
 input(source=int64[B, S], real=bool[B, S], ids=int64[B, T])
 memory = attention(embedding(source, 29, 16), 2, mask=real, name="encoder")
@@ -43,10 +47,21 @@ def nearby(args, x):
     return x + mixed.squeeze(1)
 
 
+@declare("numbered", shape="x[B, T, D] -> out[B, T, D]")
+def numbered(args, x):
+    """Adds the number of each position, in a scan that carries nothing."""
+
+    def step(_, items, position):
+        return [], items[0] + position.cast(x.dtype)
+
+    return tensor.scan(step, [], [x.transpose(0, 1)]).transpose(0, 1)
+
+
 @functools.cache
 def model_of(name, **sizes):
     registry = sw.Registry.builtins()
     registry.add(nearby)
+    registry.add(numbered)
     plan = sw.resolve(SOURCES[name], registry=registry).bind(**sizes)
     state, random = plan.to_module().state, np.random.default_rng(0)
     return sw.compile(
@@ -94,6 +109,14 @@ def test_each_prompt_is_answered_as_if_alone(name, fed):
     for row, answer, logits in zip(rows, new.tolist(), np.stack(seen, 1), strict=True):
         expected = whole_logits(model, row + answer[:-1])[len(row) - 1 :]
         assert_close(logits, expected)
+
+
+def test_a_scan_counts_from_the_start_of_each_sequence(fed):
+    session = (model := model_of("numbered")).session()
+    session.generate(prompts(1, 3), 2, **recording(seen := []))
+    assert fed[-1] == (2, 1)
+    expected = [whole_logits(model, row)[-2] for row in session.tokens]
+    assert_close(seen[-1], np.array(expected))
 
 
 @pytest.mark.parametrize("name", ["attention", "recurrent"])

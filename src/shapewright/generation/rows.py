@@ -30,6 +30,9 @@ class RowStepper(Stepper):
     def _positions(self) -> Tensor:
         return -self.starts + self._past
 
+    def _position_at(self, step: Tensor) -> Tensor:
+        return self._positions()[step]
+
     def _attended(self, operands: Sequence[Tensor | None], options: dict[str, Any]) -> Tensor:
         q, k, v, *restrictions = operands
         assert q is not None and k is not None and v is not None

@@ -259,7 +259,9 @@ class Stepper:
         return whole
 
     def _counter(self, node: Node, _: Sequence[Stepped]) -> Stepped | None:
-        return Stepped(Tensor(node) + self._past, None) if self._counts_positions(node) else None
+        if not self._counts_positions(node):
+            return None
+        return Stepped(self._position_at(Tensor(node)), None)
 
     def _index(self, node: Node, operands: Sequence[Stepped]) -> Stepped | None:
         """Within a scan over the positions: the current one's entry."""
@@ -303,6 +305,10 @@ class Stepper:
 
     def _positions(self) -> Tensor:
         return arange(self._length) + self._past
+
+    def _position_at(self, step: Tensor) -> Tensor:
+        """One of `_positions`, in a scan over them."""
+        return step + self._past
 
     def _new_state(self, dtype: DType, shape: Shape) -> Tensor:
         self._state_count += 1

@@ -101,6 +101,13 @@ def test_a_plain_checkpoint_loses_its_head(name, pooling, tmp_path):
     assert_close(sw.Embedder(tmp_path, compile=Interpreted)(TEXTS), expected)
 
 
+def test_the_id_for_padding_need_not_be_in_the_table(tmp_path):
+    model, tokenizer = with_tokenizer(tmp_path, "GPT2Model", pad_token_id=50, n_layer=1)
+    texts = ["w1 " * 20, "w2 " * 19]
+    expected = [states[-1] for states in states_of(model, tokenizer, texts)]
+    assert_close(sw.Embedder(tmp_path, compile=Interpreted)(texts), expected)
+
+
 def test_prompts_and_lengths_come_from_the_checkpoint(bert, tmp_path):
     write(tmp_path / "sentence_bert_config.json", {"max_seq_length": 8})
     settings = {"prompts": {"query": "w1 ", "passage": "w2 "}, "default_prompt_name": "passage"}

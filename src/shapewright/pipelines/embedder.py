@@ -69,7 +69,6 @@ class Embedder:
         self.dimension = int(plan.output_shape[1])
         self._lowers = own.flag("do_lower_case")
         self._tokenizer = Tokenizer(location, self.max_length)
-        self._pad_id = choice.arguments.get("pad_id") or 0
         self.prompts, self._usual_prompt = _prompts(settings)
         self._pools_prompt = not stages or stages[1].config.get("include_prompt", True)
         compile = compile or partial(native.compile, threads=threads, numerics=numerics)
@@ -94,7 +93,8 @@ class Embedder:
         whole = [(before + text).strip() for text in checked_texts(texts)]
         tokens = self._tokenizer.encode_all([x.lower() for x in whole] if self._lowers else whole)
         vectors = np.empty((len(tokens), self.dimension), np.float32)
-        for numbers, batch in run_sorted(self.model, tokens, self._pad_id):
+        # Pooling goes by the mask, and a config's own id for padding may be outside the table.
+        for numbers, batch in run_sorted(self.model, tokens, pad_id=0):
             vectors[numbers] = batch
         return vectors
 

@@ -148,6 +148,12 @@ def test_the_command(transcriber, folder, tmp_path):
     assert "--pair" in run("run", folder, path, "--pair").err
 
 
+def test_a_model_of_another_kind_is_refused(folder, reference):
+    for model in "model.safetensors", sw.compile(sw.resolve("input([B, 2])\nrelu()")):
+        with pytest.raises(sw.ShapewrightError, match="takes input_features"):
+            sw.Transcriber(folder, model=model)
+
+
 def test_no_sound_has_no_words(transcriber):
     assert transcriber(np.empty(0)) == ""
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from shapewright.data.sound import read_sound, resampled
 from shapewright.data.tokenizer import Tokenizer
-from shapewright.diagnostics import ShapewrightError
+from shapewright.diagnostics import ShapewrightError, listed
 from shapewright.diagnostics.numbers import checked_number
 from shapewright.generation import Session
 from shapewright.importers.families.table import address_of
@@ -24,6 +24,7 @@ from shapewright.weights.locations import Location
 Sound = Any  # The name of a file, or an array of samples.
 
 _FRAMES_PER_POSITION = 2
+_INPUTS = ("input_features", "decoder_input_ids")
 
 
 class Segment(NamedTuple):
@@ -50,6 +51,9 @@ class Transcriber:
         numerics: str = "fast",
     ) -> None:
         location = address_of(checkpoint)
+        if not (model is None or _is_whisper(model)):
+            message = f"model must be a Model that takes {listed(_INPUTS)}"
+            raise ShapewrightError("E_ARGUMENT", message, fix="load one of Whisper's checkpoints")
         self.settings, self._tokenizer = SpeechSettings.of(location), Tokenizer(location)
         self.model = model or load(location, threads=threads, numerics=numerics)
         signature = self.model.module.signature
@@ -154,6 +158,10 @@ class Transcriber:
         if not np.isfinite(samples).all():
             raise ShapewrightError("E_DATA", "the sound has samples that are NaN or infinite")
         return samples
+
+
+def _is_whisper(model: object) -> bool:
+    return isinstance(model, Model) and model.module.signature.inputs.keys() == {*_INPUTS}
 
 
 def _checked_samples(sound: Any) -> Array:

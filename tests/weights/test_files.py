@@ -14,6 +14,7 @@ from safetensors.torch import save_file as save_tensors
 
 import shapewright as sw
 from shapewright.weights import files, load_state, read_checkpoint, widen
+from shapewright.weights.preparation import image_settings, preparation_texts
 
 PLAN = sw.resolve("linear(3, name='fc')\nbatch_norm(name='bn')", input_shape=("B", 4))
 STATE = load_state(PLAN, seed=0)
@@ -186,3 +187,13 @@ def test_an_archive_with_a_password_is_refused(tmp_path):
     data[data.index(b"PK\1\2") + 8] |= 1  # The flag for encryption.
     (tmp_path / "w.npz").write_bytes(data)
     assert "password" in refusal(tmp_path / "w.npz")
+
+
+def test_a_saved_model_keeps_its_image_settings_when_its_folder_is_named(tmp_path):
+    (config := tmp_path / "config.json").write_text('{"num_channels": 1}')
+    model = sw.compile(sw.resolve("input([B, 2])\nlinear(2)"), seed=0)
+    model.save(path := tmp_path / "model.safetensors")
+    model.save(path, preparation_texts({}, path, of_pictures=True, of_outputs=True))
+    config.write_text('{"num_channels": 3}')
+    for location in path, tmp_path:
+        assert image_settings(location, "config.json") == {"num_channels": 1}

@@ -120,6 +120,12 @@ def locate(location: Location) -> tuple[Folder | Repository, str | None]:
     return as_folder, None
 
 
+def local_safetensors(location: Location) -> Path | None:
+    """The `model.safetensors` in this folder, unless it would have to be downloaded."""
+    folder, name = locate(location)
+    return folder.find(_CUSTOMARY_NAMES[0]) if name is None and isinstance(folder, Folder) else None
+
+
 def is_gguf(location: object) -> bool:
     is_named = isinstance(location, str | os.PathLike) and str(location).lower().endswith(".gguf")
     return is_named and not os.path.isdir(str(location))  # noqa: PTH112

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from shapewright.diagnostics import ShapewrightError
-from shapewright.weights.locations import Location, companion_json
+from shapewright.weights.locations import Location, companion_json, local_safetensors
 from shapewright.weights.saved import PREPARATION_KEY, SUFFIX, read_text
 
 _IMAGE_FILES = ("config.json", "processor_config.json", "preprocessor_config.json")
@@ -17,7 +17,7 @@ _COPY_PREFIX = "shapewright.image_settings."
 
 def image_settings(weights: Location, name: str) -> dict[str, Any]:
     """The JSON file `name` of the checkpoint that these weights came from, or else their own."""
-    text = read_text(weights, _COPY_PREFIX + name) if _is_saved(weights) else None
+    text = read_text(weights, _COPY_PREFIX + name) if _may_be_saved(weights) else None
     return companion_json(weights, name) if text is None else _parsed(text)
 
 
@@ -49,8 +49,8 @@ def _copied_settings(weights: Location) -> dict[str, str]:
     return texts if any(files.values()) else {}
 
 
-def _is_saved(weights: Location) -> bool:
-    return str(weights).endswith(SUFFIX)
+def _may_be_saved(weights: Location) -> bool:
+    return str(weights).endswith(SUFFIX) or local_safetensors(weights) is not None
 
 
 def _parsed(text: str) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from shapewright.weights.files import PLAN_KEY, read_metadata
-from shapewright.weights.locations import Folder, locate
+from shapewright.weights.locations import local_safetensors, locate
 from shapewright.weights.saved import FORMAT_KEY
 
 
@@ -16,5 +16,5 @@ def has_config(location: object) -> bool:
     folder, name = locate(location)
     if name is not None or not folder.find("config.json"):
         return False
-    own = folder.find("model.safetensors") if isinstance(folder, Folder) else None
+    own = local_safetensors(location)
     return own is None or not read_metadata(own).keys() & {FORMAT_KEY, PLAN_KEY}

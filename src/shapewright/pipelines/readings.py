@@ -29,7 +29,7 @@ def entities(
     """Runs of words with one label, from `[T, labels]`. A word has the label of its first token."""
     chances, runs = chances_of(logits), list[tuple[str, list[int], list[float]]]()
     for position, token in enumerate(ids):
-        if not tokenizer.decode([token]):
+        if tokenizer.decode([token]) != tokenizer.decode([token], skip_special_tokens=False):
             runs.append((_OUTSIDE, [], []))
             continue
         label = labels[int(chances[position].argmax())]
@@ -57,7 +57,12 @@ def answer(
 ) -> dict[str, Any]:
     """The likeliest span of the pair's second text, from the logits `[T, 2]` of its two ends."""
     (question,) = tokenizer.encode_all([(pair[0], "")])
-    places = np.arange(min(len(question.ids), len(ids) - 1) - 1, len(ids) - 1)
+    start = len(question.ids) - 1
+    if list(ids[:start]) != list(question.ids[:start]):  # The question was cut too.
+        separator = ids[-1]
+        rest = range(ids.index(separator), len(ids))
+        start = next((n for n in rest if ids[n] != separator), start)
+    places = np.arange(min(start, len(ids) - 2), len(ids) - 1)
     # The first token stands for "no answer", and takes its share.
     starts, ends = chances_of(logits[[0, *places]].T)[:, 1:]
     spans = np.tril(np.triu(np.outer(starts, ends)), _LONGEST_ANSWER - 1)
@@ -68,7 +73,10 @@ def answer(
 
 def _continues_word(before: Sequence[int], token: int, tokenizer: Tokenizer) -> bool:
     start, whole = tokenizer.decode(before), tokenizer.decode([*before, token])
-    return whole[max(len(start) - 1, 0) : len(start) + 1].isalnum() or not whole.startswith(start)
+    last, following = start[-1:], whole[len(start) :][:1]
+    if last in ("", " "):  # The space before a word may be a token of its own.
+        return not following.isspace()
+    return (last + following).isalnum() or not whole.startswith(start)
 
 
 def _quoted(ids: Sequence[int], tokenizer: Tokenizer, text: str) -> str:

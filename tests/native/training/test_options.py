@@ -108,6 +108,36 @@ def test_accumulation_matches_pytorch_and_resumes_within_an_update():
     assert all(math.isfinite(trainer.step(x, target)) for _ in range(3)) and trainer.steps == 3
 
 
+def test_an_update_reaches_the_heads_of_all_its_batches_and_replicas():
+    plan = sw.resolve(
+        "input([B, 7])\noutput(a=[B, 2], b=[B, 2], spare=[B, 2])\n"
+        "a = linear(x, 2)\nb = linear(x, 2)\nspare = linear(x, 2)"
+    )
+
+    def loss(output, target):
+        return sum(((output[head] - each) ** 2).mean() for head, each in target.items())
+
+    def make(**options):
+        return trainer_of(plan, loss, sw.SGD(0.1, weight_decay=0.1), **options)
+
+    first, second = {"a": X[:, :2]}, {"b": X[:, 2:4]}
+    module = module_of(plan)
+    (loss(module(torch.tensor(X)), T.tree_map(torch.tensor, first | second)) / 2).backward()
+    torch.optim.SGD(module.parameters(), 0.1, weight_decay=0.1).step()
+
+    accumulating = make(accumulate=2)
+    accumulating.step(X, first)
+    accumulating = copy.deepcopy(accumulating)
+    accumulating.step(X, second)
+    assert_same_state(accumulating, module)
+
+    sent = []
+    make(reduce_gradients=lambda flat: sent.append(flat.copy())).step(X, first)
+    replica = make(reduce_gradients=lambda flat: np.mean([flat, *sent], 0, out=flat))
+    replica.step(X, second)
+    assert_same_state(replica, module)
+
+
 def test_a_notebook_shows_what_is_trained_and_escapes_users_text():
     def loss(output, target):
         return T.cross_entropy(output, target)

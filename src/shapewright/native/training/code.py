@@ -41,6 +41,7 @@ class Code:
         self._arrays, self._halves, self._history = arrays, halves, history
         self._in_place = {updated(key): key for key in arrays}
         self._made: list[Dispatcher] = []
+        self._updates: dict[tuple[str, ...], Dispatcher] = {}
 
     @property
     def compilations(self) -> int:
@@ -75,10 +76,14 @@ class Code:
 
         return self._resumed(self._halves, transform=Transform("vjp", traced))
 
-    @cached_property
-    def update(self) -> Dispatcher:
-        module = Module.of(programs.update_program(self.objective, self._update))
-        return self._dispatcher(module, {}, self._halves, in_place=self._in_place)
+    def update(self, parameters: tuple[str, ...]) -> Dispatcher:
+        """The second half, for the parameters that any of an update's batches has reached."""
+        if parameters not in self._updates:
+            objective = replace(self.objective, parameters=parameters)
+            module = Module.of(programs.update_program(objective, self._update))
+            made = self._dispatcher(module, {}, self._halves, in_place=self._in_place)
+            self._updates[parameters] = made
+        return self._updates[parameters]
 
     @cached_property
     def evaluation(self) -> Dispatcher:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
@@ -15,11 +16,16 @@ from shapewright.native.settings import Settings
 from shapewright.native.training.batches import Batch
 from shapewright.native.training.code import Code
 from shapewright.native.training.locks import Locks
+from shapewright.native.training.losses import Loss
 from shapewright.native.training.objective import LOSS, Form, Task
 from shapewright.native.training.programs import FACTORS, Update, found
 from shapewright.native.training.state import PENDING, STEPS, moment_key, sum_key
 from shapewright.runtime.memory import zeros_like
 from shapewright.tensor.trees import Tree
+
+# A user's loss may reach other parameters in each batch, as when its target chooses a head. So a
+# mark for each parameter is summed and averaged with the gradients.
+_REACHED = "step.reached"
 
 
 class Engine:
@@ -51,9 +57,15 @@ class Engine:
 
         rule, parameters = update.groups.rule, task.parameters
         like = {moment_key(name, key): own[key] for key in parameters for name in rule(key).moments}
-        self._summed = {LOSS: sum_key("loss")} | {found(key): sum_key(key) for key in parameters}
+        self._extras: dict[str, Array] = {LOSS: self._loss}
+        """What passes between the halves of a step, besides what is found for the state."""
+        if not isinstance(task.loss, Loss):
+            self._extras[_REACHED] = np.zeros(len(parameters), np.float32)
+        self._summed = {name: sum_key(name.removeprefix("step.")) for name in self._extras}
+        self._summed |= {found(key): sum_key(key) for key in parameters}
         if accumulate > 1:
-            like |= {sum_key("loss"): self._loss} | {sum_key(key): own[key] for key in parameters}
+            like |= {self._summed[name]: each for name, each in self._extras.items()}
+            like |= {sum_key(key): own[key] for key in parameters}
         self.progress = zeros_like(like)[1] | {STEPS: self.steps}
         """All that a step changes besides the state."""
         if accumulate > 1:
@@ -83,12 +95,16 @@ class Engine:
             with self.locks.updating:
                 step.run([*batch.arrays, *step.resident])
             return float(self._loss)
-        findings, update = self._find(code, batch), code.update.at({})
+        findings = self._find(code, batch)
         own_loss = float(self._halves[LOSS])
         if self.accumulate > 1 and not self._add_findings(own_loss):
             return own_loss
         if reduce:
             reduce(findings)
+        parameters = self.task.parameters
+        if batch.form:
+            parameters = tuple(itertools.compress(parameters, self._halves[_REACHED]))
+        update = code.update(parameters).at({})
         with self.locks.updating:
             update.run(update.resident)
             self.pending[()] = 0
@@ -132,8 +148,11 @@ class Engine:
 
     def _find(self, code: Code, batch: Batch) -> Array:
         findings = self._findings
-        if len(code.objective.parameters) < len(self.task.parameters):
-            findings[:] = 0  # The code leaves alone those that have no effect on its loss.
+        if batch.form:
+            reached = set(code.objective.parameters)
+            if len(reached) < len(self.task.parameters):
+                findings[:] = 0  # The code leaves alone those that have no effect on its loss.
+            self._halves[_REACHED][:] = [key in reached for key in self.task.parameters]
         call = code.gradients.at(batch.values)
         call.run([*batch.arrays, *call.resident])
         return findings
@@ -160,7 +179,7 @@ class Engine:
     @functools.cached_property
     def _findings(self) -> Array:
         """The floats that pass between the halves of a step, as one array. Integers lie apart."""
-        like = {LOSS: self._loss} | {found(key): self.state[key] for key in self.task.changing}
+        like = self._extras | {found(key): self.state[key] for key in self.task.changing}
         block, floats = zeros_like({name: a for name, a in like.items() if a.dtype == np.float32})
         _, others = zeros_like({name: a for name, a in like.items() if name not in floats})
         self._halves.update(floats | others)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,27 +32,32 @@ def unpacked(
 def with_defaults(
     signature: Signature, inputs: Sequence[Any], named: Mapping[str, Any]
 ) -> Mapping[str, Any]:
-    """`named`, with an array for each optional input that the call leaves out or gives as None."""
+    """A call's inputs by name, with an array for each optional one that is left out or None."""
     given = {**dict(zip(signature.inputs, inputs, strict=False)), **named}
     required = [name for name in signature.inputs if name not in signature.defaults]
-    absent = [name for name in [*signature.inputs][len(inputs) :] if named.get(name) is None]
+    absent = [name for name in signature.inputs if given.get(name) is None]
     if not absent or any(name in absent for name in required):
-        return named
+        return given
     ports = signature.inputs
     shapes = {name: as_input(given[name], ports[name].dtype, name).shape for name in required}
-    filled = dict(named)
     for name in absent:
         shape, dtype = signature.default_shape(name, shapes), NUMPY_DTYPES[ports[name].dtype]
-        filled[name] = np.full(shape, signature.defaults[name], dtype)
-    return filled
+        given[name] = np.full(shape, signature.defaults[name], dtype)
+    return given
 
 
-def in_order(names: Sequence[str], inputs: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
-    """What a call gave for each of `names`, by position or by name."""
-    if len(inputs) > len(names) or named.keys() != set(names[len(inputs) :]):
+def in_order(
+    names: Sequence[str],
+    inputs: Sequence[Any],
+    named: Mapping[str, Any],
+    optional: Collection[str] = (),
+) -> list[Any]:
+    """What a call gave for each of `names`, by position or by name, or None if it is `optional`."""
+    rest = names[len(inputs) :]
+    if len(inputs) > len(names) or not set(rest).difference(optional) <= named.keys() <= set(rest):
         given = f"{len(inputs)} by position" + (f" and {listed(list(named))}" if named else "")
         raise ShapewrightError("E_BINDING", f"this model takes {listed(names)}, not {given}")
-    return [*inputs, *(named[name] for name in names[len(inputs) :])]
+    return [*inputs, *map(named.get, rest)]
 
 
 def from_dlpack(given: Any, name: str) -> Any:

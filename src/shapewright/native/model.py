@@ -272,9 +272,9 @@ class Model:
     def _arrays(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> list[Array]:
         inputs, named = unpacked(inputs, named)
         if named or len(inputs) != len(self._dtypes):
-            if self._signature.defaults:
-                named = with_defaults(self._signature, inputs, named)
-            inputs = in_order(list(self._dtypes), inputs, named)
+            inputs = in_order(list(self._dtypes), inputs, named, self._signature.defaults)
+        if self._signature.defaults:
+            inputs = list(with_defaults(self._signature, inputs, {}).values())
         return [
             given
             if type(given) is np.ndarray and given.dtype is wanted and given.flags.c_contiguous

@@ -177,6 +177,10 @@ def test_a_mistake_is_named(options, words):
 def test_an_optional_input_may_be_left_out():
     plan = sw.resolve("input(x=[B, 7], gain=[B, 7] or 2)\nlinear(x * gain, 5)")
     trainer, twos = trainer_of(plan, optimizer=sw.SGD(0)), np.full_like(X, 2)
-    assert len({trainer.step(x, CLASSES) for x in (X, {"x": X}, (X, twos))}) == 1
+    assert len({trainer.step(x, CLASSES) for x in (X, {"x": X}, (X, twos), [X, None])}) == 1
+    model = trainer.model()
+    np.testing.assert_equal([model(X), model(X, None), model(X, gain=None)], [model(X, twos)] * 3)
+    with pytest.raises(sw.ShapewrightError, match=r"not 1 by position and gian\b(?! and)"):
+        model(X, gian=twos)
     state = trainer.state_dict()
     np.testing.assert_array_equal(plan.apply(state, X), plan.apply(state, X, gain=twos))

@@ -46,13 +46,11 @@ class BatchReader:
         return Batch(arrays + targets, {}, Form(tuple(values.items()), kind))
 
     def _with_defaults(self, x: Any) -> Any:
-        if not isinstance(x, Mapping):
-            several = isinstance(x, tuple) or (isinstance(x, list) and all(map(is_array, x)))
-            given = x if several else [x]
-            if len(given) > len(self._dtypes):
-                return x
-            x = dict(zip(self._dtypes, given, strict=False))
-        return with_defaults(self._signature, (), x)
+        if isinstance(x, Mapping):
+            return with_defaults(self._signature, (), x)
+        lists_inputs = isinstance(x, list) and all(each is None or is_array(each) for each in x)
+        given = x if isinstance(x, tuple) or lists_inputs else [x]
+        return x if len(given) > len(self._dtypes) else with_defaults(self._signature, given, {})
 
     def _in_order(self, x: Any) -> Sequence[Any]:
         names = self._dtypes.keys()

@@ -57,6 +57,11 @@ def test_a_function_gets_several_outputs_and_targets_as_dicts_and_sees_the_whole
     backends.assert_close(outputs["spare"], expected["spare"].detach().numpy(), "spare", 1e-5)
 
 
+def test_lists_in_a_tuple_of_targets_are_arrays():
+    trainer = trainer_of(NORMED, lambda output, target: T.cross_entropy(output, target[0]))
+    assert trainer.evaluate(X, (CLASSES.tolist(),)).loss == trainer.evaluate(X, (CLASSES,)).loss
+
+
 def test_class_weights_with_smoothing_and_ignored_rows():
     weights, target = [0.2, 1, 3, 0.5, 2], np.where(np.arange(12) % 5, CLASSES, -100)
     trainer = trainer_of(NORMED, optimizer=sw.SGD(0.1), class_weights=weights, label_smoothing=0.2)

@@ -92,6 +92,8 @@ def _with_lists_as_arrays(target: Any) -> Any:
     """As for the named losses, a list of numbers is one array."""
     if isinstance(target, Mapping):
         return {name: _with_lists_as_arrays(each) for name, each in target.items()}
+    if type(target) is tuple:
+        return tuple(map(_with_lists_as_arrays, target))
     if isinstance(target, list) and all(np.isscalar(t) or isinstance(t, list) for t in target):
         return storable(target, "target")[0]
     return target

@@ -55,6 +55,12 @@ def test_static_arguments_and_captured_arrays():
     close(function(X, count=3), 0 * expected)
 
 
+def test_equal_static_arguments_that_differ_are_traced_apart():
+    function = sw.jit(lambda numbers: T.asarray(numbers[0]), static_argnums=0)
+    numbers = [0, 0.0, -0.0, False]
+    assert [repr(function((each,)).item()) for each in numbers] == list(map(repr, numbers))
+
+
 def test_equality_is_of_each_element():
     def compared(x, y):
         return y == 0, y != 4, np.arange(4) == y, x == x.max(), (y > 1) == (y > 2), (y > 1) == 0

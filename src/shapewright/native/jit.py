@@ -38,10 +38,10 @@ Positions = int | Sequence[int]
 
 
 class _Static(NamedTuple):
-    """An argument that the function sees as it is. 1, 1.0 and True are equal, but trace apart."""
+    """An argument that the function sees as it is."""
 
-    kind: type
     value: Hashable
+    marks: tuple[object, ...]
 
 
 _Arguments = Mapping[int | str, TreeType | _Static]
@@ -261,7 +261,14 @@ def _static(value: Any, place: int | str) -> _Static:
     except TypeError:
         message = f"the static argument {place} must be hashable, unlike a {type(value).__name__}"
         raise ShapewrightError("E_ARGUMENT", message) from None
-    return _Static(type(value), value)
+    return _Static(value, _marks(value))
+
+
+def _marks(value: Any) -> tuple[object, ...]:
+    """What tells apart equal values that trace differently: 1, 1.0 and True, or 0.0 and -0.0."""
+    if isinstance(value, tuple):
+        return type(value), *map(_marks, value)
+    return type(value), isinstance(value, float | np.floating) and bool(np.signbit(value))
 
 
 def _by_position_and_name(function: Function, places: set[int | str]) -> set[int | str]:

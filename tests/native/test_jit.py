@@ -128,6 +128,13 @@ def test_binary_targets_may_be_integers_bools_or_lists():
     close(sw.jit(losses)(X, X > 0, (X > 0).astype(int)), [np.logaddexp(0, -abs(X)).mean()] * 3)
 
 
+def test_outside_jit_a_gradient_leaves_alone_what_lies_beside_other_arrays():
+    def loss(x, options):
+        return sum(options["reduce"](x * options["scale"]) for _ in range(options["count"]))
+
+    close(sw.grad(loss)(X, {"scale": X, "count": 2, "reduce": T.Tensor.sum}), 2 * X)
+
+
 def test_a_gradient_is_of_its_own_argument_only():
     def outer(x):
         first = sw.grad(lambda a, b: (a * b * b).sum())(x, x)

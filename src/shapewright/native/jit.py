@@ -219,10 +219,18 @@ def run_once(
     given = _by_place(args, kwargs)
     places = [p for p in given if p in traced or any(map(is_array, flatten(given[p])[0]))]
 
-    def of_arrays(*values: Any) -> Any:
-        return _called(function, given | dict(zip(places, values, strict=True)))
+    def arrays_in(tree: Tree) -> Tree:
+        return tree_map(lambda leaf: leaf if is_array(leaf) else None, tree)
 
-    return jit(of_arrays)(*(given[place] for place in places))
+    def with_tensors(tree: Tree, tensors: Tree) -> Tree:
+        return tree_map(lambda leaf, tensor: leaf if tensor is None else tensor, tree, tensors)
+
+    def of_arrays(*trees: Tree) -> Any:
+        pairs = zip(places, trees, strict=True)
+        seen = {p: tree if p in traced else with_tensors(given[p], tree) for p, tree in pairs}
+        return _called(function, given | seen)
+
+    return jit(of_arrays)(*(given[p] if p in traced else arrays_in(given[p]) for p in places))
 
 
 def _by_place(args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[int | str, Any]:

@@ -252,6 +252,8 @@ def leaks():
     ("call", "words"),
     [
         (lambda: sw.jit(3), "takes a function"),
+        (lambda: sw.jit(abs, static_argnames=1), "takes the names"),
+        (lambda: sw.jit(max, static_argnums=1)(X, 0), "use where"),
         (lambda: sw.grad(lambda x: x)(X), "take its .mean()"),
         (lambda: sw.grad(lambda x: (x, x))(1.0), "has_aux=True"),
         (lambda: sw.grad(lambda x: x, has_aux=True)(1.0), "must return (value, aux)"),

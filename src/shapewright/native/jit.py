@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from types import MethodType
 from typing import Any, NamedTuple
 
@@ -162,7 +162,7 @@ def jit(
     Without a function, this gives a decorator.
     """
     settings = Settings.of(numerics, threads)
-    names = [static_argnames] if isinstance(static_argnames, str) else static_argnames
+    names = _names(static_argnames)
     static: set[int | str] = {*_positions("static_argnums", static_argnums), *names}
     donated = set(_positions("donate_argnums", donate_argnums))
 
@@ -281,7 +281,10 @@ def _marks(value: Any) -> tuple[object, ...]:
 
 def _by_position_and_name(function: Function, places: set[int | str]) -> set[int | str]:
     """A caller may pass a parameter in either way."""
-    parameters = inspect.signature(function).parameters.values() if places else ()
+    try:
+        parameters = inspect.signature(function).parameters.values() if places else ()
+    except ValueError:  # Some built-in functions do not tell.
+        return places
     pairs = [(n, p.name) for n, p in enumerate(parameters) if p.kind is p.POSITIONAL_OR_KEYWORD]
     return places.union(*(pair for pair in pairs if not places.isdisjoint(pair)))
 
@@ -292,6 +295,14 @@ def _positions(name: str, given: Positions) -> list[int]:
     if len(set(positions)) < len(positions):
         raise ShapewrightError("E_ARGUMENT", f"{name} names an argument twice")
     return positions
+
+
+def _names(given: str | Iterable[str]) -> list[str]:
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not all(isinstance(each, str) for each in names):
+        message = f"static_argnames takes the names of arguments, not {given!r:.60}"
+        raise ShapewrightError("E_ARGUMENT", message)
+    return names
 
 
 def _require_function(function: object, user: str) -> None:

@@ -204,6 +204,8 @@ def test_the_checkpoints_preparation_is_kept_but_not_the_classes_of_an_old_head(
         (lambda: sw.Trainer(NEW, lora=sw.LoRA(targets="head"), fresh="head"), "is fresh"),
         (lambda: sw.Trainer(NEW, lora=8), "must be sw.LoRA()"),
         (lambda: sw.LoRA(rank=0), "at least 1"),
+        (lambda: sw.LoRA(rank=2**60), "at most"),
+        (lambda: sw.LoRA().merge("model.safetensors", {}), "dicts of arrays"),
         (lambda: sw.LoRA().merge(WEIGHTS, {"x.lora_A.weight": X}), "lacks its other half"),
     ],
 )

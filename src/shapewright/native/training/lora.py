@@ -24,6 +24,8 @@ from shapewright.tensor.training import Training
 from shapewright.weights.files import widen
 from shapewright.weights.selection import Selection
 
+_MAX_RANK = 2**20  # Far above any width, and low enough that NumPy can size the matrices.
+
 
 @dataclass(frozen=True)
 class LoRA:
@@ -38,7 +40,7 @@ class LoRA:
     dropout: float = 0.0
 
     def __post_init__(self) -> None:
-        rank = checked_number("rank", self.rank, int, least=1)
+        rank = checked_number("rank", self.rank, int, least=1, most=_MAX_RANK)
         alpha = rank if self.alpha is None else self.alpha
         checked = {
             "rank": rank,
@@ -54,6 +56,9 @@ class LoRA:
 
     def merge(self, state: Mapping[str, Array], adapters: Mapping[str, Array]) -> dict[str, Array]:
         """`state`, with what `Trainer.adapters` gave added to the weights that it adapts."""
+        if not (isinstance(state, Mapping) and isinstance(adapters, Mapping)):
+            message = "merge takes the state and the adapters as dicts of arrays"
+            raise ShapewrightError("E_ARGUMENT", message, fix="sw.weights.load_state reads a state")
         merged, unused = dict(state), set(adapters)
         for key, weight in state.items():
             if unused.issuperset(names := adapter_keys(key)):

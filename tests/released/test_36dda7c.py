@@ -72,6 +72,16 @@ def test_a_trainers_snapshot():
     assert_as_released(losses, EXPECTED["snapshot_losses"])
 
 
+def test_a_subclass_may_set_a_trainers_plan():
+    class Logging(sw.Trainer):
+        def __init__(self, plan):
+            super().__init__(plan)
+            self.plan = plan
+
+    plan = sw.resolve_file(FOLDER / "pictures.hndl")
+    assert Logging(plan).plan is plan
+
+
 def test_a_trained_model_runs_on_its_table(tmp_path):
     model, out = FOLDER / "run" / "model.safetensors", tmp_path / "logits.npy"
     status, _, err = run("run", model, FOLDER / "table.csv", "--out", out)

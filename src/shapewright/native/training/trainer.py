@@ -7,6 +7,7 @@ import secrets
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -145,7 +146,7 @@ class Trainer:
             "lora": lora,
         }
 
-    @property
+    @cached_property  # A subclass may assign it.
     def plan(self) -> Plan:
         return self.module.plan
 

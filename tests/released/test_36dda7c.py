@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import torch
 from support.cli import run
+from support.extent import costly
 
 import shapewright as sw
 
@@ -70,6 +71,19 @@ def test_a_trainers_snapshot():
     np.testing.assert_equal(trainer.snapshot(), snapshot)
     losses = [trainer.step(EXPECTED["pictures_x"], [1, 3]) for _ in range(2)]
     assert_as_released(losses, EXPECTED["snapshot_losses"])
+
+
+@pytest.mark.parametrize("steps", [0, costly(3)])
+def test_a_pickled_sequence_model_trains_on_with_its_optimizer(steps):
+    """It has attention with dropout, experts and a GRU, and its optimizer is SGD with momentum."""
+    stored = pickle.loads((FOLDER / "sequence.pickle").read_bytes())
+    model, x = stored["model"], stored["x"]
+    assert_as_released(model.plan.apply(model.state_dict(), x), stored["y"])
+    trainer = sw.Trainer(model.plan, optimizer=stored["optimizer"], clip_norm=0.5)
+    trainer.restore(stored["snapshot"])
+    np.testing.assert_equal(trainer.snapshot(), stored["snapshot"])
+    losses = [trainer.step(x, stored["target"]) for _ in range(steps)]
+    assert_as_released(losses, stored["losses"][:steps])
 
 
 def test_a_subclass_may_set_a_trainers_plan():

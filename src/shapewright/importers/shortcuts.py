@@ -45,7 +45,8 @@ def shortcut_through(
 ) -> Shortcut | None:
     """For a call that has just gone through `stages`, if only its last step did any real work."""
     steps = [step for stage in stages for step in stage.steps]
-    if not (steps and isinstance(last := steps.pop(), Segment)):
+    # The results of a step in an earlier stage were probed, and others may lead another way.
+    if not (stages[-1].steps and isinstance(last := steps.pop(), Segment)):
         return None
     if not all(isinstance(step, Segment) and step.is_small for step in steps):
         return None

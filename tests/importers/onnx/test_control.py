@@ -41,6 +41,25 @@ def test_if_traces_each_branch_once():
     assert_model_agrees(model, *again)  # Calls of one shape take a shortcut for each branch.
 
 
+def by_sign_of_sum(operand, ports, outputs):
+    """`operand` if the sum of `z` is positive, and else its negative."""
+    branches = {
+        f"{name}_branch": graph_of([make_node(op_type, [operand], ["o"])], [], ["o"])
+        for name, op_type in (("then", "Identity"), ("else", "Neg"))
+    }
+    nodes = [
+        make_node("ReduceSum", ["z"], ["sum"], keepdims=0),
+        make_node("Greater", ["sum", "zero"], ["is_positive"]),
+        make_node("If", ["is_positive"], ["y"], **branches),
+    ]
+    return model_of(nodes, [port(name, F32, ["T"]) for name in ports], outputs, {"zero": F32(0)})
+
+
+def test_no_shortcut_skips_a_branch_on_its_own_results():
+    model = by_sign_of_sum("sum", "z", ["is_positive", "y"])
+    assert_model_agrees(model, *({"z": np.full(40, sign, F32)} for sign in (1, 1, -1)))
+
+
 def test_a_computed_size_is_a_symbol_and_what_led_to_it_is_kept():
     nodes = [
         make_node("Relu", ["x"], ["h"]),

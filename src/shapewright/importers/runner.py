@@ -163,9 +163,14 @@ class Runner:
         return [each.read(tracer.slots, tracer.sizes.examples) for each in outputs]
 
     def adopt(self, traces: Sequence[Trace]) -> None:
-        """Follow these traces from now on."""
-        self.traces, root = list(dict.fromkeys(traces))[-MAX_TRACES:], _Fork()
-        for trace in self.traces:
+        """Follow these traces from now on.
+
+        Several stages may admit a call, which never turns back. It tries the newest first, so that
+        a call which was just traced finds its own.
+        """
+        newest = list(dict.fromkeys(reversed(traces)))[:MAX_TRACES]
+        self.traces, root = newest[::-1], _Fork()
+        for trace in newest:
             fork = root
             for stage in trace:
                 fork = fork.branches.setdefault(stage, _Fork())

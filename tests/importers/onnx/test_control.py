@@ -60,6 +60,15 @@ def test_no_shortcut_skips_a_branch_on_its_own_results():
     assert_model_agrees(model, *({"z": np.full(40, sign, F32)} for sign in (1, 1, -1)))
 
 
+def test_an_older_trace_with_fewer_guards_does_not_hide_a_newer_one():
+    unequal = {"x": ramp(3), "z": ramp(2)}
+    session = assert_model_agrees(by_sign_of_sum("x", "xz", ["y"]), unequal)
+    session.run(None, equal := {"x": ramp(3), "z": -ramp(3)})
+    session._network.latest._translate = None
+    assert session.run(None, equal)[0].tolist() == [0, -1, -2]
+    assert session.run(None, unequal)[0].tolist() == [0, 1, 2]
+
+
 def test_a_computed_size_is_a_symbol_and_what_led_to_it_is_kept():
     nodes = [
         make_node("Relu", ["x"], ["h"]),

@@ -68,6 +68,9 @@ class Loop:
 
     def _as_scan(self, count: Value | None, carries: Sequence[Value]) -> list[Operand]:
         """The steps must be alike, in their shapes and in all that tracing needs."""
+        counts = count.sizes() if count else []
+        if not all(at_most(1, each) for each in counts):
+            raise NeedsStepError  # A body that never runs need not fit its operands.
         draws, emitted, limits = tracer().draws, list[Value](), list[Size]()
 
         def step(states: list[Tensor], _: object, at: Tensor) -> tuple[list[Tensor], list[Tensor]]:
@@ -87,10 +90,9 @@ class Loop:
         # A scan's length is part of its body, so a first trace is only to find that.
         initial, position = [x.tensor for x in carries], build.step(SYMBOL_VALUES[-1])
         step([Tensor(build.carry(x.node, position)) for x in initial], None, Tensor(position))
-        bounds = [*limits, *(count.sizes() if count else ())]
-        length = reduce(lambda a, b: a if at_most(a, b) else b, bounds) if bounds else 0
-        if not at_most(1, length):
+        if not (bounds := [*limits, *counts]):
             raise NeedsStepError
+        length = reduce(lambda a, b: a if at_most(a, b) else b, bounds)
         lasts, stacks = scan_with_carries(step, initial, length=length)
         pairs = zip([*lasts, *stacks], [*carries, *emitted], strict=True)
         return [Value(tensor, like.dtype) for tensor, like in pairs]

@@ -117,6 +117,12 @@ def test_a_counted_loop_is_one_scan_for_every_count():
     assert last.tolist() == [[0, 1]] and rows.shape == (0, 2)
 
 
+def test_a_loop_of_no_steps_may_index_an_empty_table():
+    model = loop_model([ROW, ALWAYS, ADD])
+    model.graph.input[2].CopyFrom(port("table", F32, ["T", 2]))
+    assert_model_agrees(model, {"n": np.array(0), "x": ramp(1, 2), "table": ramp(0, 2)})
+
+
 def test_a_loop_may_grow_what_it_carries():
     grow = [
         make_node("Add", ["row", "x"], ["wide"]),

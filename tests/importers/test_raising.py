@@ -210,6 +210,12 @@ def test_repeated_heads_are_shared():
     assert found.operands[1:] == (k.node, v.node)
 
 
+def test_heads_that_take_turns_are_not_shared():
+    keys, values = (x[:1, :, None].expand(3, 2, 1, T, 4).reshape(1, 6, T, 4) for x in (k, v))
+    products = placeholder("many", [1, 6, T, 4]) @ keys.transpose(2, 3)
+    assert names(softmax(products, axis=3) @ values) == ["attention"]
+
+
 def test_what_is_nearly_attention_stays():
     weights = softmax(scores, axis=3)
     assert raised(weights @ v, weights) == []

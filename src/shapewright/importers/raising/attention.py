@@ -108,7 +108,8 @@ def unrepeated(x: Tensor) -> Tensor | None:
     source = Tensor(repeated.operands[0])
     if source.rank != 5 or source.shape != (x.shape[0], repeated.shape[1], 1, *x.shape[2:]):
         return None
-    return source.squeeze(2) if repeated.shape[3:] == x.shape[2:] else None
+    is_only_for_groups = source.shape == (*repeated.shape[:2], 1, *repeated.shape[3:])
+    return source.squeeze(2) if is_only_for_groups else None
 
 
 def _scores(node: Node, depth: int) -> _Scores | None:

@@ -11,10 +11,10 @@ from typing import NamedTuple
 from shapewright import dims
 from shapewright.dims import Size
 from shapewright.importers.folding import EXACT_RANGE
-from shapewright.importers.raising.polynomials import composite_name, number
+from shapewright.importers.raising.polynomials import number
 from shapewright.importers.tracing import NeedsStepError, tracer
 from shapewright.importers.values import Value, at_most
-from shapewright.ir.nodes import DType, Node, Op
+from shapewright.ir.nodes import DType, Node, Op, composite_name
 from shapewright.ir.tensor import Tensor
 
 

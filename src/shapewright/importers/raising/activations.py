@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from shapewright.importers.raising.polynomials import (
-    composite_name,
     is_arithmetic,
     is_close,
     monomial,
@@ -16,7 +15,7 @@ from shapewright.importers.raising.polynomials import (
     reached,
 )
 from shapewright.ir.composites.activations import gelu, gelu_tanh, silu
-from shapewright.ir.nodes import DType, Node, Op
+from shapewright.ir.nodes import DType, Node, Op, composite_name
 from shapewright.ir.tensor import Tensor
 
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from shapewright.dims import at_most
 from shapewright.importers.floats import is_nan
-from shapewright.importers.raising.polynomials import composite_name, number, unexpanded
+from shapewright.importers.raising.polynomials import number, unexpanded
 from shapewright.importers.raising.triangles import Triangle
 from shapewright.ir.arrays import NUMPY_DTYPES
 from shapewright.ir.composites.attention import attention
-from shapewright.ir.nodes import DType, Node, Op
+from shapewright.ir.nodes import DType, Node, Op, composite_name
 from shapewright.ir.tensor import Tensor, broadcast_shapes, scalar, where
 
 _Triangles = Callable[[Node], Triangle | None]

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from shapewright.importers.raising.polynomials import composite_name, number, unexpanded
+from shapewright.importers.raising.polynomials import number, unexpanded
 from shapewright.importers.raising.triangles import evaluated
 from shapewright.ir.arrays import Array
-from shapewright.ir.nodes import DType, Node, Op
+from shapewright.ir.nodes import DType, Node, Op, composite_name
 from shapewright.ir.tensor import Tensor, where
 
 

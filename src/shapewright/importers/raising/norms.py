@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from shapewright.importers.raising.polynomials import (
     Polynomial,
-    composite_name,
     is_arithmetic,
     is_close,
     monomial,
@@ -16,7 +15,7 @@ from shapewright.importers.raising.polynomials import (
     reached,
 )
 from shapewright.ir.composites.normalization import layer_norm, rms_norm
-from shapewright.ir.nodes import Node, Op
+from shapewright.ir.nodes import Node, Op, composite_name
 from shapewright.ir.tensor import Tensor
 
 

@@ -10,7 +10,7 @@ from typing import TypeAlias, cast
 from shapewright.ir import build
 from shapewright.ir.composites import apply
 from shapewright.ir.interpreter import evaluate
-from shapewright.ir.nodes import ELEMENTWISE, DType, Node, Op
+from shapewright.ir.nodes import ELEMENTWISE, DType, Node, Op, composite_name
 from shapewright.ir.simplifier.patterns import literal_offsets
 from shapewright.ir.tensor import Tensor, scalar
 
@@ -26,10 +26,6 @@ _MOST_TERMS = 6
 _ROUNDING = {DType.F32: 1e-6, DType.F64: 1e-14}
 _STORAGE = (DType.I8, DType.F16, DType.BF16)
 _PLAIN = (Op.ADD, Op.MUL, Op.DIVF)
-
-
-def composite_name(node: Node) -> str | None:
-    return node.attrs["name"] if node.op is Op.COMPOSITE else None
 
 
 def unexpanded(node: Node) -> Node:

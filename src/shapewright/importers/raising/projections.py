@@ -5,10 +5,9 @@ One product of the whole sequence, before the loop, reads the weights once and n
 
 from __future__ import annotations
 
-from shapewright.importers.raising.polynomials import composite_name
 from shapewright.ir import build
 from shapewright.ir.composites import apply
-from shapewright.ir.nodes import Node, Op
+from shapewright.ir.nodes import Node, Op, composite_name
 
 
 def raised_projection(root: Node) -> Node | None:

@@ -11,14 +11,14 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from shapewright import dims
-from shapewright.importers.raising.polynomials import composite_name, number, unexpanded
+from shapewright.importers.raising.polynomials import number, unexpanded
 from shapewright.importers.raising.triangles import evaluated
 from shapewright.ir import build
 from shapewright.ir.arrays import Array
 from shapewright.ir.composites import arguments
 from shapewright.ir.composites.convolution import conv
 from shapewright.ir.composites.spatial import per_channel
-from shapewright.ir.nodes import DType, Node, Op, post_order
+from shapewright.ir.nodes import DType, Node, Op, composite_name, post_order
 from shapewright.ir.program import Program
 from shapewright.ir.tensor import Tensor, maximum, minimum, scalar
 from shapewright.quantization import integers

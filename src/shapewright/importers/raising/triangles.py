@@ -16,13 +16,12 @@ from shapewright.dims import Size
 from shapewright.importers.affine import Affine, affine
 from shapewright.importers.raising.polynomials import (
     applied,
-    composite_name,
     number,
     stacked_element,
 )
 from shapewright.ir.arrays import Array
 from shapewright.ir.interpreter import evaluate
-from shapewright.ir.nodes import ELEMENTWISE, Node, Op, post_order
+from shapewright.ir.nodes import ELEMENTWISE, Node, Op, composite_name, post_order
 from shapewright.ir.passes import symbols_in
 
 

@@ -59,6 +59,15 @@ def test_agrees_with_numpy(function, expected, shapes):
     assert_both_give(expected, function, X, Y, shapes=shapes)
 
 
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_the_least_integer_is_the_minimum(dtype):
+    least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+    x = np.array([[least, 0], [most, -1], [most, most]], dtype)
+    assert_both_give(x.min(1), lambda x: x.min(1), x)
+    assert_both_give(np.minimum(x, 0), lambda x: st.minimum(x, 0), x)
+    assert_both_give(np.minimum(x, least), lambda x: st.minimum(least, x), x)
+
+
 def test_scan_carries_state_and_sees_outer_values():
     def recurrence(x, y):
         gain = y.sum().tanh()

@@ -21,11 +21,6 @@ def product_along(x: Value, axes: Sequence[int]) -> Tensor:
     return Tensor(build.reduce(leading.node, Op.MUL, len(axes))).reshape(kept)
 
 
-def reversed_order(x: Tensor) -> Tensor:
-    """The least integer has no negative, but it has a complement."""
-    return -x if x.dtype.is_float else -1 - x
-
-
 def accumulated(
     x: Tensor, axis: int, combine: Callable[[Tensor, Tensor], Tensor], start: float, exclusive: bool
 ) -> Tensor:

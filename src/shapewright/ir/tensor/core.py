@@ -198,7 +198,7 @@ class Tensor(Movable):
 
     def min(self, axes: Axes = None, keepdim: bool = False) -> Tensor:
         """The least value along `axes`. NaN wins."""
-        return -(-self).max(axes, keepdim)
+        return reversed_order(reversed_order(self).max(axes, keepdim))
 
     def mean(self, axes: Axes = None, keepdim: bool = False) -> Tensor:
         """The average along `axes`, or along all of them."""
@@ -254,6 +254,11 @@ def as_tensor(operand: Operand, dtype: DType) -> Tensor:
 def negated(operand: Operand, dtype: DType) -> Operand:
     """`-operand`. An array is made a tensor first, since an unsigned one would wrap around."""
     return -operand if isinstance(operand, int | float | Expr) else -as_tensor(operand, dtype)
+
+
+def reversed_order(x: Tensor) -> Tensor:
+    """Numbers in the opposite order. The least integer has no negative, but it has a complement."""
+    return -1 - x if x.dtype.is_integer else -x
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:

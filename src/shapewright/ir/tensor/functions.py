@@ -9,7 +9,14 @@ from shapewright.dims import Size
 from shapewright.ir import build
 from shapewright.ir.errors import type_error
 from shapewright.ir.nodes import PRODUCT_BLOCK, DType, Op
-from shapewright.ir.tensor.core import Operand, Tensor, elementwise, leading_dtype, negated
+from shapewright.ir.tensor.core import (
+    Operand,
+    Tensor,
+    elementwise,
+    leading_dtype,
+    negated,
+    reversed_order,
+)
 from shapewright.ir.tensor.movement import node_of
 
 Emitted = TypeVar("Emitted")
@@ -39,7 +46,10 @@ def maximum(a: Operand, b: Operand) -> Tensor:
 def minimum(a: Operand, b: Operand) -> Tensor:
     """The lesser of each pair. NaN wins."""
     dtype = leading_dtype((a, b))
-    return -maximum(negated(a, dtype), negated(b, dtype))
+    a, b = negated(a, dtype), negated(b, dtype)
+    if dtype.is_integer:  # As `reversed_order`, but a number stays one, for proofs of ranges.
+        a, b = a - 1, b - 1
+    return reversed_order(maximum(a, b))
 
 
 def concat(parts: Sequence[Tensor], axis: int) -> Tensor:

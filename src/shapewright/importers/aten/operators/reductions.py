@@ -15,9 +15,9 @@ from shapewright.importers.reductions import (
     greatest_positions,
     integer_keys,
     product_along,
-    reversed_order,
 )
 from shapewright.importers.values import Value, unsupported
+from shapewright.ir.tensor.core import reversed_order
 from shapewright.tensor import DType, Tensor, arange, maximum, scalar, where
 
 _Axes = int | Ints | None
@@ -38,7 +38,7 @@ def _greatest(x: Tensor, axes: Ints) -> Tensor:
 
 
 def _least(x: Tensor, axes: Ints) -> Tensor:
-    return reversed_order(reversed_order(_ordered(Value(x))).max(axes, keepdim=True))
+    return _ordered(Value(x)).min(axes, keepdim=True)
 
 
 _FOLDS: dict[str, Callable[[Tensor, Ints], Tensor]] = {

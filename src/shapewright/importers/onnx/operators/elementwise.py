@@ -153,7 +153,7 @@ def _greater(a: Value, b: Value) -> Value:
 
 def _lesser(a: Value, b: Value) -> Value:
     left, right = broadcast(a, b)
-    is_plain = left.dtype.is_float  # The least integer has no negative.
+    is_plain = a.dtype != np.uint64
     return Value(minimum(left, right) if is_plain else where(is_less(b, a), right, left), a.dtype)
 
 

@@ -8,8 +8,9 @@ from shapewright import tensor
 from shapewright.importers import host
 from shapewright.importers.onnx.operators.logic import ordered
 from shapewright.importers.onnx.table import Site, operator
-from shapewright.importers.reductions import greatest_positions, integer_keys, reversed_order
+from shapewright.importers.reductions import greatest_positions, integer_keys
 from shapewright.importers.values import Value, at_most, conform, described, invalid, on_host
+from shapewright.ir.tensor.core import reversed_order
 from shapewright.tensor import Tensor
 
 MAX_SELECTED = 16

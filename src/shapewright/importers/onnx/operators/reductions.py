@@ -15,7 +15,7 @@ from shapewright.importers.onnx.operators.casts import converted
 from shapewright.importers.onnx.operators.elementwise import absolute, real
 from shapewright.importers.onnx.operators.logic import ordered
 from shapewright.importers.onnx.table import Site, operator
-from shapewright.importers.reductions import accumulated, product_along, reversed_order
+from shapewright.importers.reductions import accumulated, product_along
 from shapewright.importers.values import Value
 from shapewright.tensor import DType, Tensor, scalar, where
 
@@ -42,8 +42,7 @@ def _max(x: Value, axes: Axes) -> Tensor:
 
 
 def _min(x: Value, axes: Axes) -> Tensor:
-    least = reversed_order(reversed_order(ordered(x)).max(axes, keepdim=True))
-    return ordered(Value(least, x.dtype))
+    return ordered(Value(ordered(x).min(axes, keepdim=True), x.dtype))
 
 
 def _sum_of_squares(x: Tensor, axes: Axes) -> Tensor:

@@ -155,12 +155,13 @@ def _decomposed(node: fx.Node) -> fx.Graph | None:
         operands = [
             x.detach() if isinstance(x := traced(each), torch.Tensor) else x for each in inputs
         ]
-        graph: fx.Graph = make_fx(apply)(*operands).graph
+        module = make_fx(apply)(*operands)
         if any(
             getattr(each.target, "_schema", None) and each.target._schema.is_mutable
-            for each in graph.nodes
+            for each in module.graph.nodes
         ):
-            graph = make_fx(torch.func.functionalize(apply))(*operands).graph
+            module = make_fx(torch.func.functionalize(module))(*operands)
+        graph: fx.Graph = module.graph
         graph.eliminate_dead_code()
         results = zip(leaves(graph.output_node().args[0]), leaves(traced(node)), strict=True)
         if not graph.find_nodes(op="get_attr", sort=False) and all(

@@ -109,8 +109,10 @@ class Translation:
         tensor = tensor if expected.ndim else tensor.reshape()
         value = (Value(tensor, dtype) if entry.exact else Value.rounded(tensor, dtype)).settled()
         pairs = zip(value.shape, expected.shape, strict=False)
-        if value.rank != expected.ndim or any(a != b for a, b in pairs if isinstance(b, int)):
+        agrees = all(equal(own, size) for own, size in pairs if isinstance(size, int))
+        if value.rank != expected.ndim or not agrees:
             raise unsupported(f"a result of the shape {list(expected.shape)}")
+        value = value.settled()
         for own, size in zip(value.shape, expected.shape, strict=True):
             if is_symbolic(size):
                 self.sizes.setdefault(size.node.expr, own)

@@ -153,3 +153,27 @@ def test_a_file_that_is_no_exported_program_is_refused(tmp_path):
     for name in "state", "text", "absent":
         with pytest.raises(sw.ShapewrightError, match=f"E_FILE.*{name}"):
             sw.load(tmp_path / f"{name}.pt2")
+
+
+@pytest.mark.parametrize(
+    ("function", "taken", "refused"),
+    [
+        (lambda x: x + (1 if x.shape[0] % 2 else 2), 8, 7),
+        (lambda x: x + (1 if x.shape[0] != 4 else 2), 3, 4),
+        (lambda x: x + (1 if x.shape[0] / 4 > 1.2 else 2), 6, 4),
+        (lambda x: x.tensor_split(2)[0] + 1, 10, 9),
+    ],
+)
+def test_sizes_that_would_take_another_branch_are_refused(function, taken, refused):
+    model = sw.from_torch(Function(function), (torch.ones(6),), dynamic_shapes=({0: Dim.AUTO},))
+    assert model(torch.ones(taken)).tolist() == function(torch.ones(taken)).tolist()
+    with pytest.raises(sw.ShapewrightError, match="E_RUNTIME"):
+        model(torch.ones(refused))
+
+
+@torch.no_grad()
+def test_a_circular_convolution_takes_any_batch_and_length():
+    module, free = nn.Conv1d(2, 2, 3, padding=1, padding_mode="circular"), Dim.AUTO
+    model = sw.from_torch(module, (torch.ones(2, 2, 6),), dynamic_shapes=({0: free, 2: free},))
+    for x in torch.randn(1, 2, 5), torch.randn(17, 2, 9):
+        assert_close(torch.from_numpy(model(x)), module(x))

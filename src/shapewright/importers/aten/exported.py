@@ -11,7 +11,9 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._guards import detect_fake_mode
 from torch.export import ExportedProgram
+from torch.export._trace import _ignore_backend_decomps
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
@@ -19,6 +21,7 @@ from shapewright.diagnostics import ShapewrightError, listed
 from shapewright.dims import MAX_SIZE, Size
 from shapewright.importers import segments
 from shapewright.importers.aten.coverage import calls_in, cover, new_tracer
+from shapewright.importers.aten.guards import require_guards
 from shapewright.importers.aten.table import is_pick
 from shapewright.importers.aten.tensors import constant, example, is_symbolic, numpy_dtype
 from shapewright.importers.aten.translation import Translation, traced
@@ -91,7 +94,9 @@ def translated(program: ExportedProgram) -> WholeModule:
         warnings.simplefilter("ignore", FutureWarning)  # Of PyTorch's own calls.
         program = program.run_decompositions({})  # It leaves no operator that writes in place.
     _require_pure(program)
-    if lacking := cover(program.graph_module):
+    with _ignore_backend_decomps():  # PyTorch's choice of a kernel would add guards.
+        lacking = cover(program.graph_module)
+    if lacking:
         counts = Counter(why for n, why in lacking.items() if not is_pick(n))
         lines = [why if count == 1 else f"{why}, {count} times" for why, count in counts.items()]
         message = "\n  ".join(["the module has what native code lacks:", *lines])
@@ -100,6 +105,10 @@ def translated(program: ExportedProgram) -> WholeModule:
     with trace.active(), collector_paused():
         inputs = dict(_take_inputs(program, translation))
         translation.translate(calls_in(program.graph))
+        mode = detect_fake_mode(list(map(traced, program.graph.find_nodes(op="placeholder"))))
+        if mode and mode.shape_env:
+            trace.sizes.asker = "the exported program"
+            require_guards(mode.shape_env, translation.sizes)
         outputs = dict(_outputs(program, translation))
         if trace.draws:
             raise _refusal("draws random numbers", _IN_EVAL_MODE)

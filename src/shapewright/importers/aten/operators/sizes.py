@@ -11,7 +11,7 @@ from shapewright.importers.aten.operands import quotient
 from shapewright.importers.aten.table import Site, operator
 from shapewright.importers.values import Value, at_most, equal, fixed, invalid
 
-_ARITHMETIC: dict[str, Callable[..., Size]] = {
+ARITHMETIC: dict[str, Callable[..., Size]] = {
     "add": lambda a, b: a + b,
     "sub": lambda a, b: a - b,
     "mul": lambda a, b: a * b,
@@ -34,9 +34,9 @@ _ARITHMETIC: dict[str, Callable[..., Size]] = {
 }
 
 
-@operator(*(f"python.{name}" for name in _ARITHMETIC))
+@operator(*(f"python.{name}" for name in ARITHMETIC))
 def arithmetic(*operands: Any, node: Site) -> Size:
-    return _ARITHMETIC[node.name](*operands)
+    return ARITHMETIC[node.name](*operands)
 
 
 @operator("sym_size.int", empties=True)

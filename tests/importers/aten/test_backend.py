@@ -90,6 +90,53 @@ def test_results_follow_parameters_which_are_packed_only_when_they_change(monkey
     assert len(repacks) == 3
 
 
+def test_results_follow_a_fused_step_that_changes_few_elements():
+    module, x = nn.Linear(300, 200), torch.eye(300)[5:7]
+    fast, optimizer = compiled(module), torch.optim.SGD(module.parameters(), 0.1, fused=True)
+    for _ in range(2):
+        with torch.no_grad():
+            assert_close(fast(x), module(x))
+        module(x).sum().backward()
+        optimizer.step()
+
+
+def test_the_gradient_has_a_frozen_parameter_as_it_was_in_the_forward_pass():
+    weight = nn.Parameter(torch.ones(130, 130), requires_grad=False)
+
+    @compiled
+    def decay(x):
+        result = x * weight.clone()
+        weight.mul_(0.5)
+        return result
+
+    x = torch.ones(130, 130, requires_grad=True)
+    (decay(x) + decay(x)).sum().backward()
+    assert x.grad.unique().tolist() == [1.5]
+
+
+def test_a_paused_pass_keeps_the_memory_of_a_parameter_that_was_replaced():
+    weight = nn.Parameter(torch.ones(130, 130), requires_grad=False)
+    fast, x = compiled(lambda x: x * weight), torch.ones(130, 130, requires_grad=True)
+    first, memory = fast(x), weakref.ref(weight.untyped_storage())
+    weight.data = weight * 2
+    second = fast(x)
+    gc.collect()
+    assert memory() is not None
+    (first + second).sum().backward()
+    assert x.grad.unique().tolist() == [3]
+
+
+def test_a_hook_may_give_a_packed_parameter_other_strides():
+    layer = nn.Linear(130, 140).requires_grad_(False)
+    fast = compiled(lambda x: layer(x).exp().lgamma() @ layer.weight)
+    x = torch.ones(2, 130, requires_grad=True)
+    with pytest.warns(UserWarning, match="lgamma"):  # So each pass is a graph of its own.
+        expected = torch.autograd.grad(fast(x).sum(), x)
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: x.t().contiguous().clone(), torch.t):
+        loss = fast(x).sum()
+    assert_close(torch.autograd.grad(loss, x), expected)
+
+
 @torch.no_grad()
 def test_modules_that_share_a_graph_have_their_own_weights_and_free_them(monkeypatch):
     modules, x = [nn.Linear(130, 140) for _ in range(2)], torch.randn(8, 130)

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import ctypes
+import functools
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from shapewright.importers.aten.tensors import is_dense, is_symbolic, memory_order, stored_dtype
 from shapewright.ir.arrays import NUMPY_DTYPES, Array
@@ -18,6 +21,9 @@ MOST_LIVE_ELEMENTS = 2**14
 # Evenly spread, and with no period that a row's length could share.
 _SAMPLED = np.array([0, 1, *(np.arange(1, 31) * 0.6180339887 % 1)])
 _WORD = np.dtype(np.uint64)
+
+_fused_steps = Counter[int]()
+"""By the address of each parameter that a fused optimiser has updated."""
 
 
 def is_worth_packing(argument: Any, traced: Any, is_training: bool) -> bool:
@@ -30,17 +36,34 @@ def is_worth_packing(argument: Any, traced: Any, is_training: bool) -> bool:
     )
 
 
+@functools.cache
+def _watch_optimizers() -> None:
+    register_optimizer_step_post_hook(_count_step)
+
+
+def _count_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
+    if torch.compiler.is_compiling():  # A compiled step's writes are in the versions.
+        return
+    for group in optimizer.param_groups:
+        if group.get("fused"):
+            _fused_steps.update(x.data_ptr() for x in group["params"] if x.grad is not None)
+
+
 class Watched:
     """The memory of some parameters, which it keeps alive, but not the parameters themselves.
 
-    PyTorch counts each write in a tensor's version, except through `.data` or NumPy. Those show in
-    a sample of the elements.
+    PyTorch counts each write in a tensor's version, except through `.data` or NumPy, and by a fused
+    optimiser. Its steps are counted here, and the other writes show in a sample of the elements.
     """
 
     def __init__(self, parameters: Sequence[torch.Tensor]) -> None:
-        self._storages = [each.untyped_storage() for each in parameters]
+        if parameters:
+            _watch_optimizers()
         self.addresses = [each.data_ptr() for each in parameters]
-        self.arrays = [_viewed(each.data_ptr(), each.nbytes, each.dtype) for each in parameters]
+        self.arrays = [
+            _viewed(each.data_ptr(), each.nbytes, each.dtype, each.untyped_storage())
+            for each in parameters
+        ]
         self._counted = [not each.is_inference() for each in parameters]
         # One array of words spans them all, so that one gather takes the sample.
         starts = np.array(self.addresses, np.int64)[:, None]
@@ -56,10 +79,12 @@ class Watched:
         """It changes when they do. They must lie at `addresses`."""
         pairs = zip(parameters, self._counted, strict=True)
         versions = [each._version for each, is_counted in pairs if is_counted]
-        return versions, self._memory[self._words].tobytes()
+        steps = list(map(_fused_steps.get, self.addresses))
+        return versions, steps, self._memory[self._words].tobytes()
 
 
-def _viewed(address: int, size: int, dtype: torch.dtype) -> Array:
-    """`Tensor.numpy` would forbid the storage ever to be resized."""
-    memory = (ctypes.c_char * size).from_address(address)
+def _viewed(address: int, size: int, dtype: torch.dtype, owner: object = None) -> Array:
+    """It keeps `owner` alive. `Tensor.numpy` would forbid the storage ever to be resized."""
+    memory: Any = (ctypes.c_char * size).from_address(address)
+    memory.owner = owner
     return np.frombuffer(memoryview(memory), NUMPY_DTYPES[stored_dtype(dtype)])

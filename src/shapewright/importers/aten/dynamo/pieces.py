@@ -13,7 +13,7 @@ from shapewright.diagnostics import ShapewrightError
 from shapewright.importers.aten.dynamo.cuts import Cut
 from shapewright.importers.aten.dynamo.parameters import Watched, is_worth_packing
 from shapewright.importers.aten.dynamo.traces import KEY, Half, Trace, shape_at, trace
-from shapewright.importers.aten.tensors import dense_strides, is_symbolic, laid_out
+from shapewright.importers.aten.tensors import dense_strides, is_symbolic, laid_out, memory_order
 from shapewright.importers.aten.translation import traced
 from shapewright.importers.stages import Values
 from shapewright.native.dispatch import Call, Dispatcher
@@ -135,6 +135,8 @@ class Piece:
     """Calls from several threads are safe. They take turns to compile and to pack."""
 
     def __init__(self, cut: Cut, numerics: str, *, is_training: bool, late: Cut = _NOTHING) -> None:
+        self.mutated: frozenset[int] = frozenset()
+        """The inputs that are overwritten during the pause. They are never packed."""
         self._cuts, self._numerics, self._is_training = (cut, late), numerics, is_training
         self._traces: list[Trace] = []
         self._packings: dict[tuple[int, ...], _Packing] = {}
@@ -176,7 +178,11 @@ class Piece:
             for number, (x, like) in pairs
             if not isinstance(x, torch.nn.Parameter) or any(map(is_symbolic, like.shape))
         ]
-        self._packed = [n for n, pair in pairs if is_worth_packing(*pair, self._is_training)]
+        self._packed = [
+            number
+            for number, pair in pairs
+            if number not in self.mutated and is_worth_packing(*pair, self._is_training)
+        ]
         return self._packed
 
     def _packing_for(self, parameters: Sequence[torch.Tensor]) -> _Packing:
@@ -186,7 +192,9 @@ class Piece:
             for each in parameters:
                 weakref.finalize(each, _forget, weakref.ref(self), identity)
         if packing is None or packing.watched.addresses != [x.data_ptr() for x in parameters]:
-            packing = self._packings[identity] = _Packing(parameters)
+            # A hook on saved tensors may give a backward pass copies with other strides.
+            orders = (memory_order(traced(self._cuts[0].inputs[n])) for n in self._packed or ())
+            packing = self._packings[identity] = _Packing(list(map(laid_out, parameters, orders)))
         elif (stamp := packing.watched.stamp_of(parameters)) != packing.watched.stamp:
             for executable in packing.executables:
                 executable.repack()

@@ -21,7 +21,6 @@ from torch._guards import TracingContext
 from shapewright.importers.aten.coverage import calls_in
 from shapewright.importers.aten.dynamo.cuts import Cut, Rebuilt, ancestors, cut_out
 from shapewright.importers.aten.dynamo.pieces import Piece, Prepared
-from shapewright.importers.aten.tensors import laid_out, memory_order
 from shapewright.importers.aten.translation import traced
 from shapewright.runtime.frames import Frame
 
@@ -84,16 +83,15 @@ class _Passes:
     """A ticket is a tensor of its number, the random key, and the inputs that are integers."""
 
     def __init__(self, piece: Piece, primals: Sequence[fx.Node]) -> None:
-        self._piece, self._primals, self._numbers = piece, primals, itertools.count()
+        self._piece, self._numbers = piece, itertools.count()
         self.tensors = [n for n, x in enumerate(primals) if isinstance(traced(x), torch.Tensor)]
         self._integers = sorted(set(range(len(primals))) - set(self.tensors))
-        self._mutated: frozenset[int] = frozenset()
         self._paused: dict[int, tuple[Prepared, Frame]] = {}
 
     def learn_mutations(self) -> None:
         """AOTAutograd will overwrite these inputs as soon as the forward pass returns."""
         facts: Any = TracingContext.get().fw_metadata
-        self._mutated = frozenset(facts.mutated_inp_runtime_indices)
+        self._piece.mutated = frozenset(facts.mutated_inp_runtime_indices)
 
     def forward(self, *primals: Any) -> list[torch.Tensor]:
         prepared = self._piece.prepared(primals)
@@ -112,8 +110,6 @@ class _Passes:
         if paused := self._paused.pop(number, None):
             prepared, frame = paused
         else:
-            for n in self.tensors:  # A hook on saved tensors may have given them other strides.
-                arguments[n] = laid_out(arguments[n], memory_order(traced(self._primals[n])))
             prepared = self._piece.prepared(arguments)
             frame = prepared.executable.take_frame(prepared.sizes)
         try:
@@ -125,7 +121,8 @@ class _Passes:
 
     def _kept(self, number: int, x: torch.Tensor) -> torch.Tensor:
         """Eager PyTorch may not have saved an input, and would then let it be overwritten."""
-        return x if isinstance(x, torch.nn.Parameter) and number not in self._mutated else x.clone()
+        is_steady = isinstance(x, torch.nn.Parameter) and number not in self._piece.mutated
+        return x if is_steady else x.clone()
 
     def _release(self, number: int) -> None:
         if paused := self._paused.pop(number, None):

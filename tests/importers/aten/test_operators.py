@@ -149,3 +149,11 @@ def unsampled_calls():
 def test_overloads_without_samples():
     for function, *args in unsampled_calls():
         assert check(calls_of(function, *args)[:1]), function
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8])
+def test_an_operand_wraps_to_a_narrow_dtype_before_it_is_used(dtype):
+    x = torch.tensor([0, 7, 100, 127], dtype=dtype)
+    for function in torch.remainder, torch.floor_divide, torch.maximum, torch.minimum:
+        for other in torch.tensor(300), torch.tensor(-3):
+            assert agrees(calls_of(function, x, other)[0], natively=False)

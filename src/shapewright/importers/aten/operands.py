@@ -24,14 +24,18 @@ Ints: TypeAlias = Sequence[int]
 
 
 def converted(operand: Operand, dtype: Dtype) -> Tensor:
-    """A tensor or a number, in what `dtype` is computed in."""
+    """A tensor or a number, in what `dtype` is computed in. Integers wrap to `dtype` itself."""
     wide = carrier(dtype)
     if isinstance(operand, Value):
-        return operand.tensor.cast(wide)
-    if isinstance(operand, Expr):
-        return scalar(operand, wide)
-    kind = float if wide.is_float else bool if wide is DType.BOOL else int
-    return scalar(kind(operand), wide)
+        if operand.dtype == dtype:
+            return operand.tensor
+        result = operand.tensor.cast(wide)
+    elif isinstance(operand, Expr):
+        result = scalar(operand, wide)
+    else:
+        kind = float if wide.is_float else bool if wide is DType.BOOL else int
+        result = scalar(kind(operand), wide)
+    return Value.rounded(result, dtype).tensor if wide.is_integer else result
 
 
 def together(dtype: Dtype, *operands: Operand) -> list[Tensor]:

@@ -40,14 +40,19 @@ def forms(model):
     return {layer.name.removeprefix("nodes.n_"): layer for layer in model.report.layers}
 
 
-def traced(function, shape, **weights):
-    x = placeholder("x", shape)
+def traced(function, shape, dtype=DType.F32, **weights):
+    x = placeholder("x", shape, dtype)
     given = (Tensor(build.weight(key, DType.F32, a.shape)) for key, a in weights.items())
     return Module.of(Program({"x": x.node}, {"y": function(x, *given).node}))
 
 
-def model_of(function, shape, **weights):
-    return sw.compile(traced(function, shape, **weights), weights)
+def model_of(function, shape, dtype=DType.F32, **weights):
+    return sw.compile(traced(function, shape, dtype, **weights), weights)
+
+
+def pointwise(x, w):
+    rank = x.rank - 2
+    return st.conv(x, w, stride=(1,) * rank, padding=(0, 0) * rank, dilation=(1,) * rank, groups=1)
 
 
 @pytest.fixture(scope="module")
@@ -161,6 +166,35 @@ def test_a_language_models_large_channels_are_smoothed(monkeypatch):
     smooth = distance(sw.quantize(model)(ids), model(ids))
     monkeypatch.setattr("shapewright.quantization.model.channel_factors", lambda *_: {})
     assert 3 * smooth < distance(sw.quantize(model, max_error=1)(ids), model(ids))
+
+
+@pytest.mark.parametrize(("dtype", "shift"), [(DType.I32, 0), (DType.I64, 50)])
+def test_random_tokens_are_used_only_if_the_model_takes_them(dtype, shift):
+    model = model_of(
+        lambda ids, w: st.linear(w.gather(ids + shift), w * 2), (1, 9), dtype, w=normal(100, 64)
+    )
+    assert ("smoothing.0" in sw.quantize(model).stored_state) == (not shift)
+
+
+def test_a_convolution_is_not_smoothed_with_a_linear_layer_on_the_same_input():
+    def mixer(ids, table, across, along):
+        x = table.gather(ids).transpose(1, 2)
+        return st.linear((pointwise(x, across) + st.linear(x, along)).transpose(1, 2), table * 2)
+
+    weights = {"table": normal(100, 64), "across": normal(64, 64, 1), "along": normal(48, 48)}
+    assert forms(sw.quantize(model_of(mixer, (1, 48), DType.I64, **weights)))["across"].is_quantized
+
+
+def test_samples_of_zeros_set_no_range():
+    x = normal(1, 64, 3, 3) / 10
+    model = model_of(pointwise, x.shape, w=normal(64, 64, 1, 1))
+    assert distance(sw.quantize(model, "int8", [0 * x])(x), model(x)) < 0.02
+
+
+def test_new_state_keys_leave_the_old_ones_alone():
+    x, weights = normal(3, 64), {"w": normal(64, 64), "w.scales": normal(64)}
+    model = model_of(lambda x, w, gain: st.linear(x, w) * gain, x.shape, **weights)
+    assert distance(sw.quantize(model)(x), model(x)) < 0.02
 
 
 def test_a_large_state_is_paged_out(mlp, monkeypatch):

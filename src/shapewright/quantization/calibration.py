@@ -60,6 +60,11 @@ class Observed:
     def mean_square(self) -> Array:
         return self.squares / self.rows
 
+    @property
+    def is_blank(self) -> bool:
+        """Zeros say nothing of a tensor's range. A recurrent state may start as such."""
+        return not self._histogram[1:].any()
+
     def add(self, rows: Array) -> None:
         self.rows += len(rows)
         self.least = min(self.least, float(rows.min()))
@@ -77,8 +82,6 @@ class Observed:
     def best_grid(self) -> Grid:
         """The one at which rounding and clipping together have the least squared error."""
         (bins,) = self._histogram[1:].nonzero()
-        if not len(bins):
-            return Grid(1.0, 0)
         counts = self._histogram[bins + 1]
         tops = ((bins + 2) << _BIN_SHIFT).astype(np.int32).view(np.float32).astype(np.float64)
         limits = tops[tops >= tops[-1] / 64, None]
@@ -129,4 +132,4 @@ def observe(
         raise ShapewrightError(
             "E_ARGUMENT", "calibration holds no samples", fix="give some, or leave it out"
         )
-    return observed
+    return {key: each for key, each in observed.items() if not each.is_blank}

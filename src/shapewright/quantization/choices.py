@@ -78,7 +78,8 @@ class Policy:
         values = layer.weight_values(state)
         if not np.isfinite(values).all():
             return dict.fromkeys(users, Choice(None, reason="it has a NaN or an infinity"))
-        observed, factors = seen[layer], smoothing.get(layer.x)
+        observed = seen[layer]
+        factors = smoothing.get(layer.x) if layer.kind == "linear" else None
         if observed and factors is not None:
             values, observed = values * factors, smoothed(observed, factors)
         schemes, error = self._schemes(layer, observed), None

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any
 
 from shapewright import dims
@@ -68,11 +70,13 @@ def quantize(
     if any(key.endswith(".codes") and w.dtype is DType.I8 for key, w in module.state.items()):
         fix = "start from the float model"
         raise ShapewrightError("E_ARGUMENT", "the model is quantised already", fix=fix)
-    observed = {}
-    if calibration is None and policy.prefers_blocks:
-        calibration = random_text(module.signature)
+    observed, run_on = {}, partial(observe, module, state, settings, model.varying, layers)
     if calibration is not None:
-        observed = observe(module, state, settings, model.varying, layers, calibration)
+        observed = run_on(calibration)
+    elif policy.prefers_blocks and (text := random_text(module.signature)):
+        # A signature does not tell all that a model refuses, such as too long a text.
+        with contextlib.suppress(ShapewrightError):
+            observed = run_on(text)
     seen = {layer: observed.get((layer.x, layer.channel_axis)) for layer in layers}
 
     sharing: dict[Node, list[Layer]] = defaultdict(list)

@@ -72,7 +72,10 @@ class _Rewriter:
         self._sums: dict[Node, tuple[Tensor, Tensor, Tensor]] = {}
         """Convolutions, as their sums with a scale and a shift."""
         self._calibrated: dict[Node, Activations] = {}
-        self._smoothing: dict[int, str] = {}
+        self._smoothing: dict[int, int] = {}
+        self._stems = {
+            key[:end] for key in program.weights for end, each in enumerate(key) if each == "."
+        }
         order = post_order(program.roots)
         self._users: dict[Node, list[Node]] = defaultdict(list)
         for node in order:
@@ -91,12 +94,12 @@ class _Rewriter:
         return build.rebuild(node, list(map(operand, node.operands)))
 
     def _layer(self, layer: Layer, quantized: Quantized) -> Tensor:
-        x = Tensor(self.replaced[layer.x])
+        x, stem = Tensor(self.replaced[layer.x]), self._unused(layer.name)
         if layer.kind == "embedding":
-            rows = quantized.weight.declare(layer.name, self.state, x)
+            rows = quantized.weight.declare(stem, self.state, x)
             return self._divided(rows.values().slice(-1, 0, layer.shape[1]), quantized.factors)
         x = self._divided(x, quantized.factors)
-        weight = quantized.weight.declare(layer.name, self.state)
+        weight = quantized.weight.declare(stem, self.state)
         bias = Tensor(self.replaced[layer.bias]) if layer.bias else None
         if layer.kind == "conv":
             kernel, options = layer.shape[2:], arguments(layer.node)[1]
@@ -110,6 +113,10 @@ class _Rewriter:
             block = columns // blocks if blocks > 1 or columns % BLOCK else BLOCK
             product = products.linear_by_blocks(x, weight, block)
         return product if bias is None else product + bias
+
+    def _unused(self, stem: str) -> str:
+        """A start for new state keys, which none of the float program's has."""
+        return self._unused(f"{stem}.quantized") if stem in self._stems else stem
 
     def _scaled(self, node: Node, sums: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
         self._sums[node] = sums, scale, shift
@@ -134,8 +141,8 @@ class _Rewriter:
     def _divided(self, x: Tensor, factors: Array | None) -> Tensor:
         if factors is None:
             return x
-        key = self._smoothing.setdefault(id(factors), f"smoothing.{len(self._smoothing)}")
-        return x * declare(key, 1 / factors, self.state)
+        number = self._smoothing.setdefault(id(factors), len(self._smoothing))
+        return x * declare(f"{self._unused('smoothing')}.{number}", 1 / factors, self.state)
 
     def _image(self, layer: Layer) -> Activations:
         """The convolutions of one tensor share its codes."""
@@ -143,7 +150,7 @@ class _Rewriter:
         if seen is None:
             return by_sample(Tensor(self.replaced[x]), not _is_never_negative(x))
         if x not in self._calibrated:
-            (step, zero), key = seen.best_grid(), f"input.{len(self._calibrated)}"
+            (step, zero), key = seen.best_grid(), f"{self._unused('input')}.{len(self._calibrated)}"
             scale = declare(f"{key}.scale", np.array(step, np.float32), self.state)
             point = declare(f"{key}.zero", np.array(zero, np.int32), self.state) if zero else None
             codes = self._codes(x, scale, point, is_only_use=self._is_only_in_bytes(x))

@@ -15,7 +15,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from shapewright import dims
-from shapewright.ir.arrays import Array
+from shapewright.ir.arrays import NUMPY_DTYPES, Array
 from shapewright.ir.nodes import Node
 from shapewright.module.signature import Signature
 from shapewright.quantization.calibration import Observed
@@ -43,7 +43,8 @@ def random_text(signature: Signature) -> list[dict[str, Array]] | None:
         allowed = signature.ranges[symbol.name] if symbol else [dims.typical(size)]
         shape.append(allowed[min(bisect_left(allowed, wanted), len(allowed) - 1)])
     vocabulary = dims.typical(next(iter(signature.outputs.values())).sizes[-1])
-    return [{name: np.random.default_rng(0).integers(0, vocabulary, shape)}]
+    ids = np.random.default_rng(0).integers(0, vocabulary, shape)
+    return [{name: ids.astype(NUMPY_DTYPES[signature.inputs[name].dtype])}]
 
 
 def channel_factors(

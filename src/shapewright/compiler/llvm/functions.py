@@ -32,7 +32,8 @@ from shapewright.runtime.target import host_features
 # `#0` is the host's. Without the second, LLVM halves 512-bit vectors on some Intel CPUs.
 _ATTRIBUTES = '#0 "min-legal-vector-width"="512"'
 # A loop must not become a call of `memset`, or a table in a section that is not the routine's.
-_OWN_LOOPS = f'{OPTIMISED} "no-builtins" "no-jump-tables"="true"'
+# Without the last, the vectoriser keeps to half of AVX-512's width.
+_OWN_LOOPS = f'{OPTIMISED} "no-builtins" "no-jump-tables"="true" "prefer-vector-width"="512"'
 _WIDENING_FEATURES = ("f16c", "fp-armv8")
 
 

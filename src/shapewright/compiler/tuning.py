@@ -18,7 +18,7 @@ class Tuning:
     l2_byte: float = 1 / 12
     l3_byte: float = 1 / 6
     dram_byte: float = 1 / 2
-    barrier: int = 3000  # slots, for each core
+    barrier: int = 3000  # slots for two threads, and as many again for each doubling
     latency: int = 8  # Two units of four cycles: fewer accumulators than this wait for each other.
 
     # The microkernel: a contraction's tile of sums in registers.

@@ -239,6 +239,17 @@ def test_external_data_is_read_again_when_it_changes(path):
         InferenceSession(path.read_bytes()).run(None, {"input.1": X})
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="it keeps no time of the last change")
+def test_external_data_that_changes_but_keeps_its_date(tmp_path):
+    nodes, weight = [make_node("Mul", ["x", "w"], ["y"])], {"w": F32([0])}
+    model, path = model_of(nodes, [port("x", F32, [1])], ["y"], weight), tmp_path / "net.onnx"
+    onnx.save(model, path, save_as_external_data=True, location="w.bin", size_threshold=0)
+    for factor in 2, 3:
+        (tmp_path / "w.bin").write_bytes(F32(factor).tobytes())
+        os.utime(tmp_path / "w.bin", (0, 0))
+        assert sw.load(path)(F32([1])) == factor
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="its files have no holes")
 def test_external_data_over_2_gib(tmp_path):
     rows, width, start = 2**19 + 8, 1024, 4096

@@ -9,10 +9,7 @@ from shapewright import dims
 from shapewright.compiler.kernels.formulas import Element, is_product, parts
 from shapewright.compiler.kernels.kernel import Kernel, Reduction, extent, usual, volume
 from shapewright.compiler.layout.strides import flat_stride
-from shapewright.compiler.layout.vector_axis import (
-    pairing_axis,
-    transposing_axis,
-)
+from shapewright.compiler.layout.vector_axis import pairing_axis, transposing_axis
 from shapewright.compiler.loops.builder import lane_symbol
 from shapewright.compiler.loops.statements import Value
 from shapewright.compiler.options import Options
@@ -120,7 +117,7 @@ def _chains(reduction: Reduction, axis: Symbol, options: Options) -> int:
 
 def _fold_in_order(context: Context, reduction: Reduction, here: Sequence[Point]) -> list[Value]:
     """Each lane of each point folds its own terms, first to last."""
-    builder, (op, axes, term) = context.builder, (reduction.op, reduction.axes, reduction.term)
+    builder, op, axes, term = context.builder, reduction.op, reduction.axes, reduction.term
     start = identity(op, term.dtype)
     totals = [builder.variable(builder.const(start, term.dtype, _width(point))) for point in here]
     options = context.options

@@ -66,7 +66,8 @@ class Files:
                     self._mapped[location] = mapped(file)
             except (OSError, ValueError) as error:
                 raise ShapewrightError("E_FILE", f"cannot read {path}: {error}") from None
-            self.stamps[location] = status.st_ino, status.st_size, status.st_mtime_ns
+            times = status.st_mtime_ns, status.st_ctime_ns  # Archives may fix the first.
+            self.stamps[location] = status.st_ino, status.st_size, *times
         return self._mapped[location]
 
     def offset_of(self, content: bytes) -> int | None:

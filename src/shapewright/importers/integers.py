@@ -32,7 +32,9 @@ def power(x: Tensor, exponent: Tensor) -> Tensor:
     for bit in range(max(most, 1).bit_length()):
         result = where(exponent // (1 << bit) % 2 > 0, result * square, result)
         square = square * square
-    return result if least >= 0 else where((exponent < 0) & ((x < -1) | (x > 1)), 0, result)
+    if least >= 0:
+        return result
+    return where((exponent < 0) & ((x < -1) | (x > 1) | ~x.cast(DType.BOOL)), 0, result)
 
 
 def bitwise_and(a: Tensor, b: Tensor) -> Tensor:

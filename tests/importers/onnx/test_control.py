@@ -142,6 +142,14 @@ def test_a_loop_ends_on_its_condition():
     assert_model_agrees(loop_model([ROW, *until_zero, ADD]), *loop_calls(2, 100, 2**63 - 1))
 
 
+def test_only_the_body_may_end_a_loop():
+    twice = make_node("LessOrEqual", ["i", "zero"], ["more"])
+    assert_model_agrees(loop_model([ROW, twice, ADD], "", ""), *loop_calls(0))
+    endless = InferenceSession(loop_model([ROW, ALWAYS, ADD], "", "").SerializeToString())
+    with pytest.raises(sw.ShapewrightError, match="would never end"):
+        endless.run(None, *loop_calls(0))
+
+
 def test_a_counted_loop_may_break():
     twice = make_node("LessOrEqual", ["i", "zero"], ["more"])
     model = loop_model([ROW, twice, ADD], condition="")

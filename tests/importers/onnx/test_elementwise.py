@@ -79,6 +79,7 @@ def test_powers_of_integers_are_exact():
     x, y = [3, -3, 2, -1, 1, 0, 7], [39, 39, -1, -3, -5, 0, 1]
     assert run_node("Pow", x, y).tolist() == [3**39, -(3**39), 0, -1, 1, 1, 7]
     assert run_node("Pow", [3, -2], Constant(39)).tolist() == [3**39, -(2**39)]
+    assert run_node("Pow", [0, 0, 1, -1], [-3, *[-(2**63)] * 3]).tolist() == [0, 0, 1, 1]
     roots = np.arange(2000)
     np.testing.assert_array_equal(run_node("Pow", roots**2, np.float32(0.5)), roots)
 

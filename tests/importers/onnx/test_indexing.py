@@ -165,3 +165,10 @@ def test_padding_may_be_wider_than_the_axis(mode):
 def test_every_dtype_is_moved_whole(dtype):
     x = np.array([[0, -1, 200], [-128, 32768, 7]]).astype(dtype)
     assert_node_agrees("Concat", x, Constant(x), Constant(x[:1, 1:2].repeat(3, 1)), axis=0)
+
+
+def test_an_empty_threshold_is_one_that_is_left_out():
+    boxes, scores = np.float32([[[0, 0, 1, 1], [0, 0, 1, 9], [5, 5, 6, 6]]]), -ramp(1, 1, 3)
+    rows = run_node("NonMaxSuppression", boxes, scores, [3], ramp(0), Constant(ramp(0)))
+    assert rows[:, 2].tolist() == [0, 2]
+    assert run_node("NonMaxSuppression", boxes, scores, np.int64([])).shape == (0, 3)

@@ -126,3 +126,12 @@ def test_recurrences_run_both_ways_over_sequences_of_unequal_length(op_type, att
     peepholes = [stored(2, 12)] * (op_type == "LSTM")
     options = {"direction": "bidirectional", "hidden_size": 4, "outputs": 1 + states, **attributes}
     assert_node_agrees(op_type, x, *weights, *others, *peepholes, also=[fed(6, 3, 6)], **options)
+
+
+@pytest.mark.parametrize("layout", [0, 1])
+def test_a_recurrence_over_no_steps_gives_zeros(layout):
+    x, first = (normal(3, 0, 5), normal(3, 1, 4)) if layout else (normal(0, 3, 5), normal(1, 3, 4))
+    operands = x, stored(1, 16, 5), stored(1, 16, 4), None, None, first
+    hidden, *lasts = run_node("LSTM", *operands, hidden_size=4, layout=layout, outputs=3, free=True)
+    assert hidden.shape == ((3, 0, 1, 4) if layout else (0, 1, 3, 4))
+    np.testing.assert_array_equal(lasts, np.zeros((2, *first.shape), "f4"), strict=True)

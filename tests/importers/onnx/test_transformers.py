@@ -105,3 +105,16 @@ def test_embeddings_are_summed_and_normalised_at_free_sizes():
     also = [[tokens.T, flags.T, flags.T]]
     operands = tokens, flags, *tables, flags
     assert_contrib_agrees("EmbedLayerNormalization", *operands, outputs=3, also=also)
+
+
+def test_unidirectional_attention_with_more_or_fewer_keys_than_queries():
+    def fed(queries, keys):
+        return [normal(1, queries, 8), *several(2, 1, keys, 8)]
+
+    options = {"num_heads": 2, "unidirectional": 1, "also": [fed(4, 2)]}
+    assert_contrib_agrees("MultiHeadAttention", *fed(3, 5), **options)
+
+
+def test_a_rotary_cache_may_be_as_wide_as_a_head():
+    operands = normal(1, 3, 16), np.array([[4, 0, 2]]), stored(5, 4), stored(5, 4, seed=1)
+    assert_contrib_agrees("RotaryEmbedding", *operands, num_heads=2, rotary_embedding_dim=6)

@@ -31,10 +31,10 @@ def loop(
     count: Value | None = None, condition: Value | None = None, *carries: Operand, body: Graph
 ) -> tuple[Operand, ...]:
     """The body's condition ends even a loop that is given none: ONNX Script's `break` needs it."""
-    if count is None and condition is None:
-        raise invalid("with neither a count nor a condition, it would never end")
+    if count is None and condition is None and _is_passed_on(body.proto, 0):
+        raise invalid("with no count, and no condition in its body, it would never end")
     call, captured = _closed(body)
-    kept = [n for n in range(len(carries)) if _is_passed_on(body.proto, n)]
+    kept = [n for n in range(len(carries)) if _is_passed_on(body.proto, 1 + n)]
     changed = [n for n in range(len(carries)) if n not in kept]
 
     def in_order(states: Sequence[Operand], others: Sequence[Operand]) -> list[Operand]:
@@ -54,15 +54,15 @@ def loop(
     return *in_order(results, constants), *results[len(changed) :]
 
 
-def _is_passed_on(body: GraphProto, carry: int) -> bool:
-    """Whether the body leaves it as it is. TensorFlow carries a loop's weights in that way."""
+def _is_passed_on(body: GraphProto, output: int) -> bool:
+    """Whether the body gives it as it came. TensorFlow carries a loop's weights in that way."""
     sources = {
         n.output[0]: n.input[0] for n in body.node if n.op_type == "Identity" and not n.domain
     }
-    name = body.output[1 + carry].name
+    name = body.output[output].name
     while name in sources:
         name = sources.pop(name)
-    return bool(name == body.input[2 + carry].name)
+    return bool(name == body.input[1 + output].name)
 
 
 @operator("Scan", since=9, exact=True)

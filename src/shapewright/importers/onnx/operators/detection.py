@@ -26,6 +26,9 @@ def non_max_suppression(
         raise invalid(f"center_point_box must be 0 or 1, not {center_point_box}")
     batch, count, _ = conform(boxes.tensor, [None, None, 4]).shape
     conform(scores.tensor, [batch, None, count])
+    most, overlap, least_score = (
+        None if each and each.is_empty else each for each in (most, overlap, least_score)
+    )
     if most is None or boxes.is_empty or scores.is_empty:
         return Value.empty([0, 3], np.int64)
     limits = (

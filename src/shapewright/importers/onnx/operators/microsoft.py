@@ -141,8 +141,14 @@ def _attended(
         layer = layer.adding(where(_is_real(padding, layer), 0.0, penalty))
     if bias:
         layer = layer.adding(bias.tensor)
-    is_causal = unidirectional and not equal(layer.q.shape[2], 1)
-    return merged(layer.within(layer.keys - new_keys, -1, 0 if is_causal else -1).result())
+    queries, past = layer.q.shape[2], layer.keys - new_keys
+    if not unidirectional or equal(queries, 1):
+        return merged(layer.result())
+    if equal(queries, new_keys):
+        return merged(layer.within(past, -1, 0).result())
+    rows = arange(queries)[:, None]  # ONNX Runtime hides no key from the last query.
+    is_seen = (arange(layer.keys) <= rows + past) | (rows >= queries - 1)
+    return merged(layer.allowing(is_seen).result())
 
 
 def _is_real(padding: Value, layer: Attention) -> Tensor:
@@ -244,6 +250,11 @@ def rotary_embedding(
     places = positions.tensor
     if positions.rank < 2:
         places = conform(places.reshape(1, -1), [1, 1]) + arange(split.shape[2], places.dtype)
-    angles = [each.tensor.gather(places) for each in (cos, sin)]
+    tables = [cos.tensor, sin.tensor]
+    if 2 <= rotary_embedding_dim < width and equal(split.shape[3], width):
+        # ONNX Runtime takes a cache as wide as a head, but reads it as rows of the rotated pairs.
+        pairs = rotary_embedding_dim // 2
+        tables = [t.flatten().slice(0, 0, t.shape[0] * pairs).reshape(-1, pairs) for t in tables]
+    angles = [each.gather(places) for each in tables]
     result = rotated(split, angles[0], angles[1], rotary_embedding_dim, interleaved)
     return Value.rounded(merged(result) if x.rank == 3 else result, x.dtype)

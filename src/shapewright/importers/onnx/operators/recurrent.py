@@ -13,6 +13,7 @@ from shapewright.importers.values import Value, conform, fixed, invalid
 from shapewright.tensor import Tensor, arange, full, linear, scan_with_carries, stack, where
 
 Activation = Callable[[Tensor], Tensor]
+Results = list[Tensor] | list[Value]
 
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
     "relu": (tensor.relu, ()),
@@ -81,7 +82,7 @@ def _recurrence(
     activations: tuple[str, ...] = (),
     activation_alpha: tuple[float, ...] = (),
     activation_beta: tuple[float, ...] = (),
-) -> list[Tensor]:
+) -> Results:
     """The hidden state after each token, and then each state after the last."""
     x, w, r, b, lengths, *initial = [*operands, *[None] * (5 + state_count)][: 5 + state_count]
     if not (x and w and r):
@@ -106,6 +107,10 @@ def _recurrence(
     shape = count, batch, width
     zeros = full(shape, 0, tokens.dtype)
     starts = [conform(batch_second(each.tensor), shape) if each else zeros for each in initial]
+    if 0 in x.shape[:2]:  # ONNX Runtime gives zeros after no tokens, whatever the first states.
+        zero, shape_of_last = Value.of(0, x.dtype), Value(batch_second(zeros)).shape
+        shape_of_all = [*x.shape[:2], count, width] if layout else [x.shape[0], *shape_of_last]
+        return [Value.full(each, zero) for each in (shape_of_all, *[shape_of_last] * state_count)]
     is_real = []
     if lengths:
         ends = conform(lengths.tensor, [batch]).cast(tensor.DType.I64)
@@ -118,7 +123,7 @@ def _recurrence(
         sequences = [each.flip(0) if is_reversed else each for each in (given, *is_real)]
         body = partial(_step, partial(cell, layer))
         lasts, hidden = scan_with_carries(body, [each[k] for each in starts], sequences)
-        if is_real:  # ONNX Runtime gives zeros for a sequence of no tokens.
+        if is_real:  # A sequence of no tokens gives zeros here too.
             lasts = [where(is_real[0][0], each, 0) for each in lasts]
         results.append([hidden.flip(0) if is_reversed else hidden, *lasts])
     hidden, *states = (stack(each, -3) for each in zip(*results, strict=True))
@@ -139,7 +144,7 @@ def _step(
 
 
 @operator("RNN")
-def rnn(*operands: Value | None, **attributes: Any) -> list[Tensor]:
+def rnn(*operands: Value | None, **attributes: Any) -> Results:
     def cell(layer: _Direction, given: Tensor, states: list[Tensor]) -> list[Tensor]:
         return [layer.activated(0, given + layer.recalled(states[0]))]
 
@@ -147,7 +152,7 @@ def rnn(*operands: Value | None, **attributes: Any) -> list[Tensor]:
 
 
 @operator("GRU")
-def gru(*operands: Value | None, linear_before_reset: int, **attributes: Any) -> list[Tensor]:
+def gru(*operands: Value | None, linear_before_reset: int, **attributes: Any) -> Results:
     def cell(layer: _Direction, given: Tensor, states: list[Tensor]) -> list[Tensor]:
         (hidden,), inputs, width = states, given.chunk(3, 1), states[0].shape[1]
 
@@ -171,7 +176,7 @@ def gru(*operands: Value | None, linear_before_reset: int, **attributes: Any) ->
 
 
 @operator("LSTM")
-def lstm(*operands: Value | None, input_forget: int, **attributes: Any) -> list[Tensor]:
+def lstm(*operands: Value | None, input_forget: int, **attributes: Any) -> Results:
     peepholes = operands[7] if len(operands) > 7 else None
 
     def cell(layer: _Direction, given: Tensor, states: list[Tensor]) -> list[Tensor]:

@@ -177,3 +177,12 @@ def test_a_circular_convolution_takes_any_batch_and_length():
     model = sw.from_torch(module, (torch.ones(2, 2, 6),), dynamic_shapes=({0: free, 2: free},))
     for x in torch.randn(1, 2, 5), torch.randn(17, 2, 9):
         assert_close(torch.from_numpy(model(x)), module(x))
+
+
+def test_one_hot_checks_its_classes():
+    module, x = Function(lambda x: nn.functional.one_hot(x, 4)), torch.tensor([[1, 3], [0, 1]])
+    model = sw.from_torch(module, (x,))
+    assert_close(torch.from_numpy(model(x)), module(x))
+    for stray in x + 1, x - 1:
+        with pytest.raises(sw.ShapewrightError, match="E_RUNTIME"):
+            model(stray)

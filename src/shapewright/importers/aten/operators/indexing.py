@@ -63,6 +63,15 @@ def gather(x: Value, dim: int, indices: Value, *, sparse_grad: bool) -> Tensor:
     return x.tensor.flatten().gather(element_offsets(x, with_axis(indices), dim))
 
 
+@operator("one_hot", exact=True)
+def one_hot(indices: Value, classes: Size) -> Tensor:
+    """The gather makes an index that is out of range an error, as it is in PyTorch."""
+    if not at_most(1, classes):
+        raise unsupported("a number of classes that depends on data")
+    every = tensor.arange(classes)
+    return tensor.equal(every.gather(indices.tensor).unsqueeze(-1), every)
+
+
 class _Rows:
     """`x[indices]` as rows of a table. `order` takes the axes of `x` to the table's."""
 

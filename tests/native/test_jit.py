@@ -1,6 +1,9 @@
 """`jit`, `grad`, `plan.apply` and the optimizers inside them, against NumPy and PyTorch."""
 
 import collections
+import copy
+import inspect
+import pickle
 
 import numpy as np
 import pytest
@@ -296,3 +299,33 @@ def test_a_mistake_is_named(call, words):
     with pytest.raises(sw.ShapewrightError) as caught:
         call()
     assert words in str(caught.value)
+
+
+class Scaler:
+    def __init__(self, factor):
+        self.factor, self.compiled = factor, sw.jit(self.plain)
+
+    def plain(self, x):
+        return x * self.factor
+
+    @sw.jit(static_argnums=0)
+    def decorated(self, x):
+        return x * self.factor
+
+
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_compiled_function_is_copied_without_its_traces(copied):
+    scaler = Scaler(2)
+    scaler.compiled(X)
+    other = copied(scaler)
+    other.factor = 3
+    close(other.compiled(X), X * 3)
+    close(copied(scaler.decorated)(X), X * 2)
+    assert copied(Scaler.decorated) is Scaler.decorated
+
+
+def test_a_compiled_method_is_bound_for_its_profile_too():
+    scaler = Scaler(2)
+    assert len(scaler.decorated.profile(X, repeats=1)) == 1
+    assert scaler.decorated == scaler.decorated and scaler.decorated.compilations
+    assert list(inspect.signature(scaler.decorated).parameters) == ["x"]

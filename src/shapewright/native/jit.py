@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import functools
 import inspect
+import pkgutil
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from types import MethodType
 from typing import Any, NamedTuple
 
@@ -77,7 +80,15 @@ class Jitted:
         self._tracing = new_lock()
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else MethodType(self, instance)
+        return self if instance is None else _Method(MethodType(self, instance))
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name if it has taken its function's, as a decorator does. A copy has no traces."""
+        name = getattr(self, "__qualname__", "")
+        with suppress(AttributeError, ImportError, ValueError):
+            if pkgutil.resolve_name(f"{self.__module__}:{name}") is self:
+                return name
+        return Jitted, (self._function, self._settings, self._static, self._donated)
 
     @coding_memory_errors("this call")
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -144,6 +155,28 @@ class Jitted:
         numbers = {name: number for number, name in enumerate(inputs)}
         donors = {n: numbers[in_place[name]] for n, name in enumerate(outputs) if name in in_place}
         return _Compiled(call, structure, sorted({*numbers.values()} - {*donors.values()}), donors)
+
+
+@dataclass(frozen=True)
+class _Method:
+    # A bound `Jitted`. Python's own bound method would give `profile` no instance.
+    __wrapped__: MethodType
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.__wrapped__(*args, **kwargs)
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.__func__.profile(self.__self__, *args, **kwargs)
+
+    @property
+    def __doc__(self) -> str | None:  # type: ignore[override]
+        return self.__wrapped__.__doc__
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return self.__wrapped__.__reduce__()
 
 
 def jit(

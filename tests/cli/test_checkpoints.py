@@ -1,5 +1,6 @@
 """`run` on a checkpoint alone: what it says for each head, against transformers' pipelines."""
 
+import csv
 import json
 
 import numpy as np
@@ -45,6 +46,11 @@ def test_classes(interpreted, tmp_path, problem):
     theirs = pipeline("text-classification", model, tokenizer=tokenizer, top_k=None)(TEXTS)
     for entry, expected in zip(reported(tmp_path, *TEXTS), theirs, strict=True):
         assert_ranked_alike(entry["top"], expected)
+    succeed("run", tmp_path, *TEXTS, "-o", tmp_path / "said.csv")
+    rows = csv.DictReader((tmp_path / "said.csv").read_text().splitlines())
+    for row, text, (best, *_) in zip(rows, TEXTS, theirs, strict=True):
+        assert float(row.pop("probability")) == pytest.approx(best["score"], abs=1e-5)
+        assert row == {"input": text, "prediction": best["label"]}
     (tmp_path / "a.txt").write_text(f"{TEXTS[0]}\r\n", "utf-16")
     best = theirs[0][0]
     printed = run("run", tmp_path, tmp_path / "a.txt", "--top", "1").out

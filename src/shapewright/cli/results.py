@@ -139,9 +139,12 @@ def report(entries: Iterable[Entry], *, has_titles: bool = False, as_json: bool 
         return
     for entry in entries:
         if has_titles and "input" in entry:
-            title = entry["input"]
-            print(f"{' | '.join(title) if isinstance(title, tuple) else title}:")
+            print(f"{title_of(entry['input'])}:")
         print(_formatted(entry), flush=True)
+
+
+def title_of(subject: object) -> str:
+    return " | ".join(subject) if isinstance(subject, tuple) else str(subject)
 
 
 def _formatted(entry: Entry) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import typer
 
-from shapewright.cli import inputs, results
+from shapewright.cli import inputs, predictions, results
 from shapewright.cli.results import Entry
 from shapewright.data.tokenizer import Text, Tokenizer, Tokens
 from shapewright.diagnostics import ShapewrightError
@@ -63,6 +63,7 @@ class TextTask:
                 note = f"the text is the name {name} itself, since only .txt files are read"
                 print(f"note: {note}", file=sys.stderr)
         titles, texts = (_paired(x) if self.in_pairs else x for x in (arguments, words))
+        read: Reader | None = None
         if self.embeds and not self.in_pairs and has_pooling(self.weights):
             from shapewright.pipelines.embedder import Embedder
 
@@ -77,10 +78,23 @@ class TextTask:
             each = zip(outputs, tokens, texts, strict=True)
             said = [read(y, own.ids, text) if read else None for y, own, text in each]
         if self.out is not None:
-            results.save(self.out, [{"output": each[None]} for each in outputs])
+            self._save(self.out, titles, outputs, read if "top" in (said[0] or ()) else None)
         for number, (title, entry) in enumerate(zip(titles, said, strict=True)):
             if entry or self.out is None:
                 yield {"input": title} | (entry or {"outputs": {"output": outputs[number]}})
+
+    def _save(
+        self, path: Path, titles: Sequence[Text], outputs: Sequence[Array], ranks: Reader | None
+    ) -> None:
+        """A table has each text beside its likeliest classes, or else beside its output."""
+        named = [{"output": each[None]} for each in outputs]
+        if path.suffix not in predictions.SUFFIXES:
+            results.save(path, named)
+            return
+        batches = (inputs.Batch({}, [results.title_of(each)]) for each in titles)
+        count = self.top or 1
+        ranking = None if ranks is None else lambda y: ranks(y, (), "")["top"][:count]
+        predictions.write(path, map(predictions.Call, batches, named), ranking)
 
     @cached_property
     def _config(self) -> dict[str, Any]:

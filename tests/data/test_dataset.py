@@ -261,3 +261,18 @@ def test_each_epoch_has_its_own_order():
 def test_the_split_is_independent_of_data_from_the_same_seed():
     data = np.random.default_rng(0).random(1000)
     assert data[shuffled(1000, 0, 0)[:100]].mean() == pytest.approx(0.5, abs=0.1)
+
+
+def test_an_archive_need_not_hold_an_optional_input(tmp_path):
+    plan = sw.resolve("input(a=[B, 2], b=[B, 2] or 1, c=[B, 2] or 0)\nadd(a, add(b, c))")
+
+    def first_inputs(**arrays):
+        source = open_source(archive(tmp_path, y=X / 7, **arrays), Reading())
+        dataset = prepare(source, plan, loss="mse", held_out=0, seed=0, known=Preparation())
+        return [each[0].tolist() for each in dataset.training.batch(np.arange(1))[0]]
+
+    assert first_inputs(a=X, c=X + 5) == [[0, 1], [1, 1], [5, 6]]
+    with pytest.raises(sw.ShapewrightError, match="name each array after its input"):
+        first_inputs(b=X)
+    with pytest.raises(sw.ShapewrightError):
+        first_inputs(a=X[:, 0])

@@ -61,20 +61,20 @@ class Archive(Source):
         return "int64" if is_ids else "float32", array.shape[1:]
 
     def inputs(self, plan: Plan, preparation: Preparation) -> list[Rows]:
-        names = list(plan.inputs)
-        if len(names) == 1:
-            names = self._for_lone_input(names[0])
-        if len(names) != len(plan.inputs) or not set(names) <= self._arrays.keys():
+        ports = [name for name in plan.inputs if name in self._arrays or name not in plan.defaults]
+        names = self._for_lone_input(ports[0]) if len(plan.inputs) == 1 else ports
+        if len(names) != len(ports) or not set(names) <= self._arrays.keys():
             problem = f"the inputs are {shown(list(plan.inputs))}, not {shown(list(self._arrays))}"
             raise self.fault(problem, "name each array after its input, or --ignore the others")
         for name in names:
             if (shape := self._arrays[name].shape)[:1] != (self.count,):
                 problem = f"{name} is {format_shape(shape)}, for {counted(self.count, 'example')}"
                 raise self.fault(problem, "the first axis of every array counts the examples")
-        return [
-            _converted(self._arrays[name], port.dtype, f"{self.path}: {name}")
-            for name, port in zip(names, plan.inputs.values(), strict=True)
-        ]
+        given = {
+            port: _converted(self._arrays[name], plan.inputs[port].dtype, f"{self.path}: {name}")
+            for name, port in zip(names, ports, strict=True)
+        }
+        return self._with_defaults(plan, given)
 
     def _take_target(self, target: Rows) -> None:
         if target.dtype.kind not in "biufUS":

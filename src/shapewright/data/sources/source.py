@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -75,6 +75,17 @@ class Source(ABC):
     @abstractmethod
     def inputs(self, plan: Plan, preparation: Preparation) -> list[Rows]:
         """The rows of each of the plan's inputs. Pictures stay bytes, to save memory."""
+
+    def _with_defaults(self, plan: Plan, given: Mapping[str, Rows]) -> list[Rows]:
+        """The rows of each input. Those of an optional one that is not `given` take no memory."""
+        signature = plan.signature
+        shapes = {name: rows.shape for name, rows in given.items() if name not in plan.defaults}
+
+        def default(name: str) -> Array:
+            value = np.array(signature.defaults[name], NUMPY_DTYPES[signature.inputs[name].dtype])
+            return np.broadcast_to(value, signature.default_shape(name, shapes))
+
+        return [given[name] if name in given else default(name) for name in plan.inputs]
 
     def contents(self, inputs: list[Rows]) -> list[Rows]:
         """What tells this data from other data, given the `inputs` that were made from it."""

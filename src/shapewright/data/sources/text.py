@@ -83,16 +83,10 @@ class TextFile(Source):
         )
 
     def inputs(self, plan: Plan, preparation: Preparation) -> list[Rows]:
-        signature, ids = plan.signature, self._runs[:, :-1]
-
-        def rows_of(name: str) -> Rows:
-            dtype = NUMPY_DTYPES[signature.inputs[name].dtype]
-            if name == signature.token_input:
-                return Stream.of(self.count, lambda rows: ids[rows].astype(dtype))
-            shape = signature.default_shape(name, {str(signature.token_input): ids.shape})
-            return np.broadcast_to(np.array(signature.defaults[name], dtype), shape)
-
-        return list(map(rows_of, signature.inputs))
+        name, ids = str(plan.signature.token_input), self._runs[:, :-1]
+        dtype = NUMPY_DTYPES[plan.signature.inputs[name].dtype]
+        tokens = Stream.of(self.count, lambda rows: ids[rows].astype(dtype))
+        return self._with_defaults(plan, {name: tokens})
 
     def contents(self, inputs: list[Rows]) -> list[Rows]:
         return [self._tokens, np.array(self._runs.shape)]

@@ -132,9 +132,12 @@ def test_a_lowered_network_parses_back_and_runs(source, declared, shape, backend
 
 def test_text_and_arrays_without_keys_are_refused():
     text, array = "%b = buffer 2 dtype=f32 slot=0", np.float32([1, 2])
-    for function in uir.run, uir.simplify, uir.render, uir.render_cuda:
+    for function in uir.run, uir.simplify, uir.render, uir.render_cuda, uir.format_program:
         with pytest.raises(ShapewrightError, match="a program is needed, not str"):
             function(text)
+    for function in uir.parse, uir.parse_file:
+        with pytest.raises(ShapewrightError, match="is needed, not NoneType"):
+            function(None)
     for buffers in (array, [array]):
         with pytest.raises(ShapewrightError, match="a dict from each slot"):
             uir.run(uir.parse(text), buffers)

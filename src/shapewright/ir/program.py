@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from shapewright.diagnostics import Span
+from shapewright.diagnostics import ShapewrightError, Span
 from shapewright.ir.nodes import Node, Op, post_order
 
 
@@ -104,3 +104,9 @@ def written_in(block: Block) -> set[Node]:
     """The buffers and allocs that `block` writes to."""
     writes = (each for each in statements(block) if each.op in (Op.STORE, Op.MMA))
     return {write.operands[0].storage for write in writes}
+
+
+def require_program(given: object) -> None:
+    if not isinstance(given, Program):
+        message = f"a program is needed, not {type(given).__name__}"
+        raise ShapewrightError("E_ARGUMENT", message, fix="make one with parse or parse_file")

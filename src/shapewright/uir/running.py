@@ -20,8 +20,7 @@ from shapewright.ir.interpreter import interpret
 from shapewright.ir.limits import DEFAULT_LIMITS, Limits
 from shapewright.ir.nodes import DType, Node, Op, format_shape
 from shapewright.ir.numerics import Numerics
-from shapewright.ir.program import Program, written_in
-from shapewright.uir.arguments import require_program
+from shapewright.ir.program import Program, require_program, written_in
 
 if TYPE_CHECKING:
     from shapewright.native.dispatch import Dispatcher

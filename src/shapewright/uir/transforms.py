@@ -8,8 +8,7 @@ from shapewright.ir.collector import collector_paused
 from shapewright.ir.format import format_nodes
 from shapewright.ir.limits import DEFAULT_LIMITS, Limits
 from shapewright.ir.nodes import MEMORY, DType, Op
-from shapewright.ir.program import Loop, Program
-from shapewright.uir.arguments import require_program
+from shapewright.ir.program import Loop, Program, require_program
 
 
 @collector_paused()

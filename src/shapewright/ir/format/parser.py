@@ -31,12 +31,17 @@ def parse(
     limits: Limits = DEFAULT_LIMITS,
 ) -> Program:
     """Parse and verify a program. `folder` is where `url=` looks; without it no file is read."""
+    if not isinstance(text, str | bytes | bytearray):
+        message = f"a program's text is needed, not {type(text).__name__}"
+        raise ShapewrightError("E_ARGUMENT", message, fix="for a file, use parse_file")
     limits.check("source_bytes", len(text), "the text")
     return parse_source(decode_source(text, name), None if folder is None else Path(folder), limits)
 
 
 def parse_file(path: str | os.PathLike[str], *, limits: Limits = DEFAULT_LIMITS) -> Program:
     """Parse and verify the program in a file."""
+    if not isinstance(path, str | os.PathLike):
+        raise ShapewrightError("E_ARGUMENT", f"a path is needed, not {type(path).__name__}")
     return parse_source(read_program(Path(path), limits), Path(path).parent, limits)
 
 

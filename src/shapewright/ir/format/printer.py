@@ -28,7 +28,7 @@ from shapewright.ir.nodes import (
     post_order,
 )
 from shapewright.ir.passes import symbols_in
-from shapewright.ir.program import Program
+from shapewright.ir.program import Program, require_program
 
 _SHAPED = frozenset({Op.RESHAPE, Op.EXPAND, Op.SHRINK, Op.VIEW, Op.INPUT, Op.WEIGHT, Op.PARAM})
 _TYPED = frozenset(
@@ -39,6 +39,7 @@ _DEFAULTS = {"pop": 1, "block": 0, "stride": 1, "dilation": 1, "axis": "loop"}
 
 def format_program(program: Program) -> str:
     """The text of a program. One with a body must be as it was parsed, not rewritten."""
+    require_program(program)
     if program.body and not program.bindings:
         raise ValueError("a rewritten body has no text, since the text would place it afresh")
     unnamed = [*program.inputs.values(), *program.buffers]

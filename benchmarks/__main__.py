@@ -26,7 +26,12 @@ def main() -> int:
     options = parser.parse_args()
     options.rounds = options.rounds or (QUICK_ROUNDS if options.quick else ROUNDS)
     results, failures = [], 0
-    for workload in _chosen(options.ids, parser):
+    chosen = _chosen(options.ids, parser)
+    if options.write:
+        suites = {each.suite for each in chosen}
+        rows = (each.id for each in all_workloads().values() if each.suite in suites)
+        report.require_whole((each.id for each in chosen), rows, parser)
+    for workload in chosen:
         try:
             case = prepared(workload)
         except (ShapewrightError, RuntimeError) as error:

@@ -119,9 +119,12 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main() -> None:
-    options = _parser().parse_args()
+    parser = _parser()
+    options = parser.parse_args()
     names = {UNIT, *(options.only or LABELS)}
     names |= {ORIGINAL} if EDITED in names else set()
+    if options.write:
+        report.require_whole(names, LABELS, parser)
     chosen = {name: script for name, script in scripts(options.threads).items() if name in names}
     rounds = [one_round(chosen) for _ in range(options.rounds)]
     medians = {name: statistics.median(each[name] for each in rounds) for name in chosen}

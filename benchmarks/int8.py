@@ -28,6 +28,8 @@ def main() -> int:
     options = parser.parse_args()
     if unknown := {*options.names} - workloads.keys():
         parser.error(f"no network is {min(unknown)}")
+    if options.write and options.names:
+        report.require_whole(options.names, workloads, parser)
     cases = {name: prepared(workloads[name]) for name in options.names or workloads}
     if options.prepare:
         return 0

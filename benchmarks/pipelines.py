@@ -22,6 +22,8 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=ROUNDS, help="calls for each contestant")
     parser.add_argument("--prepare", action="store_true", help="only make what they read")
     options = parser.parse_args()
+    if options.write and options.only:
+        report.require_whole([options.only], workloads, parser)
     cases = [prepared(x) for name, x in workloads.items() if options.only in (None, name)]
     if options.prepare:
         return 0

@@ -8,7 +8,7 @@ import platform
 import re
 import statistics
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -100,6 +100,14 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(f"python -m {module}", description=description)
     parser.add_argument("--write", action="store_true", help=f"put the results in {PAGE.name}")
     return parser
+
+
+def require_whole(
+    chosen: Iterable[str], table: Iterable[str], parser: argparse.ArgumentParser
+) -> None:
+    """`--write` replaces a whole table, so it needs every row."""
+    if lacking := sorted({*table} - {*chosen}):
+        parser.error(f"--write would drop the figures of {' '.join(lacking)}")
 
 
 def publish(section: str, text: str, write: bool) -> None:

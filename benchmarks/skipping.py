@@ -20,7 +20,10 @@ def main() -> int:
     parser.add_argument("--prepare", action="store_true", help="only make weights and results")
     options = parser.parse_args()
     workloads = {name: x for name, x in all_workloads().items() if x.suite == "skipping"}
-    cases = [prepared(workloads[name]) for name in matching(workloads, options.patterns, parser)]
+    chosen = matching(workloads, options.patterns, parser)
+    if options.write:
+        report.require_whole(chosen, workloads, parser)
+    cases = [prepared(workloads[name]) for name in chosen]
     if options.prepare:
         return 0
     results = []

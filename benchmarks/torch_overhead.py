@@ -177,6 +177,8 @@ def main() -> int:
     options = parser.parse_args()
     if unknown := set(options.networks) - CASES.keys():
         parser.error(f"there is no network {min(unknown)}")
+    if options.write and options.networks:
+        report.require_whole(options.networks, CASES, parser)
     torch.set_num_threads(options.threads)
     title = f"On {options.device}, {options.threads} thread(s)"
     rows = [[title, "Ours, ms", "By hand, ms", "Ratio", "Its quartiles"]]

@@ -57,3 +57,10 @@ def test_only_the_results_of_the_page_are_rewritten(tmp_path):
     after = page.read_text("utf-8")
     assert "<!-- standard -->\na\\1b\n<!-- end of standard -->" in after
     assert after.partition("<!-- end")[2] == before.partition("<!-- end")[2]
+
+
+def test_part_of_a_suite_may_not_replace_its_table():
+    name = next(iter(all_workloads()))
+    command = [sys.executable, "-m", "benchmarks", name, "--write", "--prepare"]
+    done = subprocess.run(command, cwd=HERE.parent, capture_output=True, text=True, check=False)
+    assert done.returncode == 2 and "--write would drop the figures of" in done.stderr

@@ -10,6 +10,7 @@ from support.quantized import dots_of, held_bytes
 from support.seeded import codes, normal, scales
 
 import shapewright as sw
+from shapewright.onnx import InferenceSession
 from shapewright.runtime import TARGETS
 
 MICROSOFT = {"domain": "com.microsoft"}
@@ -192,6 +193,25 @@ def test_qlinear_softmax(loaded, version):
     own = {"axis": 1, "opset": version}
     graph.graph.node[0].attribute.extend(helper.make_attribute(*each) for each in own.items())
     assert_within_a_code(loaded(graph)(feeds), *peer_session(graph).run(None, feeds))
+
+
+@pytest.mark.parametrize("of_scales", [(2, 12), costly((2,))])
+def test_a_quantised_lstm_is_that_of_its_real_weights(of_scales):
+    x, bias, start = normal(4, 2, 5), Constant(normal(2, 24)), normal(2, 2, 3)
+    weights = codes(np.int8, 2, 5, 12, limit=128), codes(np.int8, 2, 3, 12, limit=128)
+    steps = scales(*of_scales) / 4, scales(*of_scales) / 8
+    zero = Constant(np.zeros(of_scales, np.int8))
+    options = {"hidden_size": 3, "direction": "bidirectional", "outputs": 3}
+    others = bias, None, start, None, None
+    parameters = Constant(steps[0]), zero, Constant(steps[1]), zero
+    operands = x, *map(Constant, weights), *others, *parameters
+    graph, feeds = node_model("DynamicQuantizeLSTM", *operands, **options, **MICROSOFT)
+    pairs = zip(weights, steps, strict=True)
+    real = (Constant(w.swapaxes(1, 2) * step.reshape(2, -1, 1)) for w, step in pairs)
+    plain, _ = node_model("LSTM", x, *real, *others, **options)
+    results = InferenceSession(graph.SerializeToString()).run(None, feeds)
+    assert_same(results, peer_session(plain).run(None, feeds))
+    assert_same(results, peer_session(graph).run(None, feeds), 1e-2)
 
 
 NETWORK = """

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from shapewright import dims, tensor
-from shapewright.importers.onnx.operators import microsoft, movement, pooling, quantized
+from shapewright.importers.onnx.operators import microsoft, movement, pooling, quantized, recurrent
 from shapewright.importers.onnx.operators.microsoft import operator
 from shapewright.importers.onnx.operators.products import gemm, matmul
 from shapewright.importers.values import Value, broadcast, conform, invalid, unsupported
@@ -224,3 +224,28 @@ def matmul_nbits(
         terms = linear_by_blocks(with_remainders(rows, block_size), weight, block_size)
         product = terms[..., 0, :] + terms[..., 1, :]
     return Value.rounded(product + conform(bias.tensor, [N]) if bias else product, x.dtype)
+
+
+@operator("DynamicQuantizeLSTM")
+def dynamic_quantize_lstm(*operands: Value | None, **attributes: Any) -> recurrent.Results:
+    """ONNX Runtime also rounds the input and each hidden state to bytes. Here they stay floats."""
+    if len(operands) != 12:
+        raise invalid(f"it takes 12 inputs, not {len(operands)}")
+    x, w, r, *others, w_scale, w_zero, r_scale, r_zero = operands
+    weights = _of_gates(w, w_scale, w_zero), _of_gates(r, r_scale, r_zero)
+    return recurrent.lstm(x, *weights, *others, **{"input_forget": 0, **attributes})
+
+
+def _of_gates(codes: Value | None, scale: Value | None, zero: Value | None) -> Value:
+    """As `LSTM` takes them. A scale is for a direction, or for each of its outputs."""
+    if not (codes and scale and zero):
+        raise invalid("it lacks a weight, its scale or its zero point")
+    rows = conform(codes.tensor, [None] * 3).transpose(1, 2)
+    count, outputs, _ = rows.shape
+
+    def for_each_row(each: Value) -> Value:
+        spread = each.tensor.reshape(count, -1).expand([count, outputs])
+        return Value(spread.flatten(0), each.dtype)
+
+    flat = Value(rows.flatten(0, 1), codes.dtype)
+    return Value(_real(flat, for_each_row(scale), for_each_row(zero), 0).tensor.reshape(rows.shape))

@@ -249,3 +249,19 @@ def test_a_loop_multiplies_its_whole_input_beforehand(is_changed, in_loop):
     result = scan(step, [sequence.sum(0)], [sequence])
     products = [node for node in nodes_after(result) if node.attrs.get("name") == "matmul"]
     assert (len(products), sum(bool(node.free) for node in products)) == (2, in_loop)
+
+
+@pytest.mark.parametrize(
+    ("steps", "is_changed", "count"),
+    [([2, 1, 0], False, 1), ([0, 2], False, 2), ([0, 1, 2], True, 3)],
+)
+def test_unrolled_steps_share_a_product_if_all_meet_one_weight(steps, is_changed, count):
+    sequence, weight = placeholder("sequence", [B, 3, 4]), placeholder("weight", [4, 6])
+    results = [sequence[:, t] @ (weight * (t + 2) if is_changed else weight) for t in steps]
+    assert sum(node.attrs.get("name") == "matmul" for node in nodes_after(*results)) == count
+
+
+def test_a_slice_of_features_is_no_step():
+    sequence, weight = placeholder("sequence", [B, 4, 4]), placeholder("weight", [4, 6])
+    results = [sequence[:, :, t] @ weight for t in range(4)]
+    assert sum(node.attrs.get("name") == "matmul" for node in nodes_after(*results)) == 4

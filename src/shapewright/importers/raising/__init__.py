@@ -14,7 +14,7 @@ from shapewright.importers.raising.activations import raised_activation, raised_
 from shapewright.importers.raising.attention import raised_attention
 from shapewright.importers.raising.lookups import raised_lookup
 from shapewright.importers.raising.norms import raised_norm
-from shapewright.importers.raising.projections import raised_projection
+from shapewright.importers.raising.projections import raised_projection, unrolled_projections
 from shapewright.importers.raising.quantized import with_byte_products
 from shapewright.importers.raising.triangles import triangle
 from shapewright.ir import build
@@ -25,7 +25,9 @@ from shapewright.ir.program import Program
 
 def raise_composites(program: Program, weights: Mapping[str, Array]) -> Program:
     """The outermost match wins. `weights` are read only to recognise masks and ranges."""
-    uses = Counter(each for node in post_order(program.roots) for each in node.operands)
+    nodes = post_order(program.roots)
+    unrolled = unrolled_projections(nodes)
+    uses = Counter(each for node in nodes for each in node.operands)
     uses.update(program.outputs.values())
     triangles = cache(partial(triangle, weights=weights))  # Layers share their mask.
     raised: dict[Node, Node] = {}
@@ -38,6 +40,7 @@ def raise_composites(program: Program, weights: Mapping[str, Array]) -> Program:
             or raised_norm(node)
             or raised_lookup(node, weights)
             or raised_projection(node)
+            or unrolled.get(node)
         )
         if found is None:
             return node.operands

@@ -59,6 +59,16 @@ def test_winograd(name, target, winograd_always_pays):
     agree(program, arrays, target)
 
 
+@pytest.mark.parametrize("padding", [0, 1])
+def test_winograd_widens_float16(padding, winograd_always_pays):
+    def layer(x, w):
+        return conv(x.cast(DType.F32), w.cast(DType.F32), padding)
+
+    program, arrays = tensors(layer, [(1, 48, 9, 7)], [(48, 48, 3, 3)], DType.F16)
+    assert any(kernel.unrolled for kernel in kernels_in(kernels_of(program)))
+    agree(program, arrays)
+
+
 def test_winograd_transforms_weights_straight_into_their_packed_order(target):
     program, arrays = tensors(lambda x, w: conv(x, w, 1), [(1, 96, 24, 24)], [(100, 96, 3, 3)])
     kernels = kernels_in(kernels_of(program, target))

@@ -17,6 +17,7 @@ from shapewright import dims
 from shapewright.compiler import costs
 from shapewright.compiler.kernels.axes import split_axes
 from shapewright.compiler.kernels.formulas import (
+    Apply,
     Buffer,
     Element,
     Formula,
@@ -117,7 +118,11 @@ def use_winograd(program: KernelProgram, options: Options) -> KernelProgram:
 
 def _rewrite(kernel: Kernel, causal: Container[Window], options: Options) -> Sequence[Kernel]:
     kernel = split_axes(kernel)
-    if not kernel.factors or kernel.bindings or {f.dtype for f in kernel.factors} != {DType.F32}:
+    if not (kernel.factors and kernel.reduction) or kernel.bindings:
+        return ()
+    # Weights are kept in bfloat16 to save memory, and transformed ones are float32.
+    stored = {factor.dtype for factor in kernel.factors}
+    if kernel.reduction.term.dtype is not DType.F32 or stored - {DType.F32, DType.F16}:
         return ()
     if kernel.target.buffer.role.is_constant:
         return ()
@@ -251,7 +256,8 @@ def _transformed(
             index = [
                 dims.clamp(i, 0, n - 1) for i, n in zip(index, element.buffer.shape, strict=True)
             ]
-        return Element(element.buffer, tuple(index))
+        found = Element(element.buffer, tuple(index))
+        return found if found.dtype is DType.F32 else Apply(Op.CAST, (found,), DType.F32)
 
     def product(offsets: Sequence[int]) -> Formula:
         return Rewriter(dict(zip(points, offsets, strict=True)))(products.target)

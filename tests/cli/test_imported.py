@@ -48,6 +48,13 @@ def test_lower_and_export(net):
     assert "E_ARGUMENT" in run("export", net, "-o", "net.c", "--size", "T=2")[2]
 
 
+@pytest.mark.parametrize("sizes", [[], ["--size", "B=1"], ["--size", "B=3"]])
+def test_lower_when_the_trace_depends_on_the_batch(sizes, tmp_path):
+    nodes = [make_node("Squeeze", ["x"], ["h"]), make_node("Relu", ["h"], ["y"])]
+    onnx.save(model_of(nodes, [port("x", "f4", ["B", 1, 4])], ["y"]), tmp_path / "net.onnx")
+    assert printed("lower", str(tmp_path / "net.onnx"), "--stage", "kernels", *sizes)
+
+
 def test_inspect(net):
     expected = "MatMul 'dense'  float32[B, 4]" if net.endswith(".onnx") else "matmul"
     assert expected in printed("inspect", net)

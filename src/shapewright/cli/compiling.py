@@ -61,7 +61,7 @@ def lower(
     is_text = stage == "uir" and not after
     if has_no_plan(net, input=inputs, output=outputs, sidecar=sidecar):
         imported = Imported(net, sizes)
-        module, _ = imported.whole(imported.sizes)
+        module, _ = imported.whole()
         program = (module if is_text else module.bind(imported.typical_sizes(module))).program
     else:
         plan = networks.load_plan(net, inputs, outputs, sidecar, sizes)

@@ -54,7 +54,7 @@ def export(
     state: object
     if has_no_plan(net, input=inputs, output=outputs, sidecar=sidecar, weights=weights):
         imported = Imported(net, sizes)
-        network, state = imported.whole(imported.sizes)
+        network, state = imported.whole()
     else:
         network = networks.load_plan(net, inputs, outputs, sidecar, sizes)
         state = networks.weights_of(net, weights)

@@ -77,12 +77,15 @@ class Imported:
             self._net, threads=self._threads, numerics=self._numerics, hints=self.sizes
         )
 
-    def whole(self, sizes: Mapping[str, int]) -> tuple[Module, Mapping[str, Array]]:
-        """The network as one module with these sizes fixed, and its weights."""
+    def whole(self) -> tuple[Module, Mapping[str, Array]]:
+        """The network as one module with the given sizes fixed, and its weights."""
         from shapewright.weights.modules import state_for
 
+        sizes = self.sizes
         if self._graph:
             module, state = self._graph.whole()
+            # The trace was made at those sizes, and may already have fixed some.
+            sizes = {name: size for name, size in sizes.items() if name in module.signature.symbols}
         elif self._whole:
             module, state, _ = self._whole
         else:
@@ -90,10 +93,12 @@ class Imported:
         return module.bind(sizes) if sizes else module, state
 
     def typical_sizes(self, module: Module) -> dict[str, int]:
+        from shapewright import dims
         from shapewright.native.varying import Varying
 
         given = {name: self.sizes[name] for name in module.signature.symbols if name in self.sizes}
-        sizes = {name: each.typical for name, each in Varying.of(module, given).ranges.items()}
+        varying = Varying.of(module, given)
+        sizes = {name: dims.typical(varying.forms[name]) for name in varying.ranges} | given
         if sizes.keys() - given.keys():
             networks.note_assumed(sizes)
         return sizes
@@ -125,7 +130,7 @@ class Imported:
         return dict(enumerate(self._graph.parsed().listing.lines, 1)) if self._graph else {}
 
     def describe(self) -> str:
-        return self._graph.describe() if self._graph else str(self.whole(self.sizes)[0])
+        return self._graph.describe() if self._graph else str(self.whole()[0])
 
     def run(
         self,

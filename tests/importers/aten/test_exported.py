@@ -50,6 +50,12 @@ def tagger():
     return module, program, sw.from_torch(program)
 
 
+def test_where_takes_a_number_on_either_side():
+    module = Function(lambda x: torch.where(x > 0, x, -3) + torch.where(x < 0, 2, x))
+    x = torch.tensor([-1.5, 0, 4])
+    assert_close(torch.from_numpy(sw.from_torch(module, (x,))(x)), module(x))
+
+
 def test_one_compilation_serves_every_size(tagger):
     module, _, model = tagger
     for sizes in (3, 5), (1, 1), (2, 33):

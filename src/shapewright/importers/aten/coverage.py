@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import numpy as np
@@ -71,9 +71,9 @@ class _Survey:
             if (reason := self._reasons[kind]) is None:
                 continue
             if kind not in self._decompositions:
-                parts = _decomposed(node) if depth else None
-                is_covered = parts and not self.cover(parts, depth - 1)
-                self._decompositions[kind] = parts if is_covered else None
+                graphs = (_decomposed(node, each) for each in _decompositions_of(node.target))
+                covered = (each for each in graphs if each and not self.cover(each, depth - 1))
+                self._decompositions[kind] = next(covered, None) if depth else None
             if parts := self._decompositions[kind]:
                 _inline(parts, node)
             else:
@@ -128,18 +128,20 @@ def _stand_in(x: Any, number: int, translation: Translation) -> Any:
     return None
 
 
-def _decomposition_of(target: Any) -> Callable[..., Any] | None:
-    if not isinstance(target, OpOverload) or target._schema.is_mutable:
-        return None
-    table: Mapping[Any, Callable[..., Any]] = decomposition_table
-    return table.get(target) or (target.decompose if target._can_decompose() else None)
+def _decompositions_of(target: Any) -> Iterator[Callable[..., Any]]:
+    """The one in PyTorch's table may end in `prims` that ours lacks, so eager mode's comes next."""
+    if isinstance(target, OpOverload) and not target._schema.is_mutable:
+        if target in decomposition_table:
+            yield decomposition_table[target]
+        if target._can_decompose():
+            yield target.decompose
 
 
-def _decomposed(node: fx.Node) -> fx.Graph | None:
+def _decomposed(node: fx.Node, function: Callable[..., Any]) -> fx.Graph | None:
     """A graph of the node's inputs, one level down."""
     inputs = node.all_input_nodes
     mode = detect_fake_mode(list(leaves([traced(each) for each in (node, *inputs)])))
-    if (function := _decomposition_of(node.target)) is None or mode is None:
+    if mode is None:
         return None
 
     def apply(*operands: Any) -> Any:

@@ -181,9 +181,10 @@ def _outputs(program: ExportedProgram, translation: Translation) -> Iterator[tup
     for name, result in zip(_leaf_names(program.call_spec.out_spec, ""), results, strict=True):
         if not (isinstance(result, fx.Node) and isinstance(traced(result), torch.Tensor)):
             continue
+        name = name or "output"
         if (value := translation[result]).is_empty:
             raise _refusal(f"gives an empty tensor as {name}", _WITH_THE_BACK_END)
-        yield name or "output", value.at_port().node
+        yield name, value.at_port().node
 
 
 def _leaf_names(spec: pytree.TreeSpec, path: str) -> Iterator[str]:

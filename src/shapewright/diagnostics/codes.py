@@ -27,7 +27,8 @@ CODES: dict[str, str] = {
     "E_SCHEMA": "A shape, dtype, port name, tie, sidecar, saved plan, device or seed is malformed.",
     "E_RESOURCE": "A limit is exceeded, or `limits` is malformed. The message names the limit.",
     "E_INITIALIZATION": "`init=` has a bad value, or names no parameter of the node.",
-    "E_TRAINABILITY": "`trainable=` has a bad value, or names no parameter of the node.",
+    "E_TRAINABILITY": "`trainable=` has a bad value, or names no parameter of the node, or a "
+    "trainer has nothing to train.",
     "E_CAPTURE": "A port is given something that is not a tensor, or a `Symbol` is used as a "
     "Python value or outside the function that made it.",
     "E_OPERATOR": "`ops` or a registry has no operator of that name.",
@@ -39,7 +40,8 @@ CODES: dict[str, str] = {
     "was asked for.",
     "E_UNSUPPORTED": "The request is valid, but this back end or operator cannot do it.",
     "E_RUNTIME": "A call breaks the model's shape, dtype or device contract.",
-    "E_UIR_TYPE": "A `.uir` op is given operands or attributes that it does not take.",
+    "E_UIR_TYPE": "A `.uir` op is given operands or attributes that it does not take, or a traced "
+    "function misuses a tensor.",
     "E_UIR_BOUNDS": "The interval of a `.uir` offset, index or argument does not prove it in "
     "range.",
     "E_UIR_CALL": "A `.uir` call does not fit its params, or a param is used outside a call.",

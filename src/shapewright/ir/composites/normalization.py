@@ -61,7 +61,8 @@ def vjp_by_statistics(
     shared = {axis for axis, size in enumerate(shape) if size == 1}
     inner, outer = sorted(shared.intersection(axes)), sorted(set(axes) - shared)
     of_bias = g.sum(inner, keepdim=True)
-    of_gain = (g * (x * scale - mean * scale)).sum(inner, keepdim=True)
+    # A node with two uses is stored. So the deviation is spelled anew here, and again at the end.
+    of_gain = (g * ((mean - x) * -scale)).sum(inner, keepdim=True)
     count = math.prod(x.shape[axis] for axis in axes)
     slope = (of_gain * gain).sum(outer, keepdim=True) * (scale / count) * -scale
     # The mean goes before scaling. For a lone value the scale is 1 / sqrt(eps), and this is 0.

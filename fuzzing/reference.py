@@ -71,6 +71,7 @@ class Reference:
             torch.set_grad_enabled(self._gradients),
             sdpa_kernel(SDPBackend.MATH),  # The fused kernel can give 0 for scores that are NaN.
             _FirstOfEquals(),
+            _Saturating(),
             _Widened() if wide else nullcontext(),
         ):
             found = module.forward(*(tensors[name] for name in plan.inputs))
@@ -101,6 +102,26 @@ class _FirstOfEquals(TorchFunctionMode):
             return function(*args, **kwargs or {})
         x, k = args
         return [each[..., :k] for each in x.sort(descending=True, stable=True)]
+
+
+class _Saturating(TorchFunctionMode):
+    """Makes a float that no integer holds, which PyTorch leaves to the CPU, convert as ours do."""
+
+    def __torch_function__(
+        self,
+        function: Callable[..., Any],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        result = function(*args, **kwargs or {})
+        if function is not torch.Tensor.to or result.dtype not in (torch.int32, torch.int64):
+            return result
+        x, limits = args[0], torch.iinfo(result.dtype)
+        if not x.is_floating_point():
+            return result
+        result = result.masked_fill(x.double() >= limits.max, limits.max)
+        return result.masked_fill(x.double() <= limits.min, limits.min).masked_fill(x.isnan(), 0)
 
 
 class _Widened(TorchFunctionMode):

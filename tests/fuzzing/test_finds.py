@@ -1,10 +1,13 @@
 """Networks on which the fuzzer once found a fault."""
 
+import numpy as np
 import pytest
+import torch
 
 import shapewright as sw
 from fuzzing.comparing import Options, compare
 from fuzzing.data import Data
+from shapewright import tensor
 
 
 def assert_agrees(source, calls, **options):
@@ -25,6 +28,31 @@ def test_the_gradient_of_a_margin_that_vanishes_at_some_sizes(mode):
 def test_a_norm_of_one_value_passes_no_gradient():
     source = "input([8, 16, W])\nlayer_norm(affine=False)\nscale(50.0)"
     assert_agrees(source, [{"W": 1}], gradients=True)
+
+
+def norm_gradient(x, g, eps):
+    return sw.jit(sw.grad(lambda x, g: (tensor.layer_norm(x, eps=eps) * g).sum()))(x, g)
+
+
+def test_a_tiny_eps_does_not_give_a_lone_value_a_gradient():
+    x, g = np.random.default_rng(0).standard_normal((2, 100, 1), np.float32)
+    assert not norm_gradient(x, g, eps=1e-9).any()
+
+
+def test_a_norm_of_close_values_cancels_a_shift_as_well_as_pytorchs_kernel():
+    """A row's gradients add up to 0, but for the mean's rounding over the deviation squared."""
+    x, g = np.random.default_rng(0).standard_normal((2, 5000, 2), np.float32)
+    x = x * 0.003 + 0.7
+    leaf = torch.tensor(x, requires_grad=True)
+    torch.layer_norm(leaf, (2,), eps=1e-5).backward(torch.from_numpy(g))
+    ours, theirs = norm_gradient(x, g, eps=1e-5).sum(1), leaf.grad.numpy().sum(1)
+    assert ours.std() < 2 * theirs.std()  # How each rounds depends on the CPU.
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_a_float_that_no_integer_holds(dtype):
+    assert_agrees(f"input([4])\ncast('{dtype}')", [{}], data=Data.NAN)
+    assert_agrees(f"input([8])\nscale(1e30)\ncast('{dtype}')", [{}])
 
 
 def test_a_band_whose_buffer_is_written_in_pieces():

@@ -33,7 +33,8 @@ def cast(args: Args, x: Tensor) -> Tensor:
     """Converts to another dtype.
 
     A float becomes an integer by dropping its fraction, and anything becomes a bool by testing
-    `!= 0`. Later edges carry the new dtype. Gradients pass only from one float dtype to another.
-    Training and eval are alike.
+    `!= 0`. In native code NaN becomes the integer 0, and a float out of range the nearest integer
+    in it; PyTorch leaves both to the CPU. Later edges carry the new dtype. Gradients pass only
+    from one float dtype to another. Training and eval are alike.
     """
     return tensor.convert(x, to=args.dtype)

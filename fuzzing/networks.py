@@ -13,8 +13,8 @@ from fuzzing.growing import OPERATORS, Grower, is_affordable
 from fuzzing.isolation import Fault
 from fuzzing.long_sums import SUMMING, LongGrower
 from fuzzing.shrinking import simpler_configs
+from shapewright.runtime import TARGETS
 
-TARGETS = ("avx2", "avx512", "neon")
 _LONG_EVERY = 7  # It shares no factor with the number of operators, so none of them is passed over.
 
 
@@ -48,7 +48,7 @@ def generate(seed: int, *, compile_once: bool = False) -> Case:
         config = grower.grow(list(OPERATORS)[seed % len(OPERATORS)], rng.choice([2, 3, 4, 5, 7]))
         data = rng.choice([Data.NORMAL] * 3 + [Data.FLAT, Data.NAN])
     options = comparing.Options(
-        target=rng.choice(TARGETS),
+        target=rng.choice(list(TARGETS)),
         numerics=rng.choice(["fast"] * 4 + ["accurate", "exact"]),
         threads=rng.choice([1, 2, 3]),
         cores=Random(f"cores {seed}").choice([2, 2, 16, 64]),

@@ -273,7 +273,7 @@ class Model:
         inputs, named = unpacked(inputs, named)
         if named or len(inputs) != len(self._dtypes):
             inputs = in_order(list(self._dtypes), inputs, named, self._signature.defaults)
-        if self._signature.defaults:
+        if self._signature.defaults and any(each is None for each in inputs):
             inputs = list(with_defaults(self._signature, inputs, {}).values())
         return [
             given

@@ -1,7 +1,9 @@
 """Addresses on the Hub, through its real client and a server of our own."""
 
 import hashlib
+import json
 import threading
+import warnings
 from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -11,7 +13,10 @@ import pytest
 from huggingface_hub import constants
 from safetensors.numpy import save
 
-from shapewright import ShapewrightError
+from shapewright import Embedder, ShapewrightError
+from shapewright.chat.settings import GenerationConfig
+from shapewright.data.processors import recipe_of
+from shapewright.data.tokenizer_files import TokenizerFiles
 from shapewright.weights import companion_json, read_checkpoint
 from shapewright.weights.locations import locate
 
@@ -76,6 +81,52 @@ def test_what_is_missing(go_offline):
     for read in (read_checkpoint, partial(companion_json, name="tokenizer.json")):
         with pytest.raises(ShapewrightError, match="cannot reach the Hub"):
             read("hf://a/b")
+
+
+@pytest.fixture
+def cached(go_offline, tmp_path):
+    """The cache's folder of a repository of which only the weights and the config were fetched."""
+    read_checkpoint("hf://a/b")
+    companion_json("hf://a/b", "config.json")
+    go_offline()
+    return tmp_path / "models--a--b"
+
+
+@pytest.mark.parametrize(
+    ("name", "read"),
+    [
+        ("generation_config.json", GenerationConfig),
+        ("preprocessor_config.json", recipe_of),
+        ("tokenizer_config.json", TokenizerFiles),
+        ("chat_template.jinja", lambda address: TokenizerFiles(address).chat_template()),
+    ],
+)
+def test_settings_that_may_exist_are_not_left_out_silently(name, read, cached):
+    marks = cached / ".no_exist" / ("0" * 40)
+    marks.mkdir(parents=True)
+    for other in {"tokenizer_config.json"} - {name}:
+        (marks / other).touch()
+    with pytest.warns(UserWarning, match=f"{name} of a/b, which is not cached"):
+        read("hf://a/b")
+    (marks / name).touch()
+    with warnings.catch_warnings(action="error"):
+        read("hf://a/b")
+
+
+def test_an_embedder_does_not_guess_its_pooling(cached):
+    with pytest.raises(ShapewrightError, match=r"modules\.json of a/b, which is not cached"):
+        Embedder("hf://a/b")
+
+
+def test_the_listing_of_a_whole_download_tells_what_is_absent(cached):
+    if not hasattr(huggingface_hub, "get_cached_repo_tree"):
+        pytest.skip("this release keeps no listings")
+    listing = {"format_version": 1, "files": {"listed.json": {"size": 1, "blob_id": "0"}}}
+    (cached / "trees").mkdir()
+    (cached / "trees" / f"{'0' * 40}.json").write_text(json.dumps(listing))
+    assert companion_json("hf://a/b", "other.json", "refuse") == {}
+    with pytest.raises(ShapewrightError, match="not cached"):
+        companion_json("hf://a/b", "listed.json", "refuse")
 
 
 @pytest.mark.parametrize("kind", ["", "models/", "datasets/", "spaces/"])

@@ -73,7 +73,8 @@ class GenerationConfig:
 
 
 def _read(location: str, name: str) -> dict[str, Any]:
-    return {key: _as_integers(value) for key, value in companion_json(location, name).items()}
+    stated = companion_json(location, name, "warn")
+    return {key: _as_integers(value) for key, value in stated.items()}
 
 
 def _as_integers(value: Any) -> Any:

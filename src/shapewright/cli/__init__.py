@@ -6,6 +6,7 @@ import contextlib
 import io
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 
 from shapewright.diagnostics import ShapewrightError
@@ -37,7 +38,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     words = list(sys.argv[1:] if arguments is None else arguments)
     _use_utf8()
     try:
-        _dispatch(_with_implied_command(words))
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            _dispatch(_with_implied_command(words))
     except ShapewrightError as error:
         print(error.render(color=uses_color()), file=sys.stderr)
         sys.exit(1)
@@ -54,6 +57,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def uses_color() -> bool:
     """Whether errors are shown in colour."""
     return sys.stderr.isatty() and not os.environ.get("NO_COLOR")
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    """Without the line of Python that it comes from."""
+    print(f"warning: {message}", file=sys.stderr)
 
 
 def _use_utf8() -> None:

@@ -64,7 +64,7 @@ class TextTask:
                 print(f"note: {note}", file=sys.stderr)
         titles, texts = (_paired(x) if self.in_pairs else x for x in (arguments, words))
         read: Reader | None = None
-        if self.embeds and not self.in_pairs and has_pooling(self.weights):
+        if self.embeds and not self.in_pairs and self._has_pooling():
             from shapewright.pipelines.embedder import Embedder
 
             outputs = list(Embedder(self.weights, compile=self.compiled)(words))
@@ -82,6 +82,10 @@ class TextTask:
         for number, (title, entry) in enumerate(zip(titles, said, strict=True)):
             if entry or self.out is None:
                 yield {"input": title} | (entry or {"outputs": {"output": outputs[number]}})
+
+    def _has_pooling(self) -> bool:
+        has_head = "head" in self.plan or "classifier" in self.plan
+        return has_pooling(self.weights, "ignore" if has_head else "warn")
 
     def _save(
         self, path: Path, titles: Sequence[Text], outputs: Sequence[Array], ranks: Reader | None

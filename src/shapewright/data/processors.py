@@ -183,7 +183,7 @@ def _from_timm(config: Config) -> Recipe:
 
 def _processor_config(weights: str) -> Config:
     nested = image_settings(weights, "processor_config.json").get("image_processor")
-    return nested or image_settings(weights, "preprocessor_config.json")
+    return nested or image_settings(weights, "preprocessor_config.json", "warn")
 
 
 def _from_transformers(config: Config, model: Config, weights: str) -> Recipe:

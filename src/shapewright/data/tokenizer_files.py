@@ -59,7 +59,7 @@ class TokenizerFiles:
 
     def __init__(self, weights: str) -> None:
         self.weights = weights
-        self.settings = companion_json(weights, "tokenizer_config.json")
+        self.settings = companion_json(weights, "tokenizer_config.json", "warn")
         # Before the config listed the added tokens, another file had the last word on their roles.
         self._is_old_layout = "added_tokens_decoder" not in self.settings
         if self._is_old_layout:
@@ -71,9 +71,9 @@ class TokenizerFiles:
         return {role: token["content"] for role, token in self._by_role().items()}
 
     def chat_template(self) -> str | None:
-        if path := companion(self.weights, "chat_template.jinja"):
-            return read_source(path, code="E_FILE").text
         template = self.settings.get("chat_template")
+        if path := companion(self.weights, "chat_template.jinja", "ignore" if template else "warn"):
+            return read_source(path, code="E_FILE").text
         if isinstance(template, list):
             template = {e.get("name"): e.get("template") for e in template if isinstance(e, dict)}
         if isinstance(template, dict) and template:

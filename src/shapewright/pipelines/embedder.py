@@ -46,7 +46,8 @@ class Embedder:
         compile: Callable[..., native.Model] | None = None,
     ) -> None:
         whole = address_of(checkpoint)
-        stages = stages_of(whole)
+        # Vectors that are pooled in another way look just as right.
+        stages = stages_of(whole, "refuse" if pooling is None else "warn")
         location = stages[0].location if stages else whole
         choice = choose(location, head="none").encoder()
         usual = "lasttoken" if choice.definition in ("gpt", "llama") else "mean"
@@ -54,11 +55,11 @@ class Embedder:
         if "input_ids" not in encoder.inputs:
             message = f"{whole} takes {listed(encoder.inputs)}, so it cannot embed text"
             raise ShapewrightError("E_UNSUPPORTED", message, fix="sw.load gives its hidden states")
-        settings = Config(whole, companion_json(whole, "config_sentence_transformers.json"))
+        settings = _config(whole, "config_sentence_transformers.json", is_due=bool(stages))
         pooling = pooling if stages or pooling is not None else usual
         plan = pooled_plan(encoder, stages, pooling, settings.sizes(n="truncate_dim").get("n"))
 
-        own = Config(location, companion_json(location, "sentence_bert_config.json"))
+        own = _config(location, "sentence_bert_config.json", is_due=bool(stages))
         own.require(**_NOT_IMPLEMENTED)
         most = plan.signature.ranges[str(plan.input_shape[1])][-1]
         if max_length is None:
@@ -112,6 +113,10 @@ def checked_texts(texts: Any) -> list[str]:
         except UnicodeError:
             raise ShapewrightError("E_ARGUMENT", f"text {number} is not valid Unicode") from None
     return found
+
+
+def _config(location: str, name: str, *, is_due: bool) -> Config:
+    return Config(location, companion_json(location, name, "warn" if is_due else "ignore"))
 
 
 def _prompts(config: Config) -> tuple[dict[str, str], str]:

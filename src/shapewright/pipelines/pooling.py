@@ -14,6 +14,7 @@ from shapewright.language import resolve
 from shapewright.plan import Plan
 from shapewright.plan.state import state_key
 from shapewright.weights import companion, companion_json, read_checkpoint
+from shapewright.weights.locations import IfUnknown
 from shapewright.weights.rules import source_of
 
 # Each encoder's definition has its mask in `real`.
@@ -47,14 +48,14 @@ class Stage(NamedTuple):
         return Config(self.location, companion_json(self.location, "config.json"))
 
 
-def has_pooling(location: str) -> bool:
-    path = companion(location, "modules.json")
+def has_pooling(location: str, if_unknown: IfUnknown) -> bool:
+    path = companion(location, "modules.json", if_unknown)
     return path is not None and '.Pooling"' in read_source(path, code="E_FILE").text
 
 
-def stages_of(location: str) -> list[Stage]:
+def stages_of(location: str, if_unknown: IfUnknown) -> list[Stage]:
     """The encoder, and then what follows it. Empty if the checkpoint does not say."""
-    if (path := companion(location, "modules.json")) is None:
+    if (path := companion(location, "modules.json", if_unknown)) is None:
         return []
     text = read_source(path, code="E_FILE").text
     try:

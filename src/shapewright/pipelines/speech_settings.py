@@ -62,7 +62,7 @@ class SpeechSettings:
         if model.get("model_type") != "whisper":
             raise ShapewrightError("E_UNSUPPORTED", f"{location} is not a checkpoint of Whisper")
         config = Config(location, model)
-        if own := companion_json(location, "generation_config.json"):
+        if own := companion_json(location, "generation_config.json", "warn"):
             stated = {name: x for name, x in own.items() if x is not None}
             config = Config(location, {name: model.get(name) for name in _OF_THE_NETWORK} | stated)
         try:
@@ -157,7 +157,9 @@ def _forced_prompt(
 def _spectrogram(location: str, model: Config) -> LogMel:
     processor = Config(location, companion_json(location, "processor_config.json"))
     stated = processor.section("feature_extractor").options
-    config = Config(location, stated or companion_json(location, "preprocessor_config.json"))
+    config = Config(
+        location, stated or companion_json(location, "preprocessor_config.json", "warn")
+    )
     config.require(dither=0, padding_value=0, padding_side="right", do_normalize=False)
     sizes = config.sizes(rate="sampling_rate", window="n_fft", hop="hop_length")
     return LogMel(**sizes, **model.sizes(bands="num_mel_bins"))

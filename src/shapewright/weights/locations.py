@@ -5,11 +5,12 @@ from __future__ import annotations
 import json
 import os
 import re
+import warnings
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from http import HTTPStatus
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 from urllib.parse import unquote
 
 from shapewright.diagnostics import ShapewrightError, read_source
@@ -17,6 +18,8 @@ from shapewright.diagnostics.extras import import_extra
 from shapewright.diagnostics.files import expanded, is_file
 
 Location: TypeAlias = str | os.PathLike[str]
+IfUnknown: TypeAlias = Literal["ignore", "warn", "refuse"]
+"""What to do offline about a file of which the Hub's cache cannot say whether it exists."""
 
 # As huggingface_hub reads them. Any other revision with a slash is written with %2F.
 _HUB = re.compile(
@@ -36,7 +39,7 @@ _CUSTOMARY_NAMES = (
 class Folder:
     path: Path
 
-    def find(self, name: str) -> Path | None:
+    def find(self, name: str, if_unknown: IfUnknown = "ignore") -> Path | None:
         return self.path / name if is_file(self.path / name) else None
 
 
@@ -53,7 +56,7 @@ class Repository:
     folder: PurePosixPath
     weight_names: tuple[str, ...] = _CUSTOMARY_NAMES
 
-    def find(self, name: str) -> Path | None:
+    def find(self, name: str, if_unknown: IfUnknown = "ignore") -> Path | None:
         hub = import_extra("huggingface_hub", "hub", "loading from hf://")
         from huggingface_hub import errors
 
@@ -64,13 +67,20 @@ class Repository:
         except errors.LocalEntryNotFoundError as error:
             # A mirror's 404 lacks the header by which the library knows a missing file.
             response = getattr(error.__cause__, "response", None)
-            is_absent = getattr(response, "status_code", None) == HTTPStatus.NOT_FOUND
-            if not is_absent and not self._has_cached_weights(hub):
+            if getattr(response, "status_code", None) == HTTPStatus.NOT_FOUND:
+                return None
+            if not self._has_cached_weights(hub):
                 raise ShapewrightError(
                     "E_FILE",
                     f"cannot reach the Hub for {self.name}, and it is not in the cache",
                     fix="check the connection and HF_HUB_OFFLINE, or give the path of a local copy",
                 ) from None
+            if if_unknown != "ignore" and not self._is_known_absent(hub, file):
+                message = f"cannot reach the Hub for {file} of {self.name}, which is not cached"
+                fix = f"run `hf download {self.name}` while connected"
+                if if_unknown == "refuse":
+                    raise ShapewrightError("E_FILE", message, fix=fix) from None
+                warnings.warn(f"{message}, so it counts as absent; {fix}", stacklevel=1)
         except errors.EntryNotFoundError:
             pass
         except Exception as error:  # Each HTTP client and transfer back end has its own classes.
@@ -87,11 +97,21 @@ class Repository:
         return {"repo_type": self.kind, "revision": self.revision}
 
     def _has_cached_weights(self, hub: Any) -> bool:
-        """If so, the files that go with them were fetched too, and the rest do not exist."""
+        """If so, the checkpoint opens offline, with whichever other files are cached."""
         return any(
             isinstance(hub.try_to_load_from_cache(self.name, file, **self._options), str)
             for file in (str(self.folder / name) for name in self.weight_names)
         )
+
+    def _is_known_absent(self, hub: Any, file: str) -> bool:
+        """The cache marks a file that was asked for in vain, and lists a whole download's."""
+        if hub.try_to_load_from_cache(self.name, file, **self._options) is not None:
+            return True
+        try:
+            listing = hub.get_cached_repo_tree(self.name, **self._options)
+        except Exception:  # Older releases have neither the function nor its error.
+            return False
+        return all(entry.path != file for entry in listing)
 
 
 def locate(location: Location) -> tuple[Folder | Repository, str | None]:
@@ -155,12 +175,14 @@ def weight_files(location: Location) -> list[Path]:
     return list(filter(None, shards.values()))
 
 
-def companion(location: Location, name: str) -> Path | None:
+def companion(location: Location, name: str, if_unknown: IfUnknown = "ignore") -> Path | None:
     """A local path to the file `name` beside a checkpoint, such as `tokenizer.json`, if any."""
-    return None if is_gguf(location) else locate(location)[0].find(name)
+    return None if is_gguf(location) else locate(location)[0].find(name, if_unknown)
 
 
-def companion_json(location: Location, name: str) -> dict[str, Any]:
+def companion_json(
+    location: Location, name: str, if_unknown: IfUnknown = "ignore"
+) -> dict[str, Any]:
     """The object in a JSON file beside a checkpoint; empty if there is no such file.
 
     A GGUF file holds its own, and what lies beside it may belong to another model.
@@ -169,7 +191,7 @@ def companion_json(location: Location, name: str) -> dict[str, Any]:
         from shapewright.weights import gguf
 
         return gguf.document(location, name)
-    path = companion(location, name)
+    path = companion(location, name, if_unknown)
     return {} if path is None else _read_json(path)
 
 

@@ -8,17 +8,19 @@ from collections.abc import Mapping
 from typing import Any
 
 from shapewright.diagnostics import ShapewrightError
-from shapewright.weights.locations import Location, companion_json, local_safetensors
+from shapewright.weights.locations import IfUnknown, Location, companion_json, local_safetensors
 from shapewright.weights.saved import PREPARATION_KEY, SUFFIX, read_text
 
 _IMAGE_FILES = ("config.json", "processor_config.json", "preprocessor_config.json")
 _COPY_PREFIX = "shapewright.image_settings."
 
 
-def image_settings(weights: Location, name: str) -> dict[str, Any]:
+def image_settings(
+    weights: Location, name: str, if_unknown: IfUnknown = "ignore"
+) -> dict[str, Any]:
     """The JSON file `name` of the checkpoint that these weights came from, or else their own."""
     text = read_text(weights, _COPY_PREFIX + name) if _may_be_saved(weights) else None
-    return companion_json(weights, name) if text is None else _parsed(text)
+    return companion_json(weights, name, if_unknown) if text is None else _parsed(text)
 
 
 def preparation_texts(

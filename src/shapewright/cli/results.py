@@ -45,7 +45,7 @@ def class_namer(plan: Plan, weights: str | None, labels: Path | None) -> Namer |
     elif trained:
         return trained.classes.__getitem__ if trained.classes else None
     elif has_scores and weights is not None and count != 1:  # A lone output is a score.
-        names = _published_names(companion_json(weights, "config.json"))
+        names = published_names(weights)
         if not names and count == 1000 and takes_images(plan):
             names = zoo.imagenet_classes()
     return names.__getitem__ if len(names) == count else None
@@ -56,7 +56,8 @@ def label_names(plan: Plan, weights: str, labels: Path | None) -> list[str]:
     count = int(plan.output_shape[-1])
     if labels is not None:
         return _read_labels(labels, plan, count)
-    names = _published_names(companion_json(weights, "config.json"))
+    trained = Preparation.of(weights)
+    names = list(trained.classes) if trained else published_names(weights)
     return names if len(names) == count else [f"LABEL_{number}" for number in range(count)]
 
 
@@ -214,8 +215,9 @@ def save(path: Path, calls: Sequence[Outputs]) -> None:
         raise ShapewrightError("E_FILE", f"cannot write {path}: {error.strerror}") from None
 
 
-def _published_names(config: Mapping[str, Any]) -> list[str]:
-    """From transformers' `id2label`, or timm's `label_names`."""
+def published_names(weights: str) -> list[str]:
+    """The classes in transformers' `id2label`, or timm's `label_names`."""
+    config = companion_json(weights, "config.json")
     names = config.get("id2label") or config.get("label_names")
     if isinstance(names, dict):
         names = [names.get(str(index), index) for index in range(len(names))]

@@ -8,9 +8,11 @@ import pytest
 from PIL import Image
 from safetensors.numpy import load_file, save_file
 from support.cli import run
+from support.seeded_checkpoints import with_tokenizer
 from support.training_runs import contents, succeed, write_fruit
 
 import shapewright as sw
+from shapewright.cli.results import label_names
 from shapewright.cli.training.learning import Learner
 from shapewright.data import Preparation, streams
 from shapewright.data.images import Recipe
@@ -152,3 +154,14 @@ def test_a_language_model_takes_its_tokenizer_along():
     again = train_speaker(4, "three two one ", "--weights", MODEL, "--overwrite")
     assert "has 601 tokens" in again.err
     assert succeed("generate", MODEL, "two", "-n", "2").out == " one three\n"
+
+
+def test_a_published_classifier_keeps_its_classes_and_their_names():
+    names = {0: "good", 1: "bad"}
+    with_tokenizer(".", "BertForSequenceClassification", num_hidden_layers=1, id2label=names)
+    np.savez("d.npz", input_ids=np.full((4, 3), 9), labels=["bad", "good"] * 2)
+    options = "--lr", 0, "--epochs", 1, "--validation", 0, "--freeze", "block*", "-o", "tuned"
+    succeed("train", ".", "--data", "d.npz", *options)
+    assert Preparation.of("tuned/model.safetensors").classes == ("good", "bad")
+    plan = sw.resolve_checkpoint(".")
+    assert label_names(plan, "tuned/model.safetensors", None) == ["good", "bad"]

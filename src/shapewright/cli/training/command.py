@@ -187,7 +187,7 @@ def train(
             raise typer.BadParameter(f"it is not for data such as {data}", param_hint=f"--{name}")
         folder = replace(folder, companions=source.companions)
         # This may download, which shows its own progress.
-        known = fitting.known_preparation(source, weights, settings)
+        known = fitting.known_preparation(source, net, weights, settings)
         with warnings.catch_warnings(record=True, action="always", category=UserWarning) as doubts:
             with waiting("Preparing the data"):
                 shapes = inputs, outputs, sidecar, sizes

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import typer
 
-from shapewright.cli.networks import load_plan
+from shapewright.cli.networks import load_plan, weights_of
+from shapewright.cli.results import published_names
 from shapewright.cli.training.settings import Settings
 from shapewright.data import Preparation, targets
 from shapewright.data.columns import indices_of
@@ -56,12 +57,19 @@ def plan_for(
     return plan
 
 
-def known_preparation(source: Source, weights: str | None, settings: Settings) -> Preparation:
+def known_preparation(
+    source: Source, net: str, weights: str | None, settings: Settings
+) -> Preparation:
     """How the data was prepared for the first weights. With a fresh layer, outputs mean anew."""
     known = Preparation.of(weights) or Preparation()
     if weights and isinstance(source, PictureFolder) and not known.image:
         known = replace(known, image=recipe_of(weights))
-    return replace(known, classes=(), target=None) if settings.fresh else known
+    if settings.fresh:
+        return replace(known, classes=(), target=None)
+    is_published = weights == weights_of(net, None) and not known.classes
+    if weights and is_published and targets.named_classes(source):
+        return replace(known, classes=tuple(published_names(weights)))
+    return known
 
 
 def _other_class_count(source: Source, plan: Plan, known: Preparation) -> int | None:

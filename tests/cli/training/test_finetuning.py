@@ -15,7 +15,9 @@ import shapewright as sw
 from shapewright.cli.results import label_names
 from shapewright.cli.training.learning import Learner
 from shapewright.data import Preparation, streams
+from shapewright.data.dataset import prepare
 from shapewright.data.images import Recipe
+from shapewright.data.sources import Reading, open_source
 from shapewright.data.tokenizer import Tokenizer
 
 MODEL = "runs/net/model.safetensors"
@@ -165,3 +167,15 @@ def test_a_published_classifier_keeps_its_classes_and_their_names():
     assert Preparation.of("tuned/model.safetensors").classes == ("good", "bad")
     plan = sw.resolve_checkpoint(".")
     assert label_names(plan, "tuned/model.safetensors", None) == ["good", "bad"]
+
+
+@pytest.mark.parametrize("is_causal", [True, False])
+def test_a_language_model_that_sees_its_target_is_warned_of(is_causal, recwarn):
+    Path("t.txt").write_text("abc" * 9)
+    text = SPEAKER.replace("VOCABULARY", "256").replace("True", str(is_causal))
+    plan = sw.resolve(
+        text, input_shape=("B", "T"), input_dtype="int64", output_shape=("B", "T", 256)
+    )
+    source = open_source(Path("t.txt"), Reading())
+    prepare(source, plan, loss=None, held_out=0, seed=0, known=Preparation())
+    assert any("not causal" in str(each.message) for each in recwarn) != is_causal

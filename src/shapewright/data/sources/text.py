@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import warnings
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -17,6 +18,7 @@ from shapewright.data.sources.source import Reading, Source
 from shapewright.data.streams import Rows, Stream
 from shapewright.data.tokenizer import Tokenizer
 from shapewright.diagnostics import ShapewrightError, counted
+from shapewright.generation import LanguageModel
 from shapewright.ir.arrays import NUMPY_DTYPES, Array
 from shapewright.plan import Plan, format_shape
 
@@ -81,6 +83,14 @@ class TextFile(Source):
         self.notes.append(
             f"{self.path} has {counted(len(self._tokens), self._unit)}, in examples of {length}"
         )
+
+    def fit(self, plan: Plan, rows: Array, known: Preparation) -> Preparation:
+        try:
+            LanguageModel.of(plan)
+        except ShapewrightError as error:
+            risk = "if it sees later tokens, it learns to copy them, and its losses mean nothing"
+            warnings.warn(f"{error.message}; {risk}", stacklevel=1)
+        return super().fit(plan, rows, known)
 
     def inputs(self, plan: Plan, preparation: Preparation) -> list[Rows]:
         name, ids = str(plan.signature.token_input), self._runs[:, :-1]

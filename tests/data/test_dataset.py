@@ -276,3 +276,19 @@ def test_an_archive_need_not_hold_an_optional_input(tmp_path):
         first_inputs(b=X)
     with pytest.raises(sw.ShapewrightError):
         first_inputs(a=X[:, 0])
+
+
+@pytest.mark.parametrize(("colour", "channels"), [("grey", 1), ("red", 3)])
+def test_one_grey_picture_does_not_take_the_others_colour(tmp_path, colour, channels):
+    (tmp_path / "a").mkdir()
+    Image.new("L", (3, 2)).save(tmp_path / "a" / "0.png")
+    Image.new("RGB", (5, 5), colour).save(tmp_path / "a" / "1.png")
+    assert open_source(tmp_path, Reading()).input_row() == ("float32", [channels, 2, 3])
+
+
+def test_a_folder_of_splits_is_noted(tmp_path):
+    for split in ("train", "val"):
+        (tmp_path / split / "cat").mkdir(parents=True)
+        Image.new("L", (2, 2)).save(tmp_path / split / "cat" / "0.png")
+    assert "--validation-data" in open_source(tmp_path, Reading()).notes[0]
+    assert not open_source(tmp_path / "train", Reading()).notes

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from shapewright.data import images
+from shapewright.data.names import shown
 from shapewright.data.preparation import Preparation
 from shapewright.data.sources.source import Reading, Source
 from shapewright.data.streams import Rows, Stream
@@ -18,6 +19,8 @@ from shapewright.diagnostics import ShapewrightError, counted
 from shapewright.diagnostics.extras import import_extra
 from shapewright.ir.arrays import Array
 from shapewright.plan import Plan, format_shape
+
+_SPLITS = ("train", "training", "val", "valid", "validation", "test", "testing")
 
 
 class PictureFolder(Source):
@@ -49,16 +52,21 @@ class PictureFolder(Source):
         if others := sorted({file for _, file in found} - set(self._files)):
             what = f"{counted(len(others), 'file')}, such as {others[0]}"
             self.notes.append(f"left out {what}: not an image in a class's folder")
+        classes = sorted({parts[0] for parts, _ in kept})
+        if reading.needs_target and all(p[2:] and p[0].lower() in _SPLITS for p, _ in kept):
+            self.notes.append(
+                f"the classes are {shown(classes)}; if those are parts of the data, "
+                "give one as --data and another as --validation-data"
+            )
         self.count = len(kept)
         self.target_name = "class"
         self.target = np.array([parts[0] for parts, _ in kept]) if reading.needs_target else None
         self._pixels: Rows | None = None
 
     def input_row(self) -> tuple[str, Sequence[int]]:
-        height, width, _ = (first := images.read_pixels(self._files[0], 3, images.Recipe())).shape
-        with self._pillow.open(self._files[0]) as file:
-            is_grey = self._pillow.getmodebase(file.mode) == "L" and not np.ptp(first, axis=2).any()
-        return "float32", [1 if is_grey else 3, height, width]
+        first = self._files[0]
+        is_grey = self._has_grey_mode(first) and not any(map(self._has_colour, self._files))
+        return "float32", [1 if is_grey else 3, *_as_rgb(first).shape[:2]]
 
     def fit(self, plan: Plan, rows: Array, known: Preparation) -> Preparation:
         if not images.takes_images(plan):
@@ -69,7 +77,7 @@ class PictureFolder(Source):
         if isinstance(height, int) and isinstance(width, int):
             recipe = recipe.fitted((height, width))
         elif recipe.size is None:
-            _, (_, first_height, first_width) = self.input_row()
+            first_height, first_width, _ = _as_rgb(self._files[0]).shape
             recipe = recipe.fitted((first_height, first_width))
         elif recipe.keeps_aspect and recipe.crop is None:  # A batch has one size.
             recipe = recipe.fitted(recipe.size)
@@ -85,6 +93,16 @@ class PictureFolder(Source):
 
     def place(self, row: int) -> str:
         return str(self._files[row])
+
+    def _has_grey_mode(self, path: Path) -> bool:
+        try:
+            with self._pillow.open(path) as file:
+                return file.mode != "P" and self._pillow.getmodebase(file.mode) == "L"
+        except Exception:  # Decoding it reports that.
+            return False
+
+    def _has_colour(self, path: Path) -> bool:
+        return not self._has_grey_mode(path) and bool(np.ptp(_as_rgb(path), axis=2).any())
 
     def _read(self, channels: int, recipe: images.Recipe) -> Rows:
         def decode(rows: Array) -> Array:
@@ -104,6 +122,10 @@ def visible_files(folder: Path) -> list[Path]:
         raise ShapewrightError("E_FILE", f"cannot read {folder}: {error.strerror}") from None
     hidden = (".", "__MACOSX", "Thumbs.db", "desktop.ini")
     return [f for f in files if not any(p.startswith(hidden) for p in f.relative_to(folder).parts)]
+
+
+def _as_rgb(path: Path) -> Array:
+    return images.read_pixels(path, 3, images.Recipe())
 
 
 def _moments(pixels: Rows, rows: Array) -> tuple[tuple[float, ...], tuple[float, ...]]:

@@ -292,3 +292,8 @@ def test_a_folder_of_splits_is_noted(tmp_path):
         Image.new("L", (2, 2)).save(tmp_path / split / "cat" / "0.png")
     assert "--validation-data" in open_source(tmp_path, Reading()).notes[0]
     assert not open_source(tmp_path / "train", Reading()).notes
+
+
+def test_rounding_noise_is_not_a_columns_scale(tmp_path):
+    path = table(tmp_path, f"a,b,y\n0.3,1,0\n{0.1 + 0.2},2,1\n")
+    assert prepared(path, (2,), target="y").preparation.columns[0].std == 1

@@ -252,3 +252,8 @@ def test_a_table_without_a_header(tmp_path, text, target):
 def test_headers_that_hold_numbers_or_repeat(tmp_path, text, target):
     table = table_of(tmp_path, text, [target])
     assert (table.header, len(table)) == (text.split("\n")[0].split(","), 2)
+
+
+def test_a_time_may_end_in_utc(tmp_path):
+    days, _ = table_of(tmp_path, "when,y\n1970-01-02 12:00:00 UTC,1\n", ["y"]).days(0)
+    assert days.tolist() == [1.5]

@@ -17,6 +17,8 @@ from shapewright.ir.arrays import Array
 MAX_CATEGORIES = 1000
 # Beyond this many values, a column in which few repeat holds identifiers or free text.
 _FEW_CATEGORIES = 20
+# Values that differ by less than this share, as 0.3 and 0.1 + 0.2 do, are one constant.
+_NOISE = 1e-14
 _YEAR, _WEEK, _DAY = 365.2425, 7.0, 1.0
 
 
@@ -127,7 +129,7 @@ def _moments(values: Array) -> tuple[float, float]:
         return 0.0, 1.0
     # Rounding makes the result the same on every CPU, whatever order NumPy sums in.
     mean, std = (float(f"{moment:.12g}") for moment in (values.mean(), values.std()))
-    return mean, std if np.ptp(values) else 1.0
+    return mean, std if np.ptp(values) > _NOISE * abs(mean) else 1.0
 
 
 def _without_gaps(features: Array) -> Array:

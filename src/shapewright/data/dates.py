@@ -94,7 +94,7 @@ def _parser(form: str) -> Callable[[str], datetime]:
         if form == ISO:
             if text[4:5] != "-":
                 raise ValueError(text)
-            return datetime.fromisoformat(text).replace(tzinfo=None)
+            return datetime.fromisoformat(text.removesuffix(" UTC")).replace(tzinfo=None)
         parts = _DATE.fullmatch(text)
         if parts and parts["time"] and not re.search("%[HI]", form):
             return read(parts["day"]) + _time_of_day(parts["time"])

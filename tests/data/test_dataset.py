@@ -297,3 +297,17 @@ def test_a_folder_of_splits_is_noted(tmp_path):
 def test_rounding_noise_is_not_a_columns_scale(tmp_path):
     path = table(tmp_path, f"a,b,y\n0.3,1,0\n{0.1 + 0.2},2,1\n")
     assert prepared(path, (2,), target="y").preparation.columns[0].std == 1
+
+
+@pytest.mark.parametrize(
+    ("y", "note"), [(np.arange(30) * 7, "give --loss mse"), (["a", "NA"], "'NA' is a class")]
+)
+def test_classes_that_are_likely_a_slip_are_noted(tmp_path, y, note):
+    (said,) = prepared(archive(tmp_path, x=np.ones((len(y), 2)), y=y), (len(y),)).notes
+    assert note in said
+
+
+def test_an_array_of_objects_is_to_be_converted(tmp_path):
+    with pytest.raises(ShapewrightError) as caught:
+        open_source(archive(tmp_path, y=np.array(["a"], object)), Reading())
+    assert "astype(str)" in caught.value.fix

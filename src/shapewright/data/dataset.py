@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from shapewright import dims
-from shapewright.data import images, targets
+from shapewright.data import images, numerals, targets
 from shapewright.data.columns import Category, lookalikes
 from shapewright.data.names import shown
 from shapewright.data.preparation import Preparation
@@ -148,3 +148,12 @@ def _slips(source: Source, preparation: Preparation) -> Iterable[str]:
     for name, values in (*named, (source.target_name, preparation.classes)):
         if alike := lookalikes(values):
             yield f"in {name!r}, {shown(alike)} are spelled differently, so they count as different"
+    classes = preparation.classes
+    if gaps := [name for name in classes if name.isalpha() and numerals.is_missing(name)]:
+        yield f"in {source.target_name!r}, {gaps[0]!r} is a class; only an empty cell is missing"
+    is_numbered = classes and not targets.named_classes(source)
+    if is_numbered and len(classes) > max(source.count // 2, targets.MOST_NUMBERED_CLASSES):
+        yield (
+            f"{source.target_name!r} is taken as {len(classes):,} classes, for "
+            f"{counted(source.count, 'example')}; if it is a quantity, give --loss mse"
+        )

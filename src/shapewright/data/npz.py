@@ -33,6 +33,8 @@ def open_arrays(path: Path) -> dict[str, Rows]:
             }
     except (OSError, *ARCHIVE_ERRORS) as error:
         fix = "write it with numpy.savez"
+        if "allow_pickle" in str(error):  # pandas gives words and mixed columns as objects.
+            fix = "convert each array before saving it, with astype(str) or astype(float)"
         raise ShapewrightError("E_FILE", f"cannot read {path}: {error}", fix=fix) from None
 
 

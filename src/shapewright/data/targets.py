@@ -21,7 +21,7 @@ from shapewright.tensor.losses import IGNORE_INDEX, class_axis
 CLASSES, BINARY, SQUARED = "cross_entropy", "binary_cross_entropy", "mse"
 
 # A column with more whole numbers than this is taken as a quantity, if nothing else says.
-_MOST_NUMBERED_CLASSES = 20
+MOST_NUMBERED_CLASSES = 20
 
 Sizes = tuple[int, ...]
 
@@ -194,7 +194,7 @@ def _suggests_classes(source: Source) -> bool:
     if target.dtype.kind != "f":
         return _is_names(target) or target.ndim == 1 or target.dtype.kind == "i"
     is_whole = target.ndim == 1 and bool((target == np.round(target)).all())
-    return is_whole and len(np.unique(target)) <= min(_MOST_NUMBERED_CLASSES, len(target) // 2)
+    return is_whole and len(np.unique(target)) <= min(MOST_NUMBERED_CLASSES, len(target) // 2)
 
 
 def _is_names(target: Array) -> bool:

@@ -207,3 +207,10 @@ def test_a_trainer_warns_if_its_loss_repeats_the_last_activation(ending, loss, c
     assert [each.filename for each in recwarn if "ends in" in str(each.message)] == [
         __file__
     ] * count
+
+
+def test_several_labels_may_be_integers():
+    Path("net.hndl").write_text("linear()")
+    np.savez("d.npz", x=np.eye(3), y=[[1, 1, 0], [0, 0, 0], [0, 1, 0]])
+    said = succeed("train", "net.hndl", "--data", "d.npz", "--epochs", 1, "--validation", 0).err
+    assert "-> [B, 3]" in said and "binary_cross_entropy" in said

@@ -37,6 +37,7 @@ def plan_for(
 
     A classifier whose head follows its stated output is given the data's number of classes.
     """
+    may_be_numbers = False
     while True:
         try:
             plan = load_plan(net, inputs, outputs, sidecar, sizes)
@@ -48,7 +49,12 @@ def plan_for(
             elif not outputs and error.code == "E_AMBIGUOUS":
                 row = source.output_row() or targets.output_row(source, loss)
                 outputs = [_batch_of(row)]
+                may_be_numbers = loss is None and not source.output_row()
             else:
+                if may_be_numbers:  # Rows of integers that are no indices, such as several labels.
+                    row = targets.output_row(source, targets.SQUARED)
+                    with contextlib.suppress(ShapewrightError):
+                        return load_plan(net, inputs, [_batch_of(row)], sidecar, sizes)
                 raise
     if not outputs and (count := _other_class_count(source, plan, known)):
         # If the definition cannot change, the targets' own check says what is wrong.

@@ -308,6 +308,6 @@ def test_classes_that_are_likely_a_slip_are_noted(tmp_path, y, note):
 
 
 def test_an_array_of_objects_is_to_be_converted(tmp_path):
-    with pytest.raises(ShapewrightError) as caught:
+    with pytest.raises(sw.ShapewrightError) as caught:
         open_source(archive(tmp_path, y=np.array(["a"], object)), Reading())
     assert "astype(str)" in caught.value.fix

@@ -8,7 +8,6 @@ import pytest
 from PIL import Image
 from safetensors.numpy import load_file, save_file
 from support.cli import run
-from support.seeded_checkpoints import with_tokenizer
 from support.training_runs import contents, succeed, write_fruit
 
 import shapewright as sw
@@ -159,14 +158,15 @@ def test_a_language_model_takes_its_tokenizer_along():
 
 
 def test_a_published_classifier_keeps_its_classes_and_their_names():
-    names = {0: "good", 1: "bad"}
-    with_tokenizer(".", "BertForSequenceClassification", num_hidden_layers=1, id2label=names)
-    np.savez("d.npz", input_ids=np.full((4, 3), 9), labels=["bad", "good"] * 2)
-    options = "--lr", 0, "--epochs", 1, "--validation", 0, "--freeze", "block*", "-o", "tuned"
-    succeed("train", ".", "--data", "d.npz", *options)
-    assert Preparation.of("tuned/model.safetensors").classes == ("good", "bad")
-    plan = sw.resolve_checkpoint(".")
-    assert label_names(plan, "tuned/model.safetensors", None) == ["good", "bad"]
+    config = {"model_type": "resnet", "architectures": ["ResNetForImageClassification"]}
+    config |= {"embedding_size": 4, "hidden_sizes": [4], "depths": [1], "layer_type": "basic"}
+    Path("base").mkdir()
+    Path("base/config.json").write_text(json.dumps(config | {"id2label": {0: "red", 1: "green"}}))
+    plan = sw.resolve_checkpoint("base")
+    save_file(sw.weights.load_state(plan, seed=0), "base/model.safetensors")
+    _, _, *options = write_pictures("d", ["red", "green"])
+    succeed("train", "base", *options, "--epochs", 1, "--freeze", "st*")
+    assert label_names(plan, "runs/base/model.safetensors", None) == ["red", "green"]
 
 
 @pytest.mark.parametrize("is_causal", [True, False])

@@ -97,7 +97,7 @@ class PictureFolder(Source):
     def _has_grey_mode(self, path: Path) -> bool:
         try:
             with self._pillow.open(path) as file:
-                return file.mode != "P" and self._pillow.getmodebase(file.mode) == "L"
+                return bool(self._pillow.getmodebase(file.mode) == "L")
         except Exception:  # Decoding it reports that.
             return False
 

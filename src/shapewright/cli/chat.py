@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import sys
-import warnings
 from collections.abc import Iterator
 from importlib import import_module
 from typing import TYPE_CHECKING, Annotated, Any
@@ -55,10 +54,7 @@ def chat(
     chat_template(Tokenizer(weights))
 
     model = make(plan, weights)
-    with warnings.catch_warnings(record=True) as caught:
-        conversation = Chat(weights, system=system, model=model, **given)
-    for each in caught:
-        print(f"warning: {each.message}", file=sys.stderr)
+    conversation = Chat(weights, system=system, model=model, **given)
     try:
         _converse(conversation, is_typed=sys.stdin.isatty(), stats=stats)
     except KeyboardInterrupt:

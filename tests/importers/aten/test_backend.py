@@ -254,6 +254,14 @@ def test_an_index_out_of_range_and_an_unknown_option_are_errors():
         compiled(lambda x: x + 1, options={"freezing": True})(torch.ones(1))
 
 
+@pytest.mark.parametrize(
+    "function", [nn.functional.nll_loss, lambda x, ids: x.scatter(1, ids[:, None], 1)]
+)
+def test_a_negative_class_is_an_error_and_not_the_last_one(function):
+    with pytest.raises(Exception, match="index -1 is outside a table"):
+        compiled(function)(torch.ones(2, 3), torch.tensor([0, -1]))
+
+
 def test_pytorchs_own_transformer_in_both_modes():
     ours = nn.TransformerEncoderLayer(8, 2, 12, dropout=0, batch_first=True)
     theirs, x, barred = copy.deepcopy(ours), torch.randn(2, 5, 8), torch.arange(10).view(2, 5) > 7

@@ -57,10 +57,15 @@ def index_select(x: Value, dim: int, indices: Value) -> Tensor:
     return rows.gather(with_axis(indices).tensor).moveaxis(0, dim)
 
 
+def _within(x: Value, dim: int, indices: Value) -> Value:
+    """Checked indices. Unlike those in brackets, none counts from the end: -1 is no class."""
+    return Value(tensor.arange(x.shape[dim]).gather(with_axis(indices).tensor))
+
+
 @operator("gather", exact=True)
 def gather(x: Value, dim: int, indices: Value, *, sparse_grad: bool) -> Tensor:
     x = with_axis(x)
-    return x.tensor.flatten().gather(element_offsets(x, with_axis(indices), dim))
+    return x.tensor.flatten().gather(element_offsets(x, _within(x, dim, indices), dim))
 
 
 @operator("one_hot", exact=True)
@@ -129,13 +134,11 @@ def _updates(x: Value, indices: Value, source: Operand) -> Tensor:
 
 @operator("scatter.src|value", "scatter_add")
 def scatter(x: Value, dim: int, indices: Value, source: Operand, *, node: Site) -> Tensor:
-    x, indices = with_axis(x), with_axis(indices)
+    x = with_axis(x)
+    indices = _within(x, dim, indices)
     axis, updates, adds = x.axis(dim), _updates(x, indices, source), node.name == "scatter_add"
     if indices.shape == with_size(x.shape, axis, 1):  # As in a loss: one pick in each row.
-        extent = x.shape[axis]
-        is_named = tensor.equal(
-            checked_indices(indices.tensor, extent), positions_along(axis, extent, x.rank)
-        )
+        is_named = tensor.equal(indices.tensor, positions_along(axis, x.shape[axis], x.rank))
         return where(is_named, x.tensor + updates if adds else updates, x.tensor)
     write = _added if adds else overwritten
     return write(x.tensor.flatten(), element_offsets(x, indices, axis), updates).reshape(x.shape)
@@ -147,7 +150,8 @@ def scatter_reduce(
 ) -> Tensor:
     if how not in ("sum", "mean") or x.dtype == np.bool_:
         raise unsupported(f"the reduction {how}")
-    x, indices = with_axis(x), with_axis(indices)
+    x = with_axis(x)
+    indices = _within(x, dim, indices)
     table, offsets = x.tensor.flatten(), element_offsets(x, indices, dim)
     totals, counts = (
         scatter_add(each, offsets, rows=table.shape[0])

@@ -98,6 +98,10 @@ class Recorder:
 _recorder: ContextVar[Recorder] = ContextVar("recorder")
 
 
+def is_in_forward() -> bool:
+    return _recorder.get(None) is not None
+
+
 def recorder() -> Recorder:
     """The innermost trace in progress."""
     try:

@@ -14,9 +14,11 @@ from shapewright.ir.composites import activations, randomness
 from shapewright.ir.composites.attention import attention as plain_attention
 from shapewright.ir.composites.attention import dropped_attention
 from shapewright.ir.composites.randomness import random_bits
+from shapewright.ir.errors import type_error
 from shapewright.ir.nodes import Node
 from shapewright.ir.tensor import Tensor
-from shapewright.tensor.tracing import join_path, recorder
+from shapewright.ir.tensor.staging import is_staging
+from shapewright.tensor.tracing import is_in_forward, join_path, recorder
 
 Function = TypeVar("Function", bound=Callable[..., Tensor])
 
@@ -78,8 +80,13 @@ def in_training(step: Training | None, node: str = "") -> Iterator[None]:
 
 def _keyed(draw: Function) -> Function:
     @functools.wraps(draw)
-    def call(x: Tensor, key: Tensor | None = None, **options: Any) -> Tensor:
+    def call(x: Tensor, key: Any = ..., **options: Any) -> Tensor:
         step = training()
+        # Only a forward has a mode that gives it keys. Elsewhere nothing would ever be drawn.
+        if key is ... and is_staging() and not is_in_forward():
+            fix = "pass key=, an integer tensor that is new at each step, or None to draw nothing"
+            raise type_error(f"{draw.__name__} needs a key in a traced function", fix)
+        key = None if key is ... else key
         return draw(x, step.fresh_key() if step and key is None else key, **options)
 
     return cast(Function, call)

@@ -99,6 +99,30 @@ def test_numpy_habits_give_numpy_results():
         close(actual, expected)
 
 
+def test_keywords_slices_and_vectors_are_numpys():
+    def habits(x, w):
+        folded = x.sum(axis=0), x.max(axis=-1, keepdims=True), x[:1].squeeze(axis=0)
+        cut = x[::-1], x[-9:], x[9:0:-2, -2::-1], x[:-9:-3], x.reshape(-1, np.prod(w.shape[:1]))
+        return *folded, *cut, x @ x[0], x[0] @ w, x[0] @ x[1], x[0] @ w[None]
+
+    for actual, expected in zip(sw.jit(habits)(X, W), habits(X, W), strict=True):
+        assert actual.shape == expected.shape
+        close(actual, expected)
+
+
+def test_keywords_are_pytorchs_too():
+    def habits(x, library):
+        parts = x.unsqueeze(dim=0).flatten(start_dim=1).chunk(2, dim=1)
+        return library.stack(parts, dim=1).mean(dim=(0, 1), keepdim=True)
+
+    close(sw.jit(lambda x: habits(x, T))(X), habits(torch.tensor(X), torch))
+
+
+def test_a_draw_follows_its_key():
+    draw = sw.jit(lambda x, key: (T.randn_like(x, key), T.dropout(x, None, p=0.5)))
+    assert (draw(X, 1)[0] != draw(X, 2)[0]).all() and (draw(X, 1)[1] == X).all()
+
+
 def test_whole_powers_of_two_are_exact():
     exponents = np.arange(-100, 100, dtype=np.float32)
     np.testing.assert_equal(sw.jit(lambda x: 2**x)(exponents), 2**exponents)
@@ -268,6 +292,17 @@ def leaks():
         (lambda: sw.jit(lambda x: np.mean(np.asarray(x)))(X), "shapewright.tensor"),
         (lambda: sw.jit(lambda x: x, static_argnums=0)([1]), "must be hashable"),
         (lambda: sw.jit(lambda x: x[CLASSES, CLASSES])(X), "must be an integer"),
+        (lambda: sw.jit(lambda x: x[T.asarray(CLASSES)])(W.T), "x.gather(ids)"),
+        (lambda: sw.jit(lambda x: x.max(dim=1)[0])(X), "its form is max(axes"),
+        (lambda: sw.jit(lambda x: x.sum(axis=0, dim=1))(X), "its form is sum(axes"),
+        (lambda: sw.jit(lambda x: x.split(2, 0))(X), "its form is split(sizes"),
+        (lambda: sw.jit(lambda x, n: x.reshape(n, -1))(X, 2), "static_argnums"),
+        (lambda: sw.jit(lambda x: float(x))(1.0), "as a Python number"),
+        (lambda: sw.jit(lambda x: x == [1, 2, 3])(X), "a tensor or a number"),
+        (lambda: sw.jit(lambda x: (x > 0).mean())(X), ".cast(DType.F32)"),
+        (lambda: sw.jit(lambda: T.full((2,), 1, np.int32))(), "DType.F32"),
+        (lambda: sw.jit(T.randn_like)(X), "needs a key"),
+        (lambda: sw.jit(lambda x: T.dropout(x, p=0.5))(X), "needs a key"),
         (lambda: sw.jit(lambda x: 1 - (x > 0))(X), "can't stand for numbers"),
         (lambda: sw.jit(lambda x: sum([x > 0, x > 1]))(X), "can't stand for numbers"),
         (lambda: sw.jit(lambda x: (x > 0) > 0.5)(X), "can't stand for numbers"),

@@ -12,6 +12,7 @@ from shapewright.dims import Expr, Size
 from shapewright.ir import build
 from shapewright.ir.errors import type_error
 from shapewright.ir.nodes import SUM_BLOCK, DType, Node, Op, Shape, format_shape
+from shapewright.ir.tensor.habits import familiar
 from shapewright.ir.tensor.movement import Movable
 from shapewright.ir.tensor.staging import captured, is_array, is_staging
 
@@ -20,6 +21,7 @@ Axes: TypeAlias = int | Sequence[int] | None
 
 _BY_LOGARITHM = "write x ** y as (y * x.log()).exp(), if x is positive"
 _BY_CASTING = "convert it with .cast(DType.F32)"
+_BY_STATIC = "name the argument in static_argnums"
 
 
 class Tensor(Movable):
@@ -32,7 +34,13 @@ class Tensor(Movable):
     __array_ufunc__ = None  # So NumPy leaves `array * tensor` to this class.
 
     def __bool__(self) -> NoReturn:
-        raise type_error("a traced tensor has no value to branch on", "use where(condition, a, b)")
+        fix = "use where(condition, a, b)" + (f", or {_BY_STATIC}" if is_staging() else "")
+        raise type_error("a traced tensor has no value to branch on", fix)
+
+    def __index__(self) -> NoReturn:
+        """`int`, `float`, `range` and `math` all ask this."""
+        fix = f"compute with its methods, or {_BY_STATIC}" if is_staging() else None
+        raise type_error("a traced tensor has no value to use as a Python number", fix)
 
     def __array__(self, *_: object, **__: object) -> NoReturn:
         raise type_error(
@@ -98,14 +106,19 @@ class Tensor(Movable):
         return _composite("absolute", self)
 
     def __matmul__(self, other: Tensor) -> Tensor:
-        return _composite("matmul", self, as_tensor(other, self.dtype))
+        other = as_tensor(other, self.dtype)
+        if other.rank == 1 and self.shape[-1:] == other.shape:
+            return (self @ other.unsqueeze(1)).squeeze(-1)
+        if self.rank == 1 and other.shape[-2:-1] == self.shape:
+            return (self.unsqueeze(0) @ other).squeeze(-2)
+        return _composite("matmul", self, other)
 
     def __rmatmul__(self, other: Operand) -> Tensor:
         return as_tensor(other, self.dtype) @ self
 
     def __eq__(self, other: Any) -> Any:
         """Of each element, in a traced function. An operator's `forward` may rely on identity."""
-        if not (is_staging() and (isinstance(other, Tensor | Real) or is_array(other))):
+        if not (is_staging() and (isinstance(other, Tensor | Real | list) or is_array(other))):
             return NotImplemented
         other = as_tensor(other, self.dtype)
         return ~(self ^ other) if self.dtype is DType.BOOL else _composite("equal", self, other)
@@ -181,25 +194,28 @@ class Tensor(Movable):
         """Convert each element. Floats truncate towards zero, and become bools by `!= 0`."""
         if dtype is self.dtype:
             return self
-        if not isinstance(dtype, DType):
-            raise type_error(f"cast takes a dtype such as tensor.DType.F32, not {dtype!r:.60}")
+        _require_dtype(dtype)
         is_half = not {dtype, self.dtype}.isdisjoint((DType.F16, DType.BF16))
         if is_half and DType.F32 not in (dtype, self.dtype):
             return self.cast(DType.F32).cast(dtype)
         return Tensor(build.cast(self.node, dtype))
 
+    @familiar
     def sum(self, axes: Axes = None, keepdim: bool = False) -> Tensor:
         """Add up along `axes`, or along all of them."""
         return self._reduce(Op.ADD, axes, keepdim, SUM_BLOCK)
 
+    @familiar
     def max(self, axes: Axes = None, keepdim: bool = False) -> Tensor:
         """The greatest value along `axes`. NaN wins."""
         return self._reduce(Op.MAX, axes, keepdim)
 
+    @familiar
     def min(self, axes: Axes = None, keepdim: bool = False) -> Tensor:
         """The least value along `axes`. NaN wins."""
         return reversed_order(reversed_order(self).max(axes, keepdim))
 
+    @familiar
     def mean(self, axes: Axes = None, keepdim: bool = False) -> Tensor:
         """The average along `axes`, or along all of them."""
         folded = self._axes(axes)
@@ -214,6 +230,8 @@ class Tensor(Movable):
         folded = self._axes(axes)
         if not folded:
             return self
+        if self.dtype is DType.BOOL:
+            raise type_error(f"a reduction takes numbers, not {self}", _BY_CASTING)
         leading = self.permute(*folded, *(axis for axis in range(self.rank) if axis not in folded))
         result = Tensor(build.reduce(leading.node, op, len(folded), block))
         if keepdim:
@@ -228,6 +246,7 @@ class Tensor(Movable):
 
 def scalar(value: Size | float, dtype: DType = DType.F32) -> Tensor:
     """A number or a size as a tensor of rank 0."""
+    _require_dtype(dtype)
     if isinstance(value, Expr):
         return Tensor(build.size(value)).cast(dtype)
     if not hasattr(value, "__float__"):
@@ -304,6 +323,11 @@ def leading_dtype(operands: Sequence[Operand]) -> DType:
         return captured(each).dtype
     are_floats = (isinstance(each, Real) and not isinstance(each, Integral) for each in operands)
     return DType.F32 if any(are_floats) else DType.I64
+
+
+def _require_dtype(dtype: object) -> None:
+    if not isinstance(dtype, DType):
+        raise type_error(f"expected a dtype such as tensor.DType.F32, not {dtype!r:.60}")
 
 
 def _refuse_as_bool(operand: Operand) -> None:

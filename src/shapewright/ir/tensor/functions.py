@@ -17,6 +17,7 @@ from shapewright.ir.tensor.core import (
     negated,
     reversed_order,
 )
+from shapewright.ir.tensor.habits import familiar
 from shapewright.ir.tensor.movement import node_of
 
 Emitted = TypeVar("Emitted")
@@ -52,6 +53,7 @@ def minimum(a: Operand, b: Operand) -> Tensor:
     return reversed_order(maximum(a, b))
 
 
+@familiar
 def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
     """Join along an existing axis."""
     if not parts:
@@ -61,6 +63,7 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
     return parts[0] if len(parts) == 1 else Tensor(build.concat(nodes, axis))
 
 
+@familiar
 def stack(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
     """Join along a new axis."""
     nodes = list(map(node_of, parts))

@@ -15,8 +15,11 @@ from shapewright.ir import build
 from shapewright.ir.build.checks import as_size
 from shapewright.ir.errors import type_error
 from shapewright.ir.nodes import DType, Node, Op, Shape, format_shape
+from shapewright.ir.tensor.habits import familiar
 
 Index: TypeAlias = "Size | slice | Movable | EllipsisType | None"
+
+_BY_GATHERING = "pick rows with x.gather(ids), one in each row with take_along, or mask with where"
 
 
 class Movable:
@@ -69,6 +72,7 @@ class Movable:
         source = self.node.operands[0] if self.node.op is Op.RESHAPE else self.node
         return type(self)(source if source.shape == shape else build.reshape(source, shape))
 
+    @familiar
     def flatten(self, start: int = 0, end: int = -1) -> Self:
         """Merge the axes from `start` to `end`, both included."""
         start, end = self.axis(start), self.axis(end) + 1
@@ -76,17 +80,20 @@ class Movable:
             *self.shape[:start], math.prod(self.shape[start:end]), *self.shape[end:]
         )
 
+    @familiar
     def unflatten(self, axis: int, sizes: Sequence[Size]) -> Self:
         """Split one axis into several. One size may be -1."""
         axis = self.axis(axis)
-        parts = _fill_in(tuple(sizes), self.shape[axis]) if -1 in sizes else sizes
+        parts = _fill_in(_shape(sizes), self.shape[axis]) if -1 in sizes else sizes
         return self.reshape(*self.shape[:axis], *parts, *self.shape[axis + 1 :])
 
+    @familiar
     def unsqueeze(self, axis: int) -> Self:
         """Insert an axis of size 1."""
         axis = self.axis(axis, added=1)
         return self.reshape(*self.shape[:axis], 1, *self.shape[axis:])
 
+    @familiar
     def squeeze(self, axis: int) -> Self:
         """Remove an axis of size 1."""
         return self.unflatten(axis, ())
@@ -100,6 +107,7 @@ class Movable:
             source, axes = source.operands[0], [source.attrs["order"][axis] for axis in axes]
         return type(self)(source if axes == sorted(axes) else build.permute(source, axes))
 
+    @familiar
     def transpose(self, first: int, second: int) -> Self:
         """Swap two axes."""
         order = list(range(self.rank))
@@ -122,6 +130,7 @@ class Movable:
         aligned = self.reshape(*(1,) * (len(shape) - self.rank), *self.shape)
         return aligned if aligned.shape == shape else type(self)(build.expand(aligned.node, shape))
 
+    @familiar
     def flip(self, axis: int) -> Self:
         """Reverse one axis."""
         return (
@@ -150,9 +159,10 @@ class Movable:
         shape = (*self.shape[:axis], length, *self.shape[axis + 1 :])
         return type(self)(build.shrink(self.node, offsets, shape))
 
+    @familiar
     def split(self, sizes: Sequence[Size], axis: int) -> list[Self]:
         """Cut an axis into parts of the given sizes."""
-        total = sum(sizes)
+        total = as_size(sum(sizes))
         if isinstance(total - self._extent(axis), int) and total != self._extent(axis):
             raise type_error(
                 f"parts {format_shape(tuple(sizes))} do not fill axis {axis} of {self}"
@@ -160,12 +170,14 @@ class Movable:
         starts = accumulate(sizes, initial=0)
         return [self.slice(axis, start, size) for start, size in zip(starts, sizes, strict=False)]
 
+    @familiar
     def chunk(self, count: int, axis: int) -> list[Self]:
         """Cut an axis into `count` equal parts."""
         if count < 1:
             raise type_error(f"can't cut {self} into {count} parts")
         return self.split([self._extent(axis) // count] * count, axis)
 
+    @familiar
     def gather(self, indices: Movable) -> Self:
         """`self[indices]` along axis 0. An index outside it is an error at run time."""
         return type(self)(build.gather(self.node, node_of(indices)))
@@ -192,6 +204,8 @@ class Movable:
 
     def _picked(self, axis: int, position: Size | Movable) -> Self:
         if isinstance(position, Movable):
+            if position.rank:
+                raise type_error(f"an index must be one integer, not {position}", _BY_GATHERING)
             return type(self)(build.index(self.moveaxis(axis, 0).node, [position.node]))
         return self.slice(axis, _from_front(position, self.shape[axis]), 1).squeeze(axis)
 
@@ -199,7 +213,12 @@ class Movable:
         extent = self.shape[axis]
         if step is not None:
             _require_whole(step)
+        if isinstance(step, Integral) and step < 0:
+            start, stop = (None if each is None else -1 - each for each in (start, stop))
+            return self.flip(axis)._strided(axis, start, stop, -step)
         start = 0 if start is None else _from_front(start, extent)
+        if bounds(start)[1] < 0:
+            start = 0
         stop = extent if stop is None else _from_front(stop, extent)
         if bounds(stop - extent)[0] > 0:
             stop = extent
@@ -216,9 +235,8 @@ def node_of(tensor: object) -> Node:
 
 
 def _shape(sizes: Sequence[Size | Sequence[Size]]) -> Shape:
-    return tuple(
-        size for each in sizes for size in (each if isinstance(each, Sequence) else [each])
-    )
+    listed = (size for each in sizes for size in (each if isinstance(each, Sequence) else [each]))
+    return tuple(map(as_size, listed))
 
 
 def _fill_in(shape: Shape, total: Size) -> Shape:
@@ -234,7 +252,8 @@ def _fill_in(shape: Shape, total: Size) -> Shape:
 
 def _require_whole(index: object) -> None:
     if not isinstance(index, Integral | Expr):
-        raise type_error(f"a position or a step must be an integer, not {index!r:.60}")
+        fix = _BY_GATHERING if isinstance(index, list) or getattr(index, "shape", None) else None
+        raise type_error(f"a position or a step must be an integer, not {index!r:.60}", fix)
 
 
 def _from_front(position: Size, extent: Size) -> Size:

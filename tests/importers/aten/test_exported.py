@@ -118,6 +118,31 @@ def test_recurrent_layers_are_scans(make):
     assert_close(found, torch.utils._pytree.tree_leaves(module(x)))
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.LSTM(3, 4, batch_first=True, bidirectional=True, proj_size=2),
+        lambda: nn.GRU(3, 4, batch_first=True),
+        lambda: Function(lambda x: nn.functional.max_pool1d(x.mT, 3, 2, 1)),
+        lambda: Function(lambda x: nn.functional.interpolate(x.mT, size=22)),
+        lambda: Function(lambda x: nn.functional.interpolate(x.mT, None, 0.75, "linear")),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_length_stays_free(make):
+    module = make().requires_grad_(False)
+    model = sw.from_torch(module, (torch.ones(2, 9, 3),), dynamic_shapes=({1: Dim.AUTO},))
+    for x in torch.randn(2, 5, 3), torch.randn(2, 26, 3):
+        found, expected = map(torch.utils._pytree.tree_leaves, (model(x), module(x)))
+        assert_close(list(map(torch.from_numpy, found)), expected)
+
+
+def test_padding_may_shift_a_whole_axis_out():
+    module = Function(lambda x: nn.functional.pad(x, (1, -1), value=7))
+    model = sw.from_torch(module, (torch.ones(4),), dynamic_shapes=({0: Dim.AUTO},))
+    assert [model(x).tolist() for x in ([1.0], [1.0, 2.0])] == [[7], [7, 1]]
+
+
 def test_one_tensor_may_be_the_example_of_several_inputs():
     class Blend(nn.Module):
         def forward(self, a, b, *, c):
@@ -144,6 +169,7 @@ def test_an_axis_may_be_a_multiple():
         (Function(lambda x: x.lgamma().lgamma().digamma()), "aten.lgamma, 2 times\n.*aten.digamma"),
         (Function(lambda x: x[x > 0]), "aten.index"),
         (nn.BatchNorm1d(3), "changes running_mean.* in place"),
+        (nn.ReLU(inplace=True), "a copy of the input"),
         (nn.Dropout(), "draws random numbers"),
         (torch.sin, "takes an nn.Module"),
     ],

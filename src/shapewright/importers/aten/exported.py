@@ -21,6 +21,7 @@ from shapewright.diagnostics import ShapewrightError, listed
 from shapewright.dims import MAX_SIZE, Size
 from shapewright.importers import segments
 from shapewright.importers.aten.coverage import calls_in, cover, new_tracer
+from shapewright.importers.aten.free_lengths import free_lengths
 from shapewright.importers.aten.guards import require_guards
 from shapewright.importers.aten.table import is_pick
 from shapewright.importers.aten.tensors import constant, example, is_symbolic, numpy_dtype
@@ -59,7 +60,8 @@ def exported(module: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> Export
     if isinstance(dynamic_shapes, torch.export.ShapesCollection):  # It knows tensors by identity.
         dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)
     args, kwargs = _with_distinct_tensors((args, kwargs))
-    return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+    with free_lengths():
+        return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
 
 
 def _with_distinct_tensors(examples: Any) -> Any:
@@ -90,11 +92,14 @@ def read_program(location: Location) -> ExportedProgram:
 
 
 def translated(program: ExportedProgram) -> WholeModule:
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), free_lengths():
         warnings.simplefilter("ignore", FutureWarning)  # Of PyTorch's own calls.
         program = program.run_decompositions({})  # It leaves no operator that writes in place.
     _require_pure(program)
-    with _ignore_backend_decomps():  # PyTorch's choice of a kernel would add guards.
+    with (
+        _ignore_backend_decomps(),
+        free_lengths(),
+    ):  # PyTorch's choice of a kernel would add guards.
         lacking = cover(program.graph_module)
     if lacking:
         counts = Counter(why for n, why in lacking.items() if not is_pick(n))
@@ -127,7 +132,9 @@ def _require_pure(program: ExportedProgram) -> None:
     specs = program.graph_signature.output_specs
     if changed := [each.target or "state" for each in specs if each.kind != OutputKind.USER_OUTPUT]:
         names = [*changed[:3], "more"] if len(changed) > 4 else changed
-        raise _refusal(f"changes {listed(names)} in place", _IN_EVAL_MODE)
+        is_input = any(each.kind == OutputKind.USER_INPUT_MUTATION for each in specs)
+        fix = "change a copy of the input, made with .clone()" if is_input else _IN_EVAL_MODE
+        raise _refusal(f"changes {listed(names)} in place", fix)
 
 
 def _take_inputs(program: ExportedProgram, translation: Translation) -> Iterator[tuple[str, Node]]:

@@ -10,11 +10,13 @@ from functools import partial, reduce
 from typing import Any
 
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.utils._sympy.functions import FloorDiv, ToFloat, TruncToInt
 from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from shapewright import dims
 from shapewright.dims import Size
+from shapewright.importers.aten.operands import exact_ratio
 from shapewright.importers.aten.operators.sizes import ARITHMETIC
 from shapewright.importers.tracing import tracer
 from shapewright.importers.values import at_most, equal, fixed
@@ -61,7 +63,8 @@ _OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
 
 def require_guards(environment: ShapeEnv, sizes: Mapping[object, Size]) -> None:
     """`sizes` has PyTorch's symbols. It takes each to be over 1, which its graphs do not need."""
-    for condition in dict.fromkeys(environment.replace(each.expr) for each in environment.guards):
+    for stated in dict.fromkeys(environment.replace(each.expr) for each in environment.guards):
+        condition = stated.replace(TruncToInt, _truncated)
         symbols = condition.free_symbols
         if not (symbols and symbols <= sizes.keys()):
             continue
@@ -70,6 +73,14 @@ def require_guards(environment: ShapeEnv, sizes: Mapping[object, Size]) -> None:
                 fixed(sizes[each])
         elif not bound_sympy(condition, dict.fromkeys(symbols, _OVER_ONE)).lower:
             _evaluated(condition, sizes)
+
+
+def _truncated(product: Any) -> Any:
+    """A scaled size, as `int(0.5 * size)` in a resize, in integers if that is exact."""
+    scale, size = product.as_coeff_Mul()
+    if isinstance(size, ToFloat) and (ratio := exact_ratio(float(scale))):
+        return FloorDiv(size.args[0] * ratio[0], ratio[1])
+    return TruncToInt(product)
 
 
 def _is_known(expression: Any) -> bool:

@@ -82,6 +82,12 @@ def quotient(a: Size, b: Size) -> Size:
     return a // fixed(b) if exact is None else exact
 
 
+def exact_ratio(scale: float) -> tuple[int, int] | None:
+    """A positive float as a fraction, if it has so few digits that a size times it is exact."""
+    ratio = float(scale).as_integer_ratio()
+    return ratio if scale > 0 and max(ratio) <= 2**20 else None
+
+
 def merged_axes(x: Tensor) -> Sequence[Size]:
     """The axes that a reshape has merged into the first, or else that one alone.
 

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
+from itertools import zip_longest
 from typing import Any
 
 from shapewright import tensor
 from shapewright.dims import Size
-from shapewright.importers.aten.operands import pulled_back
+from shapewright.importers.aten.operands import exact_ratio, pulled_back
 from shapewright.importers.aten.table import Site, operator
 from shapewright.importers.values import Value, conform, unsupported
-from shapewright.ir.composites.resampling import whole_factor
-from shapewright.tensor import Tensor
+from shapewright.ir.composites.resampling import interpolation_weights, whole_factor
+from shapewright.tensor import DType, Tensor, arange, floor, maximum, minimum, scalar
 
 _RESIZING = {
     **{f"upsample_nearest{rank}d": "nearest" for rank in (1, 2, 3)},
@@ -22,18 +24,48 @@ _RESIZING = {
 
 @operator(*(f"{name}.vec" for name in _RESIZING))
 def resize(x: Value, size: Sequence[Size] | None, *options: Any, node: Site) -> Tensor:
-    """Where the ratio is not whole, PyTorch rounds positions in ways that its decomposition has."""
+    """Where the ratio is not whole, PyTorch rounds positions in ways that its decomposition has.
+
+    That computes with sizes as floats, so it serves only those that are fixed.
+    """
     mode, scales, extents = _RESIZING[node.name], options[-1] or [], x.shape[2:]
-    size = size or [extent * int(scale) for extent, scale in zip(extents, scales, strict=True)]
+    size = size or list(map(_scaled, extents, scales))
     is_whole = None not in map(whole_factor, extents, size)
-    if (
-        any(scale % 1 for scale in scales)
-        or not x.tensor.dtype.is_float
-        or not (is_whole or mode != "nearest")
-    ):
+    is_rounded = any(scale % 1 for scale in scales) or (mode == "nearest" and not is_whole)
+    is_fixed = all(isinstance(each, int) for each in (*extents, *size))
+    if (is_rounded and is_fixed) or not x.tensor.dtype.is_float:
         raise unsupported("this ratio or dtype")
     is_aligned = mode != "nearest" and options[0]
-    return tensor.resize(x.tensor, size=tuple(size), mode=mode, align_corners=is_aligned)
+    if is_aligned or not is_rounded:
+        return tensor.resize(x.tensor, size=tuple(size), mode=mode, align_corners=is_aligned)
+    result = x.tensor
+    for axis, (new, scale) in enumerate(zip_longest(size, scales), 2):
+        result = _resampled(result.moveaxis(axis, 0), new, scale, mode).moveaxis(0, axis)
+    return result
+
+
+def _scaled(extent: Size, scale: float) -> Size:
+    if isinstance(extent, int):
+        return int(extent * scale)
+    if not (ratio := exact_ratio(scale)):
+        raise unsupported(f"the scale {scale} of an axis that varies")
+    return extent * ratio[0] // ratio[1]
+
+
+def _resampled(x: Tensor, new: Size, scale: float | None, mode: str) -> Tensor:
+    """Along axis 0. As in PyTorch, positions are floats, and follow the `scale` if there is one."""
+    old, dtype = x.shape[0], DType.F32 if mode == "nearest" else x.dtype
+    step = 1 / scale if scale else scalar(old, dtype) / scalar(new, dtype)
+
+    def rows(cells: Tensor) -> Tensor:
+        return x.gather(minimum(maximum(cells.cast(DType.I64), 0), old - 1))
+
+    if mode == "nearest":
+        return rows(arange(new, dtype) * step)
+    points = (arange(new, dtype) + 0.5) * step - 0.5
+    cells = floor(points)
+    weights = interpolation_weights((points - cells).reshape(new, *[1] * (x.rank - 1)), mode)
+    return reduce(Tensor.__add__, (rows(cells + n) * weight for n, weight in weights.items()))
 
 
 @operator("grid_sampler_2d", "grid_sampler_3d")

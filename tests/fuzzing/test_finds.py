@@ -25,8 +25,9 @@ def test_the_gradient_of_a_margin_that_vanishes_at_some_sizes(mode):
     assert_agrees(f"input([1, 2, 2, W])\n{call}", [{"W": 4}, {"W": 7}], gradients=True)
 
 
-def test_a_norm_of_one_value_passes_no_gradient():
-    source = "input([8, 16, W])\nlayer_norm(affine=False)\nscale(50.0)"
+@pytest.mark.parametrize("eps", [1e-5, 1e-9])
+def test_a_norm_of_one_value_passes_no_gradient(eps):
+    source = f"input([8, 16, W])\nlayer_norm(affine=False, eps={eps})\nscale(50.0)"
     assert_agrees(source, [{"W": 1}], gradients=True)
 
 

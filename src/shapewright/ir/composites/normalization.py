@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from shapewright.dims import bounds
 from shapewright.ir.composites.activations import relu
 from shapewright.ir.composites.declaration import composite, require
 from shapewright.ir.composites.products import linear
 from shapewright.ir.composites.spatial import per_channel, spatial_axes
 from shapewright.ir.nodes import Shape
-from shapewright.ir.tensor import Axes, Tensor, full, maximum
+from shapewright.ir.tensor import Axes, Tensor, full, maximum, where
 
 _Cotangents = list[Tensor | None]
 
@@ -61,9 +62,11 @@ def vjp_by_statistics(
     shared = {axis for axis, size in enumerate(shape) if size == 1}
     inner, outer = sorted(shared.intersection(axes)), sorted(set(axes) - shared)
     of_bias = g.sum(inner, keepdim=True)
-    # A node with two uses is stored. So the deviation is spelled anew here, and again at the end.
-    of_gain = (g * ((mean - x) * -scale)).sum(inner, keepdim=True)
     count = math.prod(x.shape[axis] for axis in axes)
+    # `x - mean` would be stored, as the forward pass has it. Scaling each side leaves a rounding
+    # error instead, which for a lone value would be the whole result, so there the factor is 0.
+    factor = scale if bounds(count)[0] > 1 else where(full((), count, x.dtype) > 1, scale, 0)
+    of_gain = (g * (x * factor - mean * factor)).sum(inner, keepdim=True)
     slope = (of_gain * gain).sum(outer, keepdim=True) * (scale / count) * -scale
     # The mean goes before scaling. For a lone value the scale is 1 / sqrt(eps), and this is 0.
     centred = g * gain - (of_bias * gain).sum(outer, keepdim=True) / count

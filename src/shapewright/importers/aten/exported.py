@@ -96,10 +96,8 @@ def translated(program: ExportedProgram) -> WholeModule:
         warnings.simplefilter("ignore", FutureWarning)  # Of PyTorch's own calls.
         program = program.run_decompositions({})  # It leaves no operator that writes in place.
     _require_pure(program)
-    with (
-        _ignore_backend_decomps(),
-        free_lengths(),
-    ):  # PyTorch's choice of a kernel would add guards.
+    # PyTorch's choice of a kernel would add guards.
+    with _ignore_backend_decomps(), free_lengths():
         lacking = cover(program.graph_module)
     if lacking:
         counts = Counter(why for n, why in lacking.items() if not is_pick(n))

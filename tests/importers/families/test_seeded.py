@@ -1,5 +1,6 @@
 """Each family, head and option, against transformers on the checkpoint that it saved."""
 
+import numpy as np
 import pytest
 from support.extent import costly
 from support.seeded_checkpoints import assert_agrees, first_output, seeded_inputs, seeded_model
@@ -100,6 +101,16 @@ def test_the_plan_means_what_the_class_does(tmp_path, name, options):
     program, state = plan.lower(), load_state(plan, tmp_path)
     (actual,) = interpret(program, inputs | {key: state[key] for key in program.weights}).values()
     assert_agrees(actual, expected, inputs)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [case for case in CASES if case[0].startswith(("ViT", "Dinov2"))]
+)
+def test_a_state_dict_loads_where_saving_renames_it(tmp_path, name, options):
+    reference = seeded_model(name, **options)
+    reference.save_pretrained(tmp_path)
+    plan = sw.resolve_checkpoint(tmp_path)
+    np.testing.assert_equal(load_state(plan, reference.state_dict()), load_state(plan, tmp_path))
 
 
 @pytest.mark.parametrize(

@@ -336,6 +336,13 @@ def test_a_mistake_is_named(call, words):
     assert words in str(caught.value)
 
 
+@pytest.mark.parametrize("index", [-1, 3])
+def test_an_index_along_an_axis_never_reaches_another_row(index):
+    pick = sw.jit(lambda x, ids: T.take_along(x, ids, axis=1))
+    with pytest.raises(sw.ShapewrightError, match=f"index {index} is outside"):
+        pick(X, np.array([[0], [index], [1], [2]]))
+
+
 class Scaler:
     def __init__(self, factor):
         self.factor, self.compiled = factor, sw.jit(self.plain)

@@ -61,4 +61,5 @@ def take_along(x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
     rows, wanted = x.moveaxis(axis, -1), indices.moveaxis(axis, -1)
     require(rows.shape[:-1] == wanted.shape[:-1], f"the indices {indices} do not fit {x}")
     starts = arange(math.prod(rows.shape[:-1])).reshape(*rows.shape[:-1], 1) * rows.shape[-1]
-    return rows.flatten().gather(starts + wanted).moveaxis(-1, axis)
+    checked = arange(rows.shape[-1]).gather(wanted)  # Or a bad index would read another row.
+    return rows.flatten().gather(starts + checked).moveaxis(-1, axis)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import shapewright as sw
 from fuzzing.comparing import Options, compare
@@ -48,6 +49,17 @@ def test_a_norm_of_close_values_cancels_a_shift_as_well_as_pytorchs_kernel():
     torch.layer_norm(leaf, (2,), eps=1e-5).backward(torch.from_numpy(g))
     ours, theirs = norm_gradient(x, g, eps=1e-5).sum(1), leaf.grad.numpy().sum(1)
     assert ours.std() < 2 * theirs.std()  # How each rounds depends on the CPU.
+
+
+def test_a_query_with_one_key_gets_no_more_gradient_than_from_pytorchs_kernel():
+    """It should be 0, but is the difference of two sums that add the same terms in other orders."""
+    q, k, v, g = np.random.default_rng(0).standard_normal((4, 2, 2, 25, 64), np.float32)
+    ours = sw.grad(lambda q: (tensor.attention(q, k, v, scale=0.125, window=1) * g).sum())
+    leaf, *rest = map(torch.tensor, (q, k, v, np.eye(25, dtype=bool)))
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+        y = torch.nn.functional.scaled_dot_product_attention(leaf.requires_grad_(), *rest)
+    y.backward(torch.from_numpy(g))
+    assert sw.jit(ours)(q).std() < 2 * leaf.grad.numpy().std()
 
 
 @pytest.mark.parametrize("dtype", ["int32", "int64"])

@@ -54,12 +54,12 @@ def test_a_norm_of_close_values_cancels_a_shift_as_well_as_pytorchs_kernel():
 def test_a_query_with_one_key_gets_no_more_gradient_than_from_pytorchs_kernel():
     """It should be 0, but is the difference of two sums that add the same terms in other orders."""
     q, k, v, g = np.random.default_rng(0).standard_normal((4, 2, 2, 25, 64), np.float32)
-    ours = sw.grad(lambda q: (tensor.attention(q, k, v, scale=0.125, window=1) * g).sum())
+    ours = sw.grad(lambda q, k, v: (tensor.attention(q, k, v, scale=0.125, window=1) * g).sum())
     leaf, *rest = map(torch.tensor, (q, k, v, np.eye(25, dtype=bool)))
     with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
         y = torch.nn.functional.scaled_dot_product_attention(leaf.requires_grad_(), *rest)
     y.backward(torch.from_numpy(g))
-    assert sw.jit(ours)(q).std() < 2 * leaf.grad.numpy().std()
+    assert sw.jit(ours)(q, k, v).std() < 2 * leaf.grad.numpy().std()
 
 
 @pytest.mark.parametrize("dtype", ["int32", "int64"])

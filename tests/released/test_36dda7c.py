@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from support.cli import run
 from support.extent import costly
 
@@ -114,3 +115,15 @@ def test_a_run_resumes(tmp_path):
     assert {key: result[key] for key in expected} == pytest.approx(expected, rel=1e-4)
     before, after = ((each / "metrics.csv").read_text("utf-8") for each in (FOLDER / "run", folder))
     assert after.startswith(before) and len(after.splitlines()) == 5
+
+
+def test_a_run_that_read_colour_pictures_in_grey_resumes(tmp_path):
+    """The release took the channels from the first picture alone."""
+    for name, mode in ("a/0", "L"), ("a/1", "RGB"), ("b/0", "RGB"), ("b/1", "RGB"):
+        (tmp_path / "data" / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new(mode, (2, 2), "red").save(tmp_path / "data" / f"{name}.png")
+    (net := tmp_path / "net.hndl").write_text("flatten()\nlinear()")
+    command = ["train", net, "--data", tmp_path / "data", "--out", tmp_path / "run"]
+    assert run(*command, "--epochs", 1, "--input", "B,1,2,2")[0] == 0
+    status, _, err = run(*command, "--epochs", 2, "--resume")
+    assert status == 0 and "Resuming" in err, err

@@ -188,6 +188,7 @@ def train(
         folder = replace(folder, companions=source.companions)
         # This may download, which shows its own progress.
         known = fitting.known_preparation(source, net, weights, settings)
+        fitting.keep_grey(source, folder.model if resume and folder.model.exists() else weights)
         with warnings.catch_warnings(record=True, action="always", category=UserWarning) as doubts:
             with waiting("Preparing the data"):
                 shapes = inputs, outputs, sidecar, sizes

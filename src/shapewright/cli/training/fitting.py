@@ -19,6 +19,7 @@ from shapewright.data.sources import Source
 from shapewright.data.sources.folder import PictureFolder
 from shapewright.diagnostics import ShapewrightError
 from shapewright.plan import Plan
+from shapewright.weights.locations import Location
 
 Shapes = Sequence[str] | None
 
@@ -76,6 +77,14 @@ def known_preparation(
     if weights and is_published and targets.named_classes(source):
         return replace(known, classes=tuple(published_names(weights)))
     return known
+
+
+def keep_grey(source: Source, model: Location | None) -> None:
+    """A model that was trained on grey pictures goes on so, even if some of them have colour."""
+    if isinstance(source, PictureFolder):
+        with contextlib.suppress(ShapewrightError):  # A resumed run writes its model again.
+            image = (Preparation.of(model) or Preparation()).image
+            source.was_grey = image is not None and len(image.mean) == 1
 
 
 def _other_class_count(source: Source, plan: Plan, known: Preparation) -> int | None:

@@ -61,11 +61,14 @@ class PictureFolder(Source):
         self.count = len(kept)
         self.target_name = "class"
         self.target = np.array([parts[0] for parts, _ in kept]) if reading.needs_target else None
+        self.was_grey = False  # To the model that is trained further.
         self._pixels: Rows | None = None
 
     def input_row(self) -> tuple[str, Sequence[int]]:
         first = self._files[0]
-        is_grey = self._has_grey_mode(first) and not any(map(self._has_colour, self._files))
+        is_grey = self._has_grey_mode(first) and (
+            self.was_grey or not any(map(self._has_colour, self._files))
+        )
         return "float32", [1 if is_grey else 3, *_as_rgb(first).shape[:2]]
 
     def fit(self, plan: Plan, rows: Array, known: Preparation) -> Preparation:

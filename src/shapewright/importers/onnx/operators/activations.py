@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from shapewright import tensor
@@ -94,3 +96,28 @@ def mish(x: Value) -> Tensor:
 @operator("Softsign")
 def softsign(x: Value) -> Tensor:
     return x.tensor / (magnitude(x.tensor) + 1)
+
+
+NAMED: dict[str, tuple[Callable[..., Tensor], dict[str, float]]] = {
+    "affine": (lambda x, alpha, beta: x.tensor * alpha + beta, {"alpha": 1, "beta": 0}),
+    "clip": (
+        lambda x, low, high: tensor.clamp(x.tensor, low=low, high=high),
+        {"low": -np.inf, "high": np.inf},
+    ),
+    "elu": (elu, {"alpha": 1}),
+    "hardsigmoid": (hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
+    "hardswish": (hard_swish, {}),
+    "leakyrelu": (leaky_relu, {"alpha": 0.01}),
+    "relu": (relu, {}),
+    "scaledtanh": (
+        lambda x, alpha, beta: (x.tensor * beta).tanh() * alpha,
+        {"alpha": 1, "beta": 1},
+    ),
+    "selu": (selu, {"alpha": 1.6732632, "gamma": 1.050701}),
+    "sigmoid": (sigmoid, {}),
+    "softplus": (softplus, {}),
+    "softsign": (softsign, {}),
+    "tanh": (lambda x: x.tensor.tanh(), {}),
+    "thresholdedrelu": (thresholded_relu, {"alpha": 1}),
+}
+"""Those that another node may name, in lower case, with their parameters' order and defaults."""

@@ -2,42 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
-
-from shapewright import tensor
-from shapewright.importers.onnx import table
 from shapewright.importers.onnx.operators import activations
 from shapewright.importers.onnx.operators.convolution import conv
+from shapewright.importers.onnx.operators.microsoft import operator
 from shapewright.importers.onnx.operators.products import gemm
 from shapewright.importers.onnx.operators.sliding import Ints
 from shapewright.importers.values import Value, conform, invalid, unsupported
-from shapewright.tensor import Tensor
-
-operator = partial(table.operator, domain="com.microsoft")
-
-_ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {
-    "": (lambda x: x.tensor, ()),
-    "Clip": (lambda x, low, high: tensor.clamp(x.tensor, low=low, high=high), ("low", "high")),
-    "Elu": (activations.elu, ("alpha",)),
-    "HardSigmoid": (activations.hard_sigmoid, ("alpha", "beta")),
-    "HardSwish": (activations.hard_swish, ()),
-    "LeakyRelu": (activations.leaky_relu, ("alpha",)),
-    "Relu": (activations.relu, ()),
-    "Selu": (activations.selu, ("alpha", "gamma")),
-    "Sigmoid": (activations.sigmoid, ()),
-    "Softplus": (activations.softplus, ()),
-    "Softsign": (activations.softsign, ()),
-    "Tanh": (lambda x: x.tensor.tanh(), ()),
-    "ThresholdedRelu": (activations.thresholded_relu, ("alpha",)),
-}
-"""Each with the names of its parameters, in the order in which a node lists them."""
 
 
 def _activated(x: Value, activation: str, parameters: tuple[float, ...]) -> Value:
-    if activation not in _ACTIVATIONS:
+    if not activation:
+        return Value.rounded(x.tensor, x.dtype)
+    if activation.lower() not in activations.NAMED:
         raise unsupported(f"the activation {activation!r:.60}")
-    function, names = _ACTIVATIONS[activation]
+    function, names = activations.NAMED[activation.lower()]
     if len(parameters) < len(names):
         raise invalid(f"the activation {activation} needs {' and '.join(names)}")
     return Value.rounded(function(x, **dict(zip(names, parameters, strict=False))), x.dtype)

@@ -8,27 +8,14 @@ from functools import partial
 from typing import Any
 
 from shapewright import tensor
+from shapewright.importers.onnx.operators.activations import NAMED
 from shapewright.importers.onnx.table import operator
 from shapewright.importers.values import Value, conform, fixed, invalid
 from shapewright.tensor import Tensor, arange, full, linear, scan_with_carries, stack, where
 
-Activation = Callable[[Tensor], Tensor]
+Activation = Callable[[Value], Tensor]
 Results = list[Tensor] | list[Value]
 
-_ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
-    "relu": (tensor.relu, ()),
-    "tanh": (Tensor.tanh, ()),
-    "sigmoid": (tensor.sigmoid, ()),
-    "affine": (lambda a, b, x: x * a + b, (1, 0)),
-    "leakyrelu": (lambda a, x: tensor.leaky_relu(x, slope=a), (0.01,)),
-    "thresholdedrelu": (lambda a, x: where(x > a, x, 0), (1,)),
-    "scaledtanh": (lambda a, b, x: (x * b).tanh() * a, (1, 1)),
-    "hardsigmoid": (lambda a, b, x: tensor.clamp(x * a + b, low=0, high=1), (0.2, 0.5)),
-    "elu": (lambda a, x: tensor.elu(x, alpha=a), (1,)),
-    "softsign": (lambda x: x / (abs(x) + 1), ()),
-    "softplus": (tensor.softplus, ()),
-}
-"""Each with the defaults of its alpha and beta."""
 _IS_REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 
@@ -47,7 +34,7 @@ class _Direction:
 
     def activated(self, which: int, x: Tensor) -> Tensor:
         clipped = x if self.clip is None else tensor.clamp(x, low=-self.clip, high=self.clip)
-        return self.activations[which](clipped)
+        return self.activations[which](Value(clipped))
 
 
 Cell = Callable[[_Direction, Tensor, list[Tensor]], list[Tensor]]
@@ -61,10 +48,11 @@ def _activations(
     remaining = iter(alphas), iter(betas)
     functions: list[Activation] = []
     for name in names:
-        if name.lower() not in _ACTIVATIONS:
+        if name.lower() not in NAMED:
             raise invalid(f"there is no activation {name!r:.40}")
-        function, defaults = _ACTIVATIONS[name.lower()]
-        functions.append(partial(function, *map(next, remaining, defaults)))
+        function, defaults = NAMED[name.lower()]
+        given = map(next, remaining, defaults.values())
+        functions.append(partial(function, **dict(zip(defaults, given, strict=True))))
     return functions
 
 
@@ -192,6 +180,6 @@ def lstm(*operands: Value | None, input_forget: int, **attributes: Any) -> Resul
         write = gate(0, memory)
         keep = 1 - write if input_forget else gate(2, memory)
         memory = keep * memory + write * layer.activated(1, parts[3])
-        return [gate(1, memory) * layer.activations[2](memory), memory]
+        return [gate(1, memory) * layer.activations[2](Value(memory)), memory]
 
     return _recurrence(cell, 4, ("sigmoid", "tanh", "tanh"), 2, operands, **attributes)

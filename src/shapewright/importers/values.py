@@ -225,18 +225,24 @@ def broadcast_shape(*shapes: Sequence[Size]) -> Shape:
     return tuple(map(sizes.simplified, reversed(result)))
 
 
+def unstretched(own: Sequence[Size], shape: Sequence[Size]) -> list[Size]:
+    """`own` as its `broadcast_shape` spells it, with 1 where it stretches.
+
+    A size such as `H // 7` stays spelled so, even under a guard that it is 1.
+    """
+    pairs = zip(own, shape[len(shape) - len(own) :], strict=True)
+    return [common if size != 1 and equal(size, common) else 1 for size, common in pairs]
+
+
 def broadcast(*operands: Value | Tensor, but_last: int = 0) -> list[Tensor]:
     """The tensors, with sizes spelled so that the IR's own broadcasting takes them."""
     tensors = [each.tensor if isinstance(each, Value) else each for each in operands]
     leading = [x.shape[: x.rank - but_last] for x in tensors]
     shape, simplified = broadcast_shape(*leading), tracer().sizes.simplified
-
-    def aligned(x: Tensor, own: Shape) -> Tensor:
-        pairs = zip(own, shape[len(shape) - len(own) :], strict=True)
-        sizes = [1 if simplified(size) == 1 else common for size, common in pairs]
-        return conform(x, [*sizes, *[None] * but_last])
-
-    return list(map(aligned, tensors, leading))
+    return [
+        conform(x, [*unstretched(list(map(simplified, own)), shape), *[None] * but_last])
+        for x, own in zip(tensors, leading, strict=True)
+    ]
 
 
 def random_key(seed: int | None = None) -> Tensor:

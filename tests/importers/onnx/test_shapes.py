@@ -101,3 +101,15 @@ def test_axes_that_are_cut_into_windows_stay_free():
     model = model_of(nodes, [port("x", np.float32, ["B", 4, "W"])], ["y"], constants)
     calls = ({"x": ramp(b, 4, w)} for b, w in [(2, 6), (1, 3), (3, 12)])
     assert assert_model_agrees(model, *calls)._network.compiler.compilations == 1
+
+
+def test_a_quotient_of_a_size_broadcasts_where_it_is_one():
+    nodes = [
+        make_node("AveragePool", ["x"], ["gate"], kernel_shape=[4], strides=[4]),
+        make_node("Shape", ["x"], ["shape"]),
+        make_node("Mul", ["x", "gate"], ["product"]),
+        make_node("Expand", ["gate", "shape"], ["spread"]),
+        make_node("Einsum", ["x", "gate"], ["sums"], equation="bct,bct->bc"),
+    ]
+    model = model_of(nodes, [port("x", np.float32, [1, 2, "T"])], ["product", "spread", "sums"])
+    assert_model_agrees(model, {"x": ramp(1, 2, 5)}, {"x": ramp(1, 2, 7)})

@@ -19,6 +19,7 @@ from shapewright.importers.values import (
     equal,
     invalid,
     is_empty,
+    unstretched,
 )
 from shapewright.tensor import Tensor, arange, where
 
@@ -34,8 +35,7 @@ def expand(x: Value, shape: Value) -> Value | Tensor:
     if is_empty(sizes):
         return Value.empty(sizes, x.dtype)
     x = x.settled()
-    own = zip(x.shape, sizes[len(sizes) - x.rank :], strict=True)
-    return conform(x.tensor, [1 if size == 1 else common for size, common in own]).expand(sizes)
+    return conform(x.tensor, unstretched(x.shape, sizes)).expand(sizes)
 
 
 @operator("Tile", exact=True)

@@ -17,6 +17,7 @@ from shapewright.importers.values import (
     broadcast_shape,
     conform,
     invalid,
+    unstretched,
     unsupported,
 )
 from shapewright.tensor import DType, Tensor, arange, full, scan_with_carries, where
@@ -81,7 +82,8 @@ def einsum(*operands: Value, equation: str) -> Tensor:
     factors, terms = [], []
     for x, term in pairs:
         # An axis that is broadcast is left out.
-        kept = [a for a, size in zip(term, Value(x).shape, strict=True) if size != 1]
+        shape = unstretched(Value(x).shape, [extents[letter] for letter in term])
+        kept = [a for a, size in zip(term, shape, strict=True) if size != 1]
         x = x.reshape([x.shape[term.index(letter)] for letter in kept])
         factors.append(conform(x, [extents[letter] for letter in kept]))
         terms.append("".join(kept))

@@ -58,11 +58,20 @@ def test_the_oldest_resizes_count_from_the_corner(mode):
     assert_node_agrees("Resize", x, floats(1, 1, 0.75, 2.5), mode=mode, opset=10)
 
 
-def test_integers_are_picked_but_not_interpolated():
+def test_integers_are_picked():
     x, sizes = np.uint8([[250, 3, 9]]), Constant([2, 5])
     assert_node_agrees("Resize", x, None, None, sizes)
-    with pytest.raises(ShapewrightError, match="interpolating integers is not supported"):
-        run_node("Resize", x, None, None, sizes, mode="linear")
+
+
+@pytest.mark.parametrize(
+    ("mode", "dtype"), [("linear", np.uint8), ("cubic", np.int8), ("linear", np.int32)]
+)
+def test_interpolated_integers_are_rounded_and_saturate(mode, dtype):
+    limits, rest = np.iinfo(dtype), (None, None, Constant([1, 1, 1, 13]))
+    x = np.array([limits.max, limits.max, limits.min, 3, 9], dtype).reshape(1, 1, 1, 5)
+    exact = run_node("Resize", x.astype(np.float64), *rest, mode=mode)
+    wanted = exact.round().clip(limits.min, limits.max).astype(dtype)
+    assert_same([run_node("Resize", x, *rest, mode=mode)], [wanted])
 
 
 def test_grid_sample_of_a_volume():

@@ -12,6 +12,7 @@ import numpy as np
 
 from shapewright import tensor
 from shapewright.dims import Size
+from shapewright.importers.onnx.operators.quantized import to_codes
 from shapewright.importers.onnx.operators.shapes import distinct_axes
 from shapewright.importers.onnx.operators.sliding import MOST_SPATIAL_AXES
 from shapewright.importers.onnx.table import operator
@@ -25,13 +26,12 @@ from shapewright.importers.values import (
     is_empty,
     unsupported,
 )
-from shapewright.tensor import Tensor, arange, maximum, minimum, scalar, where
+from shapewright.tensor import DType, Tensor, arange, maximum, minimum, scalar, where
 
 _CROP = "tf_crop_and_resize"
 _WHOLE = Fraction(0), Fraction(1)
 _CENTRED = ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric")
 _RADII = {"nearest": 0, "linear": 1, "cubic": 2}
-_INTEGERS = "interpolating integers"
 _SCALED_CROP = "cropping by scales"
 
 
@@ -182,19 +182,19 @@ def _by_sizes(extents: Sequence[Size], sizes: Sequence[Size], policy: str) -> li
 def _resized(x: Value, axes: dict[int, _Axis], method: _Method) -> Value:
     if method.mode not in _RADII:
         raise invalid(f"there is no mode {method.mode!r:.40}")
-    if method.mode != "nearest" and not x.tensor.dtype.is_float:
-        raise unsupported(_INTEGERS)
     shape = [axes[k].new if k in axes else size for k, size in enumerate(x.shape)]
     if is_empty(shape):
         return Value.empty(shape, x.dtype)
     result = x.tensor
+    if is_rounded := method.mode != "nearest" and not result.dtype.is_float:
+        result = result.cast(DType.F32 if x.dtype.itemsize == 1 else DType.F64)
     for number, axis in axes.items():
         rounding = method.rounding or ("floor" if at_most(axis.down, axis.up) else "ceil")
         result = replace(method, rounding=rounding).resized(result, number, axis)
-    return Value.rounded(result, x.dtype)
+    return to_codes(result, None, x.dtype) if is_rounded else Value.rounded(result, x.dtype)
 
 
-@operator("Upsample", "Resize", limits=_INTEGERS)
+@operator("Upsample", "Resize")
 def upsample(x: Value, scales: Value, *, mode: str) -> Value:
     """These leave the rounding open. ONNX Runtime's is down to enlarge, and up to shrink."""
     pairs = zip(x.shape, scales.array().tolist(), strict=True)

@@ -113,3 +113,7 @@ def test_a_quotient_of_a_size_broadcasts_where_it_is_one():
     ]
     model = model_of(nodes, [port("x", np.float32, [1, 2, "T"])], ["product", "spread", "sums"])
     assert_model_agrees(model, {"x": ramp(1, 2, 5)}, {"x": ramp(1, 2, 7)})
+
+
+def test_an_input_that_is_declared_a_scalar_takes_an_array():
+    assert_node_agrees("Neg", np.float32(2), also=[[ramp(1)], [np.float32(3)]], free=False)

@@ -83,7 +83,8 @@ def _all_nodes(graph: GraphProto) -> Iterator[NodeProto]:
 
 def _take(port: Port) -> Value:
     shape = tracer().slots[port.name].shape
-    declared = [None] * len(shape) if port.shape is None else port.shape
+    # ONNX Runtime checks no shape against a scalar's, and programs give it arrays of one number.
+    declared = port.shape or [None] * len(shape)
     pairs = zip(declared, shape, strict=False)
     if len(declared) != len(shape) or any(a != b for a, b in pairs if isinstance(a, int)):
         wanted = format_sizes(each or "?" for each in declared)  # type: ignore[misc]

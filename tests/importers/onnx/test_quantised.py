@@ -15,6 +15,11 @@ def test_quantising_rounds_to_even_before_the_zero_point():
     assert run_node("QuantizeLinear", x, np.float32(2), np.uint8(3)).tolist() == [3, 5, 5, 3, 255]
 
 
+def test_scales_may_lie_along_a_free_axis():
+    x, scale = np.uint8([[1, 2, 3], [4, 5, 6]]), Constant([1, 2, 4], np.float32)
+    assert_node_agrees("DequantizeLinear", x, scale, Constant([0, 9, 1], np.uint8), free=True)
+
+
 def test_integer_products_do_not_saturate():
     a, b = np.full((1, 4), 250, np.uint8), np.full((4, 1), 120, np.int8)
     assert run_node("MatMulInteger", a, Constant(b)).item() == 120000

@@ -98,8 +98,8 @@ def dequantize_linear(
     output_dtype: int = 0,
 ) -> Value:
     steps = _less(x, _spread(zero_point, x, axis, block_size) if zero_point else None)
-    product = steps.cast(DType.F32) * _spread(scale, x, axis, block_size)
-    return Value.rounded(product, dtype_of(output_dtype) if output_dtype else scale.dtype)
+    steps, unit = broadcast(steps.cast(DType.F32), _spread(scale, x, axis, block_size))
+    return Value.rounded(steps * unit, dtype_of(output_dtype) if output_dtype else scale.dtype)
 
 
 @operator("DynamicQuantizeLinear")

@@ -1,5 +1,6 @@
 """Sound files as people save them, and the spectrogram against transformers'."""
 
+import io
 import struct
 
 import numpy as np
@@ -8,6 +9,7 @@ import soundfile
 from transformers import WhisperFeatureExtractor
 
 import shapewright as sw
+from shapewright.data import sound_files
 from shapewright.data.sound import LogMel, read_sound
 
 
@@ -60,3 +62,53 @@ def test_the_spectrogram_is_that_of_transformers(bands, length):
     samples, options = samples.astype(np.float32), {"truncation": False, "padding": "longest"}
     theirs = WhisperFeatureExtractor(bands)(samples, sampling_rate=16000, **options)
     np.testing.assert_allclose(LogMel(bands=bands)(samples), theirs.input_features[0], atol=1e-4)
+
+
+def encoded(samples, kind, subtype=None, rate=16000, **options):
+    soundfile.write(stream := io.BytesIO(), samples, rate, subtype, format=kind, **options)
+    return stream.getvalue()
+
+
+@pytest.fixture
+def heard(tmp_path):
+    def read(content):
+        (tmp_path / "sound").write_bytes(content)
+        return read_sound(tmp_path / "sound", 16000)
+
+    return read
+
+
+def test_an_mp3_has_no_gap_between_blocks(heard, monkeypatch):
+    monkeypatch.setattr(sound_files, "_SAMPLES_AT_ONCE", 5000)
+    np.testing.assert_allclose(heard(encoded(tone(16000), "MP3")), tone(16000), atol=2e-2)
+
+
+@pytest.mark.parametrize("lost_bytes", [0, 10])
+def test_an_mp3_that_does_not_count_its_frames_is_read_to_its_end(heard, lost_bytes):
+    samples = np.pad(np.random.default_rng(0).uniform(-0.5, 0.5, 4000), (0, 60000))
+    whole = encoded(samples, "MP3", bitrate_mode="VARIABLE", compression_level=0.1)
+    uncounted = whole[whole.index(whole[:2], 2) : len(whole) - lost_bytes]
+    assert b"Xing" in whole and b"Xing" not in uncounted
+    assert len(heard(uncounted)) == pytest.approx(len(samples), abs=2000)
+
+
+@pytest.mark.parametrize(
+    ("kind", "subtype", "before", "after"),
+    [
+        ("OGG", "VORBIS", b"", b""),
+        ("OGG", "OPUS", b"", b""),
+        ("MP3", None, b"", b""),
+        ("MP3", None, b"ID3\3\0\0\0\0\1\0" + bytes(128 + 50), b"TAG" + bytes(125)),
+    ],
+    ids=["vorbis", "opus", "mp3", "tagged mp3"],
+)
+def test_joined_files_are_all_heard(heard, kind, subtype, before, after):
+    files = [before + encoded(tone(rate), kind, subtype, rate) + after for rate in (16000, 48000)]
+    np.testing.assert_allclose(heard(b"".join(files)), np.tile(tone(16000), 2), atol=5e-2)
+
+
+@pytest.mark.parametrize(("kind", "length_at"), [("WAV", 40), ("FLAC", 22)])
+def test_a_length_that_was_never_written(heard, kind, length_at):
+    whole = encoded(tone(16000), kind)
+    samples = heard(whole[:length_at] + bytes(4) + whole[length_at + 4 :])
+    np.testing.assert_allclose(samples, tone(16000), atol=1e-4)

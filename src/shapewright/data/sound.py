@@ -5,17 +5,14 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from shapewright.diagnostics import ShapewrightError
+from shapewright.data.sound_files import recordings_in
 from shapewright.diagnostics.extras import import_extra
-from shapewright.diagnostics.files import expanded
 from shapewright.ir.arrays import Array
 
-_SAMPLES_AT_ONCE = 2**20
 _FRAMES_AT_ONCE = 500
 # Slaney's mel scale is linear up to a knee, and logarithmic from there.
 _HERTZ_PER_MEL, _KNEE, _LOG_STEP = 200 / 3, 15, np.log(6.4) / 27
@@ -25,24 +22,7 @@ _LEAST_POWER, _DECADES = 1e-10, 8
 
 def read_sound(path: str | os.PathLike[str], rate: int) -> Array:
     """The mean of a file's channels, as float32 samples at this rate."""
-    soundfile = import_extra("soundfile", "audio", f"reading {Path(path).name} as sound")
-    try:
-        with expanded(path).open("rb") as stream, soundfile.SoundFile(stream) as file:
-            # The header of a file that came from a pipe does not give its true length.
-            parts = []
-            while len(block := file.read(_SAMPLES_AT_ONCE, "float32", always_2d=True)):
-                parts.append(block.mean(1))
-            own_rate = file.samplerate
-    except OSError as error:
-        raise ShapewrightError("E_FILE", f"cannot read {path}: {error.strerror}") from None
-    except (soundfile.SoundFileError, TypeError) as error:  # The latter is for a .raw file.
-        reason = getattr(error, "error_string", "it has no header")
-        raise ShapewrightError(
-            "E_FILE",
-            f"cannot read {path} as sound: {reason}",
-            fix="give WAV, FLAC, MP3 or Ogg; ffmpeg converts other formats",
-        ) from None
-    return resampled(np.concatenate(parts or [np.empty(0, np.float32)]), own_rate, rate)
+    return np.concatenate([resampled(*each, rate) for each in recordings_in(path)])
 
 
 def resampled(samples: Array, own_rate: float, rate: int) -> Array:

@@ -74,6 +74,27 @@ def test_values_that_do_not_show_what_white_is(value, tmp_path):
         read(Image.fromarray(values), tmp_path / "a.tiff")
 
 
+def test_a_plain_grey_tiff_on_its_side(tmp_path):
+    values = np.arange(6, dtype=np.uint8).reshape(2, 3)
+    turned = read(Image.fromarray(values), tmp_path / "a.tiff", 1, tiffinfo={ORIENTATION: 6})
+    np.testing.assert_array_equal(turned[..., 0], np.rot90(values, -1))
+
+
+@pytest.mark.parametrize(
+    ("mode", "tags", "old", "new"),
+    [
+        ("L", {339: 2}, b"", b""),
+        ("RGB", {284: 2}, struct.pack("<3H", 8, 8, 8), struct.pack("<3H", 16, 16, 16)),
+    ],
+    ids=["signed bytes", "planes of 16 bits"],
+)
+def test_tiffs_that_pillow_misreads_are_refused(mode, tags, old, new, tmp_path):
+    Image.new(mode, (2, 2), "white").save(path := tmp_path / "a.tiff", tiffinfo=tags)
+    path.write_bytes(path.read_bytes().replace(old, new))
+    with pytest.raises(ShapewrightError, match="Pillow misreads"):
+        read_pixels(path, 3, Recipe())
+
+
 def faulty_exif(orientation):
     """Its XResolution is text."""
     turn = struct.pack("<HHII", ORIENTATION, 3, 1, orientation)

@@ -12,6 +12,7 @@ from shapewright.diagnostics.extras import import_extra
 from shapewright.ir.arrays import Array
 
 _BITS_PER_SAMPLE, _PHOTOMETRIC, _ORIENTATION = 258, 262, 274  # Tags of TIFF and EXIF.
+_COMPRESSION, _PLANES, _SAMPLE_FORMAT = 259, 284, 339
 _TURNS = {
     2: "FLIP_LEFT_RIGHT",
     3: "ROTATE_180",
@@ -27,8 +28,10 @@ def open_picture(path: Path, mode: str) -> Any:
     """A Pillow image in that mode."""
     pillow = import_extra("PIL.Image", "images", f"reading {path.name} as an image")
     try:
-        with pillow.open(path) as file:
+        # Given a name, Pillow maps a plain TIFF with its turned size, which scrambles the rows.
+        with path.open("rb") as stream, pillow.open(stream) as file:
             file.load()  # This turns a TIFF, and takes its tag away.
+            _refuse_misread(file, path)
             image = _in_bytes(file, path) if file.mode[0] in "IF" else file
             if turn := _turn_of(file):
                 image = image.transpose(pillow.Transpose[turn])
@@ -45,6 +48,20 @@ def open_picture(path: Path, mode: str) -> Any:
         raise ShapewrightError("E_FILE", message, fix="give a PNG, JPEG, .npy or .npz") from None
     except Exception as error:  # Each format's decoder fails in its own way.
         raise ShapewrightError("E_FILE", f"cannot read the image {path}: {error}") from None
+
+
+def _refuse_misread(file: Any, path: Path) -> None:
+    """Pillow takes the samples of two kinds of TIFF for unsigned bytes."""
+    tags = getattr(file, "tag_v2", {})
+    is_in_plain_planes = tags.get(_PLANES) == 2 and tags.get(_COMPRESSION, 1) == 1
+    if is_in_plain_planes and len(file.getbands()) > 1 and tags.get(_BITS_PER_SAMPLE, (1,))[0] > 8:
+        problem = "16-bit colours in separate planes"
+    elif file.mode == "L" and tags.get(_SAMPLE_FORMAT) == (2,) and file.getextrema()[1] > 127:
+        problem = "negative values"
+    else:
+        return
+    message = f"{path} has {problem}, which Pillow misreads"
+    raise ShapewrightError("E_FILE", message, fix="save it as a PNG")
 
 
 def _turn_of(file: Any) -> str | None:

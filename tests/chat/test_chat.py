@@ -1,7 +1,9 @@
 """`Chat` and the `chat` command."""
 
+import copy
 import io
 import json
+import pickle
 import re
 import subprocess
 import sys
@@ -61,6 +63,16 @@ def continuation(model, text, count, **options):
 def talk(monkeypatch, text, *words):
     monkeypatch.setattr(sys, "stdin", io.StringIO(text) if isinstance(text, str) else text)
     return run("chat", "net.hndl", "--weights", ".", "-n", 4, *words)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_goes_on_alike_without_the_files(model, duplicate):
+    chat = sw.Chat(".", model=model, system="be", max_new_tokens=5, **DRAWS)
+    chat.send("one")
+    Path("tokenizer.json").unlink()
+    twin = duplicate(chat)
+    assert twin.send("two") == chat.send("two")
+    assert twin.messages == chat.messages and twin.messages is not chat.messages
 
 
 def test_a_second_turn_computes_only_its_new_tokens(model, monkeypatch):

@@ -1,6 +1,7 @@
 """`Embedder`, against transformers on each text alone."""
 
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -63,6 +64,7 @@ def test_texts_keep_their_order_and_are_hardly_padded(bert, tmp_path):
     assert_close(embedder(""), unit_means(states_of(*bert, [""]))[0])
     assert embedder([]).shape == (0, embedder.dimension) == (0, 16)
     assert embedder.model.compilations == 1
+    assert_close(pickle.loads(pickle.dumps(embedder))(texts[:3]), embedder(texts[:3]))
 
     watched = sw.Embedder(tmp_path, compile=Interpreted)
     watched(texts)

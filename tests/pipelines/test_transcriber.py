@@ -1,6 +1,7 @@
 """`Transcriber`, against transformers' own decoding of the same sound."""
 
 import json
+import pickle
 import shutil
 
 import numpy as np
@@ -184,3 +185,7 @@ def test_a_minute_of_speech(repository, tmp_path):
     assert ours(path) == theirs(samples)
     start = samples[: 5 * speech.RATE]
     assert ours(start) == theirs(start) and "lighthouse" in ours(start)
+
+
+def test_a_transcriber_pickles(transcriber):
+    assert pickle.loads(pickle.dumps(transcriber))(noise(2000)) == transcriber(noise(2000))

@@ -94,6 +94,14 @@ class Chat:
         twin.messages, twin._session = copy.deepcopy(self.messages), self._session.fork()
         return twin
 
+    def __getstate__(self) -> dict[str, Any]:
+        """The cache stays behind: the next turn computes it again from `messages`."""
+        return {name: value for name, value in vars(self).items() if name != "_session"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._session = self.model.session()
+
 
 def check_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """The options, if a turn would take them."""

@@ -25,8 +25,7 @@ class Tokenizer:
     """The tokenizer beside a checkpoint. It never pads, and cuts texts only to `max_length`."""
 
     def __init__(self, weights: str, max_length: int | None = None) -> None:
-        self._library = import_extra("tokenizers", "text", "reading text")
-        self._is_compiled = hasattr(self._library.Tokenizer, "compile")  # As of 1.0.
+        self._import_library()
         self.files = TokenizerFiles(weights)
         self._splits_special = bool(self.files.settings.get("split_special_tokens"))
         try:
@@ -34,19 +33,35 @@ class Tokenizer:
             side = "Left" if self.files.settings.get("truncation_side") == "left" else "Right"
             cut = {"max_length": max_length, "direction": side, "strategy": "LongestFirst"}
             truncation = cut | {"stride": 0} if max_length else None
-            stored = json.dumps(pipeline | {"padding": None, "truncation": truncation})
-            tokenizer = self._library.Tokenizer.from_str(stored)
+            self._stored = json.dumps(pipeline | {"padding": None, "truncation": truncation})
             known = {token["content"] for token in pipeline["added_tokens"]}
-            added = [token for token in self.files.added_tokens() if token["content"] not in known]
-            tokenizer.add_tokens([self._library.AddedToken(**token) for token in added])
-            if not self._is_compiled:  # It cannot be set while another thread is encoding.
-                tokenizer.encode_special_tokens = self._splits_special
-            self._tokenizer = tokenizer.compile() if self._is_compiled else tokenizer
+            self._added = [x for x in self.files.added_tokens() if x["content"] not in known]
+            self._build()
         except ShapewrightError:
             raise
         except Exception as error:  # The library raises no class of its own.
             message = f"the tokenizer of {weights} is malformed: {error!r}"
             raise ShapewrightError("E_FILE", message) from None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The library's own pickles leave out how special tokens are encoded."""
+        return {k: v for k, v in vars(self).items() if k not in ("_library", "_tokenizer")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._import_library()
+        self._build()
+
+    def _import_library(self) -> None:
+        self._library = import_extra("tokenizers", "text", "reading text")
+        self._is_compiled = hasattr(self._library.Tokenizer, "compile")  # As of 1.0.
+
+    def _build(self) -> None:
+        tokenizer = self._library.Tokenizer.from_str(self._stored)
+        tokenizer.add_tokens([self._library.AddedToken(**token) for token in self._added])
+        if not self._is_compiled:  # It cannot be set while another thread is encoding.
+            tokenizer.encode_special_tokens = self._splits_special
+        self._tokenizer = tokenizer.compile() if self._is_compiled else tokenizer
 
     @property
     def vocabulary_size(self) -> int:

@@ -225,3 +225,12 @@ def test_no_name_reaches_the_text_for_llvm():
         native.run_program(program, {name: X[0, :3], name + "2": X[0, :3]})[name + "3"],
         2 * X[0, :3],
     )
+
+
+def test_masked_elements_are_refused():
+    plan = sw.resolve("relu()", input_shape=("B", 2))
+    x = np.array([[1, 1e30]], np.float32)
+    for call in sw.compile(plan), sw.jit(lambda x: x + 0):
+        assert call(np.ma.masked_less(x, 0)).tolist() == x.tolist()
+        with pytest.raises(sw.ShapewrightError, match="has masked elements"):
+            call(np.ma.masked_greater(x, 1))

@@ -89,6 +89,24 @@ def test_groups_combine_and_follow_the_rate():
     follow(trainer, module, torch.optim.SGD(theirs), functional.cross_entropy, [(X, CLASSES)] * 3)
 
 
+def test_an_interrupted_sum_is_not_used(monkeypatch):
+    trainer, other = (trainer_of(NORMED, optimizer=sw.SGD(0.1), accumulate=3) for _ in range(2))
+    trainer.step(X, CLASSES)
+
+    class Interrupted(dict):
+        def items(self):
+            yield from list(super().items())[:2]
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(trainer._engine, "_summed", Interrupted(trainer._engine._summed))
+        trainer.step(X, CLASSES)
+    for each in [trainer, other] * 3:
+        each.step(X, CLASSES)
+    assert (trainer.steps, trainer.pending) == (1, 0)
+    assert same_bits(*(NORMED.split_state(each.state_dict())[0] for each in (trainer, other)))
+
+
 def test_accumulation_matches_pytorch_and_resumes_within_an_update():
     trainer = trainer_of(NORMED, optimizer=sw.SGD(0.1, 0.9), accumulate=3, clip_norm=0.3)
     module = module_of(NORMED)

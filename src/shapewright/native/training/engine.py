@@ -106,8 +106,8 @@ class Engine:
             parameters = tuple(itertools.compress(parameters, self._halves[_REACHED]))
         update = code.update(parameters).at({})
         with self.locks.updating:
+            self.pending[()] = 0  # First, or Ctrl-C could leave the sums to be used again.
             update.run(update.resident)
-            self.pending[()] = 0
         return own_loss if self.accumulate > 1 else float(self._halves[LOSS])
 
     def evaluate(self, batch: Batch) -> tuple[float, Tree]:
@@ -159,22 +159,25 @@ class Engine:
 
     def _add_findings(self, loss: float) -> bool:
         """Tells whether an update is due. If so, the findings become the batches' mean."""
-        is_last = self.pending == self.accumulate - 1
+        pending = int(self.pending)
+        is_last = pending == self.accumulate - 1
         with self.locks.updating, np.errstate(all="ignore"):
+            if not is_last:
+                self.pending[()] = 0  # Sums that Ctrl-C leaves half made must not count.
             for name, key in self._summed.items():
                 new, total = self._halves[name], self.progress[key]
                 if is_last:
                     new += total
                     new /= self.accumulate
-                elif self.pending:
+                elif pending:
                     total += new
                 else:
                     total[...] = new
             if not is_last:
-                self.pending += 1
+                self.pending[()] = pending + 1
                 for key in self.task.training.buffers if np.isfinite(loss) else ():
                     self.state[key][...] = self._halves[found(key)]
-        return bool(is_last)
+        return is_last
 
     @functools.cached_property
     def _findings(self) -> Array:

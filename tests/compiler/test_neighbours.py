@@ -39,6 +39,11 @@ def test_no_step_sees_ahead(name, length):
         assert model(x)[:, :, :step].tobytes() == whole[:, :, :step].tobytes()
 
 
+def test_padding_in_front_of_a_stride_still_delays_what_follows():
+    source = "pad(6, 0)\nconv1d(64, 3, stride=2)\nconv1d(64, 3)"
+    assert not uses_winograd(sw.resolve(source, input_shape=("B", 64, 400)).bind(B=1))
+
+
 def test_the_other_axis_of_a_causal_layer_keeps_winograd():
     plan = sw.resolve("pad(2, 0, 1, 1)\nconv(48, kernel_size=3)", input_shape=("B", 48, 24, 24))
     assert uses_winograd(plan.bind(B=1))

@@ -30,13 +30,13 @@ def causal_windows(kernels: Iterable[Kernel]) -> set[Window]:
     delays: dict[tuple[Buffer, int], int] = defaultdict(int)
     verdicts: dict[Window, bool] = {}
     for kernel in (each for each in kernels if not each.target.buffer.role.is_constant):
-        for read, dimension, output, lead in _leads(kernel):
+        for read, dimension, output, stride, lead in _leads(kernel):
             lead -= delays[read.buffer, dimension]
             # Padding on both sides is a margin, and delays nothing.
             if output.expr in kernel.target.index and not _overruns(read, dimension):
                 place = kernel.target.buffer, kernel.target.index.index(output.expr)
-                delays[place] = max(delays[place], -lead)
-            if read in (kernel.factors or ()):
+                delays[place] = max(delays[place], -lead // stride)
+            if stride == 1 and read in (kernel.factors or ()):
                 filters = next((each for each in kernel.factors or () if each is not read), read)
                 is_causal = lead <= 0 and not (
                     _is_transposed(read, dimension, filters)
@@ -47,17 +47,19 @@ def causal_windows(kernels: Iterable[Kernel]) -> set[Window]:
     return {window for window, is_causal in verdicts.items() if is_causal}
 
 
-def _leads(kernel: Kernel) -> Iterator[tuple[Element, int, Symbol, int]]:
-    """Each dimension of a read that keeps pace with one axis, and how far ahead of it it gets."""
+def _leads(kernel: Kernel) -> Iterator[tuple[Element, int, Symbol, int, int]]:
+    """Each dimension of a read that follows one axis, its stride, and how far ahead it gets."""
     for read in (each for each in kernel.reads if not each.buffer.role.is_constant):
         for dimension, index in enumerate(read.index):
             outputs = dims.symbols_of(index).intersection(kernel.axes)
             if len(outputs) == 1:
                 (output,) = outputs
                 if index == output.expr:
-                    yield read, dimension, output, 0
-                elif _at_end(index - dims.substitute(index, {output: output.expr - 1})) == 1:
-                    yield read, dimension, output, _at_end(index - output.expr)
+                    yield read, dimension, output, 1, 0
+                    continue
+                stride = _at_end(index - dims.substitute(index, {output: output.expr - 1}))
+                if stride >= 1:
+                    yield read, dimension, output, stride, _at_end(index - stride * output.expr)
 
 
 def _is_transposed(image: Element, dimension: int, filters: Element) -> bool:

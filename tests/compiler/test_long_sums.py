@@ -75,6 +75,13 @@ def test_the_gradients_of_a_layer_over_many_rows(numerics):
     np.testing.assert_allclose(found[:, 5], 500_000 * 0.3, rtol=1e-6)
 
 
+@pytest.mark.parametrize("numerics", ["fast", "accurate"])
+def test_the_gradient_of_a_row_that_every_token_picks(numerics):
+    gradient = sw.grad(lambda table, ids: (table.gather(ids) * 0.7).sum())
+    found = sw.jit(gradient, numerics=numerics)(np.ones((2, 3), "f"), np.ones(500_000, np.int64))
+    np.testing.assert_allclose(found, [[0] * 3, [350_000] * 3], rtol=1e-6)
+
+
 @every_mode
 def test_a_loss_over_millions_of_elements(numerics):
     plan = sw.resolve("learned_scale()", input_shape=("B", 1000))

@@ -230,3 +230,16 @@ def test_exported_source_imports_only_torch_and_keeps_ties_and_overrides():
 def test_text_is_not_a_plan(function):
     with pytest.raises(sw.ShapewrightError, match=f"{function.__name__} takes a plan"):
         function("linear(4)")
+
+
+def test_what_is_shared_stays_so_in_another_dtype_and_off_the_meta_device():
+    source = "input([B, 4])\n@shared\ndef f(h):\n    batch_norm(linear(h, 4))\nf(f(x))"
+    namespace = {}
+    exec(sw.resolve(source).to_python_source(), namespace)
+    for module in (
+        network(source).double(),
+        network(source, dtype="bfloat16"),
+        network(source, device="meta").to_empty(device="cpu"),
+        namespace["Model"]().half(),
+    ):
+        assert (len(list(module.parameters())), len(list(module.buffers()))) == (4, 3)

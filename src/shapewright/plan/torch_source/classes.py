@@ -35,6 +35,21 @@ def find_singular_vectors(weight, left, right, axis):
         left.copy_(F.normalize(torch.mv(matrix, right), dim=0))
         right.copy_(F.normalize(torch.mv(matrix.t(), left), dim=0))"""
 
+_KEEP_TIES = """# PyTorch converts each layer's tensors separately, which can part those that are tied.
+options = {'recurse': False, 'remove_duplicate': False}
+places = [
+    (layer, name, id(tensor))
+    for layer in self.modules()
+    for name, tensor in (*layer.named_parameters(**options), *layer.named_buffers(**options))
+]
+super()._apply(*args, **kwargs)
+converted = {}
+for layer, name, identity in places:
+    tensor = getattr(layer, name)
+    if converted.setdefault(identity, tensor) is not tensor:
+        setattr(layer, name, converted[identity])
+return self"""
+
 
 @dataclass(frozen=True, slots=True)
 class RootOptions:
@@ -182,6 +197,8 @@ class _Class:
             parameters = "self, supplied" if options.supplied and not self._path else "self"
             inherited = f"super().__init__({stock.arguments if stock else ''})"
             methods.insert(0, _method(f"__init__({parameters})", [inherited, *setup]))
+        if options.ties and not self._path:
+            methods.append(_method("_apply(self, *args, **kwargs)", _KEEP_TIES.splitlines()))
         return f"({base}):\n" + "\n\n".join(methods)
 
     def _forward(self) -> tuple[str, list[str]]:

@@ -107,3 +107,15 @@ def test_the_preparation_of_the_data_goes_with_the_weights(model, tmp_path):
 def test_a_target_is_one_name(model, tmp_path):
     with pytest.raises(sw.ShapewrightError, match="there is no target"):
         sw.export(model, tmp_path / "net.c", target=["avx2"])
+
+
+@pytest.mark.filterwarnings("error")
+def test_layers_that_no_longer_are_the_plans_are_named_in_a_warning(model, tmp_path):
+    module = torch.nn.SyncBatchNorm.convert_sync_batchnorm(sw.torch.build(model.plan))
+    module["first"] = torch.nn.Linear(4, 4)
+    module["first"].weight = module["n3"].weight
+    sw.export(module, tmp_path / "net.py")
+    module["n1"].eps, module["n2"] = 0.1, torch.nn.GELU()
+    with pytest.warns(UserWarning, match="lacks the changes to n1 and n2") as caught:
+        sw.export(module, tmp_path / "net.py")
+    assert caught[0].filename == __file__

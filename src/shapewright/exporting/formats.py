@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -67,6 +68,9 @@ def export(
     if path.suffix != ".c" and (target or hints or numerics != "fast"):
         message = f"a target, numerics and hints are for C, not for {path.suffix}"
         raise ShapewrightError("E_ARGUMENT", message)
+    if changed := getattr(network, "changed_nodes", list)():
+        message = f"export writes the plan, which lacks the changes to {listed(changed[:8], 'and')}"
+        warnings.warn(f"{message}; make them in the definition", stacklevel=3)
     metadata = checked_metadata(getattr(network, "metadata", {}) if metadata is None else metadata)
     if isinstance(weights, str | os.PathLike) and (preparation := read_preparation(weights)):
         metadata = {**metadata, PREPARATION_KEY: preparation}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import traceback
 from functools import partial
 from weakref import WeakKeyDictionary
@@ -14,6 +15,8 @@ from shapewright.plan.plan import Plan
 
 # Not an attribute, which would tie the pickle of a plain `nn.Linear` to its operator.
 _origins: WeakKeyDictionary[nn.Module, tuple[PlanNode, str]] = WeakKeyDictionary()
+# Sharding and synchronising change a layer's class, but not what it computes.
+_DISTRIBUTED = re.compile(r"^FSDP|^Sync(?=BatchNorm)|(?<=BatchNorm)\dd$")
 
 
 def remember_origins(plan: Plan, layers: nn.ModuleDict) -> None:
@@ -36,6 +39,18 @@ def show_arguments(layer: nn.Module, node: PlanNode) -> None:
     if node.operator.forward is not None and type(layer).extra_repr is nn.Module.extra_repr:
         text = ", ".join(f"{name}={value!r}" for name, value in node.args.items())
         vars(layer)["extra_repr"] = partial(str, text)
+
+
+def layer_settings(plan: Plan, layers: nn.ModuleDict) -> dict[str, list[str]]:
+    """By node id, the class and the options of each part of its layer."""
+    return {
+        node.id: [
+            f"{_DISTRIBUTED.sub('', type(part).__name__)}({part.extra_repr()})"
+            for part in layer.modules()
+        ]
+        for layer, node in _with_nodes(plan, layers)
+        if node.operator.forward is not None
+    }
 
 
 def note_failed_node(plan: Plan, layers: nn.ModuleDict, error: Exception) -> None:

@@ -17,7 +17,7 @@ from shapewright.torch.cache import continue_sequence
 from shapewright.torch.exporting import exportable
 from shapewright.torch.generating import generate, stream
 from shapewright.torch.inputs import check_inputs, order_inputs
-from shapewright.torch.layers import note_failed_node, remember_origins
+from shapewright.torch.layers import layer_settings, note_failed_node, remember_origins
 from shapewright.torch.outputs import OneOutput
 from shapewright.torch.policies import undecayed_keys
 from shapewright.torch.steps import structure_of
@@ -46,6 +46,7 @@ class GraphModule(nn.Module):
         self._compute_dtype: torch.dtype = getattr(torch, plan.dtype)
         self._last_checked: list[Any] | None = None
         self._built_structure = structure_of(self)
+        self._built_settings = layer_settings(plan, self.nodes)
         remember_origins(self.plan, self.nodes)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -140,6 +141,12 @@ class GraphModule(nn.Module):
         if not self.plan.is_chain:
             raise TypeError("this network branches, so its nodes have names but no positions")
         return list(self.nodes.items())
+
+    def changed_nodes(self) -> list[str]:
+        """The ids of the nodes whose layers no longer have the plan's classes and options."""
+        now = layer_settings(self.plan, self.nodes)
+        built = vars(self).get("_built_settings", now)  # An older pickle lacks them.
+        return [name for name, settings in built.items() if now.get(name) != settings]
 
     def param_groups(self, weight_decay: float = 0.01) -> list[dict[str, Any]]:
         """Optimiser groups: the matrices to decay, then the gains, biases and embeddings."""

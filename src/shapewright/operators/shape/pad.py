@@ -40,7 +40,11 @@ def _relation(s: Shapes) -> None:
     shape_text="Each padded axis grows by the sum of its pair. The rank and the batch are kept.",
     args={
         "padding": Arg(
-            "ints", (), min=0, help="(before, after) pairs; the first is for the last axis."
+            "ints",
+            (),
+            min=0,
+            symbolic=True,
+            help="(before, after) pairs; the first is for the last axis.",
         ),
         "value": Arg(float, 0.0, help='What the new cells hold in the mode "constant".'),
         "mode": Arg(
@@ -62,6 +66,9 @@ def _relation(s: Shapes) -> None:
             note="A convolution that sees mirrored edges.",
         ),
         Example('pad(0, 3, mode="replicate")', ("B", 2, 5), note="Repeats the last step."),
+        Example(
+            "pad(0, -x.shape[2] % 4)", ("B", 2, "T"), note="Any length becomes a multiple of 4."
+        ),
     ],
 )
 def pad(args: Args, x: Tensor) -> Tensor:

@@ -121,3 +121,19 @@ def test_an_unknown_operator_in_a_network_with_ties():
     source = 'linear(4, name="a")\nnope()\nlinear(4, in_features=4, tie={"weight": "a.weight"})'
     with pytest.raises(sw.ShapewrightError, match="nope"):
         sw.resolve(source, input_shape=VECTOR)
+
+
+@pytest.mark.parametrize(
+    ("source", "advice"),
+    [
+        ("squeeze(x, 1)", "h[:, 0]"),
+        ("x.squeeze(1)", "h[:, 0]"),
+        ("torch.stack(x, x)", "concat(a[:, None], b[:, None])"),
+        ("x / math.sqrt(2 * 4)", "write ((2 * 4) ** 0.5)"),
+        ("x / sqrt(8)", "n ** 0.5"),
+        ("linear(max(2, 8))", "a if a > b else b"),
+        ("sum(x, 1) / x.shape[1]", "mean(h, dim)"),
+    ],
+)
+def test_a_habit_from_python_gets_advice_that_can_be_followed(source, advice):
+    assert advice in refusal(source, ("B", "T", 4)).fix

@@ -26,6 +26,8 @@ def with_edits(
         return fault
     if advised := _without_batch(operator, call, span, positional):
         return fault.replace(fix=advised[0], edits=advised[1])
+    if advice := _of_numbers(operator, call, positional):
+        return fault.replace(fix=advice)
     for keyword in call.keywords:
         name = keyword.arg or ""
         known = [*operator.args, *operator.synonyms, *NODE_KEYWORDS]
@@ -44,6 +46,18 @@ def with_edits(
         written = replace(span(numbers[0]), end_line=last.end_line, end_column=last.end_column)
         return fault.replace(edits=(Edit(written, rewritten[1]),))
     return fault
+
+
+def _of_numbers(operator: Operator, call: ast.Call, positional: Sequence[Value]) -> str | None:
+    """The fix for an operator that is called as Python's function of the same name."""
+    if call.keywords or not all(type(value) in (int, float, Expr) for value in positional):
+        return None
+    match operator.alias, len(positional):
+        case "sqrt", 1:
+            return "the root of a number is n ** 0.5"
+        case "max", 2:
+            return "the greater of two numbers is a if a > b else b"
+    return None
 
 
 def _without_batch(

@@ -19,6 +19,13 @@ _ELSEWHERE = {
     "swish": "silu",
     "view": "reshape",
 }
+# What has no operator here, and so no right spelling.
+_INSTEAD = {
+    "squeeze": "index the axis away, as in h[:, 0]",
+    "stack": "add an axis and join on it, as in concat(a[:, None], b[:, None])",
+    "min": "of a tensor, write -max(-h, dim); of numbers, a if a < b else b",
+    "round": "for a positive number, write int(n + 0.5)",
+}
 # The words in which their names differ from ours, and ours.
 _SYNONYMS = {
     "convolution": "conv",
@@ -37,6 +44,8 @@ def meant_operator(name: str, known: Mapping[str, str], rank: int | None = None)
     Of a family such as `conv1d`, `conv` and `conv3d`, it is the member that `name` asks for, or
     else that for a tensor of `rank`.
     """
+    if name in _INSTEAD and name not in known:
+        return None
     by_folded = {folded(spelling): meant for spelling, meant in known.items()}
     families = _ELSEWHERE | {_family(spelling): meant for spelling, meant in known.items()}
     meant = by_folded.get(folded(name)) or families.get(_family(name))
@@ -61,7 +70,8 @@ def unknown_operator(span: Span, meant: str | None) -> ShapewrightError:
     """The fault of calling the name at `span`."""
     fault = ShapewrightError("E_SYNTAX", f"unknown operator {span.text}", span=span)
     if meant is None:
-        return fault.replace(fix="`shapewright ops` lists the operators; `def` defines a macro")
+        general = "`shapewright ops` lists the operators; `def` defines a macro"
+        return fault.replace(fix=_INSTEAD.get(span.text.rpartition(".")[2], general))
     return respelt(fault, meant)
 
 
@@ -72,12 +82,19 @@ def applied(call: ast.Call, span: Span, operators: Container[str]) -> Shapewrigh
     match call:
         case ast.Call(ast.Attribute(tensor, "size"), [axis], []):
             return respelt(fault, f"{ast.unparse(tensor)}.shape[{ast.unparse(axis)}]")
+        case ast.Call(ast.Attribute(ast.Name("math" | "np"), "sqrt"), [number], []):
+            root = ast.BinOp(number, ast.Pow(), ast.Constant(0.5))
+            return respelt(fault, f"({ast.unparse(root)})")
+        case ast.Call(ast.Attribute(ast.Name("math" | "np"))):
+            return fault
         case ast.Call(ast.Attribute(tensor, name), arguments, keywords) if (
             alias := _ELSEWHERE.get(name, name)
         ) in operators:
             meant = ast.Call(ast.Name(alias), [tensor, *arguments], keywords)
         case ast.Call(ast.Call(ast.Name() as layer, arguments, keywords), tensors, []):
             meant = ast.Call(layer, tensors + arguments, keywords)
+        case ast.Call(ast.Attribute(_, name)):
+            return fault.replace(fix=_INSTEAD.get(name))
         case _:
             return fault
     return respelt(fault, ast.unparse(meant))

@@ -276,3 +276,20 @@ def test_an_equation_may_come_before_its_tensors():
 def test_a_tensor_in_the_place_of_an_argument():
     with pytest.raises(sw.ShapewrightError, match="must be an integer, not a tensor"):
         sw.resolve("softmax(x, dim=relu())", input_shape=("B", 4))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("calls", ["f(f(x, True), False)", "f(f(x, False), True)"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if first:\n        h = layer(h)\n    layer(h)",
+        "for i in range(2):\n        if first or i:\n            h = layer(h)",
+    ],
+)
+def test_a_warning_says_that_skipped_layers_shift_shared_weights(body, calls):
+    source = f"def layer(h):\n    LAYER\n@shared\ndef f(h, first):\n    {body}\n{calls}"
+    resolve(source.replace("LAYER", "relu(h)"))
+    resolve(source.replace("LAYER", "linear(h, 4)").replace("False", "True"))
+    with pytest.warns(UserWarning, match="does not share the weights of f_1_layer_"):
+        resolve(source.replace("LAYER", "linear(h, 4)"))

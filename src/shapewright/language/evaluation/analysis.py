@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -73,6 +74,7 @@ def analyse(
             graph = replace(graph, optional=ends.defaults.keys())
             if not session.faults:
                 plan = solve(graph, registry=registry, limits=limits)
+                _warn_of_shifted_weights(plan, session)
                 return Analysis(with_defaults(plan, ends.defaults), None, graph)
             session.faults += _in_users_terms(_further_faults(graph, session), graph)
     except AbandonedError:
@@ -83,6 +85,16 @@ def analyse(
         session.faults.append(fault)
     faults = [one for group in session.faults for one in group.errors]
     return Analysis(None, _combined(faults) if faults else None, graph)
+
+
+def _warn_of_shifted_weights(plan: Plan, session: Session) -> None:
+    stateful = {entry.node for entry in plan.state.values()} if session.shifted else ()
+    if node := next((each for each in session.shifted if each in stateful), None):
+        warnings.warn(
+            f"{node} does not share the weights of {session.shifted[node]}, because one call of "
+            "their shared macro skips layers before them; share each inner block on its own",
+            stacklevel=1,
+        )
 
 
 def _is_library(file: Checked) -> bool:

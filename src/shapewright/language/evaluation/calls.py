@@ -7,6 +7,7 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from shapewright.diagnostics import Expansion, Note, ShapewrightError, closest, counted, listed
 from shapewright.language.building.builder import numbered
@@ -30,6 +31,16 @@ from shapewright.language.syntax.spelling import unknown_operator
 from shapewright.tensor.init import SCHEMES
 
 
+class _SharedCall(NamedTuple):
+    """A call of a shared macro that is being expanded, within `depth` calls and `loops` loops."""
+
+    macro: Macro
+    owners: dict[Site, str]
+    reached: Counter[ast.Call]
+    depth: int
+    loops: int
+
+
 class CallEvaluator(ExpressionEvaluator):
     """Evaluates whole expressions. Only the body of a macro is left to a subclass."""
 
@@ -37,7 +48,9 @@ class CallEvaluator(ExpressionEvaluator):
         super().__init__(session, frame)
         # How many of the enclosing loops a named macro call has already put into the ids.
         self._loops_named = 0
-        self._sharing: list[tuple[dict[Site, str], Counter[ast.Call]]] = []
+        self._sharing: list[_SharedCall] = []
+        self._callers: list[ast.Call] = []
+        self._owners_by_route: dict[object, str] = {}
         self._active: set[ast.FunctionDef] = set()
 
     @abstractmethod
@@ -147,7 +160,7 @@ class CallEvaluator(ExpressionEvaluator):
             positional, keywords = frozen(positional), frozen(keywords)
         sites, shares = [], None
         if self._sharing:
-            sites = [(owners, (node, reached[node])) for owners, reached in self._sharing]
+            sites = [(each.owners, (node, each.reached[node])) for each in self._sharing]
             shares = next((owners[site] for owners, site in sites if site in owners), None)
         try:
             result = self.builder.call(
@@ -161,11 +174,20 @@ class CallEvaluator(ExpressionEvaluator):
         except ShapewrightError as fault:
             raise with_edits(fault, operator, node, self.span, positional) from None
         if sites:
-            made = next(reversed(self.builder.nodes.values()))
-            for (owners, site), (_, reached) in zip(sites, self._sharing, strict=True):
-                owners.setdefault(site, made.shares or made.id)
-                reached[node] += 1
+            self._share(node)
         return result
+
+    def _share(self, node: ast.Call) -> None:
+        """Record the last node in each shared call, and whether an `if` has shifted its owner."""
+        made = next(reversed(self.builder.nodes.values()))
+        owner = made.shares or made.id
+        for macro, owners, reached, depth, loops in self._sharing:
+            owners.setdefault((node, reached[node]), owner)
+            reached[node] += 1
+            rounds = (index for index, _ in self.iterations[loops:])
+            route = (macro, *self._callers[depth:], *rounds, node)
+            if (earlier := self._owners_by_route.setdefault(route, owner)) != owner:
+                self.session.shifted.setdefault(made.id, earlier)
 
     def _refuse_tensors(self, written: ast.expr, value: Value) -> None:
         if not isinstance(written, ast.Name | ast.Call) and tensors_in(value):
@@ -211,14 +233,17 @@ class CallEvaluator(ExpressionEvaluator):
 
         outer = self.frame, self._loops_named, self._sharing
         self.frame, self._loops_named = frame, loops_named
+        self._callers.append(node)
         if macro.owners is not None:
-            self._sharing = [*self._sharing, (macro.owners, Counter())]
+            within = len(self._callers), len(self.iterations)
+            self._sharing = [*self._sharing, _SharedCall(macro, macro.owners, Counter(), *within)]
         self._active.add(definition)
         try:
             with self.builder.scope(prefix, trainable=trainable):
                 return self.run_macro(definition)
         finally:
             self._active.remove(definition)
+            self._callers.pop()
             self.frame, self._loops_named, self._sharing = outer
 
 

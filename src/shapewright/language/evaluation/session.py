@@ -30,6 +30,8 @@ class Session:
         self.macro_calls: Counter[str] = Counter()
         self.imported: dict[Path, Frame] = {}
         self.importing: list[Path] = []
+        # By id, each node of a shared macro that lacks the weights of its earlier self.
+        self.shifted: dict[str, str] = {}
         self._steps_left = limits.max_steps
 
     def report(self, fault: ShapewrightError) -> None:

@@ -236,7 +236,10 @@ def test_what_is_shared_stays_so_in_another_dtype_and_off_the_meta_device():
     source = "input([B, 4])\n@shared\ndef f(h):\n    batch_norm(linear(h, 4))\nf(f(x))"
     namespace = {}
     exec(sw.resolve(source).to_python_source(), namespace)
+    assigned = network(source, device="meta")
+    assigned.load_state_dict(network(source).state_dict(), assign=True)
     for module in (
+        assigned,
         network(source).double(),
         network(source, dtype="bfloat16"),
         network(source, device="meta").to_empty(device="cpu"),

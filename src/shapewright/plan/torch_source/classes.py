@@ -35,20 +35,28 @@ def find_singular_vectors(weight, left, right, axis):
         left.copy_(F.normalize(torch.mv(matrix, right), dim=0))
         right.copy_(F.normalize(torch.mv(matrix.t(), left), dim=0))"""
 
-_KEEP_TIES = """# PyTorch converts each layer's tensors separately, which can part those that are tied.
-options = {'recurse': False, 'remove_duplicate': False}
-places = [
-    (layer, name, id(tensor))
-    for layer in self.modules()
-    for name, tensor in (*layer.named_parameters(**options), *layer.named_buffers(**options))
-]
-super()._apply(*args, **kwargs)
-converted = {}
-for layer, name, identity in places:
-    tensor = getattr(layer, name)
-    if converted.setdefault(identity, tensor) is not tensor:
-        setattr(layer, name, converted[identity])
-return self"""
+_KEEP_TIES = """def keeping_ties(module, change, *args, **kwargs):
+    # PyTorch replaces each layer's tensors separately, which would part those that are tied.
+    options = {'recurse': False, 'remove_duplicate': False}
+    places = [
+        (layer, name, tensor)
+        for layer in module.modules()
+        for named in (layer.named_parameters, layer.named_buffers)
+        for name, tensor in named(**options)
+    ]
+    result = change(*args, **kwargs)
+    now = [(old, getattr(layer, name)) for layer, name, old in places]
+    replaced = {old: new for old, new in reversed(now) if new is not old}
+    for layer, name, old in places:
+        if old in replaced:
+            setattr(layer, name, replaced[old])
+    return result"""
+_TIE_KEEPERS = {
+    "_apply(self, *args, **kwargs)": "super()._apply, *args, **kwargs",
+    "load_state_dict(self, state_dict, strict=True, assign=False)": (
+        "super().load_state_dict, state_dict, strict, assign"
+    ),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -198,7 +206,9 @@ class _Class:
             inherited = f"super().__init__({stock.arguments if stock else ''})"
             methods.insert(0, _method(f"__init__({parameters})", [inherited, *setup]))
         if options.ties and not self._path:
-            methods.append(_method("_apply(self, *args, **kwargs)", _KEEP_TIES.splitlines()))
+            self._source.helpers[_KEEP_TIES] = None
+            for head, call in _TIE_KEEPERS.items():
+                methods.append(_method(head, [f"return keeping_ties(self, {call})"]))
         return f"({base}):\n" + "\n\n".join(methods)
 
     def _forward(self) -> tuple[str, list[str]]:

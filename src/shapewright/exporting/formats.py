@@ -68,7 +68,7 @@ def export(
     if path.suffix != ".c" and (target or hints or numerics != "fast"):
         message = f"a target, numerics and hints are for C, not for {path.suffix}"
         raise ShapewrightError("E_ARGUMENT", message)
-    if changed := getattr(network, "changed_nodes", list)():
+    if hasattr(network, "changed_nodes") and (changed := network.changed_nodes()):
         message = f"export writes the plan, which lacks the changes to {listed(changed[:8], 'and')}"
         warnings.warn(f"{message}; make them in the definition", stacklevel=3)
     metadata = checked_metadata(getattr(network, "metadata", {}) if metadata is None else metadata)

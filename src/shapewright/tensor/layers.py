@@ -25,6 +25,7 @@ from shapewright.tensor.tracing import (
     TracedModule,
     buffer,
     call_module,
+    drawn_anew,
     fixed_size,
     join_path,
     parameter,
@@ -279,6 +280,9 @@ class Dropout(Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         return dropout(x, p=self._p) if self._p else x
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return drawn_anew(super().__call__, x)
 
 
 def _per_axis(value: PerAxis, rank: int) -> tuple[int, ...]:

@@ -19,8 +19,9 @@ from shapewright.tensor.init import Init
 
 Result = TypeVar("Result", bound=Tensor | Sequence[Tensor])
 
-# A composite of this name occurs only in traces that keep their modules.
+# Composites of these names occur only in traces that keep their modules.
 CALL = "module.call"  # operands; path
+AGAIN = "module.again"  # x. The same value, as another node
 
 _PATH = re.compile(r"\w+(\.\w+)*", re.ASCII)
 
@@ -83,6 +84,7 @@ class Recorder:
     members: dict[tuple[type, str], State | StockModule | TracedModule] = field(
         default_factory=dict
     )
+    drawn: set[Node] = field(default_factory=set)
 
     def locate(self, path: str) -> str:
         """`path`, from the root of the trace."""
@@ -96,6 +98,18 @@ class Recorder:
 
 
 _recorder: ContextVar[Recorder] = ContextVar("recorder")
+
+
+def drawn_anew(draw: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """`draw(x)`. In PyTorch it has no key, so an equal draw would be the same node."""
+    current, result = _recorder.get(None), draw(x)
+    if current is None or not current.keeps_modules:
+        return result
+    while result.node in current.drawn:
+        x = Tensor(build.composite(AGAIN, [x.node], {}, x.dtype, x.shape))
+        result = draw(x)
+    current.drawn.add(result.node)
+    return result
 
 
 def is_in_forward() -> bool:

@@ -15,10 +15,10 @@ from shapewright.ir.composites.attention import attention as plain_attention
 from shapewright.ir.composites.attention import dropped_attention
 from shapewright.ir.composites.randomness import random_bits
 from shapewright.ir.errors import type_error
-from shapewright.ir.nodes import Node
+from shapewright.ir.nodes import Node, Op, post_order
 from shapewright.ir.tensor import Tensor
 from shapewright.ir.tensor.staging import is_staging
-from shapewright.tensor.tracing import is_in_forward, join_path, recorder
+from shapewright.tensor.tracing import drawn_anew, is_in_forward, join_path, recorder
 
 Function = TypeVar("Function", bound=Callable[..., Tensor])
 
@@ -39,10 +39,15 @@ class Training:
     node: str = ""
     """The id of the node that is being traced."""
 
-    def fresh_key(self) -> Tensor:
-        """A key that no other draw of this step has."""
+    def fresh_key(self, *operands: Tensor) -> Tensor:
+        """A key that no other draw has, nor another round of the scans that `operands` are in."""
         self.draws += 1
-        return random_bits(self.key, shape=(self.draws,))[-1]
+        key = random_bits(self.key, shape=(self.draws,))[-1]
+        if free := {node for each in operands for node in each.node.free}:
+            for node in post_order([each.node for each in operands]):
+                if node.op is Op.STEP and node in free:
+                    key = random_bits(key + Tensor(node), shape=(1,))[0]
+        return key
 
     def latest(self, buffer: Tensor) -> Tensor:
         """A buffer's value by now: a layer that is shared changes it at each use."""
@@ -87,7 +92,9 @@ def _keyed(draw: Function) -> Function:
             fix = "pass key=, an integer tensor that is new at each step, or None to draw nothing"
             raise type_error(f"{draw.__name__} needs a key in a traced function", fix)
         key = None if key is ... else key
-        return draw(x, step.fresh_key() if step and key is None else key, **options)
+        key = step.fresh_key(x) if step and key is None else key
+        keyed = functools.partial(draw, key=key, **options)
+        return drawn_anew(keyed, x) if key is None else keyed(x)
 
     return cast(Function, call)
 
@@ -109,4 +116,4 @@ def attention(
     result, step = plain_attention(q, k, v, bias, mask, **options), training()
     if step is None or not options.get("dropout"):
         return result
-    return dropped_attention(step.fresh_key(), q, k, v, bias, mask, **options)
+    return dropped_attention(step.fresh_key(q, k, v), q, k, v, bias, mask, **options)

@@ -117,15 +117,18 @@ class Tensor(Movable):
         return as_tensor(other, self.dtype) @ self
 
     def __eq__(self, other: Any) -> Any:
-        """Of each element, in a traced function. An operator's `forward` may rely on identity."""
-        if not (is_staging() and (isinstance(other, Tensor | Real | list) or is_array(other))):
+        """Of each element. But between tensors, an operator's `forward` may rely on identity."""
+        is_data = isinstance(other, Tensor | list) or is_array(other)
+        if not (isinstance(other, Real) or (is_data and is_staging())):
             return NotImplemented
         other = as_tensor(other, self.dtype)
-        return ~(self ^ other) if self.dtype is DType.BOOL else _composite("equal", self, other)
+        same = ~(self ^ other) if self.dtype is DType.BOOL else _composite("equal", self, other)
+        return same if is_staging() else _Comparison(same.node, truth=False)
 
     def __ne__(self, other: Any) -> Any:
-        is_equal = self.__eq__(other)
-        return is_equal if is_equal is NotImplemented else ~is_equal
+        if (same := self.__eq__(other)) is NotImplemented:
+            return same
+        return ~same if is_staging() else _Comparison((~same).node, truth=True)
 
     __hash__ = Movable.__hash__
 
@@ -244,6 +247,19 @@ class Tensor(Movable):
         return self
 
 
+class _Comparison(Tensor):
+    """`x == 0` in a `forward`, which may branch on it to tell the number 0 from a tensor."""
+
+    __slots__ = ("_truth",)
+
+    def __init__(self, node: Node, truth: bool | None = None) -> None:
+        super().__init__(node)
+        self._truth = truth
+
+    def __bool__(self) -> bool:  # type: ignore[override]
+        return super().__bool__() if self._truth is None else self._truth
+
+
 def scalar(value: Size | float, dtype: DType = DType.F32) -> Tensor:
     """A number or a size as a tensor of rank 0."""
     _require_dtype(dtype)
@@ -331,8 +347,9 @@ def _require_dtype(dtype: object) -> None:
 
 
 def _refuse_as_bool(operand: Operand) -> None:
-    """A traced function is read as NumPy, in which `1 - mask` and `mask * 2` are not bools."""
-    if isinstance(operand, Real) and not isinstance(operand, bool) and is_staging():
+    """In NumPy, `1 - mask` and `mask * 2` are not bools. A `forward` may write 0 or 1 for one."""
+    is_number = isinstance(operand, Real) and not isinstance(operand, bool)
+    if is_number and (is_staging() or operand not in (0, 1)):
         raise type_error("a tensor of bools can't stand for numbers", _BY_CASTING)
 
 

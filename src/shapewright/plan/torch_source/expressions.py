@@ -15,7 +15,7 @@ from shapewright.plan.torch_source.context import Context
 from shapewright.plan.torch_source.literals import TORCH_DTYPES
 from shapewright.plan.torch_source.preparation import SPLIT, UNBIND, torch_spelling
 from shapewright.plan.torch_source.spellings import spelling_of
-from shapewright.tensor.tracing import CALL
+from shapewright.tensor.tracing import AGAIN, CALL
 
 _METHODS = {
     Op.RECIP: "reciprocal",
@@ -219,6 +219,8 @@ def _composite(context: Context, node: Node) -> str:
         start, sizes = context.owner.callee(attrs["path"])
         given = [*map(context.as_data, node.operands), *(context.literal(n, node) for n in sizes)]
         return start.format(", ".join(given))
+    if name == AGAIN:
+        return context.tensor(node.operands[0])
     if name == UNBIND:
         return f"{context.tensor(node.operands[0])}.unbind()"
     if name == SPLIT:

@@ -137,6 +137,18 @@ def test_a_length_stays_free(make):
         assert_close(list(map(torch.from_numpy, found)), expected)
 
 
+@pytest.mark.parametrize("free", [None, ({2: Dim.AUTO},)])
+@pytest.mark.parametrize(
+    ("mode", "scale"), [("nearest", 1.25), ("nearest", 2.25), ("bilinear", 1.25)]
+)
+def test_a_scale_that_is_too_small_to_add_a_cell(mode, scale, free):
+    module = Function(lambda x: nn.functional.interpolate(x, None, scale, mode))
+    x = torch.randn(1, 2, 8, 3)
+    model = sw.from_torch(module, (x,), dynamic_shapes=free)
+    for each in (x, x[:, :, :3].contiguous()) if free else (x,):
+        assert_close(torch.from_numpy(model(each)), module(each))
+
+
 def test_padding_may_shift_a_whole_axis_out():
     module = Function(lambda x: nn.functional.pad(x, (1, -1), value=7))
     model = sw.from_torch(module, (torch.ones(4),), dynamic_shapes=({0: Dim.AUTO},))

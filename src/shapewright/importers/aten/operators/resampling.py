@@ -13,13 +13,15 @@ from shapewright.importers.aten.operands import exact_ratio, pulled_back
 from shapewright.importers.aten.table import Site, operator
 from shapewright.importers.values import Value, conform, unsupported
 from shapewright.ir.composites.resampling import interpolation_weights, whole_factor
-from shapewright.tensor import DType, Tensor, arange, floor, maximum, minimum, scalar
+from shapewright.tensor import DType, Tensor, arange, floor, maximum, minimum, scalar, where
 
 _RESIZING = {
     **{f"upsample_nearest{rank}d": "nearest" for rank in (1, 2, 3)},
     **dict.fromkeys(("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"), "linear"),
     "upsample_bicubic2d": "cubic",
 }
+# PyTorch's kernels ignore the scale of an axis whose size comes out at these multiples of the old.
+_IGNORING_SCALES = {"linear": (1,), "nearest2d": (1, 2)}
 
 
 @operator(*(f"{name}.vec" for name in _RESIZING))
@@ -33,14 +35,19 @@ def resize(x: Value, size: Sequence[Size] | None, *options: Any, node: Site) -> 
     is_whole = None not in map(whole_factor, extents, size)
     is_rounded = any(scale % 1 for scale in scales) or (mode == "nearest" and not is_whole)
     is_fixed = all(isinstance(each, int) for each in (*extents, *size))
-    if (is_rounded and is_fixed) or not x.tensor.dtype.is_float:
+    multiples = _IGNORING_SCALES.get("nearest2d" if "nearest2d" in node.name else mode, ())
+    is_ignored = any(
+        new == old * k for old, new in zip(extents, size, strict=True) for k in multiples
+    )
+    if (is_rounded and is_fixed and not (scales and is_ignored)) or not x.tensor.dtype.is_float:
         raise unsupported("this ratio or dtype")
     is_aligned = mode != "nearest" and options[0]
     if is_aligned or not is_rounded:
         return tensor.resize(x.tensor, size=tuple(size), mode=mode, align_corners=is_aligned)
     result = x.tensor
     for axis, (new, scale) in enumerate(zip_longest(size, scales), 2):
-        result = _resampled(result.moveaxis(axis, 0), new, scale, mode).moveaxis(0, axis)
+        rows = _resampled(result.moveaxis(axis, 0), new, scale, mode, multiples)
+        result = rows.moveaxis(0, axis)
     return result
 
 
@@ -52,10 +59,14 @@ def _scaled(extent: Size, scale: float) -> Size:
     return extent * ratio[0] // ratio[1]
 
 
-def _resampled(x: Tensor, new: Size, scale: float | None, mode: str) -> Tensor:
+def _resampled(
+    x: Tensor, new: Size, scale: float | None, mode: str, multiples: Sequence[int]
+) -> Tensor:
     """Along axis 0. As in PyTorch, positions are floats, and follow the `scale` if there is one."""
     old, dtype = x.shape[0], DType.F32 if mode == "nearest" else x.dtype
-    step = 1 / scale if scale else scalar(old, dtype) / scalar(new, dtype)
+    step = scalar(1 / scale, dtype) if scale else scalar(old, dtype) / scalar(new, dtype)
+    for k in multiples:
+        step = where(tensor.equal(scalar(new, DType.I64), scalar(old * k, DType.I64)), 1 / k, step)
 
     def rows(cells: Tensor) -> Tensor:
         return x.gather(minimum(maximum(cells.cast(DType.I64), 0), old - 1))

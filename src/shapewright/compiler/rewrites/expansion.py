@@ -7,13 +7,15 @@ from shapewright.compiler.options import Options
 from shapewright.ir import build
 from shapewright.ir.composites.scattering import scatter_add
 from shapewright.ir.merging import merge_scans
-from shapewright.ir.nodes import PRODUCT_BLOCK, DType, Node, Op, post_order
+from shapewright.ir.nodes import DType, Node, Op, post_order
 from shapewright.ir.passes import expand_composites, expand_recipes, inline_calls
 from shapewright.ir.program import Program
 from shapewright.ir.tensor import Tensor
 
 # A table of this many float64 elements stays in a core's cache.
 _SMALL_TABLE = 2**15
+# Widening makes a scatter take about 1.5 times as long, so usual batches go without.
+_FEW_INDICES = 2**16
 
 
 def expand_for_kernels(program: Program, options: Options) -> Program:
@@ -40,7 +42,7 @@ def _summed_in_float64(node: Node) -> Node | None:
         return None
     values, indices = map(Tensor, node.operands)
     table, terms = (dims.typical(dims.product(each.shape)) for each in (node, values))
-    is_short = dims.at_most(dims.product(indices.shape), PRODUCT_BLOCK)
+    is_short = dims.at_most(dims.product(indices.shape), _FEW_INDICES)
     if node.dtype is not DType.F32 or is_short or table > max(terms, _SMALL_TABLE):
         return None
     return scatter_add(values.cast(DType.F64), indices, rows=node.shape[0]).cast(DType.F32).node

@@ -90,6 +90,11 @@ def test_an_mp3_that_does_not_count_its_frames_is_read_to_its_end(heard, lost_by
     uncounted = whole[whole.index(whole[:2], 2) : len(whole) - lost_bytes]
     assert b"Xing" in whole and b"Xing" not in uncounted
     assert len(heard(uncounted)) == pytest.approx(len(samples), abs=2000)
+    assert len(heard(whole + uncounted)) == pytest.approx(2 * len(samples), abs=2000)
+
+
+def test_the_tags_of_an_empty_wav_are_not_sound(heard):
+    assert not len(heard(encoded(np.empty(0), "WAV") + b"LIST" + struct.pack("<I", 4) + b"INFO"))
 
 
 @pytest.mark.parametrize(

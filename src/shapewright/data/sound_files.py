@@ -19,7 +19,8 @@ from shapewright.ir.arrays import Array
 _SAMPLES_AT_ONCE, _MP3_FRAME_SAMPLES = 2**20, 1152
 # An Ogg page that ends a stream, and one that begins a stream.
 _LAST_PAGE, _FIRST_PAGE = re.compile(rb"OggS\0[\4\5]"), b"OggS\0\2"
-_EMPTY_WAV = re.compile(rb"(RIFF.{4}WAVE.{0,8192}?data)\0{4}", re.DOTALL)
+_EMPTY_WAV = re.compile(rb"(RIFF.{4}WAVE.{0,8192}?data)\0{4}(?!LIST|id3 )", re.DOTALL)
+_FRAME_SYNC = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb]")
 # The first frame of an MP3 may count the frames, after its header and side information.
 _FRAME_COUNT = re.compile(rb"\xff.{12,37}?(?:Xing|Info)", re.DOTALL)
 _ID3_HEADER_BYTES, _ID3V1_BYTES = 10, 128
@@ -83,7 +84,7 @@ def _recordings(soundfile: Any, data: bytes) -> Iterator[Recording]:
         stream = io.BytesIO(data) if _FRAME_COUNT.match(data) else _Overstated(data)
         yield _decoded(soundfile, stream)
         data = _without_tags(data[stream.tell() :])
-        if not (stream.tell() and _FRAME_COUNT.match(data)):
+        if not (stream.tell() and _FRAME_SYNC.match(data)):
             return
 
 

@@ -169,13 +169,13 @@ def test_a_published_classifier_keeps_its_classes_and_their_names():
     assert label_names(plan, "runs/base/model.safetensors", None) == ["red", "green"]
 
 
-@pytest.mark.parametrize("is_causal", [True, False])
-def test_a_language_model_that_sees_its_target_is_warned_of(is_causal, recwarn):
+@pytest.mark.parametrize(("is_causal", "length"), [(True, "T"), (True, 4), (False, "T")])
+def test_a_language_model_that_sees_its_target_is_warned_of(is_causal, length, recwarn):
     Path("t.txt").write_text("abc" * 9)
     text = SPEAKER.replace("VOCABULARY", "256").replace("True", str(is_causal))
     plan = sw.resolve(
-        text, input_shape=("B", "T"), input_dtype="int64", output_shape=("B", "T", 256)
+        text, input_shape=("B", length), input_dtype="int64", output_shape=("B", length, 256)
     )
     source = open_source(Path("t.txt"), Reading())
     prepare(source, plan, loss=None, held_out=0, seed=0, known=Preparation())
-    assert any("not causal" in str(each.message) for each in recwarn) != is_causal
+    assert any("learns to copy" in str(each.message) for each in recwarn) != is_causal

@@ -18,7 +18,7 @@ from shapewright.data.sources.source import Reading, Source
 from shapewright.data.streams import Rows, Stream
 from shapewright.data.tokenizer import Tokenizer
 from shapewright.diagnostics import ShapewrightError, counted
-from shapewright.generation import LanguageModel
+from shapewright.generation import LanguageModel, length_symbol
 from shapewright.ir.arrays import NUMPY_DTYPES, Array
 from shapewright.plan import Plan, format_shape
 
@@ -86,7 +86,8 @@ class TextFile(Source):
 
     def fit(self, plan: Plan, rows: Array, known: Preparation) -> Preparation:
         try:
-            LanguageModel.of(plan)
+            if length_symbol(plan):  # A fixed length alone rules a step out, and shows nothing.
+                LanguageModel.of(plan)
         except ShapewrightError as error:
             risk = "if it sees later tokens, it learns to copy them, and its losses mean nothing"
             warnings.warn(f"{error.message}; {risk}", stacklevel=1)

@@ -105,7 +105,10 @@ class PictureFolder(Source):
             return False
 
     def _has_colour(self, path: Path) -> bool:
-        return not self._has_grey_mode(path) and bool(np.ptp(_as_rgb(path), axis=2).any())
+        if self._has_grey_mode(path):
+            return False
+        pixels = _as_rgb(path)
+        return bool((pixels != pixels[..., :1]).any())
 
     def _read(self, channels: int, recipe: images.Recipe) -> Rows:
         def decode(rows: Array) -> Array:

@@ -24,7 +24,7 @@ def test_a_tensor_is_compared_with_a_number_element_by_element():
 
 
 def test_a_branch_can_tell_a_number_from_a_tensor():
-    plan = plan_of(lambda x: x * 2 if x != 0 and x not in (0, 1) else x)
+    plan = plan_of(lambda x: x * 2 if x != 0 and (x > 0) not in (0, -1, 0.5) else x)
     assert (sw.torch.build(plan)(torch.from_numpy(ONES)) == 2).all()
 
 
@@ -51,6 +51,11 @@ def in_two_steps(x):
         twice(lambda x: tensor.dropout(x, p=0.5)),
         twice(tensor.randn_like),
         lambda x: twice(tensor.Dropout("drop", 0.5))(x),
+        twice(
+            lambda x: tensor.attention(
+                *[x.reshape(-1, 1, 256, 1)] * 3, scale=1, dropout=0.99
+            ).reshape(x.shape)
+        ),
         in_two_steps,
     ],
 )

@@ -114,6 +114,8 @@ def attention(
     **options: Any,
 ) -> Tensor:
     result, step = plain_attention(q, k, v, bias, mask, **options), training()
-    if step is None or not options.get("dropout"):
+    if not options.get("dropout"):
         return result
+    if step is None:
+        return drawn_anew(lambda q: plain_attention(q, k, v, bias, mask, **options), q)
     return dropped_attention(step.fresh_key(q, k, v), q, k, v, bias, mask, **options)

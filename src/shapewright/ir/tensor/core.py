@@ -8,6 +8,7 @@ from itertools import zip_longest
 from numbers import Integral, Real
 from typing import Any, NoReturn, TypeAlias
 
+from shapewright.diagnostics import ShapewrightError
 from shapewright.dims import Expr, Size
 from shapewright.ir import build
 from shapewright.ir.errors import type_error
@@ -121,7 +122,12 @@ class Tensor(Movable):
         is_data = isinstance(other, Tensor | list) or is_array(other)
         if not (isinstance(other, Real) or (is_data and is_staging())):
             return NotImplemented
-        other = as_tensor(other, self.dtype)
+        try:
+            other = as_tensor(other, self.dtype)
+        except ShapewrightError:
+            if is_staging():
+                raise
+            return NotImplemented  # No element can be that number.
         same = ~(self ^ other) if self.dtype is DType.BOOL else _composite("equal", self, other)
         return same if is_staging() else _Comparison(same.node, truth=False)
 

@@ -32,7 +32,8 @@ def combine(apply: Apply, operation: ast.operator, left: Value, right: Value) ->
         return apply(_BETWEEN_TENSORS[sign], left, right)
     tensor, number = (left, right) if type(left) is Tensor else (right, left)
     if isinstance(number, Expr) and sign in ("/", "**"):
-        raise not_fixed(number).replace(fix="state that size; for an average, write mean(h, dim)")
+        average = "; for an average, write mean(h, dim)" if sign == "/" and tensor is left else ""
+        raise not_fixed(number).replace(fix=f"state that size{average}")
     if sign == "@" or not (is_number(number) or isinstance(number, Expr)):
         message = f"cannot apply {sign} to {describe(left)} and {describe(right)}"
         raise ShapewrightError("E_ARGUMENT", message)

@@ -70,8 +70,7 @@ class Reference:
         with (
             torch.set_grad_enabled(self._gradients),
             sdpa_kernel(SDPBackend.MATH),  # The fused kernel can give 0 for scores that are NaN.
-            _FirstOfEquals(),
-            _Saturating(),
+            _Settled(),
             _Widened() if wide else nullcontext(),
         ):
             found = module.forward(*(tensors[name] for name in plan.inputs))
@@ -88,8 +87,27 @@ class Reference:
         return {name: tensor.detach().numpy().copy() for name, tensor in results.items()}
 
 
-class _FirstOfEquals(TorchFunctionMode):
-    """Makes `topk`, whose choice among equal values is unspecified, take the first as we do."""
+def _first_of_equals(x: torch.Tensor, k: int) -> list[torch.Tensor]:
+    return [each[..., :k] for each in x.sort(descending=True, stable=True)]
+
+
+def _saturating(x: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+    result = x.to(*args, **kwargs)
+    if not x.is_floating_point() or result.dtype not in (torch.int32, torch.int64):
+        return result
+    limits = torch.iinfo(result.dtype)
+    result = result.masked_fill(x.double() >= limits.max, limits.max)
+    return result.masked_fill(x.double() <= limits.min, limits.min).masked_fill(x.isnan(), 0)
+
+
+_OURS: dict[object, Callable[..., Any]] = {
+    torch.Tensor.topk: _first_of_equals,
+    torch.Tensor.to: _saturating,
+}
+
+
+class _Settled(TorchFunctionMode):
+    """Decides as we do what PyTorch leaves open: ties, and floats that no integer holds."""
 
     def __torch_function__(
         self,
@@ -98,30 +116,7 @@ class _FirstOfEquals(TorchFunctionMode):
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
-        if function is not torch.Tensor.topk:
-            return function(*args, **kwargs or {})
-        x, k = args
-        return [each[..., :k] for each in x.sort(descending=True, stable=True)]
-
-
-class _Saturating(TorchFunctionMode):
-    """Makes a float that no integer holds, which PyTorch leaves to the CPU, convert as ours do."""
-
-    def __torch_function__(
-        self,
-        function: Callable[..., Any],
-        types: object,
-        args: Sequence[Any] = (),
-        kwargs: Mapping[str, Any] | None = None,
-    ) -> Any:
-        result = function(*args, **kwargs or {})
-        if function is not torch.Tensor.to or result.dtype not in (torch.int32, torch.int64):
-            return result
-        x, limits = args[0], torch.iinfo(result.dtype)
-        if not x.is_floating_point():
-            return result
-        result = result.masked_fill(x.double() >= limits.max, limits.max)
-        return result.masked_fill(x.double() <= limits.min, limits.min).masked_fill(x.isnan(), 0)
+        return _OURS.get(function, function)(*args, **kwargs or {})
 
 
 class _Widened(TorchFunctionMode):

@@ -45,7 +45,8 @@ def run(job: dict[str, Any]) -> tuple[list[np.ndarray], list[str]]:
         return list(trainer.state_dict().values()), []
     model = sw.compile(plan, seed=0, threads=2)
     results = [model(*inputs)]
-    if "batch" not in job and results[0].ndim == 3 and len(inputs) == 1:  # A language model.
+    takes_ids = [each.dtype.kind for each in inputs] == ["i"]
+    if "batch" not in job and takes_ids and results[0].ndim == 3:  # A language model.
         results.append(model.generate(inputs[0], 2))
     return results, [kernel.label for kernel in model.profile(*inputs, repeats=1)]
 

@@ -25,7 +25,8 @@ Record = dict[str, Any]
 
 def jobs() -> dict[str, dict[str, Any]]:
     """The zoo has free sizes. The benchmarks are bound, and some of them train."""
-    found = {f"zoo:{name}": {"source": zoo.path_of(name).read_text("utf-8")} for name in zoo.NAMES}
+    names = (name for name in zoo.NAMES if name != "llama")  # Its weights take 25 GiB.
+    found = {f"zoo:{name}": {"source": zoo.path_of(name).read_text("utf-8")} for name in names}
     return found | {name: vars(each) for name, each in all_workloads().items() if each.source}
 
 

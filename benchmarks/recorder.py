@@ -23,7 +23,13 @@ _LENGTH = 24
 def routines_in(text: str) -> list[str]:
     """Digests of the kernels' bodies. Their names follow from their order, so they are left out."""
     bodies = re.findall(r"^define void @kernel.*?\n(.*?)^}", text, re.MULTILINE | re.DOTALL)
-    return [_digest(re.sub(r"@kernel\w*", "@", body).encode()) for body in bodies]
+    return [_digest(_renumbered(re.sub(r"@kernel\w*", "@", body)).encode()) for body in bodies]
+
+
+def _renumbered(body: str) -> str:
+    """Values are numbered as they are made, which can be in another order from run to run."""
+    numbers: dict[str, int] = {}
+    return re.sub(r"%v\d+", lambda name: f"%v{numbers.setdefault(name[0], len(numbers))}", body)
 
 
 def _digest(data: bytes) -> str:

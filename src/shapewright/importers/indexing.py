@@ -23,9 +23,12 @@ def from_front(indices: Tensor, extent: Size) -> Tensor:
     )
 
 
-def checked_indices(indices: Tensor, extent: Size) -> Tensor:
-    """Indices from the front. One that is out of range is an error, and never another row."""
-    return arange(extent).gather(from_front(indices, extent))
+def checked_indices(indices: Tensor, extent: Size, *, wraps: bool = True) -> Tensor:
+    """Indices from the front. One that is out of range is an error, and never another row.
+
+    If it `wraps`, a negative one counts from the end.
+    """
+    return arange(extent).gather(from_front(indices, extent) if wraps else indices)
 
 
 def positions_along(axis: int, extent: Size, rank: int) -> Tensor:
@@ -40,13 +43,13 @@ def flat_offsets(positions: Sequence[Tensor], shape: Sequence[Size]) -> Tensor:
     return total
 
 
-def element_offsets(x: Value, indices: Value, axis: int) -> Tensor:
+def element_offsets(x: Value, indices: Value, axis: int, *, wraps: bool = True) -> Tensor:
     axis, wanted = x.axis(axis), indices.tensor
     others = (pair for k, pair in enumerate(zip(indices.shape, x.shape, strict=False)) if k != axis)
     if indices.rank != x.rank or not all(at_most(*pair) for pair in others):
         raise invalid(f"the indices {described(indices.shape)} do not fit {described(x.shape)}")
     positions = [positions_along(k, extent, x.rank) for k, extent in enumerate(wanted.shape)]
-    positions[axis] = checked_indices(wanted, x.tensor.shape[axis])
+    positions[axis] = checked_indices(wanted, x.tensor.shape[axis], wraps=wraps)
     return flat_offsets(positions, x.tensor.shape)
 
 

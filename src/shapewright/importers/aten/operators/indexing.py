@@ -57,15 +57,11 @@ def index_select(x: Value, dim: int, indices: Value) -> Tensor:
     return rows.gather(with_axis(indices).tensor).moveaxis(0, dim)
 
 
-def _within(x: Value, dim: int, indices: Value) -> Value:
-    """Checked indices. Unlike those in brackets, none counts from the end: -1 is no class."""
-    return Value(tensor.arange(x.shape[dim]).gather(with_axis(indices).tensor))
-
-
 @operator("gather", exact=True)
 def gather(x: Value, dim: int, indices: Value, *, sparse_grad: bool) -> Tensor:
+    """Unlike those in brackets, its indices do not count from the end: -1 is no class."""
     x = with_axis(x)
-    return x.tensor.flatten().gather(element_offsets(x, _within(x, dim, indices), dim))
+    return x.tensor.flatten().gather(element_offsets(x, with_axis(indices), dim, wraps=False))
 
 
 @operator("one_hot", exact=True)
@@ -134,14 +130,15 @@ def _updates(x: Value, indices: Value, source: Operand) -> Tensor:
 
 @operator("scatter.src|value", "scatter_add")
 def scatter(x: Value, dim: int, indices: Value, source: Operand, *, node: Site) -> Tensor:
-    x = with_axis(x)
-    indices = _within(x, dim, indices)
+    x, indices = with_axis(x), with_axis(indices)
     axis, updates, adds = x.axis(dim), _updates(x, indices, source), node.name == "scatter_add"
     if indices.shape == with_size(x.shape, axis, 1):  # As in a loss: one pick in each row.
-        is_named = tensor.equal(indices.tensor, positions_along(axis, x.shape[axis], x.rank))
+        picks = checked_indices(indices.tensor, x.shape[axis], wraps=False)
+        is_named = tensor.equal(picks, positions_along(axis, x.shape[axis], x.rank))
         return where(is_named, x.tensor + updates if adds else updates, x.tensor)
     write = _added if adds else overwritten
-    return write(x.tensor.flatten(), element_offsets(x, indices, axis), updates).reshape(x.shape)
+    offsets = element_offsets(x, indices, axis, wraps=False)
+    return write(x.tensor.flatten(), offsets, updates).reshape(x.shape)
 
 
 @operator("scatter_reduce.two")
@@ -150,9 +147,8 @@ def scatter_reduce(
 ) -> Tensor:
     if how not in ("sum", "mean") or x.dtype == np.bool_:
         raise unsupported(f"the reduction {how}")
-    x = with_axis(x)
-    indices = _within(x, dim, indices)
-    table, offsets = x.tensor.flatten(), element_offsets(x, indices, dim)
+    x, indices = with_axis(x), with_axis(indices)
+    table, offsets = x.tensor.flatten(), element_offsets(x, indices, dim, wraps=False)
     totals, counts = (
         scatter_add(each, offsets, rows=table.shape[0])
         for each in (_updates(x, indices, source), full(indices.shape, 1, table.dtype))

@@ -112,9 +112,14 @@ def _resample(x: Tensor, new: Size, mode: str, align_corners: bool) -> Tensor:
     cell = numerator // denominator
     divisor = denominator.cast(x.dtype) if isinstance(denominator, Tensor) else denominator
     fraction = (numerator - cell * denominator).cast(x.dtype) / divisor
+    return interpolated(x, cell, fraction, mode)
+
+
+def interpolated(x: Tensor, cell: Tensor, fraction: Tensor, mode: str) -> Tensor:
+    """`x` at the points of axis 0 that lie `fraction` past `cell`. Edge cells repeat."""
     return _total(
-        x.gather(minimum(maximum(cell + offset, 0), old - 1))
-        * weight.reshape(new, *(1,) * (x.rank - 1))
+        x.gather(minimum(maximum(cell + offset, 0), x.shape[0] - 1))
+        * weight.reshape(*cell.shape, *(1,) * (x.rank - 1))
         for offset, weight in interpolation_weights(fraction, mode).items()
     )
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import reduce
 from itertools import zip_longest
 from typing import Any
 
@@ -12,8 +11,8 @@ from shapewright.dims import Size
 from shapewright.importers.aten.operands import exact_ratio, pulled_back
 from shapewright.importers.aten.table import Site, operator
 from shapewright.importers.values import Value, conform, unsupported
-from shapewright.ir.composites.resampling import interpolation_weights, whole_factor
-from shapewright.tensor import DType, Tensor, arange, floor, maximum, minimum, scalar, where
+from shapewright.ir.composites.resampling import interpolated, whole_factor
+from shapewright.tensor import DType, Tensor, arange, floor, minimum, scalar, where
 
 _RESIZING = {
     **{f"upsample_nearest{rank}d": "nearest" for rank in (1, 2, 3)},
@@ -67,16 +66,11 @@ def _resampled(
     step = scalar(1 / scale, dtype) if scale else scalar(old, dtype) / scalar(new, dtype)
     for k in multiples:
         step = where(tensor.equal(scalar(new, DType.I64), scalar(old * k, DType.I64)), 1 / k, step)
-
-    def rows(cells: Tensor) -> Tensor:
-        return x.gather(minimum(maximum(cells.cast(DType.I64), 0), old - 1))
-
     if mode == "nearest":
-        return rows(arange(new, dtype) * step)
+        return x.gather(minimum((arange(new, dtype) * step).cast(DType.I64), old - 1))
     points = (arange(new, dtype) + 0.5) * step - 0.5
     cells = floor(points)
-    weights = interpolation_weights((points - cells).reshape(new, *[1] * (x.rank - 1)), mode)
-    return reduce(Tensor.__add__, (rows(cells + n) * weight for n, weight in weights.items()))
+    return interpolated(x, cells.cast(DType.I64), points - cells, mode)
 
 
 @operator("grid_sampler_2d", "grid_sampler_3d")

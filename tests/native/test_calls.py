@@ -234,3 +234,7 @@ def test_masked_elements_are_refused():
         assert call(np.ma.masked_less(x, 0)).tolist() == x.tolist()
         with pytest.raises(sw.ShapewrightError, match="has masked elements"):
             call(np.ma.masked_greater(x, 1))
+    with pytest.raises(sw.ShapewrightError, match="target has masked elements"):
+        sw.Trainer(sw.resolve("input([B, 2])\nlinear(2)"), loss="mse").step(
+            x, np.ma.masked_all_like(x)
+        )

@@ -52,6 +52,10 @@ def materialised(given: Any) -> Any:
 
 
 def _as_numpy(given: Any, what: str) -> Array:
+    # Converting would drop a mask. Only a subclass is asked, since naming `np.ma` imports it.
+    if isinstance(given, np.ndarray) and type(given) is not np.ndarray and np.ma.is_masked(given):
+        fix = "say what stands for them, as with .filled(0)"
+        raise ShapewrightError("E_RUNTIME", f"{what} has masked elements", fix=fix)
     try:
         return np.asarray(materialised(given))
     except (RuntimeError, TypeError, ValueError) as error:

@@ -74,18 +74,9 @@ def from_dlpack(given: Any, name: str) -> Any:
         raise ShapewrightError("E_RUNTIME", message, fix=fix) from None
 
 
-def require_unmasked(given: Any, what: str) -> None:
-    """NumPy's conversions drop a mask, and give whatever lies under it."""
-    is_subclass = isinstance(given, np.ndarray) and type(given) is not np.ndarray
-    if is_subclass and np.ma.is_masked(given):  # Naming `np.ma` imports it.
-        fix = "say what stands for them, as with .filled(0)"
-        raise ShapewrightError("E_RUNTIME", f"{what} has masked elements", fix=fix)
-
-
 def as_input(given: Any, dtype: DType, name: str) -> Array:
     """A dense array of `dtype`, which is `given` itself where possible. It need not be aligned."""
     given = from_dlpack(given, name)
-    require_unmasked(given, f"input {name}")
     if isinstance(given, np.ndarray) and not given.flags.c_contiguous:
         require_memory(given.nbytes, f"a dense copy of input {name}", USE_SMALLER_SIZES)
     if isinstance(given, np.ndarray) and not given.dtype.isnative:

@@ -9,7 +9,6 @@ import numpy as np
 from shapewright.ir.arrays import DTYPES_OF_NUMPY, Array, storable
 from shapewright.ir.nodes import Node
 from shapewright.ir.tensor import placeholder
-from shapewright.native.arrays import require_unmasked
 from shapewright.tensor.trees import Structure, Tree, flatten, paths, unflatten
 
 
@@ -34,15 +33,10 @@ def read_tree(tree: Tree, name: str) -> tuple[list[Array], TreeType]:
     leaves, structure = flatten(tree)
     if not all(map(_is_ready, leaves)):
         leaves = [
-            leaf if _is_ready(leaf) else _stored(leaf, path)
+            leaf if _is_ready(leaf) else storable(leaf, path)[0]
             for leaf, path in zip(leaves, paths(structure, name), strict=True)
         ]
     return leaves, TreeType(structure, tuple([(each.dtype, each.shape) for each in leaves]))
-
-
-def _stored(leaf: Any, path: str) -> Array:
-    require_unmasked(leaf, path)
-    return storable(leaf, path)[0]
 
 
 def _is_ready(leaf: Any) -> bool:

@@ -36,6 +36,10 @@ class Tuning:
     finished_vectors: int = 4  # An epilogue of more at once would spill the sums that still wait.
     whole_product_blocks: int = 10  # A sum of so many blocks stays whole, as 3x3x512 terms do.
 
+    # Scatters that add in float64.
+    narrow_scatter_indices: int = 2**16  # Usual batches skip it, as it takes 1.5 times as long.
+    small_scatter_table: int = 2**15  # So many float64 elements stay in a core's cache.
+
     # Dot products of bytes.
     flipped_bytes: float = 1.2  # An operand of the wrong sign adds a row or a vector to the tile.
 

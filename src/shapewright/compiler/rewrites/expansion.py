@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from shapewright import dims
 from shapewright.compiler.options import Options
+from shapewright.compiler.tuning import Tuning
 from shapewright.ir import build
-from shapewright.ir.composites.scattering import scatter_add
 from shapewright.ir.merging import merge_scans
 from shapewright.ir.nodes import DType, Node, Op, post_order
 from shapewright.ir.passes import expand_composites, expand_recipes, inline_calls
 from shapewright.ir.program import Program
-from shapewright.ir.tensor import Tensor
-
-# A table of this many float64 elements stays in a core's cache.
-_SMALL_TABLE = 2**15
-# Widening makes a scatter take about 1.5 times as long, so usual batches go without.
-_FEW_INDICES = 2**16
 
 
 def expand_for_kernels(program: Program, options: Options) -> Program:
@@ -26,23 +22,27 @@ def expand_for_kernels(program: Program, options: Options) -> Program:
     if scatters and (options.is_plain or program.body or any(node.free for node in scatters)):
         program = expand_composites(program)
     elif scatters and reassociates:
-        program = program.with_nodes(build.rewrite(program.roots, _summed_in_float64))
+        widen = partial(_summed_in_float64, options.tuning)
+        program = program.with_nodes(build.rewrite(program.roots, widen))
     program = expand_recipes(program)
     if any(node.op is Op.SCAN for node in post_order(program.roots)):
         program = program.with_nodes(merge_scans(program.roots))
     return program
 
 
-def _summed_in_float64(node: Node) -> Node | None:
+def _summed_in_float64(tuning: Tuning, node: Node) -> Node | None:
     """A scatter's sums cannot be blocked, and one row may take every term.
 
     A table that is larger than its terms is left alone, as widening it would be most of the work.
     """
     if node.op is not Op.COMPOSITE or node.attrs["name"] != "scatter_add":
         return None
+    from shapewright.ir.composites.scattering import scatter_add  # Most .uir programs have none.
+    from shapewright.ir.tensor import Tensor
+
     values, indices = map(Tensor, node.operands)
     table, terms = (dims.typical(dims.product(each.shape)) for each in (node, values))
-    is_short = dims.at_most(dims.product(indices.shape), _FEW_INDICES)
-    if node.dtype is not DType.F32 or is_short or table > max(terms, _SMALL_TABLE):
+    is_short = dims.at_most(dims.product(indices.shape), tuning.narrow_scatter_indices)
+    if node.dtype is not DType.F32 or is_short or table > max(terms, tuning.small_scatter_table):
         return None
     return scatter_add(values.cast(DType.F64), indices, rows=node.shape[0]).cast(DType.F32).node

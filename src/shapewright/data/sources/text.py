@@ -18,7 +18,6 @@ from shapewright.data.sources.source import Reading, Source
 from shapewright.data.streams import Rows, Stream
 from shapewright.data.tokenizer import Tokenizer
 from shapewright.diagnostics import ShapewrightError, counted
-from shapewright.generation import LanguageModel, length_symbol
 from shapewright.ir.arrays import NUMPY_DTYPES, Array
 from shapewright.plan import Plan, format_shape
 
@@ -85,6 +84,8 @@ class TextFile(Source):
         )
 
     def fit(self, plan: Plan, rows: Array, known: Preparation) -> Preparation:
+        from shapewright.generation import LanguageModel, length_symbol  # Other data needs none.
+
         try:
             if length_symbol(plan):  # A fixed length alone rules a step out, and shows nothing.
                 LanguageModel.of(plan)

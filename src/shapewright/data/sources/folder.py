@@ -52,8 +52,8 @@ class PictureFolder(Source):
         if others := sorted({file for _, file in found} - set(self._files)):
             what = f"{counted(len(others), 'file')}, such as {others[0]}"
             self.notes.append(f"left out {what}: not an image in a class's folder")
-        classes = sorted({parts[0] for parts, _ in kept})
         if reading.needs_target and all(p[2:] and p[0].lower() in _SPLITS for p, _ in kept):
+            classes = sorted({parts[0] for parts, _ in kept})
             self.notes.append(
                 f"the classes are {shown(classes)}; if those are parts of the data, "
                 "give one as --data and another as --validation-data"
